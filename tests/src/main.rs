@@ -1,0 +1,4 @@
+//! Integration tests: real brokers in containers, real processes.
+#![allow(clippy::unwrap_used)]
+
+mod support;
