@@ -1,0 +1,108 @@
+//! Typed events, and the sets of them that a processor consumes and emits.
+
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Author, Skip, StoredEvent};
+
+/// A payload with a type name. Declare one with [`event!`](crate::event!).
+///
+/// Stored events stay for ever, so change a payload only by adding optional fields.
+pub trait Event: Serialize + DeserializeOwned + JsonSchema + Clone + Send + Sync + 'static {
+    const TYPE: &'static str;
+    /// Whether clients may append it. Reducers never see a client's copy of any other event.
+    const PUBLIC: bool = false;
+}
+
+/// An event that is one whole revision of something named, such as an agent.
+///
+/// The revisions of `NAME` are the stream `KIND/NAME`, and a revision's number is its offset.
+pub trait Definition: Event {
+    const KIND: &'static str;
+}
+
+/// One event type, an enum made by [`events!`](crate::events!), or [`Nothing`].
+pub trait EventSet: Sized + Send + Sync + 'static {
+    fn contains(event_type: &str) -> bool;
+
+    /// `None` when the event is of another type.
+    fn decode(event: &StoredEvent) -> Option<Result<Self, Skip>>;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{E}` is not declared in `{Self}`",
+    label = "an undeclared event",
+    note = "a processor may emit only the events in its `Emits` type"
+)]
+pub trait Includes<E> {}
+
+impl<E: Event> Includes<E> for E {}
+
+impl<E: Event> EventSet for E {
+    fn contains(event_type: &str) -> bool {
+        event_type == E::TYPE
+    }
+
+    fn decode(event: &StoredEvent) -> Option<Result<Self, Skip>> {
+        Self::contains(&event.event_type).then(|| {
+            if event.author == Author::Client && !E::PUBLIC {
+                return Err(Skip::because("a client appended it, and it is not public"));
+            }
+            event.payload.decode().map_err(|error| Skip::because(format!("it is malformed: {error}")))
+        })
+    }
+}
+
+/// The empty set of events.
+#[derive(Clone, Debug)]
+pub enum Nothing {}
+
+impl EventSet for Nothing {
+    fn contains(_: &str) -> bool {
+        false
+    }
+
+    fn decode(_: &StoredEvent) -> Option<Result<Self, Skip>> {
+        None
+    }
+}
+
+/// Names an event: `event!(Placed = "shop/order-placed")`. Add `, public` if clients may append it.
+#[macro_export]
+macro_rules! event {
+    ($event:ty = $name:literal) => {
+        impl $crate::Event for $event {
+            const TYPE: &'static str = $name;
+        }
+    };
+    ($event:ty = $name:literal, public) => {
+        impl $crate::Event for $event {
+            const TYPE: &'static str = $name;
+            const PUBLIC: bool = true;
+        }
+    };
+}
+
+/// Declares a set of events as an enum with one variant for each.
+#[macro_export]
+macro_rules! events {
+    ($(#[$meta:meta])* $vis:vis enum $set:ident { $($variant:ident($event:ty)),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone)]
+        // A set that is only emitted is never read, and boxing would spoil patterns.
+        #[allow(dead_code, clippy::large_enum_variant)]
+        $vis enum $set { $($variant($event)),+ }
+
+        impl $crate::EventSet for $set {
+            fn contains(event_type: &str) -> bool {
+                $(<$event as $crate::EventSet>::contains(event_type))||+
+            }
+
+            fn decode(event: &$crate::StoredEvent) -> Option<Result<Self, $crate::Skip>> {
+                None$(.or_else(|| Some(<$event as $crate::EventSet>::decode(event)?.map(Self::$variant))))+
+            }
+        }
+
+        $(impl $crate::Includes<$event> for $set {})+
+    };
+}

@@ -1,0 +1,47 @@
+//! Every limit that a user can meet. `docs/limits.md` states each one.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// The body of one HTTP request.
+pub const REQUEST_BYTES: usize = 4 * MIB;
+/// How long a client may take to send that body.
+pub const REQUEST_BODY_TIME: Duration = Duration::from_secs(30);
+/// Arrays and objects inside one another, in a request.
+pub const JSON_DEPTH: usize = 64;
+/// An id, a name, a path segment, an event type or a client's idempotency key.
+pub const ID_BYTES: usize = 256;
+/// A stream's whole path. Escaped, it must fit the broker's 4 KiB protocol line.
+pub const PATH_BYTES: usize = 768;
+pub const EVENTS_PER_COMMIT: usize = 1000;
+/// One broker message. The events of a larger commit go to a blob first.
+pub const COMMIT_BYTES: usize = 512 * KIB;
+/// All payloads of one append.
+pub const APPEND_BYTES: usize = 16 * MIB;
+pub const PAGE_ITEMS_DEFAULT: usize = 100;
+pub const PAGE_ITEMS: usize = 1000;
+/// A page of events ends early once it holds this much.
+pub const PAGE_BYTES: usize = 8 * MIB;
+/// From this share of the storage on, new work is refused. The rest is for settlements and removals.
+pub const STORAGE_PERCENT: u64 = 90;
+
+/// The text that one attempt may stream.
+pub const OUTPUT_BYTES: usize = 2 * MIB;
+/// The most history that a conversation keeps for its model.
+pub const WINDOW_BYTES: usize = 4 * MIB;
+/// Waiting messages are answered together up to this size, so one that is too large fails alone.
+pub const BATCH_BYTES: usize = 16 * KIB;
+pub const BATCH_MESSAGES: usize = 100;
+pub const DEBOUNCE: Duration = Duration::from_secs(60);
+pub const FALLBACK_MODELS: usize = 8;
+pub const TURN_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub const CROSS_POST_HOPS: usize = 5;
+/// Attempts of one obligation whose worker died or panicked.
+pub const LOST_ATTEMPTS: u32 = 10;
+/// Events that a processor may append to one stream in a burst, with no outside input.
+pub const RUNAWAY_BURST: u32 = 1000;
+/// What each second, and each event from outside, adds to that allowance.
+pub const RUNAWAY_REFILL: u32 = 20;

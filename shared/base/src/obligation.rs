@@ -1,0 +1,112 @@
+//! Work that a stream owes: one request, one [`Started`] an attempt, and exactly one [`Settled`].
+
+use std::marker::PhantomData;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Event, Timestamp};
+
+/// An event that requests work. Its offset identifies that work. Declare one with [`obligation!`](crate::obligation!).
+pub trait Obligation: Event {
+    type Output: Serialize + DeserializeOwned + JsonSchema + Clone + Send + Sync + 'static;
+
+    const STARTED: &'static str;
+    const ATTEMPT_FAILED: &'static str;
+    const SETTLED: &'static str;
+}
+
+/// Names an obligation and its result: `obligation!(Refund = "shop/refund" => Receipt)`.
+///
+/// Its event types end in `-requested`, `-started`, `-attempt-failed` and `-settled`.
+#[macro_export]
+macro_rules! obligation {
+    ($request:ty = $name:literal => $output:ty) => {
+        impl $crate::Event for $request {
+            const TYPE: &'static str = concat!($name, "-requested");
+        }
+
+        impl $crate::Obligation for $request {
+            type Output = $output;
+
+            const STARTED: &'static str = concat!($name, "-started");
+            const ATTEMPT_FAILED: &'static str = concat!($name, "-attempt-failed");
+            const SETTLED: &'static str = concat!($name, "-settled");
+        }
+    };
+}
+
+/// An attempt is about to act. With no later event, nobody knows whether it did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Started<O> {
+    /// The offset of the request.
+    pub request: u64,
+    /// Counts from 1.
+    pub attempt: u32,
+    #[serde(skip)]
+    #[schemars(skip)]
+    pub of: PhantomData<O>,
+}
+
+/// An attempt failed, and another will follow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AttemptFailed<O> {
+    pub request: u64,
+    pub attempt: u32,
+    pub error: Fault,
+    pub retry_at: Timestamp,
+    /// The attempt had streamed some output.
+    pub had_output: bool,
+    /// The effect may have happened all the same.
+    pub in_doubt: bool,
+    #[serde(skip)]
+    #[schemars(skip)]
+    pub of: PhantomData<O>,
+}
+
+/// The one outcome of a request.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(bound = "")]
+pub struct Settled<O: Obligation> {
+    pub request: u64,
+    /// The last attempt that started, or 0.
+    pub attempt: u32,
+    pub outcome: Outcome<O::Output>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome<T> {
+    Succeeded(T),
+    Failed(Fault),
+    /// `output` is what the last attempt had streamed.
+    Cancelled { output: String },
+    Expired { last_error: Option<Fault> },
+    /// Nobody can know whether the effect happened.
+    Uncertain(Fault),
+}
+
+/// What went wrong: a stable code for programs, and a message for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Fault {
+    pub code: String,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(code: &str, message: impl ToString) -> Self {
+        Self { code: code.to_owned(), message: message.to_string() }
+    }
+}
+
+impl<O: Obligation> Event for Started<O> {
+    const TYPE: &'static str = O::STARTED;
+}
+
+impl<O: Obligation> Event for AttemptFailed<O> {
+    const TYPE: &'static str = O::ATTEMPT_FAILED;
+}
+
+impl<O: Obligation> Event for Settled<O> {
+    const TYPE: &'static str = O::SETTLED;
+}

@@ -1,0 +1,51 @@
+//! Events that any stream may hold.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::event;
+
+/// Types with this prefix are Everturn's own on every stream.
+pub const RESERVED_PREFIX: &str = "stream/";
+
+/// The tombstone. What came before it is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Removed {}
+event!(Removed = "stream/removed");
+
+/// A processor stopped on this stream, and tries again with growing pauses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ErrorOccurred {
+    pub processor: String,
+    /// The last offset that it had handled.
+    pub position: u64,
+    pub message: String,
+}
+event!(ErrorOccurred = "stream/error-occurred");
+
+/// A processor kept appending with no outside input. It waits for [`Resumed`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Paused {
+    pub processor: String,
+}
+event!(Paused = "stream/paused");
+
+/// Makes every paused or stopped processor try this stream again at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resumed {}
+event!(Resumed = "stream/resumed", public);
+
+/// A processor refused a cross-post that would close a cycle or make its chain too long.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CrossPostRefused {
+    /// The offset of the event that caused it.
+    pub cause: u64,
+    pub target: String,
+    pub reason: String,
+}
+event!(CrossPostRefused = "stream/cross-post-refused");
+
+/// A definition no longer exists. Its revisions stay readable, since requests refer to them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DefinitionDeleted {}
+event!(DefinitionDeleted = "stream/definition-deleted");

@@ -1,0 +1,219 @@
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
+
+use crate::{Broker, Error, Expect, Fed, Keeping, LogSpec, LogState, Message, Notice, Result, Write};
+
+/// The server's default `max_payload`.
+const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
+
+/// A broker for tests. Clones share their logs, as clients of one server do.
+#[derive(Clone, Default)]
+pub struct MemoryBroker(Arc<Mutex<Server>>);
+
+#[derive(Default)]
+struct Server {
+    logs: BTreeMap<String, Log>,
+    subscribers: BTreeMap<String, Vec<mpsc::UnboundedSender<Notice>>>,
+}
+
+struct Log {
+    spec: LogSpec,
+    messages: BTreeMap<u64, Message>,
+    last_of_subject: BTreeMap<String, u64>,
+    expiries: BTreeSet<(Instant, u64)>,
+    bytes: u64,
+    head: watch::Sender<u64>,
+}
+
+impl Server {
+    fn log(&mut self, name: &str) -> Result<&mut Log> {
+        let log = self.logs.get_mut(name).ok_or_else(|| Error::Unavailable(format!("no log {name}")))?;
+        log.expire();
+        Ok(log)
+    }
+
+    fn write(&mut self, write: Write) -> Result<u64> {
+        if write.payload.len() > MAX_MESSAGE_BYTES {
+            return Err(Error::Refused("the message is too large".to_owned()));
+        }
+        let takes = |log: &&mut Log| log.spec.subjects.iter().any(|filter| matches(filter, &write.subject));
+        let log = self.logs.values_mut().find(takes).ok_or_else(|| Error::Unavailable("no responders".to_owned()))?;
+        log.expire();
+        let message = log.store(write)?;
+        let sequence = message.sequence;
+        if let Some((from, to)) = &log.spec.republish {
+            let subject = message.subject.replacen(from, to, 1);
+            if let Some(subscribers) = self.subscribers.get_mut(&subject) {
+                subscribers.retain(|subscriber| subscriber.send(Notice::Message(message.clone())).is_ok());
+            }
+        }
+        Ok(sequence)
+    }
+}
+
+impl Log {
+    fn store(&mut self, write: Write) -> Result<Message> {
+        let head = *self.head.borrow();
+        let previous = self.last_of_subject.get(&write.subject).copied();
+        match write.expect {
+            Expect::Subject(expected) if expected != previous.unwrap_or(0) => return Err(Error::Conflict),
+            Expect::Log(expected) if expected != head => return Err(Error::Conflict),
+            _ => {}
+        }
+        let message = Message { subject: write.subject, sequence: head + 1, label: write.label, payload: write.payload };
+        while self.bytes + size(&message) > self.spec.max_bytes {
+            match (self.spec.keeping, self.messages.keys().next()) {
+                (Keeping::Cache | Keeping::Fleeting(_), Some(&oldest)) => self.remove(oldest),
+                _ => return Err(Error::Full),
+            }
+        }
+        if let Some(previous) = previous.filter(|_| self.spec.last_only) {
+            self.remove(previous);
+        }
+        let max_age = if let Keeping::Fleeting(age) = self.spec.keeping { Some(age) } else { None };
+        if let Some(life) = write.time_to_live.or(max_age) {
+            self.expiries.insert((Instant::now() + life, message.sequence));
+        }
+        self.bytes += size(&message);
+        self.last_of_subject.insert(message.subject.clone(), message.sequence);
+        self.messages.insert(message.sequence, message.clone());
+        self.head.send_replace(message.sequence);
+        Ok(message)
+    }
+
+    /// Messages leave a subject oldest first, so removing its last one empties it.
+    fn remove(&mut self, sequence: u64) {
+        let Some(message) = self.messages.remove(&sequence) else { return };
+        self.bytes -= size(&message);
+        if self.last_of_subject.get(&message.subject) == Some(&sequence) {
+            self.last_of_subject.remove(&message.subject);
+        }
+    }
+
+    fn expire(&mut self) {
+        while let Some(&(_, sequence)) = self.expiries.first().filter(|(at, _)| *at <= Instant::now()) {
+            self.expiries.pop_first();
+            self.remove(sequence);
+        }
+    }
+
+    fn matching<'a>(&'a self, filter: &'a str, from: u64) -> impl DoubleEndedIterator<Item = &'a Message> {
+        self.messages.range(from..).map(|(_, message)| message).filter(move |message| matches(filter, &message.subject))
+    }
+}
+
+fn size(message: &Message) -> u64 {
+    (message.subject.len() + message.payload.len()) as u64
+}
+
+fn matches(filter: &str, subject: &str) -> bool {
+    let mut tokens = subject.split('.');
+    for wanted in filter.split('.') {
+        match tokens.next() {
+            Some(_) if wanted == ">" => return true,
+            Some(token) if wanted == "*" || wanted == token => {}
+            _ => return false,
+        }
+    }
+    tokens.next().is_none()
+}
+
+#[async_trait::async_trait]
+impl Broker for MemoryBroker {
+    fn is_connected(&self) -> bool {
+        true
+    }
+
+    async fn ensure(&self, spec: &LogSpec, resize: bool) -> Result<()> {
+        let mut server = self.0.lock();
+        let log = server.logs.entry(spec.name.clone()).or_insert_with(|| Log {
+            spec: spec.clone(),
+            messages: BTreeMap::new(),
+            last_of_subject: BTreeMap::new(),
+            expiries: BTreeSet::new(),
+            bytes: 0,
+            head: watch::Sender::new(0),
+        });
+        if resize {
+            log.spec.max_bytes = log.spec.max_bytes.max(spec.max_bytes);
+        }
+        Ok(())
+    }
+
+    async fn state(&self, log: &str) -> Result<LogState> {
+        let mut server = self.0.lock();
+        let log = server.log(log)?;
+        let last_sequence = *log.head.borrow();
+        Ok(LogState { last_sequence, bytes: log.bytes, max_bytes: log.spec.max_bytes })
+    }
+
+    async fn write(&self, write: Write) -> Result<u64> {
+        // As over a network, other tasks get their turn while a write is under way.
+        tokio::task::yield_now().await;
+        self.0.lock().write(write)
+    }
+
+    async fn publish(&self, subject: String, payload: Bytes) {
+        let _unacknowledged = self.0.lock().write(Write { subject, payload, ..Write::default() });
+    }
+
+    async fn last(&self, log: &str, filter: &str) -> Result<Option<Message>> {
+        Ok(self.0.lock().log(log)?.matching(filter, 0).next_back().cloned())
+    }
+
+    async fn read(&self, log: &str, filter: &str, from: u64, limit: usize) -> Result<Vec<Message>> {
+        Ok(self.0.lock().log(log)?.matching(filter, from).take(limit).cloned().collect())
+    }
+
+    async fn purge(&self, log: &str, filter: &str, before: Option<u64>) -> Result<()> {
+        let mut server = self.0.lock();
+        let log = server.log(log)?;
+        let sequences = log.matching(filter, 0).map(|message| message.sequence);
+        let doomed: Vec<_> = sequences.take_while(|sequence| before.is_none_or(|before| *sequence < before)).collect();
+        doomed.into_iter().for_each(|sequence| log.remove(sequence));
+        Ok(())
+    }
+
+    fn feed(&self, log: &str, filters: Vec<String>, mut after: u64) -> BoxStream<'static, Fed> {
+        let (server, name) = (self.0.clone(), log.to_owned());
+        let feed = async_stream::stream! {
+            let Ok(mut head) = server.lock().log(&name).map(|log| log.head.subscribe()) else { return };
+            let mut said_at_end = false;
+            loop {
+                head.mark_unchanged();
+                let next = server.lock().log(&name).ok().and_then(|log| {
+                    let wanted = |message: &&Message| filters.iter().any(|filter| matches(filter, &message.subject));
+                    let next = log.matching(">", after + 1).find(wanted).cloned();
+                    after = next.as_ref().map_or(after.max(*log.head.borrow()), |message| message.sequence);
+                    next
+                });
+                match next {
+                    Some(message) => {
+                        said_at_end = false;
+                        yield Fed::Message(message);
+                    }
+                    None if !said_at_end => {
+                        said_at_end = true;
+                        yield Fed::AtEnd;
+                    }
+                    None if head.changed().await.is_err() => return,
+                    None => {}
+                }
+            }
+        };
+        feed.boxed()
+    }
+
+    async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Notice>> {
+        let (sender, mut notices) = mpsc::unbounded_channel();
+        self.0.lock().subscribers.entry(subject).or_default().push(sender);
+        Ok(futures::stream::poll_fn(move |context| notices.poll_recv(context)).boxed())
+    }
+}

@@ -1,0 +1,170 @@
+//! The list of streams, latest activity first.
+//!
+//! Each shard has a catalogue log that keeps one entry a stream, in the order of their last commits.
+//! Appending never writes to it. It is brought up to date from the shard by whoever lists, and by
+//! whoever makes a shard's every thousandth commit, so that no listing has much to catch up on.
+
+use std::{collections::HashMap, time::Duration};
+
+use everturn_base::{Invalid, StreamId, Timestamp, retry::Backoff};
+use everturn_broker::{Error as BrokerError, Expect, Message, Write};
+use prost::Message as _;
+
+use crate::{
+    Error, Journal, Result,
+    commit::Commit,
+    layout::{Names, Space, escape},
+    sync::STALE_READS,
+};
+
+const UPDATE_EVERY: u64 = 1000;
+const REMOVED_ENTRY_LIFE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Entry {
+    /// Of the stream's last commit. The newest entry's is how far the catalogue has got.
+    #[prost(uint64, tag = "1")]
+    sequence: u64,
+    #[prost(int64, tag = "2")]
+    time_micros: i64,
+    #[prost(bool, tag = "3")]
+    is_removed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub stream: StreamId,
+    pub active_at: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub items: Vec<Listed>,
+    pub next: Option<String>,
+}
+
+impl Journal {
+    /// A stream that is appended to while its list is being paged moves to the front.
+    pub async fn list(&self, project: &str, kind: &str, cursor: Option<&str>, limit: usize) -> Result<Listing> {
+        let shards = self.layout().shards;
+        let mut bounds = match cursor {
+            Some(cursor) => {
+                let bounds = cursor.split('-').map(|bound| bound.parse().ok()).collect::<Option<Vec<u64>>>();
+                let bounds = bounds.filter(|bounds| bounds.len() == shards as usize);
+                bounds.ok_or_else(|| Invalid::new("cursor", "is not one that this list gave"))?
+            }
+            None => futures::future::try_join_all((0..shards).map(|shard| self.update_catalogue(shard))).await?,
+        };
+        let filter = self.names().subject(Space::Catalogue, &format!("*.{}.*.{}.*", escape(kind), escape(project)));
+        let reads = (0..shards).zip(&bounds).map(|(shard, bound)| self.newest_entries(shard, &filter, *bound, limit + 1));
+        let mut queues = futures::future::try_join_all(reads).await?;
+
+        let mut items = Vec::new();
+        while items.len() < limit
+            && let Some(shard) = (0..queues.len()).max_by_key(|shard| queues[*shard].last().map(|(_, item)| item.active_at))
+            && let Some((sequence, item)) = queues[shard].pop()
+        {
+            bounds[shard] = sequence - 1;
+            items.push(item);
+        }
+        let has_more = queues.iter().any(|queue| !queue.is_empty());
+        Ok(Listing { items, next: has_more.then(|| bounds.iter().map(u64::to_string).collect::<Vec<_>>().join("-")) })
+    }
+
+    /// At least `wanted` entries up to a sequence, if there are as many, oldest first.
+    /// The broker reads only forwards, so this steps back through windows that widen where matches are rare.
+    async fn newest_entries(&self, shard: u32, filter: &str, up_to: u64, wanted: usize) -> Result<Vec<(u64, Listed)>> {
+        let log = self.names().catalogue(shard);
+        let Some(newest) = self.broker().last(&log, filter).await? else { return Ok(Vec::new()) };
+        let most = 2 * wanted.max(32);
+        let (mut end, mut width, mut found) = (up_to.min(newest.sequence), most as u64, Vec::new());
+        let mut stale_reads = Backoff::BROKER.start();
+        while found.len() < wanted && end > 0 {
+            let start = end.saturating_sub(width);
+            let mut window = self.broker().read(&log, filter, start + 1, most).await?;
+            let reaches_end = window.last().is_some_and(|last| last.sequence >= end);
+            if !reaches_end && window.len() == most {
+                width = (width / 4).max(most as u64);
+            } else if !reaches_end && stale_reads.failures() < STALE_READS {
+                stale_reads.pause().await;
+            } else {
+                window.retain(|message| message.sequence <= end);
+                found.extend(window.iter().rev().filter_map(|message| Some((message.sequence, self.listed(message)?))));
+                (end, width) = (start, width.saturating_mul(4));
+            }
+        }
+        found.reverse();
+        Ok(found)
+    }
+
+    fn listed(&self, message: &Message) -> Option<Listed> {
+        let entry = Entry::decode(message.payload.clone()).ok().filter(|entry| !entry.is_removed)?;
+        let stream = self.layout().stream_at(Names::rest(&message.subject))?;
+        Some(Listed { stream, active_at: Timestamp::from_micros(entry.time_micros) })
+    }
+
+    pub(crate) fn catalogue_if_due(&self, shard: u32, sequence: u64) {
+        if sequence.is_multiple_of(UPDATE_EVERY) {
+            let journal = self.clone();
+            let updating = async move {
+                if let Err(error) = journal.update_catalogue(shard).await {
+                    tracing::debug!(shard, %error, "the catalogue was not updated");
+                }
+            };
+            self.host().spawn(updating).detach();
+        }
+    }
+
+    /// Returns the catalogue's last sequence.
+    async fn update_catalogue(&self, shard: u32) -> Result<u64> {
+        let _alone = self.0.cataloguing[shard as usize].lock().await;
+        let (names, broker) = (self.names(), self.broker());
+        let (log, commits) = (names.shard(shard), names.subject(Space::Journal, ">"));
+        let head = broker.last(&log, &commits).await?.map_or(0, |last| last.sequence);
+        let mut retries = Backoff::BROKER.start();
+        'again: loop {
+            let mut end = broker.state(&names.catalogue(shard)).await?.last_sequence;
+            let newest = broker.last(&names.catalogue(shard), &names.subject(Space::Catalogue, ">")).await?;
+            let mut position = newest.and_then(|newest| Entry::decode(newest.payload).ok()).map_or(0, |entry| entry.sequence);
+            while position < head {
+                let messages = broker.read(&log, &commits, position + 1, UPDATE_EVERY as usize).await?;
+                match messages.last() {
+                    Some(last) => position = last.sequence,
+                    None if retries.failures() < STALE_READS => retries.pause().await,
+                    None => return Err(Error::Unavailable("the broker's replicas are behind".to_owned())),
+                }
+                for write in self.entries_for(&messages) {
+                    // Chained by the log's sequence, so that two updaters cannot interleave.
+                    match broker.write(Write { expect: Expect::Log(end), ..write }).await {
+                        Ok(sequence) => end = sequence,
+                        Err(BrokerError::Conflict) => {
+                            retries.pause().await;
+                            continue 'again;
+                        }
+                        Err(error) => return Err(error.into()),
+                    }
+                }
+            }
+            return Ok(end);
+        }
+    }
+
+    /// One entry for each stream's last commit. What is not a commit is skipped.
+    fn entries_for(&self, messages: &[Message]) -> impl Iterator<Item = Write> + use<> {
+        let mut latest = HashMap::new();
+        for message in messages {
+            if let Some(commit) = Commit::decode(message.payload.clone()).ok().filter(|commit| commit.count > 0) {
+                let entry = Entry { sequence: message.sequence, time_micros: commit.time_micros, is_removed: commit.is_tombstone() };
+                latest.insert(Names::rest(&message.subject), entry);
+            }
+        }
+        let mut entries: Vec<_> = latest.into_iter().map(|(rest, entry)| (self.names().subject(Space::Catalogue, rest), entry)).collect();
+        entries.sort_by_key(|(_, entry)| entry.sequence);
+        entries.into_iter().map(|(subject, entry)| Write {
+            subject,
+            payload: entry.encode_to_vec().into(),
+            time_to_live: entry.is_removed.then_some(REMOVED_ENTRY_LIFE),
+            ..Write::default()
+        })
+    }
+}

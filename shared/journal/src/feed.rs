@@ -1,0 +1,133 @@
+//! The commits of a set of partitions, in order: what wakes a worker.
+
+use std::{collections::BTreeSet, ops::RangeInclusive};
+
+use everturn_base::StreamId;
+use everturn_broker::{Fed, Message};
+use futures::{StreamExt, stream::BoxStream};
+
+use crate::{
+    Journal, Result, Stream,
+    commit::Commit,
+    layout::{Names, Space, escape},
+};
+
+/// A commit with more types than fit here has no label, and is looked at by everyone.
+const LABEL_BYTES: usize = 2048;
+
+/// Which streams, in every project.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Streams {
+    All,
+    /// Paths that begin with this segment.
+    Kind(&'static str),
+    /// Paths that begin with these two segments, and have more.
+    Under(&'static str, &'static str),
+}
+
+impl Streams {
+    pub fn contains(self, id: &StreamId) -> bool {
+        match self {
+            Self::All => true,
+            Self::Kind(kind) => id.kind() == kind,
+            Self::Under(kind, channel) => id.kind() == kind && id.channel() == Some(channel),
+        }
+    }
+
+    fn is_within(self, other: Self) -> bool {
+        self != other && (other == Self::All || matches!(self, Self::Under(kind, _) if other == Self::Kind(kind)))
+    }
+
+    /// Names this set in [`Journal::count_after`].
+    pub fn filter(self) -> String {
+        match self {
+            Self::All => ">".to_owned(),
+            Self::Kind(kind) => format!("{}.>", escape(kind)),
+            Self::Under(kind, channel) => format!("{}.{}.>", escape(kind), escape(channel)),
+        }
+    }
+}
+
+/// One commit, not yet decoded.
+pub struct Delivery {
+    pub stream: StreamId,
+    pub partition: u32,
+    message: Message,
+}
+
+impl Delivery {
+    /// Its place in its shard.
+    pub fn sequence(&self) -> u64 {
+        self.message.sequence
+    }
+
+    /// `None` when this build cannot read the commit.
+    pub fn offsets(&self) -> Option<RangeInclusive<u64>> {
+        Commit::parse(&self.message.payload).ok().map(|commit| commit.first_offset..=commit.last_offset())
+    }
+
+    pub fn may_hold(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        let Some(label) = &self.message.label else { return true };
+        label.split(',').any(|token| crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type)))
+    }
+}
+
+/// The distinct event types of a commit.
+pub(crate) fn label<'a>(types: impl Iterator<Item = &'a str>) -> Option<String> {
+    let tokens: Vec<_> = types.collect::<BTreeSet<_>>().into_iter().map(|name| escape(name).replace("=2F", "/")).collect();
+    Some(tokens.join(",")).filter(|label| label.len() <= LABEL_BYTES)
+}
+
+impl Journal {
+    /// The commits after a sequence, of partitions that are all in `shard`.
+    pub fn feed(&self, shard: u32, partitions: &[u32], streams: &[Streams], after: u64) -> BoxStream<'static, Delivery> {
+        let layout = self.layout();
+        let partitions = if partitions.len() == layout.partitions_in(shard).count() {
+            vec!["*".to_owned()]
+        } else {
+            partitions.iter().map(u32::to_string).collect()
+        };
+        // The broker refuses filters that overlap.
+        let widest: BTreeSet<_> = streams.iter().filter(|one| !streams.iter().any(|other| one.is_within(*other))).collect();
+        let filter = |partition, streams: &Streams| self.names().subject(Space::Journal, &format!("{partition}.{}", streams.filter()));
+        let filters = partitions.iter().flat_map(|partition| widest.iter().map(move |streams| filter(partition, streams)));
+        let deliveries = self.broker().feed(&self.names().shard(shard), filters.collect(), after).filter_map(move |fed| {
+            let Fed::Message(message) = fed else { return std::future::ready(None) };
+            let stream = layout.stream_at(Names::rest(&message.subject));
+            if stream.is_none() {
+                tracing::warn!(subject = message.subject, "skipped a message that belongs to no stream");
+            }
+            std::future::ready(stream.map(|stream| Delivery { partition: layout.partition_of(&stream), stream, message }))
+        });
+        deliveries.boxed()
+    }
+
+    /// How many commits of a partition follow a sequence, counted up to `most`.
+    pub async fn count_after(&self, partition: u32, streams: &str, sequence: u64, most: usize) -> Result<usize> {
+        let log = self.names().shard(self.layout().shard_of(partition));
+        let filter = self.names().subject(Space::Journal, &format!("{partition}.{streams}"));
+        Ok(self.broker().read(&log, &filter, sequence + 1, most).await?.len())
+    }
+
+    /// The sequence of a shard's last commit.
+    pub async fn shard_head(&self, shard: u32) -> Result<u64> {
+        Ok(self.broker().state(&self.names().shard(shard)).await?.last_sequence)
+    }
+}
+
+impl Stream {
+    /// Spares this handle from reading a delivered commit.
+    pub fn take_in(&self, delivery: &Delivery) {
+        self.hear(&delivery.message);
+    }
+
+    /// The stream's last offset when its shard was at `sequence`.
+    pub async fn offset_at(&self, sequence: u64) -> Result<u64> {
+        self.head().await?;
+        let tip = self.tip();
+        if tip.sequence <= sequence {
+            return Ok(tip.offset);
+        }
+        Ok(Commit::parse(&self.read_from(sequence + 1, 1).await?[0].payload)?.first_offset - 1)
+    }
+}

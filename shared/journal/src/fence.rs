@@ -1,0 +1,50 @@
+use serde::{Deserialize, Serialize};
+use tokio::{sync::watch, time::Instant};
+
+/// When a worker took a partition. A later owner always has a higher epoch.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, prost::Message)]
+pub struct Epoch {
+    #[prost(uint64, tag = "1")]
+    pub era: u64,
+    #[prost(uint64, tag = "2")]
+    pub revision: u64,
+}
+
+/// A worker's right to write for its domain. The journal refuses it once it sees a higher epoch.
+#[derive(Clone, Debug)]
+pub struct Fence {
+    pub domain: String,
+    pub epoch: Epoch,
+    pub lease: Lease,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeaseState {
+    /// Nobody may take over before this. Past it the worker is suspended, until a renewal succeeds.
+    Until(Instant),
+    Lost,
+}
+
+/// Whether a worker may act now.
+#[derive(Clone, Debug)]
+pub struct Lease(watch::Receiver<LeaseState>);
+
+impl Lease {
+    pub fn new(state: watch::Receiver<LeaseState>) -> Self {
+        Self(state)
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(*self.0.borrow(), LeaseState::Until(deadline) if Instant::now() < deadline)
+    }
+
+    /// Waits out a suspension. It never returns once the lease is lost.
+    pub async fn held(&self) {
+        let mut renewals = self.0.clone();
+        while !self.is_held() {
+            if renewals.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        }
+    }
+}

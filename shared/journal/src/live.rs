@@ -1,0 +1,67 @@
+//! Streamed output. It lives in the broker's memory for a while, and losing it fails nothing.
+
+use bytes::Bytes;
+use everturn_broker::{Message, Notice};
+use futures::{StreamExt, stream::BoxStream};
+
+use crate::{Journal, Result, Stream, layout::Space};
+
+const READ_FRAMES: usize = 1024;
+
+/// A piece of one attempt's text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// How many bytes of text came before it.
+    pub at: u64,
+    pub text: String,
+}
+
+/// The frames of one attempt.
+#[derive(Clone)]
+pub struct Live {
+    journal: Journal,
+    subject: String,
+    announced: String,
+}
+
+impl Stream {
+    pub fn live(&self, request: u64, attempt: u32) -> Live {
+        let subject = |space| self.subject_under(space, &format!("{request}.{attempt}"));
+        Live { journal: self.journal().clone(), subject: subject(Space::Live), announced: subject(Space::LiveAnnounced) }
+    }
+}
+
+impl Live {
+    pub async fn publish(&self, frame: &Frame) {
+        let payload = Bytes::from([&frame.at.to_be_bytes(), frame.text.as_bytes()].concat());
+        self.journal.broker().publish(self.subject.clone(), payload).await;
+    }
+
+    /// The frames that the broker still holds.
+    pub async fn stored(&self) -> Result<Vec<Frame>> {
+        let (log, mut from, mut frames) = (self.journal.names().live(), 1, Vec::new());
+        loop {
+            let messages = self.journal.broker().read(&log, &self.subject, from, READ_FRAMES).await?;
+            frames.extend(messages.iter().filter_map(frame));
+            match messages.last() {
+                Some(last) if messages.len() == READ_FRAMES => from = last.sequence + 1,
+                _ => return Ok(frames),
+            }
+        }
+    }
+
+    /// Frames from now on. `None` means that some may have been missed.
+    pub async fn subscribe(&self) -> Result<BoxStream<'static, Option<Frame>>> {
+        let notices = self.journal.broker().subscribe(self.announced.clone()).await?;
+        let frames = notices.map(|notice| match notice {
+            Notice::Message(message) => frame(&message),
+            Notice::MaybeMissed => None,
+        });
+        Ok(frames.boxed())
+    }
+}
+
+fn frame(message: &Message) -> Option<Frame> {
+    let (at, text) = message.payload.split_first_chunk()?;
+    Some(Frame { at: u64::from_be_bytes(*at), text: str::from_utf8(text).ok()?.to_owned() })
+}
