@@ -1,0 +1,78 @@
+//! An agent's definition.
+
+use std::time::Duration;
+
+use everturn_base::{Definition, Invalid, event, limits};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::model::ModelName;
+
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(10 * 60);
+const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// One revision of an agent. Until it is first declared, the agent `default` has nothing set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
+pub struct Agent {
+    /// The system prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+    /// `openai/NAME`, `anthropic/NAME`, `gemini/NAME` or `demo`. The default is `EVERTURN_MODEL`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub model: Option<ModelName>,
+    /// Tried in order when the model fails in a way that may pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub fallback_models: Vec<ModelName>,
+    /// In tokens. The oldest messages are left out of a request that would not fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_window: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub temperature: Option<f64>,
+    /// How long a turn may take, retries included. The default is 600.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline_seconds: Option<u32>,
+    /// How long the model may send nothing before the attempt fails. The default is 60.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stall_timeout_seconds: Option<u32>,
+}
+event!(Agent = "agent/revised");
+
+impl Definition for Agent {
+    const KIND: &'static str = "agents";
+}
+
+impl Agent {
+    pub fn check(&self) -> Result<(), Invalid> {
+        let longest = limits::TURN_DEADLINE.as_secs() as u32;
+        for (field, value, most) in [
+            ("context_window", self.context_window, u32::MAX),
+            ("max_output_tokens", self.max_output_tokens, u32::MAX),
+            ("deadline_seconds", self.deadline_seconds, longest),
+            ("stall_timeout_seconds", self.stall_timeout_seconds, longest),
+        ] {
+            if value.is_some_and(|value| !(1..=most).contains(&value)) {
+                return Err(Invalid::new(field, format!("must be from 1 to {most}")));
+            }
+        }
+        if self.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
+            return Err(Invalid::new("temperature", "must be from 0 to 2"));
+        }
+        if self.fallback_models.len() > limits::FALLBACK_MODELS {
+            return Err(Invalid::new("fallback_models", format!("may name {} models at most", limits::FALLBACK_MODELS)));
+        }
+        Ok(())
+    }
+
+    pub fn deadline(&self) -> Duration {
+        self.deadline_seconds.map_or(DEFAULT_DEADLINE, |seconds| Duration::from_secs(seconds.into()))
+    }
+
+    pub fn stall_timeout(&self) -> Duration {
+        self.stall_timeout_seconds.map_or(DEFAULT_STALL_TIMEOUT, |seconds| Duration::from_secs(seconds.into()))
+    }
+}

@@ -1,0 +1,135 @@
+//! The whole fleet as its records show it, for operators.
+
+use std::collections::BTreeMap;
+
+use everturn_base::Timestamp;
+use everturn_journal::{Journal, Result};
+use futures::{StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Due, Load, Mode, Waiting,
+    activation::Activation,
+    due::parse_key,
+    records::{decode, merge},
+    view::View,
+};
+
+/// Lag is counted up to this many commits a partition.
+const LAG_COUNTED: usize = 1000;
+const OWED_SHOWN: usize = 100;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FleetReport {
+    pub domains: Vec<DomainReport>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DomainReport {
+    pub name: String,
+    pub workers: Vec<WorkerReport>,
+    pub partitions: Vec<PartitionReport>,
+    /// How many streams have a `due` entry.
+    pub owed_count: usize,
+    /// The first hundred of them: those that are stopped, then the soonest.
+    pub owed: Vec<OwedReport>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WorkerReport {
+    pub id: String,
+    pub mode: Mode,
+    pub host: String,
+    pub build: String,
+    #[serde(flatten)]
+    pub load: Load,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PartitionReport {
+    pub partition: u32,
+    pub owner: Option<String>,
+    pub epoch: u64,
+    /// Commits that the slowest processor's saved cursor has not passed.
+    pub lag: usize,
+    /// Streams that an earlier owner is finishing.
+    pub lingering: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OwedReport {
+    pub project: String,
+    pub path: String,
+    pub processor: String,
+    pub waiting_for: Waiting,
+    /// When it is looked at again, unless that is at once or never.
+    pub until: Option<Timestamp>,
+    pub reason: Option<String>,
+}
+
+#[derive(Default)]
+struct Records {
+    view: View,
+    streams_of: BTreeMap<String, String>,
+    owed: BTreeMap<String, OwedReport>,
+}
+
+pub async fn report(journal: &Journal) -> Result<FleetReport> {
+    let mut domains = BTreeMap::<String, Records>::new();
+    let mut watch = journal.bucket().watch(&[">".to_owned()]);
+    while let Some(Some(entry)) = watch.next().await {
+        let [kind, domain, name, ..] = entry.key.split('.').collect::<Vec<_>>()[..] else { continue };
+        let records = domains.entry(domain.to_owned()).or_default();
+        if kind == "activation" {
+            records.streams_of.extend(decode(&entry).map(|activation: Activation| (name.to_owned(), activation.streams)));
+        } else if let Some((_, processor, stream)) = parse_key(journal.layout(), &entry.key) {
+            records.owed.remove(&entry.key);
+            let owed = |due: Due| OwedReport {
+                project: stream.project().to_owned(),
+                path: stream.path(),
+                processor: processor.to_owned(),
+                waiting_for: due.waiting,
+                until: Some(due.at).filter(|at| ![Timestamp::default(), Timestamp::NEVER].contains(at)),
+                reason: due.stopped.map(|stopped| stopped.reason),
+            };
+            records.owed.extend(decode(&entry).map(|due| (entry.key.clone(), owed(due))));
+        } else {
+            records.view.apply(&entry);
+        }
+    }
+    let mut reports = Vec::new();
+    for (name, records) in domains {
+        reports.push(domain_report(journal, name, records).await?);
+    }
+    Ok(FleetReport { domains: reports })
+}
+
+async fn domain_report(journal: &Journal, name: String, records: Records) -> Result<DomainReport> {
+    let partitions = futures::stream::iter(0..journal.layout().partitions);
+    let partitions = partitions.map(|partition| partition_report(journal, &records, partition)).buffered(16);
+    let partitions = partitions.try_collect().await?;
+    let Records { view, owed, .. } = records;
+    let worker = |id: &String| {
+        let beat = view.heartbeat(id).filter(|beat| beat.mode != Mode::Dead)?.clone();
+        Some(WorkerReport { id: id.clone(), mode: beat.mode, host: beat.host, build: beat.build, load: beat.load })
+    };
+    let workers = view.workers.keys().filter_map(worker).collect();
+    let mut owed: Vec<_> = owed.into_values().collect();
+    let owed_count = owed.len();
+    owed.sort_by_key(|owed| (owed.reason.is_none(), owed.until));
+    owed.truncate(OWED_SHOWN);
+    Ok(DomainReport { name, workers, partitions, owed_count, owed })
+}
+
+async fn partition_report(journal: &Journal, records: &Records, partition: u32) -> Result<PartitionReport> {
+    let (revision, record) = records.view.partitions.get(&partition).cloned().unwrap_or_default();
+    let beat = record.owner.as_ref().and_then(|owner| records.view.heartbeat(owner)?.cursors.get(&partition));
+    let cursors = merge(record.cursors, beat);
+    let mut lag = 0;
+    for (processor, streams) in &records.streams_of {
+        let cursor = cursors.get(processor).copied().unwrap_or(0);
+        lag = lag.max(journal.count_after(partition, streams, cursor, LAG_COUNTED).await?);
+    }
+    let owner = record.owner.filter(|owner| !records.view.is_dead(owner));
+    Ok(PartitionReport { partition, owner, epoch: record.epoch.unwrap_or(revision), lag, lingering: record.lingering.len() })
+}

@@ -1,0 +1,94 @@
+//! The producer's end.
+
+use std::sync::Arc;
+
+use everturn_base::{Host, Task, limits};
+use everturn_journal::{Frame, Lease, Live, Result};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::Coalescer;
+
+const FRAME_BYTES: usize = 64 * 1024;
+
+/// Takes one attempt's text from any loop, and never makes that loop wait.
+///
+/// Publishing stops when the last clone is dropped. The settlement carries the whole text.
+#[derive(Clone)]
+pub struct Tap {
+    shared: Arc<Shared>,
+    _publisher: Arc<Task>,
+}
+
+#[derive(Default)]
+struct Shared {
+    text: Mutex<String>,
+    grown: Notify,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the output is longer than {} bytes", limits::OUTPUT_BYTES)]
+pub struct TooLong;
+
+impl Tap {
+    /// With a lease, frames go out only while it is held.
+    pub fn new(host: &Host, live: Live, lease: Option<Lease>, coalescer: impl Coalescer) -> Self {
+        let shared = Arc::new(Shared::default());
+        Self { _publisher: Arc::new(host.spawn(publish(shared.clone(), live, lease, coalescer))), shared }
+    }
+
+    pub fn push(&self, delta: &str) -> std::result::Result<(), TooLong> {
+        let mut text = self.shared.text.lock();
+        if text.len() + delta.len() > limits::OUTPUT_BYTES {
+            return Err(TooLong);
+        }
+        text.push_str(delta);
+        self.shared.grown.notify_one();
+        Ok(())
+    }
+
+    pub fn text(&self) -> String {
+        self.shared.text.lock().clone()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shared.text.lock().is_empty()
+    }
+}
+
+async fn publish(shared: Arc<Shared>, live: Live, lease: Option<Lease>, mut coalescer: impl Coalescer) {
+    let (mut at, mut last_frame) = (0, None::<Instant>);
+    loop {
+        let pending = shared.text.lock().len() - at;
+        if pending == 0 {
+            shared.grown.notified().await;
+            continue;
+        }
+        let hold = coalescer.hold(pending, last_frame.map(|sent| sent.elapsed()));
+        if !hold.is_zero() && tokio::time::timeout(hold, shared.grown.notified()).await.is_ok() {
+            continue;
+        }
+        if let Some(lease) = &lease {
+            lease.held().await;
+        }
+        let text = {
+            let text = shared.text.lock();
+            text[at..text.floor_char_boundary(at + FRAME_BYTES)].to_owned()
+        };
+        let frame = Frame { at: at as u64, text };
+        live.publish(&frame).await;
+        at += frame.text.len();
+        last_frame = Some(Instant::now());
+    }
+}
+
+/// An attempt's text as far as the broker holds it without a gap.
+pub async fn stored_text(live: &Live) -> Result<String> {
+    let mut text = String::new();
+    for frame in live.stored().await? {
+        if frame.at == text.len() as u64 {
+            text.push_str(&frame.text);
+        }
+    }
+    Ok(text)
+}
