@@ -1,9 +1,16 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::{Poll, Waker},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use tokio::{task::JoinHandle, time::Instant};
-use tokio_util::sync::CancellationToken;
 
 use crate::Timestamp;
 
@@ -18,7 +25,9 @@ struct Inner {
     /// Under simulation: what the wall clock showed at an instant of tokio's virtual time.
     origin: Option<(Timestamp, Instant)>,
     rng: Mutex<StdRng>,
-    alive: CancellationToken,
+    is_stopped: AtomicBool,
+    /// The tasks that were woken while the host was stopped.
+    stalled: Mutex<Vec<Waker>>,
 }
 
 impl Host {
@@ -32,7 +41,7 @@ impl Host {
     }
 
     fn new(origin: Option<(Timestamp, Instant)>, rng: StdRng) -> Self {
-        Self(Arc::new(Inner { origin, rng: Mutex::new(rng), alive: CancellationToken::new() }))
+        Self(Arc::new(Inner { origin, rng: Mutex::new(rng), is_stopped: AtomicBool::new(false), stalled: Mutex::default() }))
     }
 
     pub fn now(&self) -> Timestamp {
@@ -56,26 +65,34 @@ impl Host {
         self.0.rng.lock().random()
     }
 
-    /// Runs `work` until it ends, the returned task is dropped, or the host is killed.
+    /// Runs `work` until it ends or the returned task is dropped.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
-        let alive = self.0.alive.clone();
-        let work = Box::pin(work);
-        Task(Some(tokio::spawn(async move {
-            tokio::select! {
-                biased;
-                () = alive.cancelled() => {}
-                () = work => {}
+        let (host, mut work) = (self.0.clone(), Box::pin(work));
+        Task(Some(tokio::spawn(poll_fn(move |context| {
+            if host.is_stopped.load(Ordering::Acquire) {
+                let mut stalled = host.stalled.lock();
+                if host.is_stopped.load(Ordering::Acquire) {
+                    stalled.push(context.waker().clone());
+                    return Poll::Pending;
+                }
             }
-        })))
+            work.as_mut().poll(context)
+        }))))
     }
 
-    /// Stops every task at its next await, with no chance to clean up.
-    pub fn kill(&self) {
-        self.0.alive.cancel();
+    /// Stops every task at its next await, as SIGSTOP would. Without a thaw, that is a crash.
+    pub fn freeze(&self) {
+        self.0.is_stopped.store(true, Ordering::Release);
     }
 
-    pub fn is_killed(&self) -> bool {
-        self.0.alive.is_cancelled()
+    pub fn thaw(&self) {
+        let mut stalled = self.0.stalled.lock();
+        self.0.is_stopped.store(false, Ordering::Release);
+        stalled.drain(..).for_each(Waker::wake);
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.0.is_stopped.load(Ordering::Acquire)
     }
 }
 
@@ -86,12 +103,16 @@ impl Task {
     pub fn detach(mut self) {
         self.0 = None;
     }
+
+    pub fn abort(&self) {
+        if let Some(handle) = &self.0 {
+            handle.abort();
+        }
+    }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
-        if let Some(handle) = &self.0 {
-            handle.abort();
-        }
+        self.abort();
     }
 }

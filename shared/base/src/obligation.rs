@@ -19,11 +19,19 @@ pub trait Obligation: Event {
 /// Names an obligation and its result: `obligation!(Refund = "shop/refund" => Receipt)`.
 ///
 /// Its event types end in `-requested`, `-started`, `-attempt-failed` and `-settled`.
+/// Add `, public` if clients may append the request.
 #[macro_export]
 macro_rules! obligation {
     ($request:ty = $name:literal => $output:ty) => {
+        $crate::obligation!(@with $request, $name, $output, false);
+    };
+    ($request:ty = $name:literal => $output:ty, public) => {
+        $crate::obligation!(@with $request, $name, $output, true);
+    };
+    (@with $request:ty, $name:literal, $output:ty, $public:literal) => {
         impl $crate::Event for $request {
             const TYPE: &'static str = concat!($name, "-requested");
+            const PUBLIC: bool = $public;
         }
 
         impl $crate::Obligation for $request {

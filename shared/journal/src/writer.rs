@@ -80,7 +80,7 @@ impl Stream {
             // Its own task, so that one caller who gives up does not strand the others.
             self.host().spawn(self.clone().write_queue()).detach();
         }
-        // The sender is dropped only when the host is killed, which is no verdict.
+        // The sender is dropped only when the runtime shuts down, which is no verdict.
         match outcome.await {
             Ok(outcome) => outcome,
             Err(_) => std::future::pending().await,

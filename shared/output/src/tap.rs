@@ -17,7 +17,7 @@ const FRAME_BYTES: usize = 64 * 1024;
 #[derive(Clone)]
 pub struct Tap {
     shared: Arc<Shared>,
-    _publisher: Arc<Task>,
+    publisher: Arc<Task>,
 }
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Tap {
     /// With a lease, frames go out only while it is held.
     pub fn new(host: &Host, live: Live, lease: Option<Lease>, coalescer: impl Coalescer) -> Self {
         let shared = Arc::new(Shared::default());
-        Self { _publisher: Arc::new(host.spawn(publish(shared.clone(), live, lease, coalescer))), shared }
+        Self { publisher: Arc::new(host.spawn(publish(shared.clone(), live, lease, coalescer))), shared }
     }
 
     pub fn push(&self, delta: &str) -> std::result::Result<(), TooLong> {
@@ -45,6 +45,11 @@ impl Tap {
         text.push_str(delta);
         self.shared.grown.notify_one();
         Ok(())
+    }
+
+    /// Stops publishing, for every clone.
+    pub fn close(&self) {
+        self.publisher.abort();
     }
 
     pub fn text(&self) -> String {

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use everturn_base::{Host, retry::Backoff};
@@ -12,15 +12,62 @@ use crate::{Error, Result};
 /// A dead link is noticed after three of these, in time to reach another server within a lease.
 const PING_INTERVAL: Duration = Duration::from_millis(500);
 
+/// How to reach the broker.
+#[derive(Clone, Default)]
+pub struct Access {
+    /// Comma-separated. One of them may hold `user:password@`.
+    pub urls: String,
+    pub token: Option<String>,
+    pub credentials_file: Option<PathBuf>,
+    /// Trusted in place of the system's roots. It makes TLS required, as a `tls://` address does.
+    pub ca_file: Option<PathBuf>,
+    pub certificate_and_key: Option<(PathBuf, PathBuf)>,
+    /// For new logs. The default is three on a cluster, else one.
+    pub replicas: Option<usize>,
+}
+
+impl Access {
+    pub fn new(urls: impl Into<String>) -> Self {
+        Self { urls: urls.into(), ..Self::default() }
+    }
+
+    async fn options(&self, servers: &[ServerAddr]) -> Result<ConnectOptions> {
+        let mut options = ConnectOptions::new();
+        if let Some((user, password)) = servers.iter().find_map(|server| Some((server.username()?, server.password()?))) {
+            let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            options = options.user_and_password(decode(user), decode(password));
+        }
+        if let Some(token) = &self.token {
+            options = options.token(token.clone());
+        }
+        let unusable = |path: &PathBuf, error| Error::Refused(format!("{} is unusable: {error}", path.display()));
+        if let Some(path) = &self.credentials_file {
+            options = options.credentials_file(path).await.map_err(|error| unusable(path, error))?;
+        }
+        // The client reads these at each connection, and would take a missing one for an outage.
+        for path in self.ca_file.iter().chain(self.certificate_and_key.iter().flat_map(|(certificate, key)| [certificate, key])) {
+            tokio::fs::read(path).await.map_err(|error| unusable(path, error))?;
+            options = options.require_tls(true);
+        }
+        if let Some(path) = &self.ca_file {
+            options = options.add_root_certificates(path.clone());
+        }
+        if let Some((certificate, key)) = self.certificate_and_key.clone() {
+            options = options.add_client_certificate(certificate, key);
+        }
+        Ok(options)
+    }
+}
+
 impl NatsBroker {
-    /// Connects to one of the comma-separated `urls`, and from then on reconnects by itself.
-    pub async fn connect(host: &Host, urls: &str, replicas: Option<usize>) -> Result<Self> {
-        let servers: std::result::Result<Vec<ServerAddr>, _> = urls.split(',').map(|url| url.trim().parse()).collect();
+    /// Connects once, and from then on reconnects by itself.
+    pub async fn connect(host: &Host, access: &Access) -> Result<Self> {
+        let servers: std::result::Result<Vec<ServerAddr>, _> = access.urls.split(',').map(|url| url.trim().parse()).collect();
         // The parser's message could quote the password.
         let servers = servers.map_err(|_| Error::Refused("its address is not like nats://HOST:PORT".to_owned()))?;
         let disruptions = watch::Sender::new(());
         let disrupted = disruptions.clone();
-        let mut options = ConnectOptions::new()
+        let options = access.options(&servers).await?
             .name("everturn")
             .ping_interval(PING_INTERVAL)
             .connection_timeout(Duration::from_secs(1))
@@ -34,10 +81,6 @@ impl NatsBroker {
                 }
                 std::future::ready(())
             });
-        if let Some((user, password)) = servers.iter().find_map(|server| Some((server.username()?, server.password()?))) {
-            let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-            options = options.user_and_password(decode(user), decode(password));
-        }
         let client = options.connect(servers).await.map_err(|error| match error.kind() {
             ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => Error::Refused(error.to_string()),
             _ => unavailable(error),
@@ -47,7 +90,7 @@ impl NatsBroker {
             return Err(Error::Refused(format!("it is nats-server {version}, and Everturn needs 2.15 or newer")));
         }
 
-        let broker = Self { client, replicas, disruptions, fleeting: Default::default() };
+        let broker = Self { client, replicas: access.replicas, disruptions, fleeting: Default::default() };
         // Only a leader republishes, so an election can swallow a notice.
         let elections = broker.client.subscribe("$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.>").await;
         let (mut elections, disrupted) = (elections.map_err(unavailable)?, broker.disruptions.clone());

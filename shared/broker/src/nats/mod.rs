@@ -20,6 +20,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use self::api::Failure;
+pub use self::connect::Access;
 use crate::{Broker, Error, Expect, Fed, LogSpec, LogState, Message, Notice, Result, Write};
 
 const LABEL: &str = "Everturn-Label";

@@ -1,0 +1,113 @@
+//! What the per-event hook may ask for.
+
+use std::{any::TypeId, sync::Arc};
+
+use everturn_base::{Author, Event, Hop, Includes, StoredEvent, StreamId, limits, system::CrossPostRefused};
+use everturn_journal::{NewEvent, Result};
+use futures::future::BoxFuture;
+
+use crate::{Processor, key, own_event};
+
+/// Cosmetic work, such as a typing indicator. It may be dropped, so it has no result.
+pub trait Background<J>: Processor {
+    fn run(&self, stream: &StreamId, job: J) -> impl Future<Output = ()> + Send;
+}
+
+#[derive(Clone)]
+pub(crate) enum Blocking {
+    Emit(NewEvent),
+    Post(StreamId, NewEvent),
+    Purge,
+}
+
+pub(crate) type Job<P> = Box<dyn FnOnce(Arc<P>, StreamId) -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// The effects of one event.
+///
+/// Appends take the *blocking lane*: they happen in order, before the next event's hook. Each is keyed
+/// by the event that caused it, so it is stored once however often the hook runs.
+pub struct Effects<'a, P> {
+    stream: &'a StreamId,
+    cause: &'a StoredEvent,
+    pub(crate) blocking: Vec<Result<Blocking>>,
+    pub(crate) background: Vec<(TypeId, Job<P>)>,
+    made: Vec<(Option<StreamId>, &'static str)>,
+}
+
+impl<'a, P: Processor> Effects<'a, P> {
+    pub(crate) fn new(stream: &'a StreamId, cause: &'a StoredEvent) -> Self {
+        Self { stream, cause, blocking: Vec::new(), background: Vec::new(), made: Vec::new() }
+    }
+
+    pub fn stream(&self) -> &'a StreamId {
+        self.stream
+    }
+
+    /// Appends an event to this stream.
+    pub fn emit<E: Event>(&mut self, event: E)
+    where
+        P::Emits: Includes<E>,
+    {
+        self.emit_any(&event);
+    }
+
+    /// Appends an event to another stream, with a record of where it came from.
+    ///
+    /// A post that would close a cycle or make too long a chain is refused, and
+    /// [`CrossPostRefused`] is appended here instead.
+    pub fn post<E: Event>(&mut self, target: &StreamId, event: E)
+    where
+        P::Emits: Includes<E>,
+    {
+        let key = self.next_key::<E>(Some(target));
+        self.cross_post(target, NewEvent::new(Author::CrossPost, &event).map(|event| event.with_key(key)));
+    }
+
+    /// Like [`Effects::post`], for an event of the target's birth: it is stored only the first time.
+    pub fn post_birth<E: Event>(&mut self, target: &StreamId, event: E)
+    where
+        P::Emits: Includes<E>,
+    {
+        self.cross_post(target, NewEvent::birth(Author::CrossPost, &event));
+    }
+
+    /// Uses the *background lane*, which never holds the stream. One job of a type runs at a time and
+    /// the latest waits. Jobs for an event older than 30 seconds are dropped.
+    pub fn background<J: Send + Sync + 'static>(&mut self, job: J)
+    where
+        P: Background<J>,
+    {
+        let job: Job<P> = Box::new(|processor, stream| Box::pin(async move { processor.run(&stream, job).await }));
+        self.background.push((TypeId::of::<J>(), job));
+    }
+
+    fn emit_any<E: Event>(&mut self, event: &E) {
+        let (key, chain) = (self.next_key::<E>(None), self.cause.chain.clone());
+        self.blocking.push(own_event::<P, E>(event).map(|event| Blocking::Emit(NewEvent { chain, ..event.with_key(key) })));
+    }
+
+    fn cross_post(&mut self, target: &StreamId, event: Result<NewEvent>) {
+        let mut chain = self.cause.chain.clone();
+        let refusal = if chain.iter().any(|hop| hop.processor == P::NAME && hop.stream == *self.stream) {
+            "it would close a cycle".to_owned()
+        } else if chain.len() >= limits::CROSS_POST_HOPS {
+            format!("its chain would have more than {} hops", limits::CROSS_POST_HOPS)
+        } else {
+            chain.push(Hop { processor: P::NAME.to_owned(), stream: self.stream.clone(), offset: self.cause.offset });
+            self.blocking.push(event.map(|event| Blocking::Post(target.clone(), NewEvent { chain, ..event })));
+            return;
+        };
+        // A hook that answers each refusal with another post must not be answered in turn.
+        if self.cause.event_type != CrossPostRefused::TYPE {
+            self.emit_any(&CrossPostRefused { cause: self.cause.offset, target: target.to_string(), reason: refusal });
+        }
+    }
+
+    /// Counted by target and type, so that a later build may add effects without moving the others' keys.
+    fn next_key<E: Event>(&mut self, target: Option<&StreamId>) -> String {
+        let made = (target.cloned(), E::TYPE);
+        let earlier = self.made.iter().filter(|other| **other == made).count();
+        self.made.push(made);
+        key(P::NAME, &format!("{}/{earlier}", E::TYPE), target.map(|_| self.stream), self.cause.offset)
+    }
+}

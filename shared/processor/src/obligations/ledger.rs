@@ -1,0 +1,85 @@
+//! The open obligations of one stream, folded beside the processor's own state.
+
+use std::collections::BTreeMap;
+
+use everturn_base::{
+    Author, Payload, Skip, StoredEvent, Timestamp, TraceContext,
+    obligation::{AttemptFailed, Fault, Started},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Any, Kinds, Stage};
+use crate::Processor;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Ledger(pub BTreeMap<u64, Open>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Open {
+    pub request_type: String,
+    pub request: Payload,
+    pub requested_at: Timestamp,
+    pub trace: Option<TraceContext>,
+    /// The last attempt that started, or 0.
+    pub attempt: u32,
+    /// Set until that attempt is known to have failed.
+    pub started_at: Option<Timestamp>,
+    /// An attempt before that may have taken effect.
+    pub is_in_doubt: bool,
+    /// Attempts that another followed with no word of how they ended.
+    pub lost: u32,
+    pub failures: u32,
+    pub failures_with_output: u32,
+    pub retry_at: Timestamp,
+    pub last_error: Option<Fault>,
+}
+
+#[derive(Deserialize)]
+struct About {
+    request: u64,
+}
+
+impl Ledger {
+    pub fn apply<P: Processor>(&mut self, processor: &P, kinds: &Kinds<P>, event: &StoredEvent) -> Result<(), Skip> {
+        let Some((kind, stage)) = kinds.find(&event.event_type) else { return Ok(()) };
+        if event.author == Author::Client && !(stage == Stage::Requested && kind.is_public) {
+            return Err(Skip::because("a client appended it, and it is not public"));
+        }
+        let malformed = |error| Skip::because(format!("it is malformed: {error}"));
+        if stage == Stage::Requested {
+            kind.terms(processor, &event.payload).map_err(malformed)?;
+            let open = Open {
+                request_type: event.event_type.clone(),
+                request: event.payload.clone(),
+                requested_at: event.time,
+                trace: event.trace.clone(),
+                ..Open::default()
+            };
+            self.0.insert(event.offset, open);
+            return Ok(());
+        }
+        let About { request } = event.payload.decode().map_err(malformed)?;
+        let Some(open) = self.0.get_mut(&request).filter(|open| open.request_type == kind.types[0]) else { return Ok(()) };
+        match stage {
+            Stage::Started => {
+                open.attempt = event.payload.decode::<Started<Any>>().map_err(malformed)?.attempt;
+                if open.started_at.replace(event.time).is_some() {
+                    open.lost += 1;
+                    open.is_in_doubt = true;
+                }
+            }
+            Stage::AttemptFailed => {
+                let failed: AttemptFailed<Any> = event.payload.decode().map_err(malformed)?;
+                if failed.attempt == open.attempt && open.started_at.take().is_some() {
+                    open.failures += 1;
+                    open.failures_with_output += u32::from(failed.had_output);
+                    open.is_in_doubt = failed.in_doubt;
+                    open.retry_at = failed.retry_at;
+                    open.last_error = Some(failed.error);
+                }
+            }
+            Stage::Requested | Stage::Settled => drop(self.0.remove(&request)),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! What the reconcile hook may ask for.
+
+use std::{
+    any::{Any, TypeId},
+    collections::{BTreeMap, BTreeSet},
+    marker::PhantomData,
+};
+
+use everturn_base::{Definition, Event, Includes, Obligation, StreamId, Timestamp};
+use everturn_journal::{Journal, NewEvent, Result, Revision};
+use futures::future::BoxFuture;
+
+use crate::{Performs, Processor, own_event};
+
+/// The answer to [`Plan::definition`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lookup<T> {
+    Found(T),
+    Missing,
+    /// The runner will fetch it, discard this plan, and reconcile again.
+    Pending,
+}
+
+/// A definition's type, name and revision.
+pub(crate) type Wanted = (TypeId, String, Option<u64>);
+pub(crate) type Resolved = BTreeMap<Wanted, Box<dyn Any + Send + Sync>>;
+type Resolve = fn(Journal, String, Wanted) -> BoxFuture<'static, Result<Box<dyn Any + Send + Sync>>>;
+
+/// What a state calls for now.
+///
+/// Its events are a *decision*: they are appended together, and only if the stream has not moved.
+/// Otherwise the runner folds what came, and reconciles again.
+pub struct Plan<'a, P> {
+    now: Timestamp,
+    stream: &'a StreamId,
+    resolved: &'a Resolved,
+    pub(crate) wishes: Wishes,
+    processor: PhantomData<P>,
+}
+
+#[derive(Default)]
+pub(crate) struct Wishes {
+    /// Each event, and whether it is a request to start at once.
+    pub events: Vec<(Result<NewEvent>, bool)>,
+    pub cancelled: BTreeSet<u64>,
+    pub held: BTreeSet<u64>,
+    pub wake: Option<Timestamp>,
+    pub cause: Option<u64>,
+    pub wanted: Vec<(Wanted, Resolve)>,
+}
+
+impl<'a, P: Processor> Plan<'a, P> {
+    pub(crate) fn new(now: Timestamp, stream: &'a StreamId, resolved: &'a Resolved) -> Self {
+        Self { now, stream, resolved, wishes: Wishes::default(), processor: PhantomData }
+    }
+
+    pub fn stream(&self) -> &'a StreamId {
+        self.stream
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub fn emit<E: Event>(&mut self, event: E)
+    where
+        P::Emits: Includes<E>,
+    {
+        self.wishes.events.push((own_event::<P, E>(&event), false));
+    }
+
+    /// Requests work that this processor performs, and starts it in the same commit if there is room.
+    pub fn start<O: Obligation>(&mut self, request: O)
+    where
+        P: Performs<O>,
+        P::Emits: Includes<O>,
+    {
+        self.wishes.events.push((own_event::<P, O>(&request), true));
+    }
+
+    /// Settles the request at this offset as cancelled. An attempt that is under way is aborted if
+    /// its recovery is [`Recovery::Repeat`](crate::Recovery::Repeat); any other is left to finish.
+    pub fn cancel(&mut self, request: u64) {
+        self.wishes.cancelled.insert(request);
+    }
+
+    /// Starts no attempt of the request at this offset for now. It still expires.
+    pub fn hold(&mut self, request: u64) {
+        self.wishes.held.insert(request);
+    }
+
+    /// A durable timer: whether `time` has come. If not, the runner reconciles again when it has.
+    #[must_use]
+    pub fn is_due(&mut self, time: Timestamp) -> bool {
+        if time > self.now {
+            self.wishes.wake = Some(self.wishes.wake.map_or(time, |earliest| earliest.min(time)));
+        }
+        time <= self.now
+    }
+
+    /// Puts this plan's events in the trace of the event at `offset`, not that of the latest one.
+    pub fn caused_by(&mut self, offset: u64) {
+        self.wishes.cause = Some(offset);
+    }
+
+    /// A definition in this stream's project: a given revision, or the one in force.
+    pub fn definition<D: Definition>(&mut self, name: &str, revision: Option<u64>) -> Lookup<&'a Revision<D>> {
+        let wanted = (TypeId::of::<D>(), name.to_owned(), revision);
+        match self.resolved.get(&wanted).and_then(|found| found.downcast_ref::<Option<Revision<D>>>()) {
+            Some(found) => found.as_ref().map_or(Lookup::Missing, Lookup::Found),
+            None => {
+                self.wishes.wanted.push((wanted, |journal, project, (_, name, revision)| {
+                    Box::pin(async move { Ok(Box::new(resolve::<D>(&journal, &project, &name, revision).await?) as _) })
+                }));
+                Lookup::Pending
+            }
+        }
+    }
+}
+
+pub(crate) async fn resolve<D: Definition>(
+    journal: &Journal,
+    project: &str,
+    name: &str,
+    revision: Option<u64>,
+) -> Result<Option<Revision<D>>> {
+    // Nothing is defined under a name that no stream can have.
+    let Ok(stream) = journal.definition::<D>(project, name) else { return Ok(None) };
+    match revision {
+        Some(number) => stream.revision(number).await,
+        None => {
+            stream.refresh().await?;
+            stream.latest_revision().await
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The attempts that one actor has under way, and recording how they ended.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering},
+};
+
+use everturn_base::{Task, TraceContext, obligation::{Fault, Outcome}};
+use everturn_journal::{Append, Error, NewEvent};
+use everturn_output::Tap;
+use everturn_telemetry::{continue_trace, current_trace};
+use futures::{FutureExt, future::BoxFuture};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tracing::Instrument;
+
+use super::{Actor, Seat, actor::Halt, roster::Roster};
+use crate::{
+    Processor, Terms,
+    obligations::{self, Ending, Ledger, Open, Verdict, verdict},
+};
+
+/// So that one stream cannot take all of a worker's attempts.
+const MOST_A_STREAM: usize = 32;
+
+/// An attempt whose `started` event is committed, or about to be.
+pub(super) struct Starting {
+    pub id: u64,
+    pub attempt: u32,
+    pub permit: OwnedSemaphorePermit,
+}
+
+struct Running {
+    open: Open,
+    terms: Terms,
+    incarnation: u64,
+    output: Tap,
+    trace: Option<TraceContext>,
+    task: Task,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// An ending that is not in the journal yet. It is a fact, so it is sent until it is.
+struct Unrecorded {
+    event: NewEvent,
+    attempt: Running,
+    id: u64,
+}
+
+pub(super) struct Attempts {
+    pub starting: VecDeque<Starting>,
+    running: BTreeMap<u64, Running>,
+    ended: VecDeque<(u64, Ending)>,
+    unrecorded: VecDeque<Unrecorded>,
+    endings: (mpsc::UnboundedSender<(u64, Ending)>, mpsc::UnboundedReceiver<(u64, Ending)>),
+    /// A place in the queue for permits. It is kept between passes, so that a busy stream does not lose it.
+    queue_place: Option<parking_lot::Mutex<BoxFuture<'static, Option<OwnedSemaphorePermit>>>>,
+    wants_permit: bool,
+    spare_permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Attempts {
+    pub fn new() -> Self {
+        Self {
+            starting: VecDeque::new(),
+            running: BTreeMap::new(),
+            ended: VecDeque::new(),
+            unrecorded: VecDeque::new(),
+            endings: mpsc::unbounded_channel(),
+            queue_place: None,
+            wants_permit: false,
+            spare_permit: None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.starting.is_empty() && self.running.is_empty() && self.unrecorded.is_empty()
+    }
+
+    pub fn has_endings(&self) -> bool {
+        !self.unrecorded.is_empty()
+    }
+
+    pub fn output_of(&self, id: u64) -> Option<Tap> {
+        self.running.get(&id).map(|running| running.output.clone())
+    }
+
+    /// `starting` more are about to be started.
+    pub fn permit(&mut self, roster: &Roster, starting: usize) -> Option<OwnedSemaphorePermit> {
+        if self.running.len() + starting >= MOST_A_STREAM {
+            return None;
+        }
+        let permit = self.spare_permit.take().or_else(|| roster.attempt_permits.clone().try_acquire_owned().ok());
+        self.wants_permit |= permit.is_none();
+        permit
+    }
+
+    pub fn stop_wanting_permit(&mut self) {
+        self.wants_permit = false;
+    }
+
+    pub fn drop_spare_permit(&mut self) {
+        self.spare_permit = None;
+    }
+
+    /// Waits until an attempt ends, or there is room for one that was wanted.
+    pub async fn changed(&mut self, roster: &Arc<Roster>) {
+        let place = self.queue_place.take().filter(|_| self.wants_permit);
+        self.queue_place = place.or_else(|| self.wants_permit.then(|| queue_for_permit(roster.clone()).boxed().into()));
+        tokio::select! {
+            biased;
+            Some(ending) = self.endings.1.recv() => self.ended.push_back(ending),
+            Some(permit) = async { self.queue_place.as_mut()?.get_mut().await } => {
+                (self.queue_place, self.spare_permit) = (None, Some(permit));
+            }
+        }
+    }
+
+    pub fn launch(
+        &mut self,
+        seat: &Seat,
+        (id, incarnation): (u64, u64),
+        open: Open,
+        terms: Terms,
+        (output, work): obligations::Running,
+        permit: OwnedSemaphorePermit,
+    ) {
+        metrics::counter!("everturn_attempts_total", "type" => open.request_type.clone()).increment(1);
+        let span = tracing::info_span!(
+            parent: None,
+            "attempt",
+            otel.name = format!("attempt {}", open.request_type.trim_end_matches("-requested")),
+            stream = %seat.stream.id(),
+            request = id,
+            attempt = open.attempt,
+            epoch = seat.fence.epoch.revision,
+        );
+        let span = continue_trace(span, open.trace.as_ref());
+        let trace = span.in_scope(current_trace);
+        let endings = self.endings.0.clone();
+        let working = async move {
+            let ending = AssertUnwindSafe(work).catch_unwind().await.unwrap_or(Ending::Panicked);
+            let _actor_is_gone = endings.send((id, ending));
+        };
+        let task = seat.host().spawn(working.instrument(span));
+        self.running.insert(id, Running { open, terms, incarnation, output, trace, task, _permit: permit });
+    }
+
+    pub fn abort(&mut self, id: u64, settled: NewEvent) {
+        if let Some(attempt) = self.running.remove(&id) {
+            attempt.task.abort();
+            attempt.output.close();
+            self.unrecorded.push_back(Unrecorded { event: settled, attempt, id });
+        }
+    }
+
+    /// Aborts the attempts of requests that somebody else has settled.
+    pub fn forget_settled(&mut self, ledger: &Ledger) {
+        self.running.retain(|id, _| ledger.0.contains_key(id));
+    }
+
+    fn next_ended(&mut self) -> Option<(u64, Ending)> {
+        self.ended.pop_front().or_else(|| self.endings.1.try_recv().ok())
+    }
+}
+
+async fn queue_for_permit(roster: Arc<Roster>) -> Option<OwnedSemaphorePermit> {
+    struct Counted(Arc<Roster>);
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            self.0.awaiting_permits.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+    roster.awaiting_permits.fetch_add(1, Ordering::Relaxed);
+    let counted = Counted(roster);
+    counted.0.attempt_permits.clone().acquire_owned().await.ok()
+}
+
+impl<P: Processor> Actor<P> {
+    /// Needs no fold, so a result is kept even when the fold is what fails.
+    pub(super) async fn record_endings(&mut self) -> Result<(), Halt> {
+        let kinds = self.kinds.clone();
+        while let Some((id, ending)) = self.attempts.next_ended() {
+            let Some(attempt) = self.attempts.running.remove(&id) else { continue };
+            let (open, terms, host) = (&attempt.open, &attempt.terms, self.seat.host());
+            let Some((kind, _)) = kinds.find(&open.request_type) else { continue };
+            let pause = terms.backoff.jittered(open.failures + 1, host);
+            let event = match verdict(id, open, terms, ending, !attempt.output.is_empty(), host.now(), pause) {
+                Some(Verdict::Settle(outcome)) => kind.settled(id, open.attempt, outcome)?,
+                Some(Verdict::TryAgain(failed)) => kind.attempt_failed(&failed)?,
+                None => continue,
+            };
+            attempt.output.close();
+            self.attempts.unrecorded.push_back(Unrecorded { event, attempt, id });
+        }
+        while let Some(Unrecorded { event, attempt, id }) = self.attempts.unrecorded.front() {
+            let (id, number, kind) = (*id, attempt.open.attempt, kinds.find(&attempt.open.request_type));
+            let append = Append { incarnation: Some(attempt.incarnation), trace: attempt.trace.clone(), ..Append::of([event.clone()]) };
+            match (self.append(append).await, kind, self.attempts.unrecorded.front_mut()) {
+                (Err(Halt::Journal(Error::Invalid(invalid))), Some((kind, _)), Some(unrecorded)) => {
+                    unrecorded.event = kind.settled(id, number, Outcome::Uncertain(Fault::new("result_unstorable", invalid)))?;
+                }
+                // Losing to another settlement, or to a removal, is an end too.
+                (recorded, ..) => {
+                    let _outcome = recorded?;
+                    self.attempts.unrecorded.pop_front();
+                }
+            }
+        }
+        Ok(())
+    }
+}

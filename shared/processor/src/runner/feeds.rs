@@ -1,0 +1,62 @@
+//! One task a shard: it opens newly taken partitions, and hands their commits to the roster.
+
+use std::sync::Arc;
+
+use everturn_base::retry::Backoff;
+use everturn_journal::Error;
+use futures::StreamExt;
+
+use super::roster::Roster;
+
+/// Returns only an error that must stop the worker.
+pub(super) async fn follow(roster: Arc<Roster>, shard: u32) -> Error {
+    let streams: Vec<_> = roster.domain.processors.iter().map(|processor| processor.streams()).collect();
+    let mut moves = roster.moves[shard as usize].subscribe();
+    loop {
+        moves.mark_unchanged();
+        if let Err(error) = open_partitions(&roster, shard).await {
+            return error;
+        }
+        let feeding = async {
+            if let Some((partitions, after)) = roster.restart_feed(shard) {
+                let mut feed = roster.journal.feed(shard, &partitions, &streams, after);
+                while let Some(delivery) = feed.next().await {
+                    roster.deliver(shard, &delivery);
+                    roster.room_to_wait().await;
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            _ = moves.changed() => {}
+            () = feeding => {}
+        }
+    }
+}
+
+async fn open_partitions(roster: &Arc<Roster>, shard: u32) -> Result<(), Error> {
+    let taken = roster.unopened(shard);
+    if taken.is_empty() {
+        return Ok(());
+    }
+    let reading_head = async {
+        let mut retries = Backoff::BROKER.start();
+        loop {
+            match roster.journal.shard_head(shard).await {
+                // A deposed leader may answer too, so one low answer is not yet proof.
+                Ok(head) if roster.highest_cursor(shard) <= head => return Ok(head),
+                Ok(head) if retries.failures() > 16 => {
+                    return Err(Error::Damaged(format!(
+                        "shard {shard} ends at {head}, before this domain's cursor: the broker has lost commits"
+                    )));
+                }
+                Ok(_) | Err(Error::Unavailable(_)) => retries.pause().await,
+                Err(error) => return Err(error),
+            }
+        }
+    };
+    let (entries, head) = futures::join!(roster.due.load(&taken), reading_head);
+    roster.open(&taken, entries, head?);
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Bringing an actor's fold to the head, with the per-event hook and its effects.
+
+use std::time::Duration;
+
+use everturn_base::{Author, Event, Reducer, StoredEvent, limits, system::Removed};
+use everturn_journal::{Append, Error, Folded, Outcome, report_skip};
+use everturn_telemetry::{continue_trace, current_trace};
+use serde::{Deserialize, Serialize};
+use tracing::Instrument;
+
+use super::{Actor, actor::Halt, attempts::Attempts};
+use crate::{Effects, Processor, effects::Blocking, obligations::Ledger};
+
+/// A fold that is this far past its checkpoint is saved at once.
+const LONG_TAIL: u64 = 512;
+/// A shorter tail is as quick to fold again as a checkpoint is to load.
+const TAIL_WORTH_SAVING: u64 = 24;
+const BACKGROUND_FRESH: Duration = Duration::from_secs(30);
+
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub(super) struct Fold<P: Processor> {
+    pub folded: Folded<P::State>,
+    pub ledger: Ledger,
+    pub is_born: bool,
+    /// What the ledger and `is_born` were folded for.
+    contract: (Vec<String>, Option<String>),
+    #[serde(skip)]
+    saved_at: u64,
+}
+
+impl<P: Processor> Fold<P> {
+    pub fn offset(&self) -> u64 {
+        self.folded.offset
+    }
+}
+
+impl<P: Processor> Actor<P> {
+    pub(super) async fn catch_up(&mut self) -> Result<(), Halt> {
+        let stream = self.seat.stream.clone();
+        let head = if self.must_refresh { stream.refresh().await? } else { stream.head().await? };
+        self.must_refresh = head.offset < self.through;
+        if self.must_refresh {
+            return Err(Error::Unavailable("the head is behind what was delivered".to_owned()).into());
+        }
+        if self.may_predate_activation {
+            self.position = self.position.max(stream.offset_at(self.seat.activation()).await?);
+            self.may_predate_activation = false;
+        }
+        // While the fold is taken, a panic leaves none, and the next try starts afresh.
+        let mut fold = match self.fold.take() {
+            Some(fold) => fold,
+            None => Box::pin(self.load(head.offset)).await?,
+        };
+        let folding = self.fold_until(&mut fold, head.offset).await;
+        self.fold = Some(fold);
+        folding?;
+        self.save_checkpoint(LONG_TAIL).await;
+        Ok(())
+    }
+
+    async fn load(&mut self, head: u64) -> Result<Fold<P>, Halt> {
+        self.blocking.clear();
+        let contract = (self.kinds.signature(), P::BIRTH.map(str::to_owned));
+        let saved: Option<Fold<P>> = match head >= TAIL_WORTH_SAVING {
+            true => self.seat.stream.load_checkpoint(&self.checkpoint_name(), P::State::VERSION).await?,
+            false => None,
+        };
+        Ok(match saved.filter(|saved| saved.contract == contract && saved.offset() <= head) {
+            Some(saved) => {
+                // A checkpoint is written only where the hook's effects are done.
+                self.position = self.position.max(saved.offset());
+                Fold { saved_at: saved.offset(), ..saved }
+            }
+            None => Fold { folded: Folded::default(), ledger: Ledger::default(), is_born: false, contract, saved_at: 0 },
+        })
+    }
+
+    async fn fold_until(&mut self, fold: &mut Fold<P>, head: u64) -> Result<(), Halt> {
+        self.finish_blocking(fold).await?;
+        while fold.offset() < head {
+            for event in self.seat.stream.read(fold.offset(), limits::PAGE_ITEMS).await? {
+                self.apply(fold, &event);
+                self.finish_blocking(fold).await?;
+            }
+            // A long stream must not keep the thread from the others.
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, fold: &mut Fold<P>, event: &StoredEvent) {
+        let stream = self.seat.stream.id().clone();
+        if event.event_type == Removed::TYPE {
+            (fold.ledger, fold.is_born) = (Ledger::default(), false);
+            self.attempts = Attempts::new();
+        }
+        fold.is_born |= P::BIRTH.is_none_or(|birth| birth == event.event_type);
+        if let Err(skip) = fold.ledger.apply(&*self.processor, &self.kinds, event) {
+            report_skip(&stream, event, &skip);
+        }
+        self.trace.clone_from(&event.trace);
+        let recorded = fold.folded.apply(&stream, event);
+        if event.offset <= self.position || self.seat.mailbox.is_leaving() {
+            return;
+        }
+        if !matches!(event.author, Author::Processor(_)) {
+            self.allowance.credit_input();
+        }
+        let Some(recorded) = recorded.filter(|_| fold.is_born) else { return };
+        let mut effects = Effects::new(&stream, event);
+        self.processor.on_event(&fold.folded.state, &recorded, &mut effects);
+        self.blocking.extend(effects.blocking);
+        if self.seat.host().now().since(event.time) < BACKGROUND_FRESH {
+            for (lane, job) in effects.background {
+                self.background.submit(lane, job, &self.processor, &self.seat);
+            }
+        }
+    }
+
+    async fn finish_blocking(&mut self, fold: &Fold<P>) -> Result<(), Halt> {
+        if self.seat.mailbox.is_leaving() {
+            // The new owner runs the hook again, from the cursor.
+            self.blocking.clear();
+            return Ok(());
+        }
+        while let Some(effect) = self.blocking.front().cloned() {
+            let span = tracing::info_span!("process event", otel.kind = "consumer", processor = P::NAME);
+            let span = continue_trace(span, self.trace.as_ref());
+            Box::pin(self.carry_out(effect?, fold.folded.incarnation).instrument(span)).await?;
+            self.blocking.pop_front();
+        }
+        self.position = self.position.max(fold.offset());
+        Ok(())
+    }
+
+    async fn carry_out(&mut self, effect: Blocking, incarnation: u64) -> Result<(), Halt> {
+        let outcome = match effect {
+            Blocking::Emit(event) => {
+                self.allowance.check(1)?;
+                let outcome = self.append(Append { incarnation: Some(incarnation), ..Append::of([event]) }).await?;
+                self.allowance.spend(usize::from(matches!(outcome, Outcome::Committed(_))));
+                outcome
+            }
+            // The target is in another partition, whose epochs are not ours. The key makes it safe.
+            Blocking::Post(target, event) => {
+                self.seat.fence.lease.held().await;
+                let append = Append { trace: current_trace(), ..Append::of([event]) };
+                self.seat.roster.journal.stream(&target).append(append).await?
+            }
+            Blocking::Purge => return Ok(self.seat.stream.purge_removed().await?),
+        };
+        if let Outcome::Conflict { winner, .. } = outcome {
+            tracing::warn!(processor = P::NAME, key = winner.key, "a hook gave another body than before; the first one stays");
+        }
+        Ok(())
+    }
+
+    pub(super) async fn checkpoint_before_sleep(&mut self) {
+        self.save_checkpoint(TAIL_WORTH_SAVING).await;
+        self.seat.stream.clone().release().await;
+    }
+
+    async fn save_checkpoint(&mut self, least_tail: u64) {
+        let is_due = |fold: &&Fold<P>| fold.offset() >= fold.saved_at + least_tail && fold.offset() <= self.position;
+        let Some(fold) = self.fold.as_ref().filter(is_due) else { return };
+        let (stream, name) = (&self.seat.stream, self.checkpoint_name());
+        if let Err(error) = Box::pin(stream.save_checkpoint(&name, P::State::VERSION, fold.folded.incarnation, fold)).await {
+            tracing::debug!(stream = %stream.id(), %error, "a checkpoint was not saved");
+        }
+        if let Some(fold) = &mut self.fold {
+            fold.saved_at = fold.offset();
+        }
+    }
+
+    fn checkpoint_name(&self) -> String {
+        format!("{}/{}", self.seat.roster.domain.name, P::NAME)
+    }
+}

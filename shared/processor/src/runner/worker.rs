@@ -1,0 +1,136 @@
+use std::{sync::Arc, time::Duration};
+
+use everturn_base::retry::Backoff;
+use everturn_fleet::{Ended, Member, Mode, Profile, activate};
+use everturn_journal::{Error, Journal, Lease, Result};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::{
+    feeds,
+    roster::{Roster, Tenancy},
+};
+use crate::Domain;
+
+#[derive(Clone, Debug)]
+pub struct WorkerSettings {
+    /// Where it runs, for operators.
+    pub host: String,
+    /// A stream that one build failed on is tried at once by any other.
+    pub build: String,
+    /// How long running attempts may take to finish once it drains.
+    pub drain_time: Duration,
+    pub max_attempts: usize,
+    /// Streams in memory. Others wait their turn.
+    pub max_streams: usize,
+}
+
+impl Default for WorkerSettings {
+    fn default() -> Self {
+        Self {
+            host: String::new(),
+            build: String::new(),
+            drain_time: Duration::from_secs(25),
+            max_attempts: 4096,
+            max_streams: 16_384,
+        }
+    }
+}
+
+/// One replica of a domain.
+pub struct Worker {
+    domain: Domain,
+    settings: WorkerSettings,
+    mode: watch::Sender<Mode>,
+    lease: Mutex<Option<Lease>>,
+}
+
+impl Worker {
+    pub fn new(domain: Domain, settings: WorkerSettings) -> Self {
+        Self { domain, settings, mode: watch::Sender::new(Mode::Active), lease: Mutex::default() }
+    }
+
+    /// Moves between active and standby, or begins to drain. A drain is not undone.
+    pub fn set_mode(&self, mode: Mode) {
+        self.mode.send_if_modified(|current| *current != Mode::Draining && std::mem::replace(current, mode) != mode);
+    }
+
+    pub fn is_ready(&self) -> bool {
+        *self.mode.borrow() != Mode::Draining && self.lease.lock().as_ref().is_some_and(Lease::is_held)
+    }
+
+    /// Works until it has drained. An error means that it must not work on this journal at all.
+    pub async fn run(&self, journal: Journal) -> Result<()> {
+        self.domain.check().map_err(Error::Misconfigured)?;
+        let activations = tokio::select! {
+            biased;
+            () = self.draining() => return Ok(()),
+            activations = self.activations(&journal) => Arc::<[_]>::from(activations?),
+        };
+        while self.serve(&journal, activations.clone()).await? == Ended::Expelled && *self.mode.borrow() != Mode::Draining {
+            metrics::counter!("everturn_expulsions_total").increment(1);
+            tracing::warn!("this worker was marked dead; it drops its work and joins again");
+        }
+        Ok(())
+    }
+
+    async fn activations(&self, journal: &Journal) -> Result<Vec<Vec<u64>>> {
+        let mut retries = Backoff::BROKER.start();
+        loop {
+            let each = self.domain.processors.iter().map(|it| activate(journal, &self.domain.name, it.name(), it.streams()));
+            match futures::future::try_join_all(each).await {
+                Err(Error::Unavailable(_)) => retries.pause().await,
+                done => return done,
+            }
+        }
+    }
+
+    /// One life in the fleet, under one id.
+    async fn serve(&self, journal: &Journal, activations: Arc<[Vec<u64>]>) -> Result<Ended> {
+        let WorkerSettings { host, build, drain_time, .. } = self.settings.clone();
+        let member = Member::new(journal.clone(), Profile { domain: self.domain.name.clone(), host, build });
+        *self.lease.lock() = Some(member.lease());
+        tracing::info!(domain = self.domain.name, worker = member.id(), "joining the fleet");
+
+        let roster = Roster::new(journal.clone(), self.domain.clone(), self.settings.clone(), activations, member.released());
+        let (fatal, mut fatal_errors) = tokio::sync::mpsc::unbounded_channel();
+        let feed = |shard| {
+            let (roster, fatal) = (roster.clone(), fatal.clone());
+            journal.host().spawn(async move { drop(fatal.send(feeds::follow(roster, shard).await)) })
+        };
+        let _feeds: Vec<_> = (0..journal.layout().shards).map(feed).collect();
+        let _timers = journal.host().spawn(roster.clone().ring_timers());
+
+        let mut failure = None;
+        let stop = async {
+            let out_of_time = async {
+                self.draining().await;
+                tokio::time::sleep(drain_time).await;
+                tracing::warn!("the drain time is over; attempts that still run are abandoned");
+            };
+            tokio::select! {
+                biased;
+                error = fatal_errors.recv() => failure = error,
+                () = out_of_time => {}
+            }
+            // Before the others are told, so that nothing of ours runs beside a successor.
+            roster.abort();
+        };
+        let _abort_at_the_end = AbortOnDrop(roster.clone());
+        let ended = member.run(Arc::new(Tenancy(roster.clone())), self.mode.subscribe(), stop).await;
+        failure.map_or(Ok(ended), Err)
+    }
+
+    async fn draining(&self) {
+        let _never_closed = self.mode.subscribe().wait_for(|mode| *mode == Mode::Draining).await.is_ok();
+    }
+}
+
+/// Actors hold the roster that holds their tasks, so nothing else would end them.
+struct AbortOnDrop(Arc<Roster>);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
