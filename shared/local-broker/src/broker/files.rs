@@ -1,0 +1,108 @@
+//! What a broker keeps in its directory.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use crate::{Error, lock};
+
+pub(super) const USER: &str = "everturn";
+pub(super) const CONFIG: &str = "run/nats-server.conf";
+pub(super) const PID: &str = "run/nats-server.pid";
+pub(super) const LOCK: &str = "nats-server.lock";
+/// Holds what is true of one run only, and is emptied at each start.
+const RUN: &str = "run";
+const LOG: &str = "nats-server.log";
+
+/// An orphaned broker is killed at once, so one that lasts this long has a living owner.
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const TAIL_BYTES: u64 = 4096;
+const TAIL_LINES: usize = 15;
+
+#[derive(Debug)]
+pub(super) struct Files {
+    dir: PathBuf,
+}
+
+impl Files {
+    pub fn create(dir: &Path) -> Result<Self, Error> {
+        DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(Error::io("create", dir))?;
+        Ok(Self { dir: dir.to_owned() })
+    }
+
+    pub async fn lock(&self) -> Result<File, Error> {
+        let path = self.dir.join(LOCK);
+        lock::acquire(&path, "the previous nats-server to stop", LOCK_PATIENCE)
+            .await
+            .map_err(Error::io("lock", &path))?
+            .ok_or_else(|| Error::InUse { dir: self.dir.clone(), pid_file: self.dir.join(PID) })
+    }
+
+    /// Writes the configuration for a new run and returns its password.
+    pub fn configure(&self) -> Result<String, Error> {
+        let run = self.run_dir();
+        if run.exists() {
+            fs::remove_dir_all(&run).map_err(Error::io("remove", &run))?;
+        }
+        fs::create_dir(&run).map_err(Error::io("create", &run))?;
+        let path = self.dir.join(CONFIG);
+        write_config(&path).map_err(Error::io("write", &path))
+    }
+
+    pub fn run_dir(&self) -> PathBuf {
+        self.dir.join(RUN)
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.dir.join(LOG)
+    }
+
+    pub fn create_log(&self) -> Result<File, Error> {
+        let path = self.log();
+        File::create(&path).map_err(Error::io("create", &path))
+    }
+
+    pub fn log_tail(&self) -> String {
+        tail(&self.log()).unwrap_or_else(|error| format!("(unreadable: {error})"))
+    }
+
+    pub fn exited(&self, status: io::Result<ExitStatus>) -> Error {
+        match status {
+            Ok(status) => Error::Exited { status, log: self.log(), tail: self.log_tail() },
+            Err(cause) => Error::io("wait for the nats-server in", &self.dir)(cause),
+        }
+    }
+}
+
+fn write_config(path: &Path) -> io::Result<String> {
+    let mut secret = [0; 24];
+    getrandom::fill(&mut secret)?;
+    let password = hex::encode(secret);
+    // Paths are relative to the server's working directory, so the user's path never needs quoting.
+    // Port -1 lets the kernel choose. Streams reserve their `max_bytes` against `max_file_store`, whose
+    // default follows the free disk space and would refuse them on a small disk.
+    let config = format!(
+        r#"host: "127.0.0.1"
+port: -1
+ports_file_dir: "{RUN}"
+pid_file: "{PID}"
+authorization {{ user: "{USER}", password: "{password}", timeout: 30 }}
+jetstream {{ store_dir: ".", sync_interval: always, max_file_store: 1024GB }}
+"#
+    );
+    File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(config.as_bytes())?;
+    Ok(password)
+}
+
+fn tail(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    let mut bytes = Vec::new();
+    file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines: Vec<_> = text.lines().collect();
+    Ok(lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+}
