@@ -1,0 +1,72 @@
+//! A node as a child process.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::Context;
+use everturn_local_broker::Tethered;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use tempfile::TempDir;
+use tokio::sync::Mutex;
+
+use super::plan::{Plan, Site};
+use super::ready;
+
+const CONFIG: &str = "nats-server.conf";
+const LOG: &str = "nats-server.log";
+const SITE: Site = Site { listen: "127.0.0.1", store: ".", host_of: |_| "127.0.0.1".to_owned() };
+
+pub struct Process {
+    // First, so that the server is killed before its directory is removed.
+    server: Mutex<Option<Tethered>>,
+    dir: TempDir,
+    binary: PathBuf,
+}
+
+impl Process {
+    pub async fn launch(binary: &Path, plan: &Plan, node: usize) -> Self {
+        let dir = TempDir::with_prefix("everturn-test-").unwrap();
+        fs::write(dir.path().join(CONFIG), plan.config(node, &SITE)).unwrap();
+        let process = Self { server: Mutex::new(None), dir, binary: binary.to_owned() };
+        process.start().await;
+        process
+    }
+
+    pub async fn kill(&self) {
+        let mut server = self.server.lock().await.take().expect("the node is running");
+        server.signal(Signal::KILL).unwrap();
+        server.wait().await.unwrap();
+    }
+
+    pub async fn start(&self) {
+        self.server.lock().await.get_or_insert_with(|| {
+            let log = File::options().create(true).append(true).open(self.dir.path().join(LOG)).unwrap();
+            Tethered::spawn(&self.binary, self.dir.path(), CONFIG, Stdio::null(), log).unwrap()
+        });
+    }
+
+    pub async fn pause(&self) {
+        let pid = self.signal(Signal::STOP).await;
+        // Its threads go on answering until the signal has reached them all.
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let stopped = ready::eventually(|| async {
+            waitid(WaitId::Pid(pid), options)?.map(drop).context("the process still runs")
+        });
+        stopped.await.unwrap();
+    }
+
+    pub async fn resume(&self) {
+        self.signal(Signal::CONT).await;
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.dir.path().join(LOG)).unwrap()).into_owned()
+    }
+
+    async fn signal(&self, signal: Signal) -> Pid {
+        let pid = self.server.lock().await.as_ref().and_then(Tethered::pid).expect("the node is running");
+        kill_process(pid, signal).unwrap();
+        pid
+    }
+}
