@@ -41,14 +41,22 @@ impl Host {
     }
 
     fn new(origin: Option<(Timestamp, Instant)>, rng: StdRng) -> Self {
-        Self(Arc::new(Inner { origin, rng: Mutex::new(rng), is_stopped: AtomicBool::new(false), stalled: Mutex::default() }))
+        Self(Arc::new(Inner {
+            origin,
+            rng: Mutex::new(rng),
+            is_stopped: AtomicBool::new(false),
+            stalled: Mutex::default(),
+        }))
     }
 
     pub fn now(&self) -> Timestamp {
         match self.0.origin {
             Some((time, instant)) => time + instant.elapsed(),
             #[expect(clippy::disallowed_methods, reason = "the one reading of the system clock")]
-            None => Timestamp::default() + std::time::SystemTime::now().duration_since(std::time::UNIX_EPOCH).unwrap_or_default(),
+            None => {
+                Timestamp::default()
+                    + std::time::SystemTime::now().duration_since(std::time::UNIX_EPOCH).unwrap_or_default()
+            }
         }
     }
 

@@ -40,13 +40,17 @@ pub struct StreamId(Arc<[String]>);
 
 impl StreamId {
     pub fn new<S: Into<String>>(project: &str, path: impl IntoIterator<Item = S>) -> Result<Self, Invalid> {
-        std::iter::once(project.to_owned()).chain(path.into_iter().map(Into::into)).collect::<Vec<_>>().try_into()
+        std::iter::once(project.to_owned())
+            .chain(path.into_iter().map(Into::into))
+            .collect::<Vec<_>>()
+            .try_into()
     }
 
     /// Reads a path as [`Self::path`] writes it. Any character may be percent-encoded.
     pub fn parse(project: &str, path: &str) -> Result<Self, Invalid> {
         let segments = path.strip_prefix('/').unwrap_or(path).split('/');
-        let decoded: Result<Vec<_>, _> = segments.map(|segment| percent_decode_str(segment).decode_utf8()).collect();
+        let decoded: Result<Vec<_>, _> =
+            segments.map(|segment| percent_decode_str(segment).decode_utf8()).collect();
         Self::new(project, decoded.map_err(|_| Invalid::new("path", "is not UTF-8"))?)
     }
 
@@ -75,7 +79,8 @@ impl StreamId {
 
     /// The segments joined by `/`, with any `/` or `%` inside one percent-encoded.
     pub fn path(&self) -> String {
-        let escaped: Vec<_> = self.0[1..].iter().map(|part| part.replace('%', "%25").replace('/', "%2F")).collect();
+        let escaped: Vec<_> =
+            self.0[1..].iter().map(|part| part.replace('%', "%25").replace('/', "%2F")).collect();
         escaped.join("/")
     }
 }
@@ -92,11 +97,15 @@ impl TryFrom<Vec<String>> for StreamId {
             return Err(Invalid::new("path", "needs a kind and a name, as in `app/orders`"));
         }
         for segment in path {
-            check_id("path", segment).map_err(|invalid| Invalid::new("path", format!("a segment {}", invalid.reason)))?;
+            check_id("path", segment)
+                .map_err(|invalid| Invalid::new("path", format!("a segment {}", invalid.reason)))?;
         }
         let bytes = path.iter().map(|segment| segment.len() + 1).sum::<usize>() - 1;
         if bytes > limits::PATH_BYTES {
-            return Err(Invalid::new("path", format!("is {bytes} bytes long, and the limit is {}", limits::PATH_BYTES)));
+            return Err(Invalid::new(
+                "path",
+                format!("is {bytes} bytes long, and the limit is {}", limits::PATH_BYTES),
+            ));
         }
         Ok(Self(parts.into()))
     }

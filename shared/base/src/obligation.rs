@@ -88,8 +88,12 @@ pub enum Outcome<T> {
     Succeeded(T),
     Failed(Fault),
     /// `output` is what the last attempt had streamed.
-    Cancelled { output: String },
-    Expired { last_error: Option<Fault> },
+    Cancelled {
+        output: String,
+    },
+    Expired {
+        last_error: Option<Fault>,
+    },
     /// Nobody can know whether the effect happened.
     Uncertain(Fault),
 }

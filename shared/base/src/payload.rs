@@ -38,11 +38,14 @@ impl Payload {
 
 fn write_canonical(value: &RawValue, depth_left: usize, out: &mut Vec<u8>) -> serde_json::Result<()> {
     let json = value.get();
-    let depth_left = depth_left.checked_sub(1).ok_or_else(|| serde::de::Error::custom("nested too deeply"))?;
+    let depth_left =
+        depth_left.checked_sub(1).ok_or_else(|| serde::de::Error::custom("nested too deeply"))?;
     match json.as_bytes().first() {
         Some(b'{') => {
             out.push(b'{');
-            for (index, (key, member)) in serde_json::from_str::<BTreeMap<String, &RawValue>>(json)?.iter().enumerate() {
+            for (index, (key, member)) in
+                serde_json::from_str::<BTreeMap<String, &RawValue>>(json)?.iter().enumerate()
+            {
                 out.extend((index > 0).then_some(b','));
                 serde_json::to_writer(&mut *out, key)?;
                 out.push(b':');
@@ -89,8 +92,14 @@ mod tests {
     #[test]
     fn canonical_json_matches_its_golden_vectors() {
         for (written, canonical) in [
-            (r#" { "b" : [ 1 , {"z":null, "a":true} ], "a" : "\u00e9\/\n" } "#, r#"{"a":"é/\n","b":[1,{"a":true,"z":null}]}"#),
-            ("[123456789012345678901234567890, 1.10, -0, 1e3]", "[123456789012345678901234567890,1.10,-0,1e3]"),
+            (
+                r#" { "b" : [ 1 , {"z":null, "a":true} ], "a" : "\u00e9\/\n" } "#,
+                r#"{"a":"é/\n","b":[1,{"a":true,"z":null}]}"#,
+            ),
+            (
+                "[123456789012345678901234567890, 1.10, -0, 1e3]",
+                "[123456789012345678901234567890,1.10,-0,1e3]",
+            ),
             (r#"{"é":{},"z":[],"Z":""}"#, r#"{"Z":"","z":[],"é":{}}"#),
         ] {
             let payload = Payload::from_json(written.to_owned()).unwrap();

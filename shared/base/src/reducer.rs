@@ -29,7 +29,12 @@ impl<E: EventSet> Recorded<E> {
     /// `None` when the event is not in the set.
     pub fn decode(stored: &StoredEvent) -> Option<Result<Self, Skip>> {
         let source = || stored.chain.last().filter(|_| stored.author == crate::Author::CrossPost).cloned();
-        Some(E::decode(stored)?.map(|event| Self { offset: stored.offset, time: stored.time, source: source(), event }))
+        Some(E::decode(stored)?.map(|event| Self {
+            offset: stored.offset,
+            time: stored.time,
+            source: source(),
+            event,
+        }))
     }
 }
 

@@ -1,4 +1,7 @@
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
@@ -44,7 +47,11 @@ impl Server {
             return Err(Error::Refused("the message is too large".to_owned()));
         }
         let takes = |log: &&mut Log| log.spec.subjects.iter().any(|filter| matches(filter, &write.subject));
-        let log = self.logs.values_mut().find(takes).ok_or_else(|| Error::Unavailable("no responders".to_owned()))?;
+        let log = self
+            .logs
+            .values_mut()
+            .find(takes)
+            .ok_or_else(|| Error::Unavailable("no responders".to_owned()))?;
         log.expire();
         let message = log.store(write)?;
         let sequence = message.sequence;
@@ -67,7 +74,12 @@ impl Log {
             Expect::Log(expected) if expected != head => return Err(Error::Conflict),
             _ => {}
         }
-        let message = Message { subject: write.subject, sequence: head + 1, label: write.label, payload: write.payload };
+        let message = Message {
+            subject: write.subject,
+            sequence: head + 1,
+            label: write.label,
+            payload: write.payload,
+        };
         while self.bytes + size(&message) > self.spec.max_bytes {
             match (self.spec.keeping, self.messages.keys().next()) {
                 (Keeping::Cache | Keeping::Fleeting(_), Some(&oldest)) => self.remove(oldest),
@@ -105,7 +117,10 @@ impl Log {
     }
 
     fn matching<'a>(&'a self, filter: &'a str, from: u64) -> impl DoubleEndedIterator<Item = &'a Message> {
-        self.messages.range(from..).map(|(_, message)| message).filter(move |message| matches(filter, &message.subject))
+        self.messages
+            .range(from..)
+            .map(|(_, message)| message)
+            .filter(move |message| matches(filter, &message.subject))
     }
 }
 
@@ -176,7 +191,8 @@ impl Broker for MemoryBroker {
         let mut server = self.0.lock();
         let log = server.log(log)?;
         let sequences = log.matching(filter, 0).map(|message| message.sequence);
-        let doomed: Vec<_> = sequences.take_while(|sequence| before.is_none_or(|before| *sequence < before)).collect();
+        let doomed: Vec<_> =
+            sequences.take_while(|sequence| before.is_none_or(|before| *sequence < before)).collect();
         doomed.into_iter().for_each(|sequence| log.remove(sequence));
         Ok(())
     }

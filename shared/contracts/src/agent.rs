@@ -63,7 +63,10 @@ impl Agent {
             return Err(Invalid::new("temperature", "must be from 0 to 2"));
         }
         if self.fallback_models.len() > limits::FALLBACK_MODELS {
-            return Err(Invalid::new("fallback_models", format!("may name {} models at most", limits::FALLBACK_MODELS)));
+            return Err(Invalid::new(
+                "fallback_models",
+                format!("may name {} models at most", limits::FALLBACK_MODELS),
+            ));
         }
         Ok(())
     }
@@ -73,6 +76,7 @@ impl Agent {
     }
 
     pub fn stall_timeout(&self) -> Duration {
-        self.stall_timeout_seconds.map_or(DEFAULT_STALL_TIMEOUT, |seconds| Duration::from_secs(seconds.into()))
+        self.stall_timeout_seconds
+            .map_or(DEFAULT_STALL_TIMEOUT, |seconds| Duration::from_secs(seconds.into()))
     }
 }

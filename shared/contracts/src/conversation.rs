@@ -96,7 +96,10 @@ impl Message {
             return Err(Invalid::new("revision", "needs `agent` beside it"));
         }
         if u128::from(self.debounce_ms.unwrap_or(0)) > limits::DEBOUNCE.as_millis() {
-            return Err(Invalid::new("debounce_ms", format!("must be {} at most", limits::DEBOUNCE.as_millis())));
+            return Err(Invalid::new(
+                "debounce_ms",
+                format!("must be {} at most", limits::DEBOUNCE.as_millis()),
+            ));
         }
         Ok(())
     }

@@ -108,7 +108,8 @@ impl OpenTurns {
         match &recorded.event {
             ConversationEvent::Message(message) => {
                 message.check().map_err(|invalid| Skip::because(invalid.to_string()))?;
-                let status = if message.policy == Policy::Context { Status::Succeeded } else { Status::Queued };
+                let status =
+                    if message.policy == Policy::Context { Status::Succeeded } else { Status::Queued };
                 let turn = Turn::new(recorded.offset, recorded.time, status);
                 self.0.insert(recorded.offset, OpenTurn { turn, call: None, is_streaming: false });
             }
@@ -138,7 +139,9 @@ impl OpenTurns {
             }
         }
         let ended = self.0.extract_if(.., |_, open| !open.turn.status.is_open());
-        Ok(ended.map(|(id, open)| (id, Turn { ended_at: Some(recorded.time), last_error: None, ..open.turn })).collect())
+        Ok(ended
+            .map(|(id, open)| (id, Turn { ended_at: Some(recorded.time), last_error: None, ..open.turn }))
+            .collect())
     }
 
     fn queued<'a>(&'a mut self, turns: &'a [u64]) -> impl Iterator<Item = &'a mut OpenTurn> {
@@ -191,7 +194,8 @@ impl Turn {
             }
             Outcome::Failed(fault) | Outcome::Uncertain(fault) => self.fail(fault.into()),
             Outcome::Expired { last_error } => {
-                let cause = last_error.as_ref().map(|fault| format!("; the last attempt failed: {}", fault.message));
+                let cause =
+                    last_error.as_ref().map(|fault| format!("; the last attempt failed: {}", fault.message));
                 let message = format!("the turn's deadline passed{}", cause.unwrap_or_default());
                 self.fail(TurnError { code: "deadline_exceeded".to_owned(), message });
             }

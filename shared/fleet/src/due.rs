@@ -114,14 +114,21 @@ impl DueBook {
         }
         let open = entries.into_iter().filter(|(_, slot)| slot.due.is_some());
         let named = |(key, slot): (String, DueSlot)| {
-            parse_key(self.journal.layout(), &key).map(|(_, processor, stream)| (processor.to_owned(), stream, slot))
+            parse_key(self.journal.layout(), &key)
+                .map(|(_, processor, stream)| (processor.to_owned(), stream, slot))
         };
         open.filter_map(named).collect()
     }
 
     /// Writes or deletes an entry by revision. On a conflict it reads the entry again and returns
     /// false: the caller must fold up to its `through` and decide again.
-    pub async fn store(&self, processor: &str, stream: &StreamId, slot: &mut DueSlot, due: Option<Due>) -> Result<bool> {
+    pub async fn store(
+        &self,
+        processor: &str,
+        stream: &StreamId,
+        slot: &mut DueSlot,
+        due: Option<Due>,
+    ) -> Result<bool> {
         let bucket = self.journal.bucket();
         let key = format!("due.{}.{processor}.{}", self.domain, self.journal.layout().address(stream));
         slot.is_unsure = true;
@@ -132,7 +139,9 @@ impl DueBook {
         match written {
             Ok(revision) => *slot = DueSlot { revision, due, is_unsure: false },
             // The reading may be stale too, so only our own write makes us sure again.
-            Err(BrokerError::Conflict) => *slot = DueSlot { is_unsure: true, ..DueSlot::of(&bucket.get(&key).await?) },
+            Err(BrokerError::Conflict) => {
+                *slot = DueSlot { is_unsure: true, ..DueSlot::of(&bucket.get(&key).await?) }
+            }
             Err(error) => return Err(error.into()),
         }
         Ok(slot.is_sure())

@@ -65,7 +65,12 @@ impl Member {
     }
 
     /// Runs until the worker has drained, is expelled, or `stop` ends. The lease is lost by then.
-    pub async fn run(self, tenant: Arc<dyn Tenant>, mode: watch::Receiver<Mode>, stop: impl Future<Output = ()>) -> Ended {
+    pub async fn run(
+        self,
+        tenant: Arc<dyn Tenant>,
+        mode: watch::Receiver<Mode>,
+        stop: impl Future<Output = ()>,
+    ) -> Ended {
         let steadiness = Steadiness::default();
         let mut pulse = Pulse {
             bucket: self.journal.bucket(),
@@ -80,7 +85,9 @@ impl Member {
             host: self.profile.host.clone(),
             build: self.profile.build.clone(),
             load: tenant.load(),
-            cursors: (0..partitions).filter_map(|partition| Some((partition, tenant.cursors(partition)?))).collect(),
+            cursors: (0..partitions)
+                .filter_map(|partition| Some((partition, tenant.cursors(partition)?)))
+                .collect(),
         };
         let ended = tokio::select! {
             biased;
@@ -117,9 +124,12 @@ impl Member {
             let mut look_again = Instant::now() + 2 * RENEWAL;
             // Until our own heartbeat is in the view, we would not count ourselves as a candidate.
             if steward.lease.is_held() && steward.view.heartbeat(&self.id).is_some() {
-                let (mut changes, deadline) = steadiness.since().map(|since| steward.review_workers(since)).unwrap_or_default();
+                let (mut changes, deadline) =
+                    steadiness.since().map(|since| steward.review_workers(since)).unwrap_or_default();
                 look_again = deadline.unwrap_or(look_again);
-                changes.extend((0..layout.partitions).filter_map(|partition| steward.review_partition(partition)));
+                changes.extend(
+                    (0..layout.partitions).filter_map(|partition| steward.review_partition(partition)),
+                );
                 let changes = changes.into_iter().filter(|change| keys_in_flight.insert(change.key.clone()));
                 writes.extend(changes.map(|change| write(&bucket, change)));
             }

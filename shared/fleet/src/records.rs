@@ -68,7 +68,11 @@ pub(crate) fn encode(record: &impl Serialize) -> Vec<u8> {
 /// reading of each: a dead worker, an unowned partition, a stream to look at now.
 pub(crate) fn decode<T: DeserializeOwned + Default>(entry: &Entry) -> Option<T> {
     let record = serde_json::from_slice(entry.value.as_ref()?);
-    Some(record.inspect_err(|error| tracing::warn!(key = entry.key, %error, "a fleet record is unreadable")).unwrap_or_default())
+    Some(
+        record
+            .inspect_err(|error| tracing::warn!(key = entry.key, %error, "a fleet record is unreadable"))
+            .unwrap_or_default(),
+    )
 }
 
 /// Keeps the higher cursor of each processor, including those that this build does not host.

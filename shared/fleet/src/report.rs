@@ -81,7 +81,9 @@ pub async fn report(journal: &Journal) -> Result<FleetReport> {
         let [kind, domain, name, ..] = entry.key.split('.').collect::<Vec<_>>()[..] else { continue };
         let records = domains.entry(domain.to_owned()).or_default();
         if kind == "activation" {
-            records.streams_of.extend(decode(&entry).map(|activation: Activation| (name.to_owned(), activation.streams)));
+            records
+                .streams_of
+                .extend(decode(&entry).map(|activation: Activation| (name.to_owned(), activation.streams)));
         } else if let Some((_, processor, stream)) = parse_key(journal.layout(), &entry.key) {
             records.owed.remove(&entry.key);
             let owed = |due: Due| OwedReport {
@@ -111,7 +113,13 @@ async fn domain_report(journal: &Journal, name: String, records: Records) -> Res
     let Records { view, owed, .. } = records;
     let worker = |id: &String| {
         let beat = view.heartbeat(id).filter(|beat| beat.mode != Mode::Dead)?.clone();
-        Some(WorkerReport { id: id.clone(), mode: beat.mode, host: beat.host, build: beat.build, load: beat.load })
+        Some(WorkerReport {
+            id: id.clone(),
+            mode: beat.mode,
+            host: beat.host,
+            build: beat.build,
+            load: beat.load,
+        })
     };
     let workers = view.workers.keys().filter_map(worker).collect();
     let mut owed: Vec<_> = owed.into_values().collect();
@@ -131,5 +139,11 @@ async fn partition_report(journal: &Journal, records: &Records, partition: u32) 
         lag = lag.max(journal.count_after(partition, streams, cursor, LAG_COUNTED).await?);
     }
     let owner = record.owner.filter(|owner| !records.view.is_dead(owner));
-    Ok(PartitionReport { partition, owner, epoch: record.epoch.unwrap_or(revision), lag, lingering: record.lingering.len() })
+    Ok(PartitionReport {
+        partition,
+        owner,
+        epoch: record.epoch.unwrap_or(revision),
+        lag,
+        lingering: record.lingering.len(),
+    })
 }

@@ -23,9 +23,14 @@ pub(crate) struct Change {
 }
 
 enum Tenure {
-    Working { epoch: u64 },
+    Working {
+        epoch: u64,
+    },
     /// Stopped for good under this epoch, whether or not a handover has landed yet.
-    Left { epoch: u64, cursors: Cursors },
+    Left {
+        epoch: u64,
+        cursors: Cursors,
+    },
 }
 
 pub(crate) struct Steward {
@@ -45,7 +50,8 @@ impl Steward {
 
     /// Nothing names this worker any more, and it has said that it is leaving.
     pub fn has_drained(&self) -> bool {
-        self.view.heartbeat(&self.id).is_some_and(|own| own.mode == Mode::Draining) && !self.view.is_named(&self.id)
+        self.view.heartbeat(&self.id).is_some_and(|own| own.mode == Mode::Draining)
+            && !self.view.is_named(&self.id)
     }
 
     /// Marks those whose heartbeat stood still for a whole lease while ours was being renewed, and
@@ -84,16 +90,35 @@ impl Steward {
         let lingering = self.still_lingering(partition, &record);
         let next = match self.tenures.get(&partition) {
             Some(Tenure::Left { cursors, .. }) => {
-                let ours = self.tenant.lingering(partition).into_iter().map(|id| (self.layout.address(&id), self.id.clone()));
+                let ours = self
+                    .tenant
+                    .lingering(partition)
+                    .into_iter()
+                    .map(|id| (self.layout.address(&id), self.id.clone()));
                 let lingering = lingering.into_iter().chain(ours).collect();
-                Partition { owner: rightful, epoch: None, cursors: merge(record.cursors, Some(cursors)), lingering }
+                Partition {
+                    owner: rightful,
+                    epoch: None,
+                    cursors: merge(record.cursors, Some(cursors)),
+                    lingering,
+                }
             }
             None if should_be_ours && record.owner.as_ref().is_none_or(|owner| self.view.is_dead(owner)) => {
-                let last_beat = record.owner.as_ref().and_then(|owner| self.view.heartbeat(owner)?.cursors.get(&partition));
-                Partition { owner: rightful, epoch: None, cursors: merge(record.cursors, last_beat), lingering }
+                let last_beat = record
+                    .owner
+                    .as_ref()
+                    .and_then(|owner| self.view.heartbeat(owner)?.cursors.get(&partition));
+                Partition {
+                    owner: rightful,
+                    epoch: None,
+                    cursors: merge(record.cursors, last_beat),
+                    lingering,
+                }
             }
             // A release keeps the epoch. The owner also drops the names of dead workers.
-            _ if lingering != record.lingering && (is_ours || record.lingering.values().any(|worker| *worker == self.id)) => {
+            _ if lingering != record.lingering
+                && (is_ours || record.lingering.values().any(|worker| *worker == self.id)) =>
+            {
                 Partition { epoch: Some(epoch), lingering, ..record }
             }
             _ => return None,
@@ -102,9 +127,17 @@ impl Steward {
     }
 
     /// Tells the tenant what the record means for it. `epoch` is set when the record names us as owner.
-    fn follow_record(&mut self, partition: u32, record: &Partition, epoch: Option<u64>, should_be_ours: bool) {
+    fn follow_record(
+        &mut self,
+        partition: u32,
+        record: &Partition,
+        epoch: Option<u64>,
+        should_be_ours: bool,
+    ) {
         match self.tenures.get(&partition) {
-            Some(Tenure::Working { epoch: held }) if Some(*held) != epoch => drop(self.tenant.leave(partition)),
+            Some(Tenure::Working { epoch: held }) if Some(*held) != epoch => {
+                drop(self.tenant.leave(partition))
+            }
             Some(Tenure::Left { epoch: held, .. }) if Some(*held) != epoch => {}
             Some(Tenure::Left { .. }) => return,
             Some(Tenure::Working { epoch }) => {
@@ -122,7 +155,11 @@ impl Steward {
         let Some(epoch) = epoch else { return };
         if should_be_ours {
             let domain = self.domain.clone();
-            let fence = Fence { domain, epoch: Epoch { era: self.layout.era, revision: epoch }, lease: self.lease.clone() };
+            let fence = Fence {
+                domain,
+                epoch: Epoch { era: self.layout.era, revision: epoch },
+                lease: self.lease.clone(),
+            };
             self.tenant.take(partition, fence, record.cursors.clone(), self.deferred(record));
             self.tenures.insert(partition, Tenure::Working { epoch });
         } else {
@@ -140,9 +177,12 @@ impl Steward {
         if record.lingering.is_empty() {
             return BTreeMap::new();
         }
-        let ours: BTreeSet<_> = self.tenant.lingering(partition).iter().map(|id| self.layout.address(id)).collect();
+        let ours: BTreeSet<_> =
+            self.tenant.lingering(partition).iter().map(|id| self.layout.address(id)).collect();
         let mut lingering = record.lingering.clone();
-        lingering.retain(|address, worker| if *worker == self.id { ours.contains(address) } else { !self.view.is_dead(worker) });
+        lingering.retain(|address, worker| {
+            if *worker == self.id { ours.contains(address) } else { !self.view.is_dead(worker) }
+        });
         lingering
     }
 }

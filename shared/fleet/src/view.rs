@@ -37,7 +37,10 @@ impl View {
                 }
                 let absent = if entry.revision == 0 { Presence::Unseen } else { Presence::Deleted };
                 let presence = decode(entry).map_or(absent, Presence::Beating);
-                self.workers.insert(id.to_owned(), Peer { revision: entry.revision, seen_at: Instant::now(), presence });
+                self.workers.insert(
+                    id.to_owned(),
+                    Peer { revision: entry.revision, seen_at: Instant::now(), presence },
+                );
             }
             ["partition", _, partition] => {
                 let Ok(partition) = partition.parse() else { return };
@@ -71,13 +74,16 @@ impl View {
     }
 
     pub fn is_named(&self, worker: &str) -> bool {
-        let names = |record: &Partition| record.owner.iter().chain(record.lingering.values()).any(|named| named == worker);
+        let names = |record: &Partition| {
+            record.owner.iter().chain(record.lingering.values()).any(|named| named == worker)
+        };
         self.partitions.values().any(|(_, record)| names(record))
     }
 
     /// Rendezvous hashing: when a worker comes or goes, only the partitions that it wins move.
     pub fn rightful_owner(&self, partition: u32) -> Option<&str> {
-        let is_active = |id: &&String| self.heartbeat(id).is_some_and(|heartbeat| heartbeat.mode == Mode::Active);
+        let is_active =
+            |id: &&String| self.heartbeat(id).is_some_and(|heartbeat| heartbeat.mode == Mode::Active);
         self.workers.keys().filter(is_active).max_by_key(|id| score(id, partition)).map(String::as_str)
     }
 }

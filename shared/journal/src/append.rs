@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use everturn_base::{Author, Event, Hop, Invalid, Payload, StoredEvent, TraceContext, check_id, limits, system::Removed};
+use everturn_base::{
+    Author, Event, Hop, Invalid, Payload, StoredEvent, TraceContext, check_id, limits, system::Removed,
+};
 
 use crate::{
     Fence, Result, Stream,
@@ -52,11 +54,19 @@ impl Append {
         Self { events: events.into_iter().collect(), ..Self::default() }
     }
 
+    /// What [`Stream::append`] would refuse it for.
+    pub fn validate(&self) -> std::result::Result<(), Invalid> {
+        self.check().map(drop)
+    }
+
     /// Returns each event's fingerprint, where it has a key.
     pub(crate) fn check(&self) -> std::result::Result<Vec<Option<Fingerprint>>, Invalid> {
         let count = self.events.len();
         if !(1..=limits::EVENTS_PER_COMMIT).contains(&count) {
-            return Err(Invalid::new("events", format!("has {count} items, and must have 1 to {}", limits::EVENTS_PER_COMMIT)));
+            return Err(Invalid::new(
+                "events",
+                format!("has {count} items, and must have 1 to {}", limits::EVENTS_PER_COMMIT),
+            ));
         }
         if self.bytes() > limits::APPEND_BYTES {
             return Err(Invalid::new("events", format!("are larger than {} bytes", limits::APPEND_BYTES)));
@@ -74,12 +84,21 @@ impl Append {
             let print = fingerprint(&event.author, key, &event.event_type, &event.payload)
                 .map_err(|error| Invalid::new("payload", error.to_string()))?;
             if *bodies.entry(print.key).or_insert(print.body) != print.body {
-                return Err(Invalid::new("idempotency_key", "is also the key of another event in this append"));
+                return Err(Invalid::new(
+                    "idempotency_key",
+                    "is also the key of another event in this append",
+                ));
             }
             Ok(Some(print))
         };
-        let in_place = |index, invalid: Invalid| Invalid::new(format!("events[{index}].{}", invalid.field), invalid.reason);
-        self.events.iter().enumerate().map(|(index, event)| check(event).map_err(|invalid| in_place(index, invalid))).collect()
+        let in_place = |index, invalid: Invalid| {
+            Invalid::new(format!("events[{index}].{}", invalid.field), invalid.reason)
+        };
+        self.events
+            .iter()
+            .enumerate()
+            .map(|(index, event)| check(event).map_err(|invalid| in_place(index, invalid)))
+            .collect()
     }
 
     pub(crate) fn bytes(&self) -> usize {

@@ -5,7 +5,10 @@ use everturn_broker::{Error as BrokerError, Expect, Write};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Result, Stream, layout::{Space, escape}};
+use crate::{
+    Error, Result, Stream,
+    layout::{Space, escape},
+};
 
 pub(crate) const CHUNK_BYTES: usize = 256 * 1024;
 
@@ -28,10 +31,15 @@ impl Stream {
     }
 
     pub(crate) async fn put_blob_in(&self, incarnation: u64, bytes: &Bytes) -> Result<Blob> {
-        let blob = Blob { incarnation, digest: hex::encode(Sha256::digest(bytes)), bytes: bytes.len() as u64 };
+        let blob =
+            Blob { incarnation, digest: hex::encode(Sha256::digest(bytes)), bytes: bytes.len() as u64 };
         for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
             let (subject, payload) = (self.chunk_subject(&blob, index as u64), bytes.slice_ref(chunk));
-            match self.broker().write(Write { subject, payload, expect: Expect::Subject(0), ..Write::default() }).await {
+            match self
+                .broker()
+                .write(Write { subject, payload, expect: Expect::Subject(0), ..Write::default() })
+                .await
+            {
                 Ok(_) => self.journal().note_written(&self.names().blobs(), chunk.len()),
                 Err(BrokerError::Conflict) => {}
                 Err(error) => return Err(error.into()),
@@ -67,7 +75,9 @@ impl Stream {
         while let Some(chunk) = next {
             let owner = chunk.subject.rsplit('.').nth(2).and_then(|token| token.parse::<u64>().ok());
             if let Some(old) = owner.filter(|owner| *owner < incarnation) {
-                self.broker().purge(&log, &self.subject_under(Space::Blobs, &format!("{old}.>")), None).await?;
+                self.broker()
+                    .purge(&log, &self.subject_under(Space::Blobs, &format!("{old}.>")), None)
+                    .await?;
             }
             next = self.broker().read(&log, &all, from, 1).await?.pop();
             from = next.as_ref().map_or(from, |chunk| chunk.sequence + 1);

@@ -43,7 +43,8 @@ impl Journal {
 impl Stream {
     /// Fails with [`Error::Full`] when new work of this size would eat into the reserve.
     pub async fn check_room(&self, bytes: usize) -> Result<()> {
-        let (inline, spilled) = if bytes < limits::COMMIT_BYTES { (bytes as u64, 0) } else { (0, bytes as u64) };
+        let (inline, spilled) =
+            if bytes < limits::COMMIT_BYTES { (bytes as u64, 0) } else { (0, bytes as u64) };
         let journal = self.journal();
         futures::try_join!(
             journal.check_room_in(self.log(), inline),

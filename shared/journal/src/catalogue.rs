@@ -11,7 +11,7 @@ use everturn_broker::{Error as BrokerError, Expect, Message, Write};
 use prost::Message as _;
 
 use crate::{
-    Error, Journal, Result,
+    Journal, Result,
     commit::Commit,
     layout::{Names, Space, escape},
     sync::STALE_READS,
@@ -45,7 +45,13 @@ pub struct Listing {
 
 impl Journal {
     /// A stream that is appended to while its list is being paged moves to the front.
-    pub async fn list(&self, project: &str, kind: &str, cursor: Option<&str>, limit: usize) -> Result<Listing> {
+    pub async fn list(
+        &self,
+        project: &str,
+        kind: &str,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Listing> {
         let shards = self.layout().shards;
         let mut bounds = match cursor {
             Some(cursor) => {
@@ -53,27 +59,42 @@ impl Journal {
                 let bounds = bounds.filter(|bounds| bounds.len() == shards as usize);
                 bounds.ok_or_else(|| Invalid::new("cursor", "is not one that this list gave"))?
             }
-            None => futures::future::try_join_all((0..shards).map(|shard| self.update_catalogue(shard))).await?,
+            None => {
+                futures::future::try_join_all((0..shards).map(|shard| self.update_catalogue(shard))).await?
+            }
         };
-        let filter = self.names().subject(Space::Catalogue, &format!("*.{}.*.{}.*", escape(kind), escape(project)));
-        let reads = (0..shards).zip(&bounds).map(|(shard, bound)| self.newest_entries(shard, &filter, *bound, limit + 1));
+        let filter =
+            self.names().subject(Space::Catalogue, &format!("*.{}.*.{}.*", escape(kind), escape(project)));
+        let reads = (0..shards)
+            .zip(&bounds)
+            .map(|(shard, bound)| self.newest_entries(shard, &filter, *bound, limit + 1));
         let mut queues = futures::future::try_join_all(reads).await?;
 
         let mut items = Vec::new();
         while items.len() < limit
-            && let Some(shard) = (0..queues.len()).max_by_key(|shard| queues[*shard].last().map(|(_, item)| item.active_at))
+            && let Some(shard) =
+                (0..queues.len()).max_by_key(|shard| queues[*shard].last().map(|(_, item)| item.active_at))
             && let Some((sequence, item)) = queues[shard].pop()
         {
             bounds[shard] = sequence - 1;
             items.push(item);
         }
         let has_more = queues.iter().any(|queue| !queue.is_empty());
-        Ok(Listing { items, next: has_more.then(|| bounds.iter().map(u64::to_string).collect::<Vec<_>>().join("-")) })
+        Ok(Listing {
+            items,
+            next: has_more.then(|| bounds.iter().map(u64::to_string).collect::<Vec<_>>().join("-")),
+        })
     }
 
     /// At least `wanted` entries up to a sequence, if there are as many, oldest first.
     /// The broker reads only forwards, so this steps back through windows that widen where matches are rare.
-    async fn newest_entries(&self, shard: u32, filter: &str, up_to: u64, wanted: usize) -> Result<Vec<(u64, Listed)>> {
+    async fn newest_entries(
+        &self,
+        shard: u32,
+        filter: &str,
+        up_to: u64,
+        wanted: usize,
+    ) -> Result<Vec<(u64, Listed)>> {
         let log = self.names().catalogue(shard);
         let Some(newest) = self.broker().last(&log, filter).await? else { return Ok(Vec::new()) };
         let most = 2 * wanted.max(32);
@@ -89,7 +110,9 @@ impl Journal {
                 stale_reads.pause().await;
             } else {
                 window.retain(|message| message.sequence <= end);
-                found.extend(window.iter().rev().filter_map(|message| Some((message.sequence, self.listed(message)?))));
+                found.extend(
+                    window.iter().rev().filter_map(|message| Some((message.sequence, self.listed(message)?))),
+                );
                 (end, width) = (start, width.saturating_mul(4));
             }
         }
@@ -125,14 +148,12 @@ impl Journal {
         'again: loop {
             let mut end = broker.state(&names.catalogue(shard)).await?.last_sequence;
             let newest = broker.last(&names.catalogue(shard), &names.subject(Space::Catalogue, ">")).await?;
-            let mut position = newest.and_then(|newest| Entry::decode(newest.payload).ok()).map_or(0, |entry| entry.sequence);
+            let mut position = newest
+                .and_then(|newest| Entry::decode(newest.payload).ok())
+                .map_or(0, |entry| entry.sequence);
             while position < head {
-                let messages = broker.read(&log, &commits, position + 1, UPDATE_EVERY as usize).await?;
-                match messages.last() {
-                    Some(last) => position = last.sequence,
-                    None if retries.failures() < STALE_READS => retries.pause().await,
-                    None => return Err(Error::Unavailable("the broker's replicas are behind".to_owned())),
-                }
+                let messages = self.read_known(&log, &commits, position + 1, UPDATE_EVERY as usize).await?;
+                position = messages.last().map_or(head, |last| last.sequence);
                 for write in self.entries_for(&messages) {
                     // Chained by the log's sequence, so that two updaters cannot interleave.
                     match broker.write(Write { expect: Expect::Log(end), ..write }).await {
@@ -153,12 +174,21 @@ impl Journal {
     fn entries_for(&self, messages: &[Message]) -> impl Iterator<Item = Write> + use<> {
         let mut latest = HashMap::new();
         for message in messages {
-            if let Some(commit) = Commit::decode(message.payload.clone()).ok().filter(|commit| commit.count > 0) {
-                let entry = Entry { sequence: message.sequence, time_micros: commit.time_micros, is_removed: commit.is_tombstone() };
+            if let Some(commit) =
+                Commit::decode(message.payload.clone()).ok().filter(|commit| commit.count > 0)
+            {
+                let entry = Entry {
+                    sequence: message.sequence,
+                    time_micros: commit.time_micros,
+                    is_removed: commit.is_tombstone(),
+                };
                 latest.insert(Names::rest(&message.subject), entry);
             }
         }
-        let mut entries: Vec<_> = latest.into_iter().map(|(rest, entry)| (self.names().subject(Space::Catalogue, rest), entry)).collect();
+        let mut entries: Vec<_> = latest
+            .into_iter()
+            .map(|(rest, entry)| (self.names().subject(Space::Catalogue, rest), entry))
+            .collect();
         entries.sort_by_key(|(_, entry)| entry.sequence);
         entries.into_iter().map(|(subject, entry)| Write {
             subject,

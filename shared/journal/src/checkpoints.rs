@@ -16,8 +16,15 @@ const DIGEST_BYTES: usize = 32;
 impl Stream {
     /// Stores `value` in chunks that each begin with the digest of the whole and of its version.
     /// `incarnation` is the one that it was folded from.
-    pub async fn save_checkpoint(&self, name: &str, version: u32, incarnation: u64, value: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_vec(value).map_err(|error| everturn_base::Invalid::new("state", error.to_string()))?;
+    pub async fn save_checkpoint(
+        &self,
+        name: &str,
+        version: u32,
+        incarnation: u64,
+        value: &impl Serialize,
+    ) -> Result<()> {
+        let json = serde_json::to_vec(value)
+            .map_err(|error| everturn_base::Invalid::new("state", error.to_string()))?;
         let digest = digest(version, &json);
         // The last chunk is short, and may be empty, so that a reader knows where to stop.
         for index in (0..=json.len() / CHUNK_BYTES).rev() {
@@ -36,19 +43,29 @@ impl Stream {
             let Some((stated, chunk)) = message.payload.split_at_checked(DIGEST_BYTES) else { break };
             json.extend_from_slice(chunk);
             if chunk.len() < CHUNK_BYTES {
-                return Ok(if stated == digest(version, &json) { serde_json::from_slice(&json).ok() } else { None });
+                return Ok(if stated == digest(version, &json) {
+                    serde_json::from_slice(&json).ok()
+                } else {
+                    None
+                });
             }
         }
         Ok(None)
     }
 
     pub(crate) async fn cached(&self, name: &str) -> Result<Option<Message>> {
-        Ok(self.broker().last(&self.names().checkpoints(), &self.subject_under(Space::Checkpoints, name)).await?)
+        Ok(self
+            .broker()
+            .last(&self.names().checkpoints(), &self.subject_under(Space::Checkpoints, name))
+            .await?)
     }
 
     /// Drops the saved index and every saved fold. They are made again when needed.
     pub async fn purge_checkpoints(&self) -> Result<()> {
-        Ok(self.broker().purge(&self.names().checkpoints(), &self.subject_under(Space::Checkpoints, ">"), None).await?)
+        Ok(self
+            .broker()
+            .purge(&self.names().checkpoints(), &self.subject_under(Space::Checkpoints, ">"), None)
+            .await?)
     }
 }
 

@@ -135,7 +135,8 @@ impl Commit {
                     Some(WireAuthor::CrossPost(_)) => Author::CrossPost,
                 },
                 chain: event.chain.into_iter().map(hop).collect::<Result<_>>()?,
-                trace: trace.map(|WireTrace { traceparent, tracestate }| TraceContext { traceparent, tracestate }),
+                trace: trace
+                    .map(|WireTrace { traceparent, tracestate }| TraceContext { traceparent, tracestate }),
             }))
         };
         events.into_iter().zip(self.first_offset..).map(stored).collect()
@@ -151,7 +152,11 @@ impl Body {
             }
             self.traces.len() as u32 - 1
         });
-        let hop = |hop: &Hop| WireHop { processor: hop.processor.clone(), stream: hop.stream.clone().into(), offset: hop.offset };
+        let hop = |hop: &Hop| WireHop {
+            processor: hop.processor.clone(),
+            stream: hop.stream.clone().into(),
+            offset: hop.offset,
+        };
         self.events.push(WireEvent {
             event_type: event.event_type.clone(),
             payload: event.payload.json().to_owned(),
@@ -189,7 +194,8 @@ mod tests {
 
     #[test]
     fn a_commit_matches_its_golden_bytes() {
-        let hop = Hop { processor: "p".to_owned(), stream: StreamId::parse("d", "app/x").unwrap(), offset: 9 };
+        let hop =
+            Hop { processor: "p".to_owned(), stream: StreamId::parse("d", "app/x").unwrap(), offset: 9 };
         let trace = TraceContext { traceparent: "00-ab".to_owned(), tracestate: "s=1".to_owned() };
         let event = NewEvent {
             event_type: "t".to_owned(),
@@ -216,7 +222,8 @@ mod tests {
         let read = Commit::parse(&hex::decode(GOLDEN).unwrap().into()).unwrap();
         let NewEvent { event_type, payload, key, author, chain } = event;
         let time = Timestamp::from_micros(7);
-        let expected = StoredEvent { offset: 5, time, event_type, payload, key, author, chain, trace: Some(trace) };
+        let expected =
+            StoredEvent { offset: 5, time, event_type, payload, key, author, chain, trace: Some(trace) };
         assert_eq!(read.events(&read.body).unwrap(), [Arc::new(expected)]);
     }
 

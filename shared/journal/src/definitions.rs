@@ -1,6 +1,8 @@
 //! Named things that are streams of immutable revisions.
 
-use everturn_base::{Definition, Event, EventSet, StoredEvent, StreamId, Timestamp, system::DefinitionDeleted};
+use everturn_base::{
+    Definition, Event, EventSet, StoredEvent, StreamId, Timestamp, system::DefinitionDeleted,
+};
 
 use crate::{Journal, Result, Stream};
 

@@ -35,7 +35,8 @@ impl Streams {
     }
 
     fn is_within(self, other: Self) -> bool {
-        self != other && (other == Self::All || matches!(self, Self::Under(kind, _) if other == Self::Kind(kind)))
+        self != other
+            && (other == Self::All || matches!(self, Self::Under(kind, _) if other == Self::Kind(kind)))
     }
 
     /// Names this set in [`Journal::count_after`].
@@ -68,19 +69,28 @@ impl Delivery {
 
     pub fn may_hold(&self, wanted: impl Fn(&str) -> bool) -> bool {
         let Some(label) = &self.message.label else { return true };
-        label.split(',').any(|token| crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type)))
+        label
+            .split(',')
+            .any(|token| crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type)))
     }
 }
 
 /// The distinct event types of a commit.
 pub(crate) fn label<'a>(types: impl Iterator<Item = &'a str>) -> Option<String> {
-    let tokens: Vec<_> = types.collect::<BTreeSet<_>>().into_iter().map(|name| escape(name).replace("=2F", "/")).collect();
+    let tokens: Vec<_> =
+        types.collect::<BTreeSet<_>>().into_iter().map(|name| escape(name).replace("=2F", "/")).collect();
     Some(tokens.join(",")).filter(|label| label.len() <= LABEL_BYTES)
 }
 
 impl Journal {
     /// The commits after a sequence, of partitions that are all in `shard`.
-    pub fn feed(&self, shard: u32, partitions: &[u32], streams: &[Streams], after: u64) -> BoxStream<'static, Delivery> {
+    pub fn feed(
+        &self,
+        shard: u32,
+        partitions: &[u32],
+        streams: &[Streams],
+        after: u64,
+    ) -> BoxStream<'static, Delivery> {
         let layout = self.layout();
         let partitions = if partitions.len() == layout.partitions_in(shard).count() {
             vec!["*".to_owned()]
@@ -88,22 +98,38 @@ impl Journal {
             partitions.iter().map(u32::to_string).collect()
         };
         // The broker refuses filters that overlap.
-        let widest: BTreeSet<_> = streams.iter().filter(|one| !streams.iter().any(|other| one.is_within(*other))).collect();
-        let filter = |partition, streams: &Streams| self.names().subject(Space::Journal, &format!("{partition}.{}", streams.filter()));
-        let filters = partitions.iter().flat_map(|partition| widest.iter().map(move |streams| filter(partition, streams)));
-        let deliveries = self.broker().feed(&self.names().shard(shard), filters.collect(), after).filter_map(move |fed| {
-            let Fed::Message(message) = fed else { return std::future::ready(None) };
-            let stream = layout.stream_at(Names::rest(&message.subject));
-            if stream.is_none() {
-                tracing::warn!(subject = message.subject, "skipped a message that belongs to no stream");
-            }
-            std::future::ready(stream.map(|stream| Delivery { partition: layout.partition_of(&stream), stream, message }))
-        });
+        let widest: BTreeSet<_> =
+            streams.iter().filter(|one| !streams.iter().any(|other| one.is_within(*other))).collect();
+        let filter = |partition, streams: &Streams| {
+            self.names().subject(Space::Journal, &format!("{partition}.{}", streams.filter()))
+        };
+        let filters = partitions
+            .iter()
+            .flat_map(|partition| widest.iter().map(move |streams| filter(partition, streams)));
+        let deliveries =
+            self.broker().feed(&self.names().shard(shard), filters.collect(), after).filter_map(move |fed| {
+                let Fed::Message(message) = fed else { return std::future::ready(None) };
+                let stream = layout.stream_at(Names::rest(&message.subject));
+                if stream.is_none() {
+                    tracing::warn!(subject = message.subject, "skipped a message that belongs to no stream");
+                }
+                std::future::ready(stream.map(|stream| Delivery {
+                    partition: layout.partition_of(&stream),
+                    stream,
+                    message,
+                }))
+            });
         deliveries.boxed()
     }
 
     /// How many commits of a partition follow a sequence, counted up to `most`.
-    pub async fn count_after(&self, partition: u32, streams: &str, sequence: u64, most: usize) -> Result<usize> {
+    pub async fn count_after(
+        &self,
+        partition: u32,
+        streams: &str,
+        sequence: u64,
+        most: usize,
+    ) -> Result<usize> {
         let log = self.names().shard(self.layout().shard_of(partition));
         let filter = self.names().subject(Space::Journal, &format!("{partition}.{streams}"));
         Ok(self.broker().read(&log, &filter, sequence + 1, most).await?.len())

@@ -45,7 +45,8 @@ struct View<R> {
 impl Stream {
     /// The state at [`Stream::head`], kept with this handle and checkpointed under `name`.
     pub async fn view<R: Reducer>(&self, name: &str) -> Result<Folded<R>> {
-        let shared = self.0.views.lock().get(&TypeId::of::<R>()).and_then(|view| view.clone().downcast().ok());
+        let shared =
+            self.0.views.lock().get(&TypeId::of::<R>()).and_then(|view| view.clone().downcast().ok());
         let shared: Arc<Mutex<View<R>>> = shared.unwrap_or_default();
         self.0.views.lock().insert(TypeId::of::<R>(), shared.clone());
 

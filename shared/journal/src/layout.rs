@@ -27,7 +27,8 @@ pub struct Layout {
 
 impl Layout {
     pub fn partition_of(self, id: &StreamId) -> u32 {
-        let digest = Sha256::new().chain_update(id.project()).chain_update([0]).chain_update(id.path()).finalize();
+        let digest =
+            Sha256::new().chain_update(id.project()).chain_update([0]).chain_update(id.path()).finalize();
         u32::from_be_bytes([digest[0], digest[1], digest[2], digest[3]]) % self.partitions
     }
 
@@ -43,13 +44,23 @@ impl Layout {
     pub fn address(self, id: &StreamId) -> String {
         let channel = id.channel().map_or_else(|| NO_CHANNEL.to_owned(), escape);
         let rest: Vec<_> = id.rest().iter().map(|segment| escape(segment)).collect();
-        format!("{}.{}.{channel}.{}.{}", self.partition_of(id), escape(id.kind()), escape(id.project()), rest.join("/"))
+        format!(
+            "{}.{}.{channel}.{}.{}",
+            self.partition_of(id),
+            escape(id.kind()),
+            escape(id.project()),
+            rest.join("/")
+        )
     }
 
     pub fn stream_at(self, address: &str) -> Option<StreamId> {
-        let [_, kind, channel, project, rest] = address.split('.').collect::<Vec<_>>()[..] else { return None };
-        let segments = [kind].into_iter().chain((channel != NO_CHANNEL).then_some(channel)).chain(rest.split('/'));
-        let id = StreamId::new(&unescape(project)?, segments.map(unescape).collect::<Option<Vec<_>>>()?).ok()?;
+        let [_, kind, channel, project, rest] = address.split('.').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let segments =
+            [kind].into_iter().chain((channel != NO_CHANNEL).then_some(channel)).chain(rest.split('/'));
+        let id =
+            StreamId::new(&unescape(project)?, segments.map(unescape).collect::<Option<Vec<_>>>()?).ok()?;
         (self.address(&id) == address).then_some(id)
     }
 }
@@ -164,7 +175,9 @@ impl Names {
             },
         ];
         for shard in 0..layout.shards {
-            let subjects = |space| layout.partitions_in(shard).map(|at| self.subject(space, &format!("{at}.>"))).collect();
+            let subjects = |space| {
+                layout.partitions_in(shard).map(|at| self.subject(space, &format!("{at}.>"))).collect()
+            };
             let part = |share| percent(share) / u64::from(layout.shards);
             logs.push(log(self.catalogue(shard), subjects(Space::Catalogue), part(8), Keeping::Derived));
             logs.push(LogSpec {

@@ -27,7 +27,11 @@ pub struct Live {
 impl Stream {
     pub fn live(&self, request: u64, attempt: u32) -> Live {
         let subject = |space| self.subject_under(space, &format!("{request}.{attempt}"));
-        Live { journal: self.journal().clone(), subject: subject(Space::Live), announced: subject(Space::LiveAnnounced) }
+        Live {
+            journal: self.journal().clone(),
+            subject: subject(Space::Live),
+            announced: subject(Space::LiveAnnounced),
+        }
     }
 }
 

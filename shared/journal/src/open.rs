@@ -31,6 +31,16 @@ impl Config {
         Self { namespace: namespace.to_owned(), partitions: None, shards: None, storage_bytes: None }
     }
 
+    fn names(&self) -> Result<Names> {
+        let is_plain = self.namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        if !is_plain || !(1..=32).contains(&self.namespace.len()) {
+            return Err(Error::Misconfigured(
+                "a namespace is 1 to 32 letters, digits and hyphens".to_owned(),
+            ));
+        }
+        Ok(Names { namespace: self.namespace.clone() })
+    }
+
     fn new_layout(&self) -> Result<Layout> {
         let partitions = self.partitions.unwrap_or(DEFAULT_PARTITIONS);
         let shards = self.shards.unwrap_or(DEFAULT_SHARDS.min(partitions));
@@ -42,31 +52,31 @@ impl Config {
         Ok(Layout { format: FORMAT, era: 1, partitions, shards })
     }
 
-    fn check_against(&self, stored: Layout) -> Result<()> {
+    fn accept(&self, record: &[u8]) -> Result<Layout> {
+        let stored: Layout = serde_json::from_slice(record).map_err(unreadable)?;
         if stored.format > FORMAT {
             return Err(Error::TooNew { needs: stored.format });
         }
         if stored.shards == 0 || stored.partitions < stored.shards {
             return Err(Error::Damaged("its layout record makes no sense".to_owned()));
         }
-        for (what, wanted, is) in [("partitions", self.partitions, stored.partitions), ("shards", self.shards, stored.shards)] {
+        for (what, wanted, is) in
+            [("partitions", self.partitions, stored.partitions), ("shards", self.shards, stored.shards)]
+        {
             if let Some(wanted) = wanted.filter(|wanted| *wanted != is) {
-                return Err(Error::Misconfigured(format!("this journal has {is} {what}, and cannot be changed to {wanted}")));
+                return Err(Error::Misconfigured(format!(
+                    "this journal has {is} {what}, and cannot be changed to {wanted}"
+                )));
             }
         }
-        Ok(())
+        Ok(stored)
     }
 }
 
 impl Journal {
     /// Safe to call from any number of processes at once, and again after any error.
     pub async fn open(host: Host, broker: Arc<dyn Broker>, config: &Config) -> Result<Self> {
-        let namespace = &config.namespace;
-        let is_plain = namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        if !is_plain || !(1..=32).contains(&namespace.len()) {
-            return Err(Error::Misconfigured("a namespace is 1 to 32 letters, digits and hyphens".to_owned()));
-        }
-        let names = Names { namespace: namespace.clone() };
+        let names = config.names()?;
         let storage_bytes = config.storage_bytes.unwrap_or(DEFAULT_STORAGE_BYTES);
         let ensure = async |log: LogSpec| match broker.ensure(&log, config.storage_bytes.is_some()).await {
             Err(everturn_broker::Error::Full) => Err(Error::Misconfigured(format!(
@@ -81,7 +91,24 @@ impl Journal {
         ensure(bucket.spec(Names::bucket_bytes(storage_bytes))).await?;
         let layout = agree_on_layout(&bucket, config).await?;
         futures::future::try_join_all(names.logs(layout, storage_bytes).into_iter().map(ensure)).await?;
-        Ok(Self(Arc::new(Shared {
+        Ok(Self::new(host, broker, names, layout))
+    }
+
+    /// For looking at an installation: it creates nothing.
+    pub async fn open_existing(host: Host, broker: Arc<dyn Broker>, config: &Config) -> Result<Self> {
+        let names = config.names()?;
+        let missing = |cause| {
+            Error::Unavailable(format!("found no journal in the namespace {}: {cause}", config.namespace))
+        };
+        let entry =
+            names.bucket(broker.clone()).get(LAYOUT_KEY).await.map_err(|error| missing(error.to_string()))?;
+        let layout =
+            config.accept(&entry.value.ok_or_else(|| missing("it has no layout record".to_owned()))?)?;
+        Ok(Self::new(host, broker, names, layout))
+    }
+
+    fn new(host: Host, broker: Arc<dyn Broker>, names: Names, layout: Layout) -> Self {
+        Self(Arc::new(Shared {
             host,
             broker,
             names,
@@ -90,17 +117,15 @@ impl Journal {
             pages: Default::default(),
             usage: Default::default(),
             cataloguing: (0..layout.shards).map(|_| Default::default()).collect(),
-        })))
+        }))
     }
 }
 
 async fn agree_on_layout(bucket: &Bucket, config: &Config) -> Result<Layout> {
-    let unreadable = |error| Error::Damaged(format!("its layout record is unreadable: {error}"));
     loop {
         let entry = bucket.get(LAYOUT_KEY).await?;
         if let Some(value) = entry.value {
-            let stored = serde_json::from_slice(&value).map_err(unreadable)?;
-            return config.check_against(stored).map(|()| stored);
+            return config.accept(&value);
         }
         let proposal = serde_json::to_vec(&config.new_layout()?).map_err(unreadable)?;
         match bucket.put(LAYOUT_KEY, proposal, entry.revision).await {
@@ -108,4 +133,8 @@ async fn agree_on_layout(bucket: &Bucket, config: &Config) -> Result<Layout> {
             Err(error) => return Err(error.into()),
         }
     }
+}
+
+fn unreadable(error: serde_json::Error) -> Error {
+    Error::Damaged(format!("its layout record is unreadable: {error}"))
 }

@@ -35,6 +35,19 @@ impl Stream {
         Box::pin(self.read_stored(page)).await
     }
 
+    /// Like [`Stream::read`], but it is short only at the head or when it holds [`limits::PAGE_BYTES`].
+    pub async fn read_page(&self, after: u64, limit: usize) -> Result<Events> {
+        let mut page = Page { after, limit, bytes: 0, events: Vec::new() };
+        while !page.is_full() {
+            let events = self.read(page.after, limit - page.events.len()).await?;
+            if events.is_empty() {
+                break;
+            }
+            page.take(&events);
+        }
+        Ok(page.events)
+    }
+
     async fn read_stored(&self, mut page: Page) -> Result<Events> {
         let sequence = self.sequence_of(page.after + 1).await?;
         for message in self.read_from(sequence, page.limit.min(READ_COMMITS)).await? {
@@ -60,7 +73,8 @@ impl Stream {
     /// Keeps this handle's head current for as long as it is in use, through one shared subscription.
     pub async fn subscribe(&self) -> Result<()> {
         let subscribing = async || {
-            let mut notices = self.broker().subscribe(self.names().subject(Space::Announced, &self.0.address)).await?;
+            let mut notices =
+                self.broker().subscribe(self.names().subject(Space::Announced, &self.0.address)).await?;
             // What was committed before the subscription began was not announced to it.
             self.doubt();
             let weak = Arc::downgrade(&self.0);

@@ -30,8 +30,12 @@ impl Stream {
         let live = self.subject_under(Space::Live, ">");
         let log = self.names().live();
         // Frames of the new incarnation stay: its requests have higher offsets.
-        let is_old = |subject: &str| subject.rsplit('.').nth(1).and_then(|token| token.parse().ok()) < Some(incarnation);
-        while let Some(frame) = self.broker().read(&log, &live, 1, 1).await?.pop().filter(|frame| is_old(&frame.subject)) {
+        let is_old = |subject: &str| {
+            subject.rsplit('.').nth(1).and_then(|token| token.parse().ok()) < Some(incarnation)
+        };
+        while let Some(frame) =
+            self.broker().read(&log, &live, 1, 1).await?.pop().filter(|frame| is_old(&frame.subject))
+        {
             self.broker().purge(&log, &frame.subject, None).await?;
         }
         Ok(())

@@ -108,7 +108,8 @@ impl Tip {
 impl Known {
     /// A tombstone follows anything, since what preceded it may be purged.
     pub fn is_followed_by(&self, commit: &Commit) -> bool {
-        commit.first_offset == self.tip.offset + 1 || (commit.is_tombstone() && commit.first_offset > self.tip.offset)
+        commit.first_offset == self.tip.offset + 1
+            || (commit.is_tombstone() && commit.first_offset > self.tip.offset)
     }
 
     pub fn apply(&mut self, sequence: u64, commit: &Commit, events: Vec<Arc<StoredEvent>>) {
@@ -121,7 +122,8 @@ impl Known {
         let bytes = events.iter().map(|event| event.payload.json().len() + size_of::<StoredEvent>()).sum();
         self.recent.push_back(Recent { events, bytes });
         while self.recent.len() > RECENT_COMMITS
-            || (self.recent.len() > 1 && self.recent.iter().map(|recent| recent.bytes).sum::<usize>() > RECENT_BYTES)
+            || (self.recent.len() > 1
+                && self.recent.iter().map(|recent| recent.bytes).sum::<usize>() > RECENT_BYTES)
         {
             self.recent.pop_front();
         }

@@ -6,7 +6,7 @@ use everturn_base::{StoredEvent, retry::Backoff};
 use everturn_broker::Message;
 
 use crate::{
-    Error, Head, Result, Stream,
+    Error, Head, Journal, Result, Stream,
     commit::Commit,
     stream::{Known, State},
 };
@@ -196,11 +196,23 @@ impl<'a> Reader<'a> {
 }
 
 impl Stream {
-    /// At least one commit from `sequence` on. The caller knows that there is one.
     pub(crate) async fn read_from(&self, sequence: u64, limit: usize) -> Result<Vec<Message>> {
+        self.journal().read_known(&self.log(), &self.subject(), sequence, limit).await
+    }
+}
+
+impl Journal {
+    /// At least one message from a sequence on. The caller knows that there is one.
+    pub(crate) async fn read_known(
+        &self,
+        log: &str,
+        filter: &str,
+        from: u64,
+        limit: usize,
+    ) -> Result<Vec<Message>> {
         let mut retries = Backoff::BROKER.start();
         while retries.failures() < STALE_READS {
-            let messages = self.broker().read(&self.log(), &self.subject(), sequence, limit).await?;
+            let messages = self.broker().read(log, filter, from, limit).await?;
             if !messages.is_empty() {
                 return Ok(messages);
             }

@@ -57,7 +57,9 @@ impl Queue {
         while let Some(next) = self.waiting.front() {
             count += next.append.events.len();
             bytes += next.append.bytes();
-            let writer = |waiting: &Waiting| waiting.append.fence.as_ref().map(|fence| (fence.domain.clone(), fence.epoch));
+            let writer = |waiting: &Waiting| {
+                waiting.append.fence.as_ref().map(|fence| (fence.domain.clone(), fence.epoch))
+            };
             let is_apart = next.is_tombstone || batch[0].is_tombstone || writer(next) != writer(&batch[0]);
             if is_apart || count > limits::EVENTS_PER_COMMIT || bytes > INLINE_BYTES / 2 {
                 break;
@@ -69,7 +71,12 @@ impl Queue {
 }
 
 impl Stream {
-    pub(crate) async fn enqueue(&self, append: Append, prints: Vec<Option<Fingerprint>>, is_tombstone: bool) -> Result<Outcome> {
+    pub(crate) async fn enqueue(
+        &self,
+        append: Append,
+        prints: Vec<Option<Fingerprint>>,
+        is_tombstone: bool,
+    ) -> Result<Outcome> {
         let (reply, outcome) = oneshot::channel();
         let was_writing = {
             let mut queue = self.0.queue.lock();
@@ -96,7 +103,9 @@ impl Stream {
                         let _gone = waiting.reply.send(self.explain(verdict).await);
                     }
                 }
-                Err(error) => batch.into_iter().for_each(|waiting| drop(waiting.reply.send(Err(error.clone())))),
+                Err(error) => {
+                    batch.into_iter().for_each(|waiting| drop(waiting.reply.send(Err(error.clone()))))
+                }
             }
         }
     }
@@ -130,7 +139,10 @@ impl Stream {
                     stalls.pause().await;
                 }
                 if stalls.failures() > STALE_READS {
-                    return Err(Error::Unavailable(format!("the broker disagrees about the head of {}", self.id())));
+                    return Err(Error::Unavailable(format!(
+                        "the broker disagrees about the head of {}",
+                        self.id()
+                    )));
                 }
             }
             is_fresh = true;
@@ -141,7 +153,8 @@ impl Stream {
     async fn judge(&self, waiting: &Waiting, draft: &mut Draft) -> Result<Verdict> {
         let (append, base) = (&waiting.append, &draft.base);
         let head = base.offset + u64::from(draft.body.count());
-        let is_outranked = |fence: &Fence| base.epochs.get(&fence.domain).is_some_and(|seen| *seen > fence.epoch);
+        let is_outranked =
+            |fence: &Fence| base.epochs.get(&fence.domain).is_some_and(|seen| *seen > fence.epoch);
         if append.fence.as_ref().is_some_and(is_outranked) {
             return Ok(Verdict::Decided(Outcome::Fenced));
         }
@@ -224,7 +237,9 @@ impl Stream {
             time_to_live: None,
         };
         let bytes = write.payload.len();
-        let Some(sequence) = self.send(write, &commit.id, base.sequence, fence, batch).await? else { return Ok(false) };
+        let Some(sequence) = self.send(write, &commit.id, base.sequence, fence, batch).await? else {
+            return Ok(false);
+        };
         metrics::counter!("everturn_commits_total").increment(1);
         self.learn(sequence, &commit, events);
         self.journal().note_written(&self.log(), bytes);
@@ -233,7 +248,14 @@ impl Stream {
     }
 
     /// Returns the commit's sequence, or `None` if another commit took its place.
-    async fn send(&self, write: Write, id: &Bytes, base: u64, fence: Option<&Fence>, batch: &[Waiting]) -> Result<Option<u64>> {
+    async fn send(
+        &self,
+        write: Write,
+        id: &Bytes,
+        base: u64,
+        fence: Option<&Fence>,
+        batch: &[Waiting],
+    ) -> Result<Option<u64>> {
         let mut retries = Backoff::BROKER.start();
         let mut may_have_landed = false;
         loop {
@@ -248,7 +270,8 @@ impl Stream {
                 Err(_) if may_have_landed => {}
                 Err(BrokerError::Conflict) => return Ok(None),
                 // An election, or the commit before ours still being replicated.
-                Err(BrokerError::Unavailable(_)) if self.broker().is_connected() && retries.failures() < STALE_READS => {}
+                Err(BrokerError::Unavailable(_))
+                    if self.broker().is_connected() && retries.failures() < STALE_READS => {}
                 Err(error) => return Err(error.into()),
             }
             // Only the commit that follows our base decides. Its absence proves nothing.

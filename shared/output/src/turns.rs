@@ -44,7 +44,10 @@ impl Tracker {
     pub fn apply(&mut self, event: &StoredEvent) {
         self.position = event.offset;
         if self.ended.is_none() {
-            self.ended = advance(&mut self.open, event).into_iter().find(|(id, _)| *id == self.id).map(|(_, turn)| turn);
+            self.ended = advance(&mut self.open, event)
+                .into_iter()
+                .find(|(id, _)| *id == self.id)
+                .map(|(_, turn)| turn);
         }
     }
 
@@ -65,7 +68,8 @@ fn advance(open: &mut OpenTurns, event: &StoredEvent) -> Vec<(u64, Turn)> {
 impl Turns {
     /// Folds a turn as far as the stream's known head.
     pub(crate) async fn track(&self, id: u64) -> Result<Tracker> {
-        let mut tracker = Tracker { id, position: id.saturating_sub(1), open: OpenTurns::default(), ended: None };
+        let mut tracker =
+            Tracker { id, position: id.saturating_sub(1), open: OpenTurns::default(), ended: None };
         let mut limit = FIRST_READ;
         loop {
             let events = self.0.read(tracker.position, limit).await?;
@@ -88,7 +92,8 @@ impl Turns {
 
     /// Waits for a turn to end. `None` if there is none, or its conversation is removed meanwhile.
     pub async fn ended(&self, id: u64) -> Result<Option<Turn>> {
-        let mut tracker = Tracker { id, position: id.saturating_sub(1), open: OpenTurns::default(), ended: None };
+        let mut tracker =
+            Tracker { id, position: id.saturating_sub(1), open: OpenTurns::default(), ended: None };
         loop {
             self.0.read_next(tracker.position).await?.iter().for_each(|event| tracker.apply(event));
             match tracker.progress() {
@@ -107,7 +112,8 @@ impl Turns {
         let before = before.unwrap_or(u64::MAX).min(head.offset + 1);
         if status.is_some_and(Status::is_open) {
             let view = self.0.view::<OpenTurns>("open-turns").await?;
-            let mut open = view.state.0.range(..before).rev().filter(|(_, open)| Some(open.turn.status) == status);
+            let mut open =
+                view.state.0.range(..before).rev().filter(|(_, open)| Some(open.turn.status) == status);
             let (mut items, mut last) = (Vec::new(), None);
             for (id, turn) in open.by_ref().take(limit) {
                 items.push(self.with_live_text(turn).await);
@@ -142,7 +148,8 @@ impl Turns {
             let events = self.0.read(position, (end - start) as usize + FIRST_READ).await?;
             let Some(last) = events.last() else { break };
             position = last.offset;
-            for event in events.iter().filter(|event| event.offset < end || event.event_type != Message::TYPE) {
+            for event in events.iter().filter(|event| event.offset < end || event.event_type != Message::TYPE)
+            {
                 turns.extend(advance(&mut open, event));
             }
         }

@@ -42,7 +42,11 @@ impl FromStr for Position {
     fn from_str(text: &str) -> std::result::Result<Self, Invalid> {
         let parse = || {
             let [turn, attempt, bytes] = text.split('.').collect::<Vec<_>>()[..] else { return None };
-            Some(Self { turn: turn.parse().ok()?, attempt: attempt.parse().ok()?, bytes: bytes.parse().ok()? })
+            Some(Self {
+                turn: turn.parse().ok()?,
+                attempt: attempt.parse().ok()?,
+                bytes: bytes.parse().ok()?,
+            })
         };
         parse().ok_or_else(|| Invalid::new("Last-Event-ID", "is not an id that a turn's stream gave"))
     }
@@ -69,7 +73,8 @@ impl Position {
     fn complete(&mut self, id: u64, turn: &Turn) -> Option<Update> {
         let end = Self { turn: id, attempt: turn.attempts, bytes: turn.text.len() as u64 };
         let shown = std::mem::replace(self, end);
-        let is_same_text = (shown.turn, shown.attempt) == (id, turn.attempts) && turn.status != Status::Failed;
+        let is_same_text =
+            (shown.turn, shown.attempt) == (id, turn.attempts) && turn.status != Status::Failed;
         let rest = usize::try_from(shown.bytes).ok().and_then(|shown| turn.text.get(shown..));
         match rest.filter(|_| is_same_text || shown.bytes == 0) {
             Some("") => None,
@@ -82,7 +87,11 @@ impl Position {
 impl Turns {
     /// A turn's updates after `shown`, each with the position to resume from.
     /// It ends without [`Update::Done`] only if there is no such turn, or it is removed.
-    pub fn watch(&self, id: u64, mut shown: Position) -> impl futures::Stream<Item = Result<(Position, Update)>> + use<> {
+    pub fn watch(
+        &self,
+        id: u64,
+        mut shown: Position,
+    ) -> impl futures::Stream<Item = Result<(Position, Update)>> + use<> {
         let turns = self.clone();
         async_stream::try_stream! {
             let mut tracker = turns.track(id).await?;

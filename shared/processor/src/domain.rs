@@ -27,7 +27,8 @@ impl Domain {
     }
 
     pub fn with<P: Processor>(mut self, processor: P) -> Self {
-        self.processors.push(Arc::new(Hosting { processor: Arc::new(processor), kinds: Arc::new(Kinds::of()) }));
+        self.processors
+            .push(Arc::new(Hosting { processor: Arc::new(processor), kinds: Arc::new(Kinds::of()) }));
         self
     }
 
@@ -40,7 +41,9 @@ impl Domain {
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
         for name in names.iter().copied().chain([self.name()]) {
             if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
-                return Err(format!("the name {name:?} is not 1 to 64 lower-case letters, digits and hyphens"));
+                return Err(format!(
+                    "the name {name:?} is not 1 to 64 lower-case letters, digits and hyphens"
+                ));
             }
         }
         match names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {

@@ -77,13 +77,16 @@ impl<'a, P: Processor> Effects<'a, P> {
     where
         P: Background<J>,
     {
-        let job: Job<P> = Box::new(|processor, stream| Box::pin(async move { processor.run(&stream, job).await }));
+        let job: Job<P> =
+            Box::new(|processor, stream| Box::pin(async move { processor.run(&stream, job).await }));
         self.background.push((TypeId::of::<J>(), job));
     }
 
     fn emit_any<E: Event>(&mut self, event: &E) {
         let (key, chain) = (self.next_key::<E>(None), self.cause.chain.clone());
-        self.blocking.push(own_event::<P, E>(event).map(|event| Blocking::Emit(NewEvent { chain, ..event.with_key(key) })));
+        self.blocking.push(
+            own_event::<P, E>(event).map(|event| Blocking::Emit(NewEvent { chain, ..event.with_key(key) })),
+        );
     }
 
     fn cross_post(&mut self, target: &StreamId, event: Result<NewEvent>) {
@@ -93,13 +96,22 @@ impl<'a, P: Processor> Effects<'a, P> {
         } else if chain.len() >= limits::CROSS_POST_HOPS {
             format!("its chain would have more than {} hops", limits::CROSS_POST_HOPS)
         } else {
-            chain.push(Hop { processor: P::NAME.to_owned(), stream: self.stream.clone(), offset: self.cause.offset });
-            self.blocking.push(event.map(|event| Blocking::Post(target.clone(), NewEvent { chain, ..event })));
+            chain.push(Hop {
+                processor: P::NAME.to_owned(),
+                stream: self.stream.clone(),
+                offset: self.cause.offset,
+            });
+            self.blocking
+                .push(event.map(|event| Blocking::Post(target.clone(), NewEvent { chain, ..event })));
             return;
         };
         // A hook that answers each refusal with another post must not be answered in turn.
         if self.cause.event_type != CrossPostRefused::TYPE {
-            self.emit_any(&CrossPostRefused { cause: self.cause.offset, target: target.to_string(), reason: refusal });
+            self.emit_any(&CrossPostRefused {
+                cause: self.cause.offset,
+                target: target.to_string(),
+                reason: refusal,
+            });
         }
     }
 

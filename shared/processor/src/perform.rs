@@ -20,7 +20,10 @@ pub trait Performs<O: Obligation>: Processor {
     }
 
     /// Under [`Recovery::ReadBack`], asks the vendor what became of an earlier attempt.
-    fn read_back(&self, attempt: &Attempt<Self, O>) -> impl Future<Output = Result<Finding<O::Output>, Failure>> + Send {
+    fn read_back(
+        &self,
+        attempt: &Attempt<Self, O>,
+    ) -> impl Future<Output = Result<Finding<O::Output>, Failure>> + Send {
         let _ = attempt;
         async { Ok(Finding::Unknown) }
     }
@@ -146,16 +149,20 @@ impl<P: Processor, O> Attempt<P, O> {
     pub async fn definition<D: Definition>(&self, name: &str, revision: u64) -> Result<Revision<D>, Failure> {
         let mut retries = Backoff::BROKER.start();
         loop {
-            let reason = match resolve(self.stream.journal(), self.stream().project(), name, Some(revision)).await {
-                Ok(Some(revision)) => return Ok(revision),
-                Ok(None) => "it does not exist".to_owned(),
-                Err(Error::Unavailable(_)) => {
-                    retries.pause().await;
-                    continue;
-                }
-                Err(error) => error.to_string(),
-            };
-            return Err(Failure::permanent("definition_unreadable", format!("revision {revision} of {name}: {reason}")));
+            let reason =
+                match resolve(self.stream.journal(), self.stream().project(), name, Some(revision)).await {
+                    Ok(Some(revision)) => return Ok(revision),
+                    Ok(None) => "it does not exist".to_owned(),
+                    Err(Error::Unavailable(_)) => {
+                        retries.pause().await;
+                        continue;
+                    }
+                    Err(error) => error.to_string(),
+                };
+            return Err(Failure::permanent(
+                "definition_unreadable",
+                format!("revision {revision} of {name}: {reason}"),
+            ));
         }
     }
 }

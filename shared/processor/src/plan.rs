@@ -104,13 +104,19 @@ impl<'a, P: Processor> Plan<'a, P> {
     }
 
     /// A definition in this stream's project: a given revision, or the one in force.
-    pub fn definition<D: Definition>(&mut self, name: &str, revision: Option<u64>) -> Lookup<&'a Revision<D>> {
+    pub fn definition<D: Definition>(
+        &mut self,
+        name: &str,
+        revision: Option<u64>,
+    ) -> Lookup<&'a Revision<D>> {
         let wanted = (TypeId::of::<D>(), name.to_owned(), revision);
         match self.resolved.get(&wanted).and_then(|found| found.downcast_ref::<Option<Revision<D>>>()) {
             Some(found) => found.as_ref().map_or(Lookup::Missing, Lookup::Found),
             None => {
                 self.wishes.wanted.push((wanted, |journal, project, (_, name, revision)| {
-                    Box::pin(async move { Ok(Box::new(resolve::<D>(&journal, &project, &name, revision).await?) as _) })
+                    Box::pin(async move {
+                        Ok(Box::new(resolve::<D>(&journal, &project, &name, revision).await?) as _)
+                    })
                 }));
                 Lookup::Pending
             }

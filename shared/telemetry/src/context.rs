@@ -22,7 +22,8 @@ pub fn current_trace() -> Option<TraceContext> {
 /// Makes a span that has not been entered yet a child of `parent`. A malformed parent is ignored.
 pub fn continue_trace(span: Span, parent: Option<&TraceContext>) -> Span {
     if let Some(TraceContext { traceparent, tracestate }) = parent.cloned() {
-        let carrier = HashMap::from([("traceparent".to_owned(), traceparent), ("tracestate".to_owned(), tracestate)]);
+        let carrier =
+            HashMap::from([("traceparent".to_owned(), traceparent), ("tracestate".to_owned(), tracestate)]);
         let _untraced = span.set_parent(TraceContextPropagator::new().extract(&carrier));
     }
     span

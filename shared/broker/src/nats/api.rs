@@ -51,7 +51,11 @@ impl NatsBroker {
         if self.is_connected() { Ok(()) } else { Err(unavailable("not connected")) }
     }
 
-    pub(super) async fn api<T: DeserializeOwned>(&self, call: &str, body: serde_json::Value) -> Result<T, Failure> {
+    pub(super) async fn api<T: DeserializeOwned>(
+        &self,
+        call: &str,
+        body: serde_json::Value,
+    ) -> Result<T, Failure> {
         self.request(format!("$JS.API.{call}"), HeaderMap::new(), body.to_string().into()).await
     }
 
@@ -77,11 +81,15 @@ impl NatsBroker {
 
         self.require_connection().map_err(Failure::Transport)?;
         let request = async_nats::Request::new().headers(headers).payload(payload).timeout(None);
-        let reply = match tokio::time::timeout(REQUEST_TIMEOUT, self.client.send_request(subject, request)).await {
+        let reply = match tokio::time::timeout(REQUEST_TIMEOUT, self.client.send_request(subject, request))
+            .await
+        {
             Ok(Ok(reply)) => reply,
             Ok(Err(error)) => {
                 return Err(match error.kind() {
-                    RequestErrorKind::NoResponders => Failure::Transport(unavailable("JetStream has no leader, or is off")),
+                    RequestErrorKind::NoResponders => {
+                        Failure::Transport(unavailable("JetStream has no leader, or is off"))
+                    }
                     RequestErrorKind::InvalidSubject | RequestErrorKind::MaxPayloadExceeded => {
                         Failure::Transport(Error::Refused(error.to_string()))
                     }
@@ -92,7 +100,9 @@ impl NatsBroker {
         };
         let unreadable = |error: serde_json::Error| unconfirmed(format!("an unreadable answer: {error}"));
         match serde_json::from_slice::<Verdict>(&reply.payload).map_err(unreadable)?.error {
-            Some(ApiError { code, err_code, description }) => Err(Failure::Api { status: code, code: err_code, description }),
+            Some(ApiError { code, err_code, description }) => {
+                Err(Failure::Api { status: code, code: err_code, description })
+            }
             None => serde_json::from_slice(&reply.payload).map_err(unreadable),
         }
     }

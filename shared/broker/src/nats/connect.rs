@@ -33,19 +33,26 @@ impl Access {
 
     async fn options(&self, servers: &[ServerAddr]) -> Result<ConnectOptions> {
         let mut options = ConnectOptions::new();
-        if let Some((user, password)) = servers.iter().find_map(|server| Some((server.username()?, server.password()?))) {
+        if let Some((user, password)) =
+            servers.iter().find_map(|server| Some((server.username()?, server.password()?)))
+        {
             let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
             options = options.user_and_password(decode(user), decode(password));
         }
         if let Some(token) = &self.token {
             options = options.token(token.clone());
         }
-        let unusable = |path: &PathBuf, error| Error::Refused(format!("{} is unusable: {error}", path.display()));
+        let unusable =
+            |path: &PathBuf, error| Error::Refused(format!("{} is unusable: {error}", path.display()));
         if let Some(path) = &self.credentials_file {
             options = options.credentials_file(path).await.map_err(|error| unusable(path, error))?;
         }
         // The client reads these at each connection, and would take a missing one for an outage.
-        for path in self.ca_file.iter().chain(self.certificate_and_key.iter().flat_map(|(certificate, key)| [certificate, key])) {
+        for path in self
+            .ca_file
+            .iter()
+            .chain(self.certificate_and_key.iter().flat_map(|(certificate, key)| [certificate, key]))
+        {
             tokio::fs::read(path).await.map_err(|error| unusable(path, error))?;
             options = options.require_tls(true);
         }
@@ -62,16 +69,22 @@ impl Access {
 impl NatsBroker {
     /// Connects once, and from then on reconnects by itself.
     pub async fn connect(host: &Host, access: &Access) -> Result<Self> {
-        let servers: std::result::Result<Vec<ServerAddr>, _> = access.urls.split(',').map(|url| url.trim().parse()).collect();
+        let servers: std::result::Result<Vec<ServerAddr>, _> =
+            access.urls.split(',').map(|url| url.trim().parse()).collect();
         // The parser's message could quote the password.
-        let servers = servers.map_err(|_| Error::Refused("its address is not like nats://HOST:PORT".to_owned()))?;
+        let servers =
+            servers.map_err(|_| Error::Refused("its address is not like nats://HOST:PORT".to_owned()))?;
         let disruptions = watch::Sender::new(());
         let disrupted = disruptions.clone();
-        let options = access.options(&servers).await?
+        let options = access
+            .options(&servers)
+            .await?
             .name("everturn")
             .ping_interval(PING_INTERVAL)
             .connection_timeout(Duration::from_secs(1))
-            .reconnect_delay_callback(|attempts| Backoff::BROKER.delay(u32::try_from(attempts).unwrap_or(u32::MAX)))
+            .reconnect_delay_callback(|attempts| {
+                Backoff::BROKER.delay(u32::try_from(attempts).unwrap_or(u32::MAX))
+            })
             .event_callback(move |event| {
                 if event == Event::Disconnected {
                     tracing::warn!("lost the broker; reconnecting");
@@ -82,12 +95,16 @@ impl NatsBroker {
                 std::future::ready(())
             });
         let client = options.connect(servers).await.map_err(|error| match error.kind() {
-            ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => Error::Refused(error.to_string()),
+            ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                Error::Refused(error.to_string())
+            }
             _ => unavailable(error),
         })?;
         if !client.is_server_compatible(2, 15, 0) {
             let version = client.server_info().version;
-            return Err(Error::Refused(format!("it is nats-server {version}, and Everturn needs 2.15 or newer")));
+            return Err(Error::Refused(format!(
+                "it is nats-server {version}, and Everturn needs 2.15 or newer"
+            )));
         }
 
         let broker = Self { client, replicas: access.replicas, disruptions, fleeting: Default::default() };

@@ -16,7 +16,12 @@ use crate::{Fed, Message, Result};
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_millis(2500);
 
-pub(super) fn feed(broker: NatsBroker, log: String, filters: Vec<String>, mut after: u64) -> impl Stream<Item = Fed> {
+pub(super) fn feed(
+    broker: NatsBroker,
+    log: String,
+    filters: Vec<String>,
+    mut after: u64,
+) -> impl Stream<Item = Fed> {
     async_stream::stream! {
         let mut retries = Backoff::BROKER.start();
         loop {

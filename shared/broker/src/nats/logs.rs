@@ -62,7 +62,8 @@ impl NatsBroker {
             }
         }
         let mut fleeting = self.fleeting.lock();
-        if matches!(log.keeping, Keeping::Fleeting(_)) && fleeting.iter().all(|known| known.name != log.name) {
+        if matches!(log.keeping, Keeping::Fleeting(_)) && fleeting.iter().all(|known| known.name != log.name)
+        {
             fleeting.push(log.clone());
         }
         Ok(())
@@ -82,7 +83,8 @@ impl NatsBroker {
     }
 
     fn config(&self, log: &LogSpec) -> Value {
-        let replicas = self.replicas.unwrap_or(if self.client.server_info().cluster.is_some() { 3 } else { 1 });
+        let replicas =
+            self.replicas.unwrap_or(if self.client.server_info().cluster.is_some() { 3 } else { 1 });
         let mut config = json!({
             "name": log.name,
             "subjects": log.subjects,

@@ -60,7 +60,9 @@ impl Broker for NatsBroker {
         let mut headers = HeaderMap::new();
         match write.expect {
             Expect::Anything => {}
-            Expect::Subject(sequence) => headers.insert("Nats-Expected-Last-Subject-Sequence", sequence.to_string()),
+            Expect::Subject(sequence) => {
+                headers.insert("Nats-Expected-Last-Subject-Sequence", sequence.to_string())
+            }
             Expect::Log(sequence) => headers.insert("Nats-Expected-Last-Sequence", sequence.to_string()),
         }
         if let Some(label) = write.label {
@@ -78,7 +80,8 @@ impl Broker for NatsBroker {
     async fn publish(&self, subject: String, payload: Bytes) {
         // While the link is down the client's queue fills, and a publisher would wait on it.
         if self.is_connected() {
-            let _unacknowledged = tokio::time::timeout(REQUEST_TIMEOUT, self.client.publish(subject, payload)).await;
+            let _unacknowledged =
+                tokio::time::timeout(REQUEST_TIMEOUT, self.client.publish(subject, payload)).await;
         }
     }
 
@@ -96,8 +99,15 @@ impl Broker for NatsBroker {
         }
         match self.api::<Found>(&format!("STREAM.MSG.GET.{log}"), json!({"last_by_subj": filter})).await {
             Ok(Found { message }) => {
-                let payload = BASE64_STANDARD.decode(message.data).map_err(|error| Error::Refused(error.to_string()))?;
-                Ok(Some(Message { subject: message.subject, sequence: message.seq, label: None, payload: payload.into() }))
+                let payload = BASE64_STANDARD
+                    .decode(message.data)
+                    .map_err(|error| Error::Refused(error.to_string()))?;
+                Ok(Some(Message {
+                    subject: message.subject,
+                    sequence: message.seq,
+                    label: None,
+                    payload: payload.into(),
+                }))
             }
             Err(Failure::Api { code: api::NO_MESSAGE, .. }) => Ok(None),
             Err(failure) => Err(failure.into()),
@@ -107,15 +117,20 @@ impl Broker for NatsBroker {
     async fn read(&self, log: &str, filter: &str, from: u64, limit: usize) -> Result<Vec<Message>> {
         self.require_connection()?;
         let inbox = self.client.new_inbox();
-        let query = json!({"seq": from.max(1), "next_by_subj": filter, "batch": limit, "max_bytes": READ_BYTES});
+        let query =
+            json!({"seq": from.max(1), "next_by_subj": filter, "batch": limit, "max_bytes": READ_BYTES});
         let reading = async {
             let mut answers = self.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
             let subject = format!("$JS.API.DIRECT.GET.{log}");
-            self.client.publish_with_reply(subject, inbox, query.to_string().into()).await.map_err(unavailable)?;
+            self.client
+                .publish_with_reply(subject, inbox, query.to_string().into())
+                .await
+                .map_err(unavailable)?;
             let mut messages = Vec::new();
             while let Some(answer) = answers.next().await {
                 match answer.status.map(|status| status.as_u16()) {
-                    None => messages.push(stored_copy(answer).ok_or_else(|| unavailable("an answer had no sequence"))?),
+                    None => messages
+                        .push(stored_copy(answer).ok_or_else(|| unavailable("an answer had no sequence"))?),
                     Some(204 | 404) => return Ok(messages),
                     Some(status) => return Err(unavailable(format!("reading {log} gave status {status}"))),
                 }

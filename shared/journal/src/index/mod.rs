@@ -41,14 +41,23 @@ pub(crate) struct Index {
     tail: BTreeMap<u128, Slot>,
 }
 
-pub(crate) fn fingerprint(author: &Author, key: &str, event_type: &str, payload: &Payload) -> serde_json::Result<Fingerprint> {
+pub(crate) fn fingerprint(
+    author: &Author,
+    key: &str,
+    event_type: &str,
+    payload: &Payload,
+) -> serde_json::Result<Fingerprint> {
     let hash = |first: &[u8], second: &[u8]| {
-        let digest: [u8; 32] = Sha256::new().chain_update(first).chain_update([0]).chain_update(second).finalize().into();
+        let digest: [u8; 32] =
+            Sha256::new().chain_update(first).chain_update([0]).chain_update(second).finalize().into();
         u128::from_be_bytes(digest.as_chunks().0[0])
     };
     // A client must not be able to take a key that a processor will need.
     let space = if *author == Author::Client { "client" } else { "internal" };
-    Ok(Fingerprint { key: hash(space.as_bytes(), key.as_bytes()) | IS_KEY, body: hash(event_type.as_bytes(), &payload.canonical()?) })
+    Ok(Fingerprint {
+        key: hash(space.as_bytes(), key.as_bytes()) | IS_KEY,
+        body: hash(event_type.as_bytes(), &payload.canonical()?),
+    })
 }
 
 impl Index {
@@ -116,6 +125,9 @@ mod tests {
     fn a_fingerprint_matches_its_golden_vector() {
         let payload = Payload::from_json(r#"{"b": 1, "a": 2}"#.to_owned()).unwrap();
         let print = fingerprint(&Author::Client, "k", "t", &payload).unwrap();
-        assert_eq!((print.key, print.body), (0xb9505e2539db88f35c440aeff32093fb, 0x6a5caa233486a6875e6ca6cced9109cc));
+        assert_eq!(
+            (print.key, print.body),
+            (0xb9505e2539db88f35c440aeff32093fb, 0x6a5caa233486a6875e6ca6cced9109cc)
+        );
     }
 }

@@ -103,8 +103,12 @@ impl Stream {
         }
         // Each run stays more than twice the size of the next, so there are few of them.
         let (mut runs, mut merged) = (base.to_vec(), Vec::new());
-        while let Some(last) = runs.pop_if(|last| last.entries <= (2 * entries.len() as u64).min(LARGEST_MERGE)) {
-            let Some(older) = self.entries_of(&last).await? else { return self.replace_lost_runs(&base).await };
+        while let Some(last) =
+            runs.pop_if(|last| last.entries <= (2 * entries.len() as u64).min(LARGEST_MERGE))
+        {
+            let Some(older) = self.entries_of(&last).await? else {
+                return self.replace_lost_runs(&base).await;
+            };
             entries.extend(older);
             merged.push(last);
         }

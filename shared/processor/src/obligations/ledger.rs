@@ -40,7 +40,12 @@ struct About {
 }
 
 impl Ledger {
-    pub fn apply<P: Processor>(&mut self, processor: &P, kinds: &Kinds<P>, event: &StoredEvent) -> Result<(), Skip> {
+    pub fn apply<P: Processor>(
+        &mut self,
+        processor: &P,
+        kinds: &Kinds<P>,
+        event: &StoredEvent,
+    ) -> Result<(), Skip> {
         let Some((kind, stage)) = kinds.find(&event.event_type) else { return Ok(()) };
         if event.author == Author::Client && !(stage == Stage::Requested && kind.is_public) {
             return Err(Skip::because("a client appended it, and it is not public"));
@@ -59,7 +64,9 @@ impl Ledger {
             return Ok(());
         }
         let About { request } = event.payload.decode().map_err(malformed)?;
-        let Some(open) = self.0.get_mut(&request).filter(|open| open.request_type == kind.types[0]) else { return Ok(()) };
+        let Some(open) = self.0.get_mut(&request).filter(|open| open.request_type == kind.types[0]) else {
+            return Ok(());
+        };
         match stage {
             Stage::Started => {
                 open.attempt = event.payload.decode::<Started<Any>>().map_err(malformed)?.attempt;

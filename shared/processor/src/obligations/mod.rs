@@ -101,7 +101,9 @@ impl<P: Processor> Kind<P> {
 
     /// Every writer of a settlement uses one key, so the first wins.
     pub(crate) fn settled(&self, request: u64, attempt: u32, outcome: Outcome<Value>) -> Result<NewEvent> {
-        Ok(self.event(Stage::Settled, &Settled::<Any> { request, attempt, outcome })?.with_key(format!("settled#{request}")))
+        Ok(self
+            .event(Stage::Settled, &Settled::<Any> { request, attempt, outcome })?
+            .with_key(format!("settled#{request}")))
     }
 
     pub(crate) fn attempt_failed(&self, failed: &AttemptFailed<Any>) -> Result<NewEvent> {
@@ -153,7 +155,11 @@ fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Resul
     Ok((output, Box::pin(async move { attempt_once(&*processor, &attempt, must_read_back).await })))
 }
 
-async fn attempt_once<P: Performs<O>, O: Obligation>(processor: &P, attempt: &Attempt<P, O>, must_read_back: bool) -> Ending {
+async fn attempt_once<P: Performs<O>, O: Obligation>(
+    processor: &P,
+    attempt: &Attempt<P, O>,
+    must_read_back: bool,
+) -> Ending {
     let succeeded = |output: O::Output| match serde_json::to_value(output) {
         Ok(output) => Ending::Succeeded(output),
         Err(error) => Ending::Uncertain(obligation::Fault::new("result_unstorable", error)),
@@ -164,17 +170,26 @@ async fn attempt_once<P: Performs<O>, O: Obligation>(processor: &P, attempt: &At
             Ok(Finding::Done(output)) => return succeeded(output),
             Ok(Finding::SafeToRepeat) => {}
             Ok(Finding::Unknown) => {
-                return Ending::Uncertain(obligation::Fault::new("outcome_unknown", "reading back did not show what happened"));
+                return Ending::Uncertain(obligation::Fault::new(
+                    "outcome_unknown",
+                    "reading back did not show what happened",
+                ));
             }
             Err(Failure::Permanent(fault)) => return Ending::Uncertain(fault),
-            Err(Failure::Transient { fault, retry_after }) => return Ending::Retry { fault, retry_after, is_in_doubt: true },
-            Err(Failure::Unknown(fault)) => return Ending::Retry { fault, retry_after: None, is_in_doubt: true },
+            Err(Failure::Transient { fault, retry_after }) => {
+                return Ending::Retry { fault, retry_after, is_in_doubt: true };
+            }
+            Err(Failure::Unknown(fault)) => {
+                return Ending::Retry { fault, retry_after: None, is_in_doubt: true };
+            }
         }
     }
     attempt.may_act().await;
     match processor.perform(attempt).await {
         Ok(output) => succeeded(output),
-        Err(Failure::Transient { fault, retry_after }) => Ending::Retry { fault, retry_after, is_in_doubt: false },
+        Err(Failure::Transient { fault, retry_after }) => {
+            Ending::Retry { fault, retry_after, is_in_doubt: false }
+        }
         Err(Failure::Unknown(fault)) => Ending::Retry { fault, retry_after: None, is_in_doubt: true },
         Err(Failure::Permanent(fault)) => Ending::Failed(fault),
     }

@@ -35,12 +35,20 @@ pub(crate) enum Verdict {
 }
 
 /// For an obligation with no attempt running here. If the journal shows one open, its worker is gone.
-pub(crate) fn next_step(open: &Open, terms: &Terms, now: Timestamp, is_cancelled: bool, is_held: bool) -> Step {
+pub(crate) fn next_step(
+    open: &Open,
+    terms: &Terms,
+    now: Timestamp,
+    is_cancelled: bool,
+    is_held: bool,
+) -> Step {
     let expires_at = open.expires_at(terms);
     let lost = open.lost + u32::from(open.started_at.is_some());
     let is_over = is_cancelled || now >= expires_at || lost >= limits::LOST_ATTEMPTS;
     let is_in_doubt = open.is_in_doubt || open.started_at.is_some();
-    if is_in_doubt && (terms.recovery == Recovery::Uncertain || (terms.recovery == Recovery::ReadBack && is_over)) {
+    if is_in_doubt
+        && (terms.recovery == Recovery::Uncertain || (terms.recovery == Recovery::ReadBack && is_over))
+    {
         let lost = || Fault::new("worker_lost", "the worker stopped while the attempt was under way");
         let fault = open.last_error.clone().filter(|_| open.started_at.is_none()).unwrap_or_else(lost);
         return Step::Settle(Outcome::Uncertain(fault));
@@ -56,7 +64,10 @@ pub(crate) fn next_step(open: &Open, terms: &Terms, now: Timestamp, is_cancelled
     } else if now >= expires_at {
         Step::Settle(Outcome::Expired { last_error: open.last_error.clone() })
     } else if lost >= limits::LOST_ATTEMPTS {
-        Step::Settle(Outcome::Failed(Fault::new("crash_loop", format!("{lost} attempts ended with their worker or in a panic"))))
+        Step::Settle(Outcome::Failed(Fault::new(
+            "crash_loop",
+            format!("{lost} attempts ended with their worker or in a panic"),
+        )))
     } else if is_held {
         Step::Wait(expires_at, Waiting::Held)
     } else if now < not_before {
@@ -78,12 +89,21 @@ pub(crate) fn abort_reason(
     match terms.recovery {
         Recovery::Repeat if is_cancelled => Some(Outcome::Cancelled { output: output() }),
         Recovery::Repeat if is_expired => Some(Outcome::Expired { last_error: open.last_error.clone() }),
-        _ => is_expired.then(|| Outcome::Uncertain(Fault::new("expired", "it expired while an attempt was under way"))),
+        _ => is_expired
+            .then(|| Outcome::Uncertain(Fault::new("expired", "it expired while an attempt was under way"))),
     }
 }
 
 /// What to record for an attempt. After a panic that is nothing: it counts as lost, like a crash.
-pub(crate) fn verdict(id: u64, open: &Open, terms: &Terms, ending: Ending, had_output: bool, now: Timestamp, pause: Duration) -> Option<Verdict> {
+pub(crate) fn verdict(
+    id: u64,
+    open: &Open,
+    terms: &Terms,
+    ending: Ending,
+    had_output: bool,
+    now: Timestamp,
+    pause: Duration,
+) -> Option<Verdict> {
     let (error, retry_after, in_doubt) = match ending {
         Ending::Panicked => return None,
         Ending::Succeeded(output) => return Some(Verdict::Settle(Outcome::Succeeded(output))),
@@ -101,7 +121,15 @@ pub(crate) fn verdict(id: u64, open: &Open, terms: &Terms, ending: Ending, had_o
         _ if is_last => Verdict::Settle(Outcome::Failed(error)),
         _ => {
             let attempt = open.attempt;
-            Verdict::TryAgain(AttemptFailed { request: id, attempt, error, retry_at, had_output, in_doubt, of: PhantomData })
+            Verdict::TryAgain(AttemptFailed {
+                request: id,
+                attempt,
+                error,
+                retry_at,
+                had_output,
+                in_doubt,
+                of: PhantomData,
+            })
         }
     })
 }

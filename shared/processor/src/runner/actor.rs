@@ -140,16 +140,20 @@ impl<P: Processor> Actor<P> {
             self.position = due.position;
             self.through = self.through.max(due.through);
             self.must_refresh = true;
-            self.may_predate_activation = !P::ALL_HISTORY && (self.may_predate_activation || due.stopped.is_some());
+            self.may_predate_activation =
+                !P::ALL_HISTORY && (self.may_predate_activation || due.stopped.is_some());
         }
     }
 
     /// Does what can be done now. `None` means that the actor may end.
     async fn tend(&mut self, wants_sleep: bool) -> Result<Option<Owed>, Halt> {
         let passed = AssertUnwindSafe(self.pass()).catch_unwind().await;
-        let mut owed = match passed.unwrap_or_else(|panic| Err(Halt::Panic(super::breakers::describe(panic)))) {
+        let mut owed = match passed.unwrap_or_else(|panic| Err(Halt::Panic(super::breakers::describe(panic))))
+        {
             Ok(owed) => owed,
-            Err(halt @ (Halt::Fenced | Halt::Journal(Error::Unavailable(_) | Error::Full))) => return Err(halt),
+            Err(halt @ (Halt::Fenced | Halt::Journal(Error::Unavailable(_) | Error::Full))) => {
+                return Err(halt);
+            }
             Err(halt) => Box::pin(self.trip(halt)).await?,
         };
         if self.attempts.is_empty() {
@@ -218,7 +222,11 @@ impl<P: Processor> Actor<P> {
     /// Appends to this stream under the fence.
     pub(super) async fn append(&mut self, append: Append) -> Result<Outcome, Halt> {
         self.seat.fence.lease.held().await;
-        let append = Append { fence: Some(self.seat.fence.clone()), trace: append.trace.or_else(current_trace), ..append };
+        let append = Append {
+            fence: Some(self.seat.fence.clone()),
+            trace: append.trace.or_else(current_trace),
+            ..append
+        };
         match self.seat.stream.append(append).await? {
             Outcome::Fenced => Err(Halt::Fenced),
             outcome => Ok(outcome),

@@ -6,7 +6,10 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use everturn_base::{Task, TraceContext, obligation::{Fault, Outcome}};
+use everturn_base::{
+    Task, TraceContext,
+    obligation::{Fault, Outcome},
+};
 use everturn_journal::{Append, Error, NewEvent};
 use everturn_output::Tap;
 use everturn_telemetry::{continue_trace, current_trace};
@@ -47,12 +50,15 @@ struct Unrecorded {
     id: u64,
 }
 
+/// A request's offset, and how its attempt ended.
+type Ended = (u64, Ending);
+
 pub(super) struct Attempts {
     pub starting: VecDeque<Starting>,
     running: BTreeMap<u64, Running>,
-    ended: VecDeque<(u64, Ending)>,
+    ended: VecDeque<Ended>,
     unrecorded: VecDeque<Unrecorded>,
-    endings: (mpsc::UnboundedSender<(u64, Ending)>, mpsc::UnboundedReceiver<(u64, Ending)>),
+    endings: (mpsc::UnboundedSender<Ended>, mpsc::UnboundedReceiver<Ended>),
     /// A place in the queue for permits. It is kept between passes, so that a busy stream does not lose it.
     queue_place: Option<parking_lot::Mutex<BoxFuture<'static, Option<OwnedSemaphorePermit>>>>,
     wants_permit: bool,
@@ -90,7 +96,8 @@ impl Attempts {
         if self.running.len() + starting >= MOST_A_STREAM {
             return None;
         }
-        let permit = self.spare_permit.take().or_else(|| roster.attempt_permits.clone().try_acquire_owned().ok());
+        let permit =
+            self.spare_permit.take().or_else(|| roster.attempt_permits.clone().try_acquire_owned().ok());
         self.wants_permit |= permit.is_none();
         permit
     }
@@ -106,7 +113,8 @@ impl Attempts {
     /// Waits until an attempt ends, or there is room for one that was wanted.
     pub async fn changed(&mut self, roster: &Arc<Roster>) {
         let place = self.queue_place.take().filter(|_| self.wants_permit);
-        self.queue_place = place.or_else(|| self.wants_permit.then(|| queue_for_permit(roster.clone()).boxed().into()));
+        self.queue_place =
+            place.or_else(|| self.wants_permit.then(|| queue_for_permit(roster.clone()).boxed().into()));
         tokio::select! {
             biased;
             Some(ending) = self.endings.1.recv() => self.ended.push_back(ending),
@@ -159,7 +167,7 @@ impl Attempts {
         self.running.retain(|id, _| ledger.0.contains_key(id));
     }
 
-    fn next_ended(&mut self) -> Option<(u64, Ending)> {
+    fn next_ended(&mut self) -> Option<Ended> {
         self.ended.pop_front().or_else(|| self.endings.1.try_recv().ok())
     }
 }
@@ -185,7 +193,8 @@ impl<P: Processor> Actor<P> {
             let (open, terms, host) = (&attempt.open, &attempt.terms, self.seat.host());
             let Some((kind, _)) = kinds.find(&open.request_type) else { continue };
             let pause = terms.backoff.jittered(open.failures + 1, host);
-            let event = match verdict(id, open, terms, ending, !attempt.output.is_empty(), host.now(), pause) {
+            let event = match verdict(id, open, terms, ending, !attempt.output.is_empty(), host.now(), pause)
+            {
                 Some(Verdict::Settle(outcome)) => kind.settled(id, open.attempt, outcome)?,
                 Some(Verdict::TryAgain(failed)) => kind.attempt_failed(&failed)?,
                 None => continue,
@@ -195,10 +204,18 @@ impl<P: Processor> Actor<P> {
         }
         while let Some(Unrecorded { event, attempt, id }) = self.attempts.unrecorded.front() {
             let (id, number, kind) = (*id, attempt.open.attempt, kinds.find(&attempt.open.request_type));
-            let append = Append { incarnation: Some(attempt.incarnation), trace: attempt.trace.clone(), ..Append::of([event.clone()]) };
+            let append = Append {
+                incarnation: Some(attempt.incarnation),
+                trace: attempt.trace.clone(),
+                ..Append::of([event.clone()])
+            };
             match (self.append(append).await, kind, self.attempts.unrecorded.front_mut()) {
                 (Err(Halt::Journal(Error::Invalid(invalid))), Some((kind, _)), Some(unrecorded)) => {
-                    unrecorded.event = kind.settled(id, number, Outcome::Uncertain(Fault::new("result_unstorable", invalid)))?;
+                    unrecorded.event = kind.settled(
+                        id,
+                        number,
+                        Outcome::Uncertain(Fault::new("result_unstorable", invalid)),
+                    )?;
                 }
                 // Losing to another settlement, or to a removal, is an end too.
                 (recorded, ..) => {

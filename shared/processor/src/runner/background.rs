@@ -34,7 +34,8 @@ impl<P: Processor> Lanes<P> {
                     jobs.bell.notified().await;
                     lease.held().await;
                     let Some(job) = jobs.latest.lock().take() else { continue };
-                    let _cosmetic = AssertUnwindSafe(job(processor.clone(), stream.clone())).catch_unwind().await;
+                    let _cosmetic =
+                        AssertUnwindSafe(job(processor.clone(), stream.clone())).catch_unwind().await;
                 }
             };
             (lane, seat.host().spawn(running))

@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{Processor, key, own_event};
 
-const FAILURES: Backoff = Backoff { first: Duration::from_secs(10), longest: Duration::from_secs(6 * 60 * 60) };
+const FAILURES: Backoff =
+    Backoff { first: Duration::from_secs(10), longest: Duration::from_secs(6 * 60 * 60) };
 const MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone)]
@@ -32,7 +33,8 @@ pub(super) struct Stop {
 impl Stop {
     pub fn of(due: Option<&Due>, build: &str) -> Option<Self> {
         let due = due?;
-        let stopped = due.stopped.clone().filter(|stopped| stopped.build == build || due.waiting == Waiting::Resume)?;
+        let stopped =
+            due.stopped.clone().filter(|stopped| stopped.build == build || due.waiting == Waiting::Resume)?;
         Some(Self { stopped, waiting: due.waiting, until: due.at, read_through: due.through })
     }
 
@@ -57,7 +59,8 @@ impl Allowance {
     }
 
     pub fn check(&mut self, events: usize) -> Result<(), Halt> {
-        let refill = std::mem::replace(&mut self.at, Instant::now()).elapsed().as_secs_f64() * f64::from(limits::RUNAWAY_REFILL);
+        let refill = std::mem::replace(&mut self.at, Instant::now()).elapsed().as_secs_f64()
+            * f64::from(limits::RUNAWAY_REFILL);
         self.events = self.events.max((self.events + refill).min(limits::RUNAWAY_BURST.into()));
         if self.events < events as f64 { Err(Halt::Runaway) } else { Ok(()) }
     }
@@ -73,7 +76,8 @@ impl Allowance {
 }
 
 pub(super) fn describe(panic: Box<dyn Any + Send>) -> String {
-    let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let message =
+        panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     format!("panic: {}", message.unwrap_or("no message"))
 }
 
@@ -88,7 +92,8 @@ impl<P: Processor> Actor<P> {
                 Err(error @ Error::Unavailable(_)) => return Err(error.into()),
                 Err(_) => break,
             };
-            if events.iter().any(|event| [Resumed::TYPE, Removed::TYPE].contains(&event.event_type.as_str())) {
+            if events.iter().any(|event| [Resumed::TYPE, Removed::TYPE].contains(&event.event_type.as_str()))
+            {
                 self.stop = None;
                 self.allowance = Allowance::new();
                 return Ok(None);
@@ -118,14 +123,17 @@ impl<P: Processor> Actor<P> {
         let notice = match waiting {
             Waiting::Resume => Some(own_event::<P, _>(&Paused { processor })?),
             Waiting::Failure if self.stop.is_none() => {
-                let event = own_event::<P, _>(&ErrorOccurred { processor, position, message: reason.clone() })?;
+                let event =
+                    own_event::<P, _>(&ErrorOccurred { processor, position, message: reason.clone() })?;
                 Some(event.with_key(key(P::NAME, "error", None, position)))
             }
             _ => None,
         };
         if let Some(notice) = notice {
             // A stream that cannot be read cannot be told either.
-            if let Err(halt @ (Halt::Fenced | Halt::Journal(Error::Unavailable(_)))) = self.append(Append::of([notice])).await {
+            if let Err(halt @ (Halt::Fenced | Halt::Journal(Error::Unavailable(_)))) =
+                self.append(Append::of([notice])).await
+            {
                 return Err(halt);
             }
         }
@@ -133,7 +141,11 @@ impl<P: Processor> Actor<P> {
         let stop = Stop {
             stopped: Stopped { failures, build: self.seat.roster.settings.build.clone(), reason },
             waiting,
-            until: if waiting == Waiting::Resume { Timestamp::NEVER } else { self.seat.host().now() + FAILURES.delay(failures) },
+            until: if waiting == Waiting::Resume {
+                Timestamp::NEVER
+            } else {
+                self.seat.host().now() + FAILURES.delay(failures)
+            },
             read_through: self.through,
         };
         Ok(self.stop.insert(stop).owed())

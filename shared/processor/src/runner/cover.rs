@@ -26,7 +26,9 @@ impl<P: Processor> Actor<P> {
             && match (slot.due(), &wanted) {
                 (None, None) => true,
                 (Some(due), Some(wanted)) if sleeps => due == wanted,
-                (Some(due), Some(wanted)) => due.at <= wanted.at && due.through >= held_through && due.stopped == wanted.stopped,
+                (Some(due), Some(wanted)) => {
+                    due.at <= wanted.at && due.through >= held_through && due.stopped == wanted.stopped
+                }
                 _ => false,
             };
         let may_hold = wanted.as_ref().is_some_and(|wanted| wanted.stopped.is_none()) && slot.is_sure();

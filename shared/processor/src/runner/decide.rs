@@ -60,7 +60,12 @@ impl<P: Processor> Actor<P> {
             Some(offset) => self.seat.stream.event_at(offset).await?.and_then(|event| event.trace.clone()),
             None => decision.trace.take().or_else(|| self.trace.clone()),
         };
-        let span = tracing::info_span!("process stream", otel.kind = "consumer", processor = P::NAME, offset = fold.offset());
+        let span = tracing::info_span!(
+            "process stream",
+            otel.kind = "consumer",
+            processor = P::NAME,
+            offset = fold.offset()
+        );
         self.commit(fold, decision).instrument(continue_trace(span, trace.as_ref())).await?;
         Ok(None)
     }
@@ -77,13 +82,20 @@ impl<P: Processor> Actor<P> {
                 return Ok(wishes);
             }
             for (wanted, resolve) in wishes.wanted {
-                let found = resolve(self.seat.roster.journal.clone(), id.project().to_owned(), wanted.clone()).await?;
+                let found =
+                    resolve(self.seat.roster.journal.clone(), id.project().to_owned(), wanted.clone())
+                        .await?;
                 resolved.insert(wanted, found);
             }
         }
     }
 
-    fn take_wishes(&mut self, fold: &Fold<P>, wishes: &mut Wishes, decision: &mut Decision) -> Result<(), Halt> {
+    fn take_wishes(
+        &mut self,
+        fold: &Fold<P>,
+        wishes: &mut Wishes,
+        decision: &mut Decision,
+    ) -> Result<(), Halt> {
         for (event, starts_at_once) in wishes.events.drain(..) {
             let event = event?;
             let open = Open { request_type: event.event_type.clone(), ..Open::default() };
@@ -130,10 +142,16 @@ impl<P: Processor> Actor<P> {
                 Step::Settle(outcome) => decision.events.push(kind.settled(*id, open.attempt, outcome)?),
                 Step::Cancel => {
                     let output = match open.started_at {
-                        Some(_) => stored_text(&self.seat.stream.live(*id, open.attempt)).await.unwrap_or_default(),
+                        Some(_) => {
+                            stored_text(&self.seat.stream.live(*id, open.attempt)).await.unwrap_or_default()
+                        }
                         None => String::new(),
                     };
-                    decision.events.push(kind.settled(*id, open.attempt, Settlement::Cancelled { output })?);
+                    decision.events.push(kind.settled(
+                        *id,
+                        open.attempt,
+                        Settlement::Cancelled { output },
+                    )?);
                 }
             }
         }
@@ -151,15 +169,23 @@ impl<P: Processor> Actor<P> {
         Ok(true)
     }
 
-    async fn commit(&mut self, fold: &Fold<P>, Decision { events, starts, .. }: Decision) -> Result<(), Halt> {
+    async fn commit(
+        &mut self,
+        fold: &Fold<P>,
+        Decision { events, starts, .. }: Decision,
+    ) -> Result<(), Halt> {
         let count = events.len();
         self.allowance.check(count)?;
         let append = Append { expect_offset: Some(fold.offset()), ..Append::of(events) };
         match self.append(append).await? {
             Outcome::Committed(_) => self.allowance.spend(count),
             // A settlement's key is taken. Unless that is news, the ledger could not read what took it.
-            Outcome::Duplicate(_) | Outcome::Conflict { .. } if self.seat.stream.head().await?.offset == fold.offset() => {
-                return Err(Error::Damaged("a settlement's key belongs to an unreadable event".to_owned()).into());
+            Outcome::Duplicate(_) | Outcome::Conflict { .. }
+                if self.seat.stream.head().await?.offset == fold.offset() =>
+            {
+                return Err(
+                    Error::Damaged("a settlement's key belongs to an unreadable event".to_owned()).into()
+                );
             }
             _ => return Ok(()),
         }
@@ -184,7 +210,14 @@ impl<P: Processor> Actor<P> {
                 terms,
             };
             let running = kind.launch(launch).map_err(unreadable)?;
-            self.attempts.launch(&self.seat, (id, fold.folded.incarnation), open.clone(), terms, running, permit);
+            self.attempts.launch(
+                &self.seat,
+                (id, fold.folded.incarnation),
+                open.clone(),
+                terms,
+                running,
+                permit,
+            );
         }
         Ok(())
     }

@@ -72,7 +72,13 @@ impl<P: Processor> Actor<P> {
                 self.position = self.position.max(saved.offset());
                 Fold { saved_at: saved.offset(), ..saved }
             }
-            None => Fold { folded: Folded::default(), ledger: Ledger::default(), is_born: false, contract, saved_at: 0 },
+            None => Fold {
+                folded: Folded::default(),
+                ledger: Ledger::default(),
+                is_born: false,
+                contract,
+                saved_at: 0,
+            },
         })
     }
 
@@ -138,7 +144,8 @@ impl<P: Processor> Actor<P> {
         let outcome = match effect {
             Blocking::Emit(event) => {
                 self.allowance.check(1)?;
-                let outcome = self.append(Append { incarnation: Some(incarnation), ..Append::of([event]) }).await?;
+                let outcome =
+                    self.append(Append { incarnation: Some(incarnation), ..Append::of([event]) }).await?;
                 self.allowance.spend(usize::from(matches!(outcome, Outcome::Committed(_))));
                 outcome
             }
@@ -151,7 +158,11 @@ impl<P: Processor> Actor<P> {
             Blocking::Purge => return Ok(self.seat.stream.purge_removed().await?),
         };
         if let Outcome::Conflict { winner, .. } = outcome {
-            tracing::warn!(processor = P::NAME, key = winner.key, "a hook gave another body than before; the first one stays");
+            tracing::warn!(
+                processor = P::NAME,
+                key = winner.key,
+                "a hook gave another body than before; the first one stays"
+            );
         }
         Ok(())
     }
@@ -162,10 +173,13 @@ impl<P: Processor> Actor<P> {
     }
 
     async fn save_checkpoint(&mut self, least_tail: u64) {
-        let is_due = |fold: &&Fold<P>| fold.offset() >= fold.saved_at + least_tail && fold.offset() <= self.position;
+        let is_due =
+            |fold: &&Fold<P>| fold.offset() >= fold.saved_at + least_tail && fold.offset() <= self.position;
         let Some(fold) = self.fold.as_ref().filter(is_due) else { return };
         let (stream, name) = (&self.seat.stream, self.checkpoint_name());
-        if let Err(error) = Box::pin(stream.save_checkpoint(&name, P::State::VERSION, fold.folded.incarnation, fold)).await {
+        if let Err(error) =
+            Box::pin(stream.save_checkpoint(&name, P::State::VERSION, fold.folded.incarnation, fold)).await
+        {
             tracing::debug!(stream = %stream.id(), %error, "a checkpoint was not saved");
         }
         if let Some(fold) = &mut self.fold {

@@ -34,12 +34,23 @@ pub(super) struct Awake {
 pub(super) enum Place {
     /// For room, or for an earlier owner to release the stream.
     Waiting(DueSlot),
-    Seated { stream: Stream, _actor: Task },
+    Seated {
+        stream: Stream,
+        _actor: Task,
+    },
 }
 
 impl Partition {
     pub fn new(fence: Fence, fed: Vec<u64>, deferred: BTreeSet<StreamId>) -> Self {
-        Self { fence, opened_at: None, fed, is_in_feed: false, deferred, awake: BTreeMap::new(), asleep: BTreeMap::new() }
+        Self {
+            fence,
+            opened_at: None,
+            fed,
+            is_in_feed: false,
+            deferred,
+            awake: BTreeMap::new(),
+            asleep: BTreeMap::new(),
+        }
     }
 
     /// Notes how far the feed that is ending had got.

@@ -101,7 +101,11 @@ impl Roster {
         }
     }
 
-    fn in_shard<'a>(&self, state: &'a mut State, shard: u32) -> impl Iterator<Item = (&'a u32, &'a mut Partition)> + use<'a> {
+    fn in_shard<'a>(
+        &self,
+        state: &'a mut State,
+        shard: u32,
+    ) -> impl Iterator<Item = (&'a u32, &'a mut Partition)> + use<'a> {
         let layout = self.journal.layout();
         state.partitions.iter_mut().filter(move |(number, _)| layout.shard_of(**number) == shard)
     }
@@ -109,26 +113,33 @@ impl Roster {
     /// Taken partitions whose entries are still to be loaded, with their epochs.
     pub(super) fn unopened(&self, shard: u32) -> Vec<(u32, u64)> {
         let mut state = self.state.lock();
-        let unopened = self.in_shard(&mut state, shard).filter(|(_, partition)| partition.opened_at.is_none());
+        let unopened =
+            self.in_shard(&mut state, shard).filter(|(_, partition)| partition.opened_at.is_none());
         unopened.map(|(number, partition)| (*number, partition.fence.epoch.revision)).collect()
     }
 
     pub(super) fn highest_cursor(&self, shard: u32) -> u64 {
-        self.in_shard(&mut self.state.lock(), shard).flat_map(|(_, partition)| partition.fed.clone()).max().unwrap_or(0)
+        self.in_shard(&mut self.state.lock(), shard)
+            .flat_map(|(_, partition)| partition.fed.clone())
+            .max()
+            .unwrap_or(0)
     }
 
     pub(super) fn open(&self, taken: &[(u32, u64)], entries: Vec<(String, StreamId, DueSlot)>, head: u64) {
         let state = &mut *self.state.lock();
         let mut opened = BTreeSet::new();
         for (number, epoch) in taken {
-            if let Some(partition) = state.partitions.get_mut(number).filter(|it| it.fence.epoch.revision == *epoch) {
+            if let Some(partition) =
+                state.partitions.get_mut(number).filter(|it| it.fence.epoch.revision == *epoch)
+            {
                 partition.opened_at = Some(head);
                 opened.insert(*number);
             }
         }
         for (processor, stream, slot) in entries {
             let number = self.journal.layout().partition_of(&stream);
-            if let Some(processor) = self.domain.processors.iter().position(|hosted| hosted.name() == processor)
+            if let Some(processor) =
+                self.domain.processors.iter().position(|hosted| hosted.name() == processor)
                 && opened.contains(&number)
             {
                 self.put_to_sleep(state, number, (processor, stream), slot);
@@ -141,7 +152,9 @@ impl Roster {
         let state = &mut *self.state.lock();
         let position = std::mem::take(&mut state.feeds[shard as usize]).position;
         let (mut numbers, mut after) = (Vec::new(), u64::MAX);
-        for (number, partition) in self.in_shard(state, shard).filter(|(_, partition)| partition.opened_at.is_some()) {
+        for (number, partition) in
+            self.in_shard(state, shard).filter(|(_, partition)| partition.opened_at.is_some())
+        {
             partition.leave_feed(position);
             partition.is_in_feed = true;
             numbers.push(*number);
@@ -154,7 +167,10 @@ impl Roster {
         let (sequence, number) = (delivery.sequence(), delivery.partition);
         let state = &mut *self.state.lock();
         for (index, processor) in self.domain.processors.iter().enumerate() {
-            let Some(partition) = state.partitions.get(&number).filter(|partition| partition.is_in_feed) else { break };
+            let Some(partition) = state.partitions.get(&number).filter(|partition| partition.is_in_feed)
+            else {
+                break;
+            };
             if sequence <= partition.fed[index] || !processor.streams().contains(&delivery.stream) {
                 continue;
             }
@@ -164,15 +180,24 @@ impl Roster {
             if is_wanted {
                 self.wake(state, number, &key);
             }
-            let Some(awake) = state.partitions.get(&number).and_then(|partition| partition.awake.get(&key)) else { continue };
+            let Some(awake) = state.partitions.get(&number).and_then(|partition| partition.awake.get(&key))
+            else {
+                continue;
+            };
             if let Place::Seated { stream, .. } = &awake.place {
                 stream.take_in(delivery);
             }
             let is_seated = matches!(awake.place, Place::Seated { .. });
             if is_wanted {
                 // The actor will meet an unreadable commit itself, and must not pass anything before it.
-                let (after, through) = delivery.offsets().map_or((0, 0), |offsets| (offsets.start() - 1, *offsets.end()));
-                awake.mailbox.put(Mail { first_sequence: sequence, after, through, is_old: is_backlog || !is_seated });
+                let (after, through) =
+                    delivery.offsets().map_or((0, 0), |offsets| (offsets.start() - 1, *offsets.end()));
+                awake.mailbox.put(Mail {
+                    first_sequence: sequence,
+                    after,
+                    through,
+                    is_old: is_backlog || !is_seated,
+                });
             }
         }
         let feed = &mut state.feeds[shard as usize];
@@ -180,7 +205,10 @@ impl Roster {
         if sequence >= feed.hurried_at + LONGEST_HOLD / 2 {
             feed.hurried_at = sequence;
             for (_, partition) in self.in_shard(state, shard) {
-                partition.awake.values().for_each(|awake| awake.mailbox.hurry_if_before(sequence.saturating_sub(LONGEST_HOLD)));
+                partition
+                    .awake
+                    .values()
+                    .for_each(|awake| awake.mailbox.hurry_if_before(sequence.saturating_sub(LONGEST_HOLD)));
             }
         }
     }
@@ -199,7 +227,8 @@ impl Roster {
         loop {
             let next = {
                 let (state, now) = (&mut *self.state.lock(), self.journal.host().now());
-                while let Some((_, number, key)) = state.timers.first().filter(|(at, ..)| *at <= now).cloned() {
+                while let Some((_, number, key)) = state.timers.first().filter(|(at, ..)| *at <= now).cloned()
+                {
                     state.timers.pop_first();
                     self.wake(state, number, &key);
                 }
@@ -215,15 +244,23 @@ impl Roster {
 
     fn put_to_sleep(&self, state: &mut State, number: u32, key: Key, slot: DueSlot) {
         let (Some(partition), Some(due)) = (state.partitions.get_mut(&number), slot.due()) else { return };
-        let failed_on_another_build = due.stopped.as_ref().is_some_and(|stopped| stopped.build != self.settings.build);
-        let at = if failed_on_another_build && due.waiting != Waiting::Resume { Timestamp::default() } else { due.at };
+        let failed_on_another_build =
+            due.stopped.as_ref().is_some_and(|stopped| stopped.build != self.settings.build);
+        let at = if failed_on_another_build && due.waiting != Waiting::Resume {
+            Timestamp::default()
+        } else {
+            due.at
+        };
         state.timers.insert((at, number, key.clone()));
         partition.asleep.insert(key, (at, slot));
         self.timers_changed.notify_one();
     }
 
     fn wake(self: &Arc<Self>, state: &mut State, number: u32, key: &Key) {
-        let Some(partition) = state.partitions.get_mut(&number).filter(|it| !it.awake.contains_key(key)) else { return };
+        let Some(partition) = state.partitions.get_mut(&number).filter(|it| !it.awake.contains_key(key))
+        else {
+            return;
+        };
         let (at, slot) = partition.asleep.remove(key).unwrap_or_default();
         state.timers.remove(&(at, number, key.clone()));
         partition.awake.insert(key.clone(), Awake { mailbox: Arc::default(), place: Place::Waiting(slot) });
@@ -277,11 +314,14 @@ impl Roster {
     /// Ends an actor, unless mail has come. Its task is aborted at its next await.
     pub(super) fn vacate(self: &Arc<Self>, seat: &Seat) -> bool {
         let (state, key) = (&mut *self.state.lock(), (seat.processor, seat.stream.id().clone()));
-        let is_ours = |awake: Option<&Awake>| awake.is_some_and(|awake| Arc::ptr_eq(&awake.mailbox, &seat.mailbox));
+        let is_ours =
+            |awake: Option<&Awake>| awake.is_some_and(|awake| Arc::ptr_eq(&awake.mailbox, &seat.mailbox));
         if let Some(lingering) = state.lingering.get_mut(&seat.partition).filter(|it| is_ours(it.get(&key))) {
             lingering.remove(&key);
             self.released.notify_one();
-        } else if let Some(partition) = state.partitions.get_mut(&seat.partition).filter(|it| is_ours(it.awake.get(&key))) {
+        } else if let Some(partition) =
+            state.partitions.get_mut(&seat.partition).filter(|it| is_ours(it.awake.get(&key)))
+        {
             if seat.mailbox.unpassed().is_some() {
                 return false;
             }
@@ -310,16 +350,26 @@ pub(super) struct Tenancy(pub Arc<Roster>);
 impl Tenant for Tenancy {
     fn take(&self, number: u32, fence: Fence, cursors: Cursors, deferred: BTreeSet<StreamId>) {
         metrics::counter!("everturn_partitions_taken_total").increment(1);
-        let fed = self.0.domain.processors.iter().map(|processor| cursors.get(processor.name()).copied().unwrap_or(0));
+        let fed = self
+            .0
+            .domain
+            .processors
+            .iter()
+            .map(|processor| cursors.get(processor.name()).copied().unwrap_or(0));
         self.0.state.lock().partitions.insert(number, Partition::new(fence, fed.collect(), deferred));
         self.0.moves[self.0.shard_index(number)].send_replace(());
     }
 
     fn defer(&self, number: u32, streams: BTreeSet<StreamId>) {
         let state = &mut *self.0.state.lock();
-        let Some(partition) = state.partitions.get_mut(&number).filter(|it| it.deferred != streams) else { return };
+        let Some(partition) = state.partitions.get_mut(&number).filter(|it| it.deferred != streams) else {
+            return;
+        };
         let before = std::mem::replace(&mut partition.deferred, streams);
-        let released = partition.awake.keys().filter(|(_, stream)| before.contains(stream) && !partition.deferred.contains(stream));
+        let released = partition
+            .awake
+            .keys()
+            .filter(|(_, stream)| before.contains(stream) && !partition.deferred.contains(stream));
         state.waiting.extend(released.map(|key| (number, key.clone())));
         self.0.admit(state);
     }
@@ -345,12 +395,24 @@ impl Tenant for Tenancy {
     }
 
     fn lingering(&self, number: u32) -> BTreeSet<StreamId> {
-        self.0.state.lock().lingering.get(&number).into_iter().flatten().map(|((_, stream), _)| stream.clone()).collect()
+        self.0
+            .state
+            .lock()
+            .lingering
+            .get(&number)
+            .into_iter()
+            .flatten()
+            .map(|((_, stream), _)| stream.clone())
+            .collect()
     }
 
     fn cursors(&self, number: u32) -> Option<Cursors> {
         let state = self.0.state.lock();
-        Some(self.0.named(state.partitions.get(&number)?.cursors(state.feeds[self.0.shard_index(number)].position)))
+        Some(
+            self.0.named(
+                state.partitions.get(&number)?.cursors(state.feeds[self.0.shard_index(number)].position),
+            ),
+        )
     }
 
     fn load(&self) -> Load {

@@ -52,7 +52,9 @@ impl Worker {
 
     /// Moves between active and standby, or begins to drain. A drain is not undone.
     pub fn set_mode(&self, mode: Mode) {
-        self.mode.send_if_modified(|current| *current != Mode::Draining && std::mem::replace(current, mode) != mode);
+        self.mode.send_if_modified(|current| {
+            *current != Mode::Draining && std::mem::replace(current, mode) != mode
+        });
     }
 
     pub fn is_ready(&self) -> bool {
@@ -67,7 +69,9 @@ impl Worker {
             () = self.draining() => return Ok(()),
             activations = self.activations(&journal) => Arc::<[_]>::from(activations?),
         };
-        while self.serve(&journal, activations.clone()).await? == Ended::Expelled && *self.mode.borrow() != Mode::Draining {
+        while self.serve(&journal, activations.clone()).await? == Ended::Expelled
+            && *self.mode.borrow() != Mode::Draining
+        {
             metrics::counter!("everturn_expulsions_total").increment(1);
             tracing::warn!("this worker was marked dead; it drops its work and joins again");
         }
@@ -77,7 +81,11 @@ impl Worker {
     async fn activations(&self, journal: &Journal) -> Result<Vec<Vec<u64>>> {
         let mut retries = Backoff::BROKER.start();
         loop {
-            let each = self.domain.processors.iter().map(|it| activate(journal, &self.domain.name, it.name(), it.streams()));
+            let each = self
+                .domain
+                .processors
+                .iter()
+                .map(|it| activate(journal, &self.domain.name, it.name(), it.streams()));
             match futures::future::try_join_all(each).await {
                 Err(Error::Unavailable(_)) => retries.pause().await,
                 done => return done,
@@ -92,7 +100,13 @@ impl Worker {
         *self.lease.lock() = Some(member.lease());
         tracing::info!(domain = self.domain.name, worker = member.id(), "joining the fleet");
 
-        let roster = Roster::new(journal.clone(), self.domain.clone(), self.settings.clone(), activations, member.released());
+        let roster = Roster::new(
+            journal.clone(),
+            self.domain.clone(),
+            self.settings.clone(),
+            activations,
+            member.released(),
+        );
         let (fatal, mut fatal_errors) = tokio::sync::mpsc::unbounded_channel();
         let feed = |shard| {
             let (roster, fatal) = (roster.clone(), fatal.clone());

@@ -1,0 +1,116 @@
+//! The data folder of `everturn dev`, and how other commands find the one that is running.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::Write,
+    os::unix::{ffi::OsStrExt, fs::DirBuilderExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use reqwest::Url;
+
+const URL: &str = "url";
+const TOKEN: &str = "token";
+
+/// Held by one `dev` at a time.
+pub struct Folder {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+fn home() -> Option<PathBuf> {
+    Some(dirs::data_local_dir()?.join("everturn"))
+}
+
+fn default_path() -> Option<PathBuf> {
+    Some(home()?.join("dev"))
+}
+
+/// Holds the path of the folder that a `dev` was last started on.
+fn pointer() -> Option<PathBuf> {
+    Some(home()?.join("last-dev"))
+}
+
+fn create_private(path: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Readable by this user alone, and never seen half written.
+fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    let folder = path.parent().context("a file has no folder")?;
+    create_private(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+impl Folder {
+    pub fn claim(path: Option<&Path>) -> Result<Self> {
+        let path = path
+            .map(Path::to_owned)
+            .or_else(default_path)
+            .context("there is no home folder; give --data-dir")?;
+        let path = std::path::absolute(path)?;
+        let lock = create_private(&path).and_then(|()| File::create(path.join("lock")));
+        let lock = lock.with_context(|| format!("cannot use {} as the data folder", path.display()))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path, _lock: lock }),
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    "another `everturn dev` is already running on {}; stop it, or give another --data-dir",
+                    path.display()
+                )
+            }
+            Err(TryLockError::Error(error)) => {
+                Err(error).with_context(|| format!("cannot lock {}", path.display()))
+            }
+        }
+    }
+
+    pub fn token_path(&self) -> PathBuf {
+        self.path.join(TOKEN)
+    }
+
+    pub fn saved_token(&self) -> Option<String> {
+        read(&self.token_path())
+    }
+
+    /// For running a domain of one's own beside `dev`. It holds the password, which is new at each start.
+    pub fn note_broker(&self, url: &str) -> Result<()> {
+        replace(&self.path.join("nats-url"), url.as_bytes())
+    }
+
+    pub fn announce(&self, url: &Url, token: &str) -> Result<()> {
+        replace(&self.token_path(), token.as_bytes())?;
+        replace(&self.path.join(URL), url.as_str().as_bytes())?;
+        if let Some(Err(error)) = pointer().map(|pointer| replace(&pointer, self.path.as_os_str().as_bytes()))
+        {
+            tracing::warn!("other commands will need --data-dir to find this gateway: {error}");
+        }
+        Ok(())
+    }
+
+    /// The address and token in the given folder, else in the last one used, else in the default one.
+    pub fn running(path: Option<&Path>) -> Option<(Url, String)> {
+        let last = || Some(PathBuf::from(std::ffi::OsStr::from_bytes(&fs::read(pointer()?).ok()?)));
+        let candidates =
+            path.map_or_else(|| vec![last(), default_path()], |path| vec![Some(path.to_owned())]);
+        candidates
+            .into_iter()
+            .flatten()
+            .find_map(|folder| Some((read(&folder.join(URL))?.parse().ok()?, read(&folder.join(TOKEN))?)))
+    }
+}
+
+fn read(path: &Path) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+impl Drop for Folder {
+    /// Whoever listens on that port next must not be sent the token.
+    fn drop(&mut self) {
+        let _never_written = fs::remove_file(self.path.join(URL));
+    }
+}

@@ -1,0 +1,108 @@
+//! `everturn dev`
+
+mod folder;
+mod welcome;
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Result;
+use everturn_agent::AgentSettings;
+use everturn_base::Host;
+use everturn_gateway::{Gateway, GatewaySettings};
+use everturn_local_broker::{LocalBroker, locate};
+use everturn_service::{BrokerSettings, Process, ProcessSettings};
+use everturn_telemetry::Telemetry;
+pub use folder::Folder;
+use reqwest::Url;
+
+/// A person is waiting, and whatever is cut off is completed at the next start.
+const DRAIN_SECONDS: u32 = 5;
+
+#[derive(clap::Args)]
+pub struct Dev {
+    /// Where the broker's data and the token are kept [default: everturn/dev in the user's data folder]
+    #[arg(long, env = "EVERTURN_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// The gateway's address
+    #[arg(long, env = "EVERTURN_LISTEN", default_value = everturn_gateway::DEFAULT_LISTEN)]
+    listen: SocketAddr,
+    /// The admin bearer token [default: made once, and kept in the data folder]
+    #[arg(long, env = "EVERTURN_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// The nats-server binary [default: found or fetched]
+    #[arg(long, env = "EVERTURN_NATS_SERVER")]
+    nats_server: Option<PathBuf>,
+    /// Where to serve /healthz, /readyz and /metrics; off when unset
+    #[arg(long, env = "EVERTURN_OPS_LISTEN")]
+    ops_listen: Option<SocketAddr>,
+    /// Disk that the journal may use [default: 4096]
+    #[arg(long, env = "EVERTURN_STORAGE_MIB", value_parser = clap::value_parser!(u32).range(8..))]
+    storage_mib: Option<u32>,
+    #[command(flatten)]
+    agent: AgentSettings,
+}
+
+impl Dev {
+    pub fn main(self, json: bool) -> ExitCode {
+        let run = || {
+            let telemetry = Telemetry::install("everturn", "warn,everturn_local_broker=info")?;
+            tokio::runtime::Runtime::new()?.block_on(self.run(&telemetry, json))
+        };
+        everturn_service::report(run())
+    }
+
+    async fn run(self, telemetry: &Telemetry, json: bool) -> Result<()> {
+        let folder = Folder::claim(self.data_dir.as_deref())?;
+        let token = self.token.filter(|token| !token.trim().is_empty()).or_else(|| folder.saved_token());
+        let token = token.unwrap_or_else(|| hex::encode(Host::system().random::<24>()));
+        let gateway =
+            Gateway::bind(GatewaySettings { listen: self.listen, token: Some(token.clone()) }).await?;
+        let url = url_of(gateway.address()?)?;
+
+        let binary = locate(self.nats_server.as_deref()).await?;
+        let mut broker = LocalBroker::start(&binary, &folder.path.join("nats")).await?;
+        folder.note_broker(broker.url())?;
+        let mut settings = BrokerSettings::at(broker.url());
+        settings.storage_mib = self.storage_mib;
+        let settings =
+            ProcessSettings { ops_listen: self.ops_listen, drain_seconds: DRAIN_SECONDS, broker: settings };
+        let process = Process::start(settings, telemetry).await?;
+
+        let welcome = welcome::Welcome {
+            url: &url,
+            folder: &folder,
+            is_default_folder: self.data_dir.is_none(),
+            model: self.agent.model.clone(),
+        };
+        let services =
+            async { tokio::try_join!(gateway.serve(&process), everturn_agent::run(&process, self.agent)) };
+        let welcoming = async {
+            while !process.is_ready() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            welcome.print(json)?;
+            std::future::pending().await
+        };
+        folder.announce(&url, token.trim())?;
+        let ended = tokio::select! {
+            biased;
+            served = services => served.map(drop),
+            failed = welcoming => failed,
+            error = broker.exited() => return Err(error.into()),
+        };
+        broker.stop().await;
+        ended
+    }
+}
+
+fn url_of(mut address: SocketAddr) -> Result<Url> {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    Ok(format!("http://{address}").parse()?)
+}

@@ -1,0 +1,69 @@
+//! Printing. What users and models wrote is text, and must not steer a terminal.
+
+use std::{
+    fmt,
+    io::{ErrorKind, IsTerminal, Write},
+};
+
+use anyhow::Result;
+use serde::Serialize;
+
+/// The other end of a pipe has closed, as `head` does. That is no error.
+#[derive(Debug)]
+pub struct ReaderGone;
+
+impl fmt::Display for ReaderGone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("standard output was closed")
+    }
+}
+
+impl std::error::Error for ReaderGone {}
+
+pub fn harmless(text: &str) -> String {
+    let is_harmful = |character: char| character.is_control() && !matches!(character, '\n' | '\t');
+    text.replace('\r', "").replace(is_harmful, "\u{fffd}")
+}
+
+pub fn write(text: &str) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    let written = match out.is_terminal() {
+        true => out.write_all(harmless(text).as_bytes()),
+        false => out.write_all(text.as_bytes()),
+    };
+    match written.and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+        other => Ok(other?),
+    }
+}
+
+pub fn line(text: impl fmt::Display) -> Result<()> {
+    write(&format!("{text}\n"))
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    // A payload keeps its writer's white space, and a line break in JSON is never inside a string.
+    line(serde_json::to_string(value)?.replace(['\n', '\r'], " "))
+}
+
+/// The first row is the heading.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()))
+            .collect();
+        line(cells.join("  ").trim_end())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn escape_sequences_are_defused_and_layout_is_kept() {
+        assert_eq!(super::harmless("a\u{1b}[2J\u{9b}b\r\n\tc"), "a\u{fffd}[2J\u{fffd}b\n\tc");
+    }
+}

@@ -1,0 +1,167 @@
+//! Reading a request. Whatever is wrong with it becomes a problem that names the field.
+
+use axum::{
+    extract::{FromRequest, FromRequestParts, Path, Request},
+    http::{HeaderMap, header::CONTENT_LENGTH, request::Parts},
+};
+use everturn_base::{Invalid, limits};
+use futures::StreamExt;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::problem::{Code, Problem, Result};
+
+/// The path's parameters.
+pub(crate) struct At<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for At<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let path = Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|rejection| Invalid::new("path", rejection.body_text()))?.0))
+    }
+}
+
+pub(crate) struct Query<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        Ok(Self(strictly(serde_urlencoded::Deserializer::new(pairs), "query", &[])?))
+    }
+}
+
+/// A JSON object, as it was sent.
+pub(crate) struct Body(String);
+
+impl<S: Sync> FromRequest<S> for Body {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let slow = || Problem::new(Code::RequestTimeout, "the body did not arrive in time").field("body");
+        let bytes =
+            tokio::time::timeout(limits::REQUEST_BODY_TIME, receive(request)).await.map_err(|_| slow())??;
+        let text = String::from_utf8(bytes)
+            .map_err(|error| Invalid::new("body", format!("is not UTF-8: {error}")))?;
+        let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
+        let mut json = serde_json::Deserializer::from_str(&text);
+        let value = serde_path_to_error::deserialize::<_, Value>(&mut json).map_err(|error| {
+            let field = error.path().iter().next().map(ToString::to_string).filter(|field| field != "?");
+            Invalid::new(
+                field.unwrap_or_else(|| "body".to_owned()),
+                format!("is not JSON, or is nested too deeply: {}", error.inner()),
+            )
+        })?;
+        json.end().map_err(|error| Invalid::new("body", format!("is not JSON: {error}")))?;
+        let members = value.as_object().ok_or_else(|| Invalid::new("body", "must be a JSON object"))?;
+        match members.iter().find(|(_, member)| 1 + depth(member) > limits::JSON_DEPTH) {
+            Some((field, _)) => {
+                Err(Invalid::new(field, format!("is nested deeper than {} levels", limits::JSON_DEPTH))
+                    .into())
+            }
+            None => Ok(Self(text)),
+        }
+    }
+}
+
+/// A client that is still sending when the connection closes sees a reset and not the answer, so a
+/// body that is somewhat too large is read to its end and thrown away.
+async fn receive(request: Request) -> Result<Vec<u8>> {
+    const DISCARDED_BYTES: usize = 16 * limits::REQUEST_BYTES;
+    let too_large = || {
+        Problem::new(
+            Code::RequestTooLarge,
+            format!("the body is larger than {} bytes", limits::REQUEST_BYTES),
+        )
+        .field("body")
+    };
+    let declared = request
+        .headers()
+        .get(CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse().ok())
+        .unwrap_or(0);
+    let is_asking_first = request.headers().contains_key("expect");
+    if declared > DISCARDED_BYTES || (is_asking_first && declared > limits::REQUEST_BYTES) {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes, mut received) = (request.into_body().into_data_stream(), Vec::new(), 0);
+    let patience = if declared > limits::REQUEST_BYTES {
+        std::time::Duration::from_millis(500)
+    } else {
+        limits::REQUEST_BODY_TIME
+    };
+    while received <= DISCARDED_BYTES
+        && let Ok(Some(chunk)) = tokio::time::timeout(patience, chunks.next()).await
+    {
+        let chunk = chunk.map_err(|error| Invalid::new("body", format!("was cut off: {error}")))?;
+        received += chunk.len();
+        if received.max(declared) <= limits::REQUEST_BYTES {
+            bytes.extend_from_slice(&chunk);
+        }
+    }
+    if received.max(declared) > limits::REQUEST_BYTES { Err(too_large()) } else { Ok(bytes) }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+impl Body {
+    pub fn parse<T: DeserializeOwned>(&self) -> std::result::Result<T, Invalid> {
+        self.parse_ignoring(&[])
+    }
+
+    pub fn parse_ignoring<T: DeserializeOwned>(&self, read_only: &[&str]) -> std::result::Result<T, Invalid> {
+        strictly(&mut serde_json::Deserializer::from_str(&self.0), "body", read_only)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+}
+
+/// Stored types accept unknown fields, for the sake of later builds. From a client they are mistakes.
+pub(crate) fn strictly<'de, T: DeserializeOwned>(
+    input: impl serde::Deserializer<'de>,
+    whole: &str,
+    read_only: &[&str],
+) -> std::result::Result<T, Invalid> {
+    let mut unknown = None;
+    let mut note = |path: serde_ignored::Path| {
+        let field = path.to_string().replace(".?", "");
+        unknown = unknown.take().or((!read_only.contains(&field.as_str())).then_some(field));
+    };
+    let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(input, &mut note));
+    match (parsed, unknown) {
+        (Ok(value), None) => Ok(value),
+        (Ok(_), Some(field)) => Err(Invalid::new(field, "is not known here")),
+        (Err(error), _) => {
+            let reason = error.inner().to_string();
+            let parent = error.path().iter().next().map(|_| error.path().to_string());
+            let missing =
+                reason.strip_prefix("missing field `").and_then(|rest| Some(rest.split_once('`')?.0));
+            Err(match (parent, missing) {
+                (Some(parent), Some(field)) => Invalid::new(format!("{parent}.{field}"), "is required"),
+                (None, Some(field)) => Invalid::new(field, "is required"),
+                (parent, None) => Invalid::new(parent.as_deref().unwrap_or(whole), reason),
+            })
+        }
+    }
+}
+
+pub(crate) fn header<'a>(
+    headers: &'a HeaderMap,
+    name: &str,
+) -> std::result::Result<Option<&'a str>, Invalid> {
+    let text = |value: &'a axum::http::HeaderValue| {
+        str::from_utf8(value.as_bytes()).map_err(|_| Invalid::new(name, "is not UTF-8"))
+    };
+    headers.get(name).map(text).transpose()
+}

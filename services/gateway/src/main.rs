@@ -1,0 +1,19 @@
+use clap::Parser;
+use everturn_gateway::{Gateway, GatewaySettings};
+
+/// Everturn's HTTP API.
+#[derive(Parser)]
+#[command(version)]
+struct Command {
+    #[command(flatten)]
+    process: everturn_service::ProcessSettings,
+    #[command(flatten)]
+    gateway: GatewaySettings,
+}
+
+fn main() -> std::process::ExitCode {
+    let Command { process, gateway } = Command::parse();
+    everturn_service::main("everturn-gateway", process, async |process| {
+        Gateway::bind(gateway).await?.serve(process).await
+    })
+}

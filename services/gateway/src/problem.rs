@@ -1,0 +1,153 @@
+//! Errors, as RFC 9457 problems. `docs/api.md` gives each code's remedy.
+
+use axum::{
+    Json,
+    http::{
+        StatusCode,
+        header::{CONTENT_TYPE, RETRY_AFTER},
+    },
+    response::{IntoResponse, Response},
+};
+use everturn_base::Invalid;
+use everturn_journal::Error;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
+/// A detail may quote input, which may be large.
+const DETAIL_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Code {
+    InvalidRequest,
+    Unauthorized,
+    NotPublic,
+    NotFound,
+    ProjectNotFound,
+    ConversationNotFound,
+    TurnNotFound,
+    AgentNotFound,
+    MethodNotAllowed,
+    RequestTimeout,
+    IdempotencyConflict,
+    OffsetConflict,
+    TurnNotFailed,
+    RequestTooLarge,
+    JournalUnreadable,
+    BrokerUnavailable,
+    UpgradeNeeded,
+    StorageFull,
+}
+
+impl Code {
+    fn status(self) -> StatusCode {
+        match self {
+            Self::InvalidRequest => StatusCode::BAD_REQUEST,
+            Self::Unauthorized => StatusCode::UNAUTHORIZED,
+            Self::NotPublic => StatusCode::FORBIDDEN,
+            Self::NotFound
+            | Self::ProjectNotFound
+            | Self::ConversationNotFound
+            | Self::TurnNotFound
+            | Self::AgentNotFound => StatusCode::NOT_FOUND,
+            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            Self::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+            Self::IdempotencyConflict | Self::OffsetConflict | Self::TurnNotFailed => StatusCode::CONFLICT,
+            Self::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::JournalUnreadable => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::BrokerUnavailable | Self::UpgradeNeeded => StatusCode::SERVICE_UNAVAILABLE,
+            Self::StorageFull => StatusCode::INSUFFICIENT_STORAGE,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+#[schema(as = Problem)]
+pub(crate) struct Document {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    code: Code,
+    detail: String,
+    /// The field, parameter or header at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field: Option<String>,
+    /// In a conflict: the event that holds the key, or the stream's last offset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Problem(Box<Document>);
+
+pub(crate) type Result<T> = std::result::Result<T, Problem>;
+
+fn bounded(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(DETAIL_BYTES));
+    text
+}
+
+impl Problem {
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        let (status, detail) = (code.status(), bounded(detail.into()));
+        let title = status.canonical_reason().unwrap_or_default();
+        Self(Box::new(Document {
+            r#type: "about:blank",
+            title,
+            status: status.as_u16(),
+            code,
+            detail,
+            field: None,
+            offset: None,
+        }))
+    }
+
+    pub fn field(mut self, field: impl Into<String>) -> Self {
+        self.0.field = Some(bounded(field.into()));
+        self
+    }
+
+    pub fn offset(mut self, offset: u64) -> Self {
+        self.0.offset = Some(offset);
+        self
+    }
+
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    pub fn document(&self) -> &Document {
+        &self.0
+    }
+}
+
+impl From<Invalid> for Problem {
+    fn from(invalid: Invalid) -> Self {
+        Self::new(Code::InvalidRequest, invalid.to_string()).field(invalid.field)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Invalid(invalid) => return invalid.into(),
+            Error::Unavailable(_) => Code::BrokerUnavailable,
+            Error::Full => Code::StorageFull,
+            Error::TooNew { .. } => Code::UpgradeNeeded,
+            Error::Damaged(_) | Error::Misconfigured(_) => {
+                tracing::error!(%error, "a request failed");
+                Code::JournalUnreadable
+            }
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = self.0.code.status();
+        let retry = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
+        (status, [(CONTENT_TYPE, MEDIA_TYPE)], retry, Json(self.0)).into_response()
+    }
+}

@@ -1,0 +1,99 @@
+//! What a client may append, and where.
+
+use everturn_base::{
+    Author, Event, Invalid, Payload, StreamId, limits,
+    system::{RESERVED_PREFIX, Resumed},
+};
+use everturn_contracts::conversation::{self, CancelRequested, Message};
+use everturn_journal::{Append, NewEvent};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use crate::{
+    conversations::birth,
+    input::strictly,
+    problem::{Code, Problem, Result},
+};
+
+/// The kind of stream whose paths and types are the user's own.
+pub(super) const APP: &str = "app";
+
+#[derive(Deserialize, ToSchema)]
+pub(super) struct Submitted {
+    r#type: String,
+    #[schema(value_type = Value)]
+    payload: Payload,
+    /// The same key, type and payload are stored once, for as long as the stream exists.
+    idempotency_key: Option<String>,
+}
+
+pub(super) struct Admitted {
+    pub events: Vec<NewEvent>,
+    /// How many birth events were put before the client's.
+    pub births: usize,
+}
+
+pub(super) fn path(id: &StreamId) -> Result<()> {
+    if id.kind() == APP || (id.kind() == conversation::KIND && id.channel().is_none()) {
+        return Ok(());
+    }
+    Err(Problem::new(Code::NotPublic, "clients may change only `app/…` and `conversations/ID`").field("path"))
+}
+
+pub(super) fn events(id: &StreamId, submitted: Vec<Submitted>) -> Result<Admitted> {
+    path(id)?;
+    let admit = |(index, event): (usize, Submitted)| {
+        let within =
+            |invalid: Invalid| Invalid::new(format!("events[{index}].{}", invalid.field), invalid.reason);
+        let payload = match (id.kind(), event.r#type.as_str()) {
+            (_, Resumed::TYPE) => typed::<Resumed>(&event.payload, |_| Ok(())).map_err(within)?,
+            (conversation::KIND, Message::TYPE) => typed(&event.payload, Message::check).map_err(within)?,
+            (conversation::KIND, CancelRequested::TYPE) => {
+                typed::<CancelRequested>(&event.payload, |_| Ok(())).map_err(within)?
+            }
+            (APP, name) if !name.starts_with(RESERVED_PREFIX) => event.payload,
+            (_, name) => {
+                let detail = format!("clients may not append {name:?} to this stream");
+                return Err(Problem::new(Code::NotPublic, detail).field(format!("events[{index}].type")));
+            }
+        };
+        Ok(NewEvent {
+            event_type: event.r#type,
+            payload,
+            key: event.idempotency_key,
+            author: Author::Client,
+            chain: Vec::new(),
+        })
+    };
+    let append = Append::of(submitted.into_iter().enumerate().map(admit).collect::<Result<Vec<_>>>()?);
+    // Before a birth is put in front, so that a problem names the client's own index.
+    append.validate()?;
+    let mut events = append.events;
+    let is_birth =
+        id.kind() == conversation::KIND && events.iter().any(|event| event.event_type == Message::TYPE);
+    if is_birth && events.len() == limits::EVENTS_PER_COMMIT {
+        return Err(Invalid::new(
+            "events",
+            format!("must have fewer than {} items on a conversation", events.len()),
+        )
+        .into());
+    }
+    if is_birth {
+        events.insert(0, birth()?);
+    }
+    Ok(Admitted { events, births: is_birth.into() })
+}
+
+/// Stores what the type itself would write, so that both routes to an event give one body.
+fn typed<E: Event>(
+    payload: &Payload,
+    check: impl Fn(&E) -> std::result::Result<(), Invalid>,
+) -> std::result::Result<Payload, Invalid> {
+    const { assert!(E::PUBLIC) };
+    let within =
+        |Invalid { field, reason }| Invalid::new(format!("payload.{field}").trim_end_matches('.'), reason);
+    let event: E =
+        strictly(&mut serde_json::Deserializer::from_str(payload.json()), "", &[]).map_err(within)?;
+    check(&event).map_err(within)?;
+    Payload::new(&event).map_err(|error| Invalid::new("payload", error.to_string()))
+}

@@ -1,0 +1,237 @@
+//! Streams as they are: appending, reading, following and removing.
+
+mod admit;
+
+use axum::{
+    Json,
+    extract::{FromRequestParts, State},
+    http::{HeaderMap, StatusCode, header::ACCEPT, request::Parts},
+    response::{IntoResponse, Response, sse},
+};
+use everturn_base::{Author, Invalid, Payload, StoredEvent, StreamId, Timestamp};
+use everturn_journal::{Append, Outcome, Stream};
+use everturn_telemetry::current_trace;
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use self::admit::{APP, Admitted, Submitted};
+use crate::{
+    App,
+    conversations::ProjectPath,
+    input::{At, Body, Query, header},
+    page::{Page, Paging, limit},
+    problem::{Code, Problem, Result},
+    store::{Store, append_work, gateway, project},
+    turns::{event_stream, with_json},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct StreamPath {
+    project: String,
+    /// Two or more segments, such as `app/orders/17`. A `/` inside a segment is `%2F`.
+    path: String,
+}
+
+pub(crate) struct Named(StreamId);
+
+impl FromRequestParts<App> for Named {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let At(decoded) = At::<StreamPath>::from_request_parts(parts, app).await?;
+        // Decoding has made `%2F` and `/` alike, so use the path as it was sent. Generated clients
+        // encode it whole; no stream has a single segment, so that is unambiguous.
+        let sent = parts.uri.path().splitn(6, '/').nth(5).filter(|sent| sent.contains('/'));
+        Ok(Self(StreamId::parse(project(&decoded.project)?, sent.unwrap_or(&decoded.path))?))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Range {
+    /// An offset, or the `next` of the page before.
+    #[serde(default, alias = "cursor")]
+    after: u64,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub(crate) struct Events {
+    events: Vec<Submitted>,
+    /// Append only if this is the stream's last offset; 0 for an empty stream.
+    expect_offset: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Event {
+    offset: u64,
+    r#type: String,
+    #[schema(value_type = Value)]
+    payload: Payload,
+    #[schema(value_type = String, format = DateTime)]
+    time: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<String>,
+    /// `kind` is `client`, `service`, `processor` or `cross_post`; the middle two have a `name`.
+    #[schema(value_type = Object)]
+    author: Author,
+    /// The cross-posts that led to it, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    chain: Vec<Hop>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Hop {
+    processor: String,
+    path: String,
+    offset: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Listed {
+    path: String,
+    #[schema(value_type = String, format = DateTime)]
+    active_at: Timestamp,
+}
+
+impl From<&StoredEvent> for Event {
+    fn from(event: &StoredEvent) -> Self {
+        let StoredEvent { offset, time, event_type, payload, key, author, chain, trace } = event.clone();
+        let chain = chain.into_iter().map(|hop| Hop {
+            processor: hop.processor,
+            path: hop.stream.path(),
+            offset: hop.offset,
+        });
+        let traceparent = trace.map(|trace| trace.traceparent);
+        Self {
+            offset,
+            r#type: event_type,
+            payload,
+            time,
+            idempotency_key: key,
+            author,
+            chain: chain.collect(),
+            traceparent,
+        }
+    }
+}
+
+/// List the streams under `app/`, latest activity first
+#[utoipa::path(get, path = "/v1/projects/{project}/streams", operation_id = "list_streams",
+    params(ProjectPath, Paging), responses((status = 200, description = "A page", body = Page<Listed>)))]
+pub(crate) async fn list(
+    store: Store,
+    At(at): At<ProjectPath>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Listed>>> {
+    let listing = store.0.list(project(&at.project)?, APP, paging.cursor.as_deref(), limit(paging.limit)?);
+    let listing = store.promptly(async { Ok(listing.await?) }).await?;
+    let items =
+        listing.items.into_iter().map(|item| Listed { path: item.stream.path(), active_at: item.active_at });
+    Ok(Json(Page { items: items.collect(), next: listing.next }))
+}
+
+/// Read events after an offset
+///
+/// With `Accept: text/event-stream` it follows the stream, and each event's id is its offset.
+/// A reader that had seen events of a removed stream gets `stream/removed`.
+#[utoipa::path(get, path = "/v1/projects/{project}/streams/{*path}", operation_id = "read_stream",
+    params(StreamPath, Range, ("Last-Event-ID" = Option<u64>, Header, description = "When following, it overrides `after`")),
+    responses((status = 200, description = "A page, or server-sent events", content((Page<Event> = "application/json"), (String = "text/event-stream")))))]
+pub(crate) async fn read(
+    State(app): State<App>,
+    store: Store,
+    Named(id): Named,
+    Query(range): Query<Range>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let (stream, limit) = (store.0.stream(&id), limit(range.limit)?);
+    let follows =
+        header(&headers, ACCEPT.as_str())?.is_some_and(|accept| accept.contains("text/event-stream"));
+    let after = match header(&headers, "Last-Event-ID")?.filter(|id| follows && !id.is_empty()) {
+        Some(id) => id.parse().map_err(|_| Invalid::new("Last-Event-ID", "is not an offset"))?,
+        None => range.after,
+    };
+    let head = store.promptly(async { Ok(stream.refresh().await?) }).await?;
+    let after = if after == 0 { head.incarnation } else { after };
+    if follows {
+        let events = stream.follow(after).take_until(app.process.draining()).map(|event| {
+            let event = event?;
+            Ok(with_json(sse::Event::default().id(event.offset.to_string()), &Event::from(&*event)))
+        });
+        return Ok(event_stream(events));
+    }
+    let events = store.promptly(async { Ok(stream.read_page(after, limit).await?) }).await?;
+    let next = events.last().filter(|last| last.offset < head.offset).map(|last| last.offset.to_string());
+    Ok(Json(Page { items: events.iter().map(|event| Event::from(&**event)).collect(), next }).into_response())
+}
+
+/// Append events, all or none
+///
+/// Paths under `app/` take any type. Elsewhere only public types are taken.
+#[utoipa::path(post, path = "/v1/projects/{project}/streams/{*path}", operation_id = "append_to_stream",
+    params(StreamPath), request_body = Events,
+    responses((status = 200, description = "The events as stored; for a repeated key, the first one", body = Page<Event>)))]
+pub(crate) async fn append(store: Store, Named(id): Named, body: Body) -> Result<Json<Page<Event>>> {
+    let Events { events, expect_offset } = body.parse()?;
+    let (stream, count) = (store.0.stream(&id), events.len());
+    let Admitted { events, births } = admit::events(&id, events)?;
+    let appending = async {
+        // Offsets go on after a removal, but to a client the stream is as empty as a new one.
+        let expect_offset = match expect_offset {
+            Some(0) => Some(stream.refresh().await?.incarnation),
+            other => other,
+        };
+        match append_work(&stream, Append { expect_offset, ..Append::of(events) }, body.bytes(), Ok(()))
+            .await?
+        {
+            Outcome::Committed(offsets) | Outcome::Duplicate(offsets) => {
+                stored(&stream, &offsets[births..births + count]).await
+            }
+            Outcome::Conflict { index, winner } => {
+                let detail = format!("the event at offset {} has this key, and another body", winner.offset);
+                let field = format!("events[{}].idempotency_key", index.saturating_sub(births));
+                Err(Problem::new(Code::IdempotencyConflict, detail).field(field).offset(winner.offset))
+            }
+            Outcome::Moved { head } => {
+                let detail = format!("the stream's last offset is {head}");
+                Err(Problem::new(Code::OffsetConflict, detail).field("expect_offset").offset(head))
+            }
+            Outcome::Removed | Outcome::Fenced => Err(removed()),
+        }
+    };
+    Ok(Json(Page { items: store.promptly(appending).await?, next: None }))
+}
+
+async fn stored(stream: &Stream, offsets: &[u64]) -> Result<Vec<Event>> {
+    let (mut page, mut events) = (everturn_journal::Events::new(), Vec::new());
+    for (index, offset) in offsets.iter().enumerate() {
+        if page.binary_search_by_key(offset, |event| event.offset).is_err() {
+            let run =
+                offsets[index..].iter().zip(*offset..).take_while(|(wanted, next)| *wanted == next).count();
+            page = stream.read(offset - 1, run).await?;
+        }
+        let found = page.binary_search_by_key(offset, |event| event.offset).map_err(|_| removed())?;
+        events.push(Event::from(&*page[found]));
+    }
+    Ok(events)
+}
+
+fn removed() -> Problem {
+    Problem::new(Code::OffsetConflict, "the stream was removed meanwhile")
+}
+
+/// Remove a stream
+///
+/// Its events become unreadable at once, and are then purged. Later events continue its offsets.
+#[utoipa::path(delete, path = "/v1/projects/{project}/streams/{*path}", operation_id = "remove_stream",
+    params(StreamPath), responses((status = 204, description = "It is gone, or never was")))]
+pub(crate) async fn remove(store: Store, Named(id): Named) -> Result<StatusCode> {
+    admit::path(&id)?;
+    store.promptly(async { Ok(store.0.stream(&id).remove(gateway(), current_trace()).await?) }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,116 @@
+use std::{path::PathBuf, sync::Arc};
+
+use clap::value_parser;
+use everturn_base::{Host, retry::Backoff};
+use everturn_broker::{Access, NatsBroker};
+use everturn_journal::{Config, Error, Journal};
+
+/// Every twentieth failure is logged: about one in ten seconds.
+const LOG_EVERY: u32 = 20;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Broker")]
+pub struct BrokerSettings {
+    /// The broker or brokers, comma-separated; one may hold `user:password@` [default: nats://127.0.0.1:4222]
+    #[arg(long, env = "EVERTURN_NATS_URL", hide_env_values = true)]
+    pub nats_url: Option<String>,
+    /// The broker's token
+    #[arg(long, env = "EVERTURN_NATS_TOKEN", hide_env_values = true)]
+    nats_token: Option<String>,
+    /// A NATS credentials file
+    #[arg(long, env = "EVERTURN_NATS_CREDS")]
+    nats_creds: Option<PathBuf>,
+    /// The authority that signed the broker's certificate; makes TLS required
+    #[arg(long, env = "EVERTURN_NATS_CA")]
+    nats_ca: Option<PathBuf>,
+    /// A client certificate for the broker
+    #[arg(long, env = "EVERTURN_NATS_CERT", requires = "nats_key")]
+    nats_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, env = "EVERTURN_NATS_KEY", requires = "nats_cert")]
+    nats_key: Option<PathBuf>,
+    /// Keeps installations on one broker apart
+    #[arg(long, env = "EVERTURN_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
+    namespace: String,
+    /// Copies of everything, for a new installation [default: 3 on a cluster, else 1]
+    #[arg(long, env = "EVERTURN_REPLICAS", value_parser = value_parser!(u8).range(1..=5))]
+    replicas: Option<u8>,
+    /// Fixed for good by the first start [default: 64]
+    #[arg(long, env = "EVERTURN_PARTITIONS")]
+    partitions: Option<u32>,
+    /// Fixed for good by the first start [default: 4]
+    #[arg(long, env = "EVERTURN_SHARDS")]
+    shards: Option<u32>,
+    /// Disk to reserve on each broker; raising it grows an installation [default: 4096]
+    #[arg(long, env = "EVERTURN_STORAGE_MIB", value_parser = value_parser!(u32).range(8..))]
+    pub storage_mib: Option<u32>,
+}
+
+const DEFAULT_NAMESPACE: &str = "everturn";
+
+impl BrokerSettings {
+    /// The defaults, at this address.
+    pub fn at(url: &str) -> Self {
+        Self {
+            nats_url: Some(url.to_owned()),
+            nats_token: None,
+            nats_creds: None,
+            nats_ca: None,
+            nats_cert: None,
+            nats_key: None,
+            namespace: DEFAULT_NAMESPACE.to_owned(),
+            replicas: None,
+            partitions: None,
+            shards: None,
+            storage_mib: None,
+        }
+    }
+
+    /// Waits for as long as the broker is away. An error means that the settings must change.
+    pub async fn open(&self, host: &Host) -> Result<Journal, Error> {
+        let broker = Arc::new(patiently(|| self.connect(host)).await?);
+        let config = self.config();
+        patiently(|| Journal::open(host.clone(), broker.clone(), &config)).await
+    }
+
+    /// Tries once, and creates nothing.
+    pub async fn open_existing(&self, host: &Host) -> Result<Journal, Error> {
+        Journal::open_existing(host.clone(), Arc::new(self.connect(host).await?), &self.config()).await
+    }
+
+    async fn connect(&self, host: &Host) -> Result<NatsBroker, Error> {
+        let access = Access {
+            urls: self.nats_url.clone().unwrap_or_else(|| "nats://127.0.0.1:4222".to_owned()),
+            token: self.nats_token.clone(),
+            credentials_file: self.nats_creds.clone(),
+            ca_file: self.nats_ca.clone(),
+            certificate_and_key: self.nats_cert.clone().zip(self.nats_key.clone()),
+            replicas: self.replicas.map(usize::from),
+        };
+        Ok(NatsBroker::connect(host, &access).await?)
+    }
+
+    fn config(&self) -> Config {
+        Config {
+            namespace: self.namespace.clone(),
+            partitions: self.partitions,
+            shards: self.shards,
+            storage_bytes: self.storage_mib.map(|mebibytes| u64::from(mebibytes) << 20),
+        }
+    }
+}
+
+async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+    let mut retries = Backoff::BROKER.start();
+    loop {
+        match attempt().await {
+            Err(Error::Unavailable(cause)) => {
+                if retries.failures() % LOG_EVERY == 3 {
+                    tracing::warn!(cause, "waiting for the broker");
+                }
+                retries.pause().await;
+            }
+            done => return done,
+        }
+    }
+}

@@ -1,0 +1,114 @@
+use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
+
+use everturn_base::Host;
+use everturn_journal::Journal;
+use everturn_telemetry::Telemetry;
+use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::{BrokerSettings, ops};
+
+/// The settings that every service has.
+#[derive(Clone, clap::Args)]
+pub struct ProcessSettings {
+    /// Where to serve /healthz, /readyz and /metrics; off when unset
+    #[arg(long, env = "EVERTURN_OPS_LISTEN")]
+    pub ops_listen: Option<SocketAddr>,
+    /// How long work may take to finish after SIGTERM
+    #[arg(long, env = "EVERTURN_DRAIN_SECONDS", default_value_t = 25)]
+    pub drain_seconds: u32,
+    #[command(flatten)]
+    pub broker: BrokerSettings,
+}
+
+type Check = Box<dyn Fn() -> bool + Send>;
+
+/// What the parts of one process share.
+#[derive(Clone)]
+pub struct Process {
+    pub host: Host,
+    pub drain_time: Duration,
+    broker: BrokerSettings,
+    draining: CancellationToken,
+    checks: Arc<Mutex<Vec<Check>>>,
+}
+
+impl Process {
+    /// Serves the probes, and begins to drain on SIGTERM or Ctrl-C. A second signal ends it at once.
+    pub async fn start(settings: ProcessSettings, telemetry: &Telemetry) -> anyhow::Result<Self> {
+        let process = Self {
+            host: Host::system(),
+            drain_time: Duration::from_secs(settings.drain_seconds.into()),
+            broker: settings.broker,
+            draining: CancellationToken::new(),
+            checks: Arc::default(),
+        };
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let draining = process.draining.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::select! {
+                    _ = terminate.recv() => {}
+                    _ = interrupt.recv() => {}
+                }
+                if draining.is_cancelled() {
+                    std::process::exit(130);
+                }
+                tracing::info!("draining");
+                draining.cancel();
+            }
+        });
+        if let Some(address) = settings.ops_listen {
+            ops::serve(address, process.clone(), telemetry.metrics()).await?;
+        }
+        Ok(process)
+    }
+
+    /// A connection of its own. `None` if the process began to drain while it waited for the broker.
+    pub async fn open_journal(&self) -> anyhow::Result<Option<Journal>> {
+        Ok(self.draining.run_until_cancelled(self.broker.open(&self.host)).await.transpose()?)
+    }
+
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    pub fn draining(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.draining.clone().cancelled_owned()
+    }
+
+    pub fn ready_when(&self, check: impl Fn() -> bool + Send + 'static) {
+        self.checks.lock().push(Box::new(check));
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let checks = self.checks.lock();
+        !self.draining.is_cancelled() && !checks.is_empty() && checks.iter().all(|check| check())
+    }
+}
+
+/// Sets up telemetry and a runtime, and runs a service until it has drained.
+pub fn main(
+    name: &str,
+    settings: ProcessSettings,
+    run: impl AsyncFnOnce(&Process) -> anyhow::Result<()>,
+) -> ExitCode {
+    let serve = || {
+        let telemetry = Telemetry::install(name, "info,async_nats=warn")?;
+        tokio::runtime::Runtime::new()?
+            .block_on(async { run(&Process::start(settings, &telemetry).await?).await })
+    };
+    report(serve())
+}
+
+pub fn report(result: anyhow::Result<()>) -> ExitCode {
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,64 @@
+//! Running a domain as one replica of its fleet.
+
+use std::{num::NonZeroU32, os::unix::fs::MetadataExt, sync::Arc};
+
+use everturn_processor::{Domain, Mode, Worker, WorkerSettings};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::Process;
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Worker")]
+pub struct WorkerOptions {
+    /// Be ready but own nothing, until SIGUSR1; SIGUSR2 goes back to standby
+    #[arg(long, env = "EVERTURN_STANDBY", value_parser = clap::builder::BoolishValueParser::new())]
+    standby: bool,
+    /// Attempts, such as model calls, that may run at once [default: 4096]
+    #[arg(long, env = "EVERTURN_MAX_ATTEMPTS")]
+    max_attempts: Option<NonZeroU32>,
+    /// Streams that may be in memory at once [default: 16384]
+    #[arg(long, env = "EVERTURN_MAX_STREAMS")]
+    max_streams: Option<NonZeroU32>,
+}
+
+impl WorkerOptions {
+    /// Returns when the worker has drained.
+    pub async fn run(&self, process: &Process, domain: Domain) -> anyhow::Result<()> {
+        let defaults = WorkerSettings::default();
+        let settings = WorkerSettings {
+            host: format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id()),
+            build: build()?,
+            drain_time: process.drain_time,
+            max_attempts: self.max_attempts.map_or(defaults.max_attempts, |most| most.get() as usize),
+            max_streams: self.max_streams.map_or(defaults.max_streams, |most| most.get() as usize),
+        };
+        let worker = Arc::new(Worker::new(domain, settings));
+        if self.standby {
+            worker.set_mode(Mode::Standby);
+        }
+        let (ready, steered, draining) = (worker.clone(), worker.clone(), process.draining());
+        process.ready_when(move || ready.is_ready());
+        let (mut activate, mut stand_by) =
+            (signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?);
+        let _steering = process.host.spawn(async move {
+            let mut draining = std::pin::pin!(draining);
+            loop {
+                tokio::select! {
+                    () = &mut draining => return steered.set_mode(Mode::Draining),
+                    _ = activate.recv() => steered.set_mode(Mode::Active),
+                    _ = stand_by.recv() => steered.set_mode(Mode::Standby),
+                }
+            }
+        });
+        match process.open_journal().await? {
+            Some(journal) => Ok(worker.run(journal).await?),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The same for every replica of one image, and another after any rebuild.
+fn build() -> std::io::Result<String> {
+    let program = std::env::current_exe()?.metadata()?;
+    Ok(format!("{}+{:x}.{:x}", env!("CARGO_PKG_VERSION"), program.mtime(), program.len()))
+}
