@@ -50,7 +50,8 @@ pub struct Dev {
 impl Dev {
     pub fn main(self, json: bool) -> ExitCode {
         let run = || {
-            let telemetry = Telemetry::install("everturn", "warn,everturn_local_broker=info")?;
+            let telemetry =
+                Telemetry::install("everturn", "warn,everturn_broker=error,everturn_local_broker=info")?;
             tokio::runtime::Runtime::new()?.block_on(self.run(&telemetry, json))
         };
         everturn_service::report(run())
