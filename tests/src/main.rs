@@ -1,5 +1,13 @@
 //! Integration tests: real brokers in containers, real processes.
+//!
+//! They run the binaries in the target folder, which `cargo test --workspace` builds.
 #![allow(clippy::unwrap_used)]
 
+mod api;
+mod cli;
+mod docs;
+mod fleet;
 mod harness;
+mod journal;
+mod simulation;
 mod support;

@@ -18,7 +18,7 @@ use crate::{
     input::{At, Body, Query, header},
     page::{Page, Paging, limit},
     problem::{Code, Problem, Result},
-    store::{Store, append_work, gateway, project},
+    store::{GATEWAY, Store, append_work, gateway, project},
 };
 
 const KEY_HEADER: &str = "Idempotency-Key";
@@ -104,7 +104,7 @@ pub(crate) async fn get(store: Store, At(at): At<ConversationPath>) -> Result<Js
     params(ConversationPath), responses((status = 204, description = "It is gone, or never was")))]
 pub(crate) async fn remove(store: Store, At(at): At<ConversationPath>) -> Result<StatusCode> {
     let stream = store.conversation(&at.project, &at.id)?;
-    store.promptly(async { Ok(stream.remove(gateway(), current_trace()).await?) }).await?;
+    store.promptly(async { Ok(stream.remove(GATEWAY, current_trace()).await?) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -13,6 +13,7 @@ use crate::{
     problem::{Code, Problem, Result},
 };
 
+pub(crate) const GATEWAY: &str = "gateway";
 /// The longest that a call waits for a broker which is connected but gives no verdict.
 const PATIENCE: Duration = Duration::from_secs(5);
 const CONNECTION_CHECK: Duration = Duration::from_millis(100);
@@ -59,7 +60,7 @@ pub(crate) fn project(name: &str) -> Result<&str> {
 }
 
 pub(crate) fn gateway() -> Author {
-    Author::Service("gateway".to_owned())
+    Author::Service(GATEWAY.to_owned())
 }
 
 /// Appends new work, if it is admitted and there is room for it.

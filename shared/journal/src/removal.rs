@@ -8,8 +8,11 @@ impl Stream {
     /// Appends a tombstone, unless the stream is empty. Returns whether it did.
     ///
     /// The tombstone stays, since an empty subject would accept a stale writer's "expect nothing".
-    pub async fn remove(&self, author: Author, trace: Option<TraceContext>) -> Result<bool> {
-        let append = Append { trace, ..Append::of([NewEvent::new(author, &Removed {})?]) };
+    pub async fn remove(&self, service: &str, trace: Option<TraceContext>) -> Result<bool> {
+        let append = Append {
+            trace,
+            ..Append::of([NewEvent::new(Author::Service(service.to_owned()), &Removed {})?])
+        };
         Ok(matches!(self.enqueue(append, vec![None], true).await?, Outcome::Committed(_)))
     }
 

@@ -43,7 +43,21 @@ impl<'a, P: Processor> Effects<'a, P> {
         self.stream
     }
 
-    /// Appends an event to this stream.
+    /// Appends an event to this stream. Only an event in the processor's `Emits` compiles:
+    ///
+    /// ```
+    /// # use everturn_processor::{Effects, Processor, system::{Paused, Resumed}};
+    /// fn hook<P: Processor<Emits = Resumed>>(effects: &mut Effects<P>) {
+    ///     effects.emit(Resumed {});
+    /// }
+    /// ```
+    ///
+    /// ```compile_fail,E0277
+    /// # use everturn_processor::{Effects, Processor, system::{Paused, Resumed}};
+    /// fn hook<P: Processor<Emits = Paused>>(effects: &mut Effects<P>) {
+    ///     effects.emit(Resumed {});
+    /// }
+    /// ```
     pub fn emit<E: Event>(&mut self, event: E)
     where
         P::Emits: Includes<E>,

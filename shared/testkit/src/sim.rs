@@ -109,7 +109,7 @@ impl Sim {
     }
 
     pub async fn remove(&self, stream: &StreamId) {
-        self.journal.stream(stream).remove(Author::Client, None).await.expect("the stream is removed");
+        self.journal.stream(stream).remove("test", None).await.expect("the stream is removed");
         self.settle().await;
     }
 
@@ -122,11 +122,11 @@ impl Sim {
     pub async fn settle(&self) {
         self.steps.is_delivering.send_replace(true);
         loop {
-            let requests = self.steps.requests();
+            let activity = self.steps.activity();
             sleep(QUIET).await;
             if self.has_crashed() {
                 self.take_over().await;
-            } else if self.steps.requests() == requests {
+            } else if self.steps.activity() == activity {
                 return;
             }
         }
@@ -173,10 +173,10 @@ impl Sim {
             self.journal.stream(stream).purge_checkpoints().await.expect("checkpoints are purged");
         }
         sleep(Duration::from_secs(60 * 60)).await;
-        let (commits, requests) = (self.steps.commits(), self.steps.requests());
+        let (commits, activity) = (self.steps.commits(), self.steps.activity());
         self.start();
         self.settle().await;
-        assert!(self.steps.requests() > requests, "the replay read nothing");
+        assert!(self.steps.activity() > activity, "the replay read nothing");
         assert_eq!(self.steps.commits(), commits, "the replay appended");
     }
 

@@ -24,6 +24,7 @@ struct Record {
     commits: usize,
     /// Reads and writes, apart from the fleet's own upkeep.
     requests: usize,
+    deliveries: usize,
     refusals: Vec<&'static str>,
 }
 
@@ -43,6 +44,12 @@ impl Steps {
 
     pub fn requests(&self) -> usize {
         self.record.lock().requests
+    }
+
+    /// Stands still when the worker has nothing to do.
+    pub fn activity(&self) -> usize {
+        let record = self.record.lock();
+        record.requests + record.deliveries
     }
 
     pub fn note(&self, what: String) {
@@ -102,7 +109,9 @@ impl Interference for Steps {
 
     fn delay(&self, log: &str, is_feed: bool) -> BoxFuture<'static, ()> {
         let is_journal = !log.ends_with("_fleet");
-        self.record.lock().requests += usize::from(is_journal);
+        let record = &mut *self.record.lock();
+        record.requests += usize::from(is_journal && !is_feed);
+        record.deliveries += usize::from(is_journal && is_feed);
         let mut is_delivering = self.is_delivering.subscribe();
         Box::pin(async move {
             if is_journal && is_feed {

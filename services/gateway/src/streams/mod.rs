@@ -22,7 +22,7 @@ use crate::{
     input::{At, Body, Query, header},
     page::{Page, Paging, limit},
     problem::{Code, Problem, Result},
-    store::{Store, append_work, gateway, project},
+    store::{GATEWAY, Store, append_work, project},
     turns::{event_stream, with_json},
 };
 
@@ -232,6 +232,6 @@ fn removed() -> Problem {
     params(StreamPath), responses((status = 204, description = "It is gone, or never was")))]
 pub(crate) async fn remove(store: Store, Named(id): Named) -> Result<StatusCode> {
     admit::path(&id)?;
-    store.promptly(async { Ok(store.0.stream(&id).remove(gateway(), current_trace()).await?) }).await?;
+    store.promptly(async { Ok(store.0.stream(&id).remove(GATEWAY, current_trace()).await?) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }

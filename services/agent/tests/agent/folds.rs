@@ -1,0 +1,84 @@
+//! Batch boundaries and checkpoints never change a fold.
+
+use std::{marker::PhantomData, sync::Arc};
+
+use everturn_agent::Conversation;
+use everturn_base::Author;
+use everturn_contracts::{
+    conversation::{CancelRequested, Message, ModelCall, Policy, Reply},
+    model::{Finish, ModelName},
+};
+use everturn_journal::{Append, Folded, NewEvent};
+use everturn_processor::{Fault, Outcome, Reducer, Settled, Started};
+use everturn_testkit::simulate;
+use proptest::{prelude::*, test_runner::RngSeed};
+
+/// Any event may refer to any of the few offsets before it, sensibly or not.
+fn event(offset: u64, kind: u8, back: u64, text: String) -> NewEvent {
+    let (author, earlier) = (Author::Service("test".to_owned()), offset.saturating_sub(back));
+    let settled = |outcome| {
+        NewEvent::new(author.clone(), &Settled::<ModelCall> { request: earlier, attempt: 1, outcome })
+    };
+    let event = match kind {
+        0..=2 => NewEvent::new(
+            author,
+            &Message {
+                policy: [Policy::Queue, Policy::Interrupt, Policy::Context][kind as usize],
+                ..Message::new(text)
+            },
+        ),
+        3 => NewEvent::new(author, &CancelRequested { turn: earlier }),
+        4 | 5 => NewEvent::new(
+            author,
+            &ModelCall {
+                turns: vec![earlier],
+                agent: text,
+                revision: 0,
+                models: vec![],
+                deadline_seconds: 1,
+            },
+        ),
+        6 => NewEvent::new(author, &Started::<ModelCall> { request: earlier, attempt: 1, of: PhantomData }),
+        7 => settled(Outcome::Failed(Fault::new("code", text))),
+        8 => settled(Outcome::Cancelled { output: text }),
+        _ => settled(Outcome::Succeeded(Reply {
+            text,
+            model: ModelName::Demo,
+            finish: Finish::Stop,
+            usage: None,
+            omitted_messages: None,
+        })),
+    };
+    event.unwrap()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn batch_boundaries_and_checkpoints_never_change_a_fold(
+        history in prop::collection::vec((0..11_u8, 1..4_u64, r"\PC{0,6}", any::<bool>(), any::<bool>()), 1..60),
+    ) {
+        simulate(async |sim| {
+            let (plain, cut) = (sim.journal().stream(&sim.stream("app/plain")), sim.journal().stream(&sim.stream("app/cut")));
+            let events: Vec<_> = (1..).zip(&history).map(|(offset, (kind, back, text, ..))| event(offset, *kind, *back, text.clone())).collect();
+            let _committed = plain.append(Append::of(events.clone())).await.unwrap();
+
+            let (mut batch, mut folded) = (Vec::new(), Folded::<Conversation>::default());
+            for (index, (event, (.., ends_batch, checkpoints))) in events.into_iter().zip(&history).enumerate() {
+                batch.push(event);
+                if *ends_batch || index + 1 == history.len() {
+                    let _committed = cut.append(Append::of(batch.drain(..))).await.unwrap();
+                    for event in cut.read_page(folded.offset, 1000).await.unwrap() {
+                        folded.apply(cut.id(), &event);
+                    }
+                }
+                if *checkpoints {
+                    cut.save_checkpoint("test", Conversation::VERSION, 0, &folded).await.unwrap();
+                    folded = cut.load_checkpoint("test", Conversation::VERSION).await.unwrap().unwrap();
+                }
+            }
+            assert_eq!(Arc::unwrap_or_clone(folded.state), sim.state(plain.id()).await);
+        });
+    }
+}

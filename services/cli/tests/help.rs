@@ -1,0 +1,25 @@
+#![allow(clippy::unwrap_used)]
+
+use std::process::Command;
+
+/// A debug build of clap checks a command's arguments for clashes only when that command is used.
+#[test]
+fn every_command_has_help_that_shows_no_secret() {
+    let commands = "dev,chat,apply,conversations,stream read,stream tail,stream append,fleet,verify,serve gateway,serve agent,\
+        bench turns,bench failover,completions";
+    let secrets = ["EVERTURN_TOKEN", "EVERTURN_NATS_URL", "EVERTURN_NATS_TOKEN", "OPENAI_API_KEY"]
+        .map(|name| (name, "hush"));
+    for command in commands.split(',') {
+        let output = Command::new(env!("CARGO_BIN_EXE_everturn"))
+            .args(command.split(' '))
+            .arg("--help")
+            .envs(secrets)
+            .output()
+            .unwrap();
+        let help = String::from_utf8(output.stdout).unwrap();
+        assert!(
+            help.contains(&format!("Usage: everturn {command}")) && !help.contains("hush"),
+            "{command}: {help}"
+        );
+    }
+}

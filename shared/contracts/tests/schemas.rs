@@ -1,0 +1,40 @@
+//! Stored events stay for ever. A change to this snapshot may only add optional fields and new types.
+
+use everturn_base::{
+    Event,
+    obligation::{AttemptFailed, Settled, Started},
+    system,
+};
+use everturn_contracts::{agent::Agent, conversation};
+use schemars::{SchemaGenerator, generate::SchemaSettings, transform::RecursiveTransform};
+use serde_json::{Value, json};
+
+fn entry<E: Event>(generator: &mut SchemaGenerator) -> Value {
+    json!({"type": E::TYPE, "public": E::PUBLIC, "payload": generator.subschema_for::<E>()})
+}
+
+#[test]
+fn payloads_keep_their_shape() {
+    let without_prose =
+        RecursiveTransform(|schema: &mut schemars::Schema| drop(schema.remove("description")));
+    let mut generator = SchemaSettings::draft2020_12().with_transform(without_prose).into_generator();
+    let events = [
+        entry::<Agent>,
+        entry::<conversation::Created>,
+        entry::<conversation::Message>,
+        entry::<conversation::CancelRequested>,
+        entry::<conversation::TurnsRefused>,
+        entry::<conversation::ModelCall>,
+        entry::<Started<conversation::ModelCall>>,
+        entry::<AttemptFailed<conversation::ModelCall>>,
+        entry::<Settled<conversation::ModelCall>>,
+        entry::<system::Removed>,
+        entry::<system::ErrorOccurred>,
+        entry::<system::Paused>,
+        entry::<system::Resumed>,
+        entry::<system::CrossPostRefused>,
+        entry::<system::DefinitionDeleted>,
+    ]
+    .map(|entry| entry(&mut generator));
+    insta::assert_json_snapshot!(json!({"events": events, "$defs": generator.take_definitions(true)}));
+}

@@ -1,0 +1,102 @@
+use std::fs;
+
+use serde_json::Value;
+
+use super::User;
+use crate::support::program::Program;
+
+fn lines(out: &str) -> Vec<Value> {
+    out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn apply_checks_the_whole_file_first_and_changes_only_what_differs() {
+    let user = User::new().await;
+    let _dev = user.dev(&[], Vec::new()).await;
+    let write = |text: &str| fs::write(user.home.path().join("a.toml"), text).unwrap();
+    let good = "[agents.helper]\ninstructions = { env = 'HOME' }\n[agents.'a/b']\nmodel = 'demo'\n";
+    write(&format!("{good}temperature = 3\n"));
+    assert!(
+        user.error(&["apply", "a.toml"])
+            .await
+            .contains("a.toml:5: agents.a/b.temperature: must be from 0 to 2")
+    );
+
+    write(good);
+    assert_eq!(
+        user.out(&["apply", "a.toml", "--dry-run"]).await,
+        "agent a/b: created (dry run)\nagent helper: created (dry run)\n"
+    );
+    assert_eq!(user.out(&["apply", "a.toml"]).await, "agent a/b: created\nagent helper: created\n");
+    assert_eq!(user.out(&["apply", "a.toml"]).await, "agent a/b: unchanged\nagent helper: unchanged\n");
+    assert_eq!(
+        lines(&user.out(&["stream", "read", "agents/helper", "--json"]).await)[0]["payload"]["instructions"],
+        user.home.path().to_str().unwrap()
+    );
+
+    write("[agents.helper]\n");
+    assert_eq!(user.out(&["apply", "a.toml"]).await, "agent helper: updated\n");
+    assert_eq!(
+        lines(&user.out(&["apply", "a.toml", "--prune", "--dry-run", "--json"]).await)[1]["action"],
+        "deleted"
+    );
+    assert_eq!(lines(&user.out(&["chat", "--agent", "a/b", "hi", "--json"]).await)[0]["agent"], "a/b");
+    assert_eq!(
+        user.out(&["apply", "a.toml", "--prune"]).await,
+        "agent helper: unchanged\nagent a/b: deleted\n"
+    );
+    assert!(user.error(&["chat", "--agent", "a/b", "hi"]).await.contains("agent_not_found"));
+    assert_eq!(
+        user.out(&["apply", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/agents.toml")])
+            .await
+            .lines()
+            .count(),
+        2
+    );
+}
+
+#[tokio::test]
+async fn streams_conversations_and_the_fleet_can_be_looked_at() {
+    let user = User::new().await;
+    let _dev = user.dev(&[], Vec::new()).await;
+    let tail = Program::spawn(&mut user.command(&["stream", "tail", "app/../a b", "--json"]));
+    let append =
+        ["stream", "append", "app/../a b", "noted", r#"{"n": 1}"#, "--key", "k", "--expect-offset", "0"];
+    assert_eq!(user.out(&append).await, user.out(&append).await);
+    assert!(
+        user.run(&["stream", "append", "app/../a b", "piped", "-"], "\u{feff}[\r\n2]\r\n").await.succeeded
+    );
+    assert!(user.error(&["stream", "append", "app/s", "t", "{"]).await.contains("the payload is not JSON"));
+    tail.says("piped").await;
+    assert_eq!(lines(&tail.output()), lines(&user.out(&["stream", "read", "app/../a b", "--json"]).await));
+    assert_eq!(
+        lines(&user.out(&["stream", "read", "app/../a b", "--after", "1", "--json"]).await)[0]["payload"][0],
+        2
+    );
+
+    for conversation in ["one", "two words"] {
+        user.out(&["chat", "--conversation", conversation, "hi"]).await;
+    }
+    assert_eq!(
+        lines(&user.out(&["conversations", "--json"]).await).iter().map(|it| &it["id"]).collect::<Vec<_>>(),
+        ["two words", "one"]
+    );
+    assert!(user.out(&["fleet"]).await.starts_with("agent: 64 partitions, 0 with no owner"));
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(user.out(&["completions", shell]).await.contains("conversations"));
+    }
+}
+
+#[tokio::test]
+async fn the_bench_prints_latency_and_turns_a_second() {
+    let runs = lines(
+        &User::new()
+            .await
+            .out(&["bench", "turns", "--seconds", "1", "--conversations", "1,4", "--json"])
+            .await,
+    );
+    assert_eq!(runs.iter().map(|run| &run["conversations"]).collect::<Vec<_>>(), [1, 4]);
+    assert!(runs.iter().all(|run| run["turns"].as_u64() > Some(0)
+        && run["p50_ms"].as_f64() > Some(0.0)
+        && run["turns_per_second"].is_number()));
+}

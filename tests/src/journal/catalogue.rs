@@ -1,0 +1,67 @@
+use everturn_broker::Write;
+use everturn_journal::{Journal, Outcome::Committed};
+
+use super::{Site, id, put};
+
+async fn names(journal: &Journal, kind: &str, page: usize) -> Vec<String> {
+    let (mut names, mut cursor) = (Vec::new(), None);
+    loop {
+        let listing = journal.list("default", kind, cursor.as_deref(), page).await.unwrap();
+        assert!(listing.items.len() == page || listing.next.is_none());
+        names.extend(listing.items.iter().map(|item| item.stream.name().to_owned()));
+        let Some(next) = listing.next else { return names };
+        cursor = Some(next);
+    }
+}
+
+async fn touch(journal: &Journal, path: &str, key: &str) {
+    assert!(matches!(put(&journal.stream(&id(path)), key, "0").await, Committed(_)));
+}
+
+pub async fn streams_are_listed_by_latest_activity_in_pages(site: &Site) {
+    let (writer, lister) = (site.process().await, site.process().await);
+    assert!(names(&lister, "app", 5).await.is_empty());
+    for n in 0..300 {
+        touch(&writer, &format!("{}/{n}", if n % 100 == 1 { "rare" } else { "app" }), "first").await;
+    }
+    assert_eq!(names(&lister, "rare", 2).await, ["201", "101", "1"]);
+
+    touch(&writer, "app/0", "again").await;
+    writer.stream(&id("app/2")).remove("test", None).await.unwrap();
+    let expected: Vec<_> =
+        [0].into_iter().chain((3..300).rev().filter(|n| n % 100 != 1)).map(|n| n.to_string()).collect();
+    let (one, other) = tokio::join!(names(&lister, "app", 7), names(&writer, "app", 1000));
+    assert_eq!((one, other), (expected.clone(), expected));
+    assert!(lister.list("other", "app", None, 5).await.unwrap().items.is_empty());
+    assert_eq!(
+        lister.list("default", "app", Some("x"), 5).await.unwrap_err().to_string(),
+        "cursor: is not one that this list gave"
+    );
+}
+
+pub async fn the_catalogue_skips_nonsense_and_is_rebuilt(site: &Site) {
+    let (journal, broker, namespace) = (site.process().await, site.broker().await, &site.config.namespace);
+    touch(&journal, "app/a", "k").await;
+    assert_eq!(names(&journal, "app", 5).await, ["a"]);
+    for subject in
+        ["j.0.app.=.default.junk", "j.1.too-short", "c.0.app.=.default.junk", "c.1.app.=.default.=ZZ"]
+    {
+        broker
+            .write(Write {
+                subject: format!("{namespace}.{subject}"),
+                payload: "junk".into(),
+                ..Write::default()
+            })
+            .await
+            .unwrap();
+    }
+    touch(&journal, "app/b", "k").await;
+    assert_eq!(names(&journal, "app", 5).await, ["b", "a"]);
+    for shard in 0..2 {
+        broker
+            .purge(&format!("{namespace}_catalogue_{shard}"), &format!("{namespace}.>"), None)
+            .await
+            .unwrap();
+    }
+    assert_eq!(names(&journal, "app", 5).await, ["b", "a"]);
+}

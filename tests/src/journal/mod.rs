@@ -1,0 +1,141 @@
+//! One suite for the journal, run in memory, on one broker and on three.
+
+mod appends;
+mod catalogue;
+mod faults;
+mod reads;
+mod removal;
+
+use std::sync::Arc;
+
+use everturn_base::{Author, Host, Payload, StreamId};
+use everturn_broker::{Access, Broker, MemoryBroker, NatsBroker};
+use everturn_journal::{Append, Config, Error, Journal, NewEvent, Outcome, Stream};
+
+use crate::support::brokers::Brokers;
+
+/// One installation. Each call of `process` stands for another process.
+pub struct Site {
+    /// `None` for the broker in memory.
+    urls: Option<String>,
+    memory: MemoryBroker,
+    config: Config,
+}
+
+impl Site {
+    pub fn new(brokers: Option<&Brokers>, namespace: &str) -> Self {
+        let config = Config {
+            storage_bytes: Some(256 << 20),
+            partitions: Some(8),
+            shards: Some(2),
+            ..Config::new(namespace)
+        };
+        Self { urls: brokers.map(Brokers::urls), memory: MemoryBroker::default(), config }
+    }
+
+    async fn broker(&self) -> Arc<dyn Broker> {
+        match &self.urls {
+            Some(urls) => Arc::new(NatsBroker::connect(&Host::system(), &Access::new(urls)).await.unwrap()),
+            None => Arc::new(self.memory.clone()),
+        }
+    }
+
+    async fn open(&self, broker: Arc<dyn Broker>, config: &Config) -> Result<Journal, Error> {
+        let mut retries = everturn_base::retry::Backoff::BROKER.start();
+        loop {
+            match Journal::open(Host::system(), broker.clone(), config).await {
+                Err(Error::Unavailable(_)) if retries.failures() < 100 => retries.pause().await,
+                opened => return opened,
+            }
+        }
+    }
+
+    async fn process(&self) -> Journal {
+        self.open(self.broker().await, &self.config).await.unwrap()
+    }
+
+    async fn stream(&self, path: &str) -> Stream {
+        self.process().await.stream(&id(path))
+    }
+}
+
+fn id(path: &str) -> StreamId {
+    StreamId::parse("default", path).unwrap()
+}
+
+fn event(key: Option<&str>, json: &str) -> NewEvent {
+    let payload = Payload::from_json(json.to_owned()).unwrap();
+    NewEvent {
+        event_type: "test".to_owned(),
+        payload,
+        key: key.map(str::to_owned),
+        author: Author::Client,
+        chain: Vec::new(),
+    }
+}
+
+async fn put(stream: &Stream, key: &str, json: &str) -> Outcome {
+    stream.append(Append::of([event(Some(key), json)])).await.unwrap()
+}
+
+/// The payloads of the whole stream, as another process reads it.
+async fn payloads(stream: &Stream) -> Vec<String> {
+    let (head, mut payloads) = (stream.refresh().await.unwrap(), Vec::new());
+    while head.incarnation + (payloads.len() as u64) < head.offset {
+        for event in stream.read(head.incarnation + payloads.len() as u64, 1000).await.unwrap() {
+            assert_eq!(event.offset, head.incarnation + payloads.len() as u64 + 1);
+            payloads.push(event.payload.json().to_owned());
+        }
+    }
+    payloads
+}
+
+macro_rules! suite {
+    ($($module:ident::$case:ident,)*) => {
+        mod in_memory {
+            $(#[tokio::test]
+            async fn $case() {
+                super::$module::$case(&super::Site::new(None, "test")).await;
+            })*
+        }
+
+        async fn run_suite(brokers: &Brokers) {
+            let mut number = 0;
+            $(number += 1;
+            println!("{}", stringify!($case));
+            Box::pin($module::$case(&Site::new(Some(brokers), &format!("case-{number}")))).await;)*
+        }
+    };
+}
+
+suite! {
+    appends::keys_give_typed_outcomes_to_any_process,
+    appends::expect_offset_guards_a_decision_and_spares_its_repeat,
+    appends::appends_that_share_a_commit_are_judged_one_by_one,
+    appends::racing_processes_store_each_key_once,
+    appends::a_lower_epoch_is_fenced_for_good,
+    appends::a_bad_append_is_refused_whole,
+    appends::keys_outlast_the_index_and_its_loss,
+    appends::a_full_shard_keeps_a_reserve,
+    appends::a_process_that_disagrees_about_the_layout_is_refused,
+    reads::reading_starts_after_any_offset,
+    reads::following_has_no_gap_between_history_and_live,
+    reads::a_commit_too_large_for_one_message_reads_back_whole,
+    reads::odd_names_neither_collide_nor_match_each_other,
+    reads::a_checkpoint_is_whole_or_missing,
+    reads::a_gap_is_refused_loudly_and_found_by_verify,
+    removal::a_reborn_stream_goes_on_with_its_offsets_and_forgets_its_keys,
+    removal::a_purge_leaves_only_the_tombstone_and_the_new_life,
+    catalogue::streams_are_listed_by_latest_activity_in_pages,
+    catalogue::the_catalogue_skips_nonsense_and_is_rebuilt,
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_suite_passes_on_one_broker() {
+    run_suite(&Brokers::single().await).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_suite_passes_on_three_brokers() {
+    run_suite(&Brokers::cluster().await).await;
+}

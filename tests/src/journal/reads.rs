@@ -1,0 +1,120 @@
+use everturn_base::StreamId;
+use everturn_journal::{Append, Error, Outcome::Committed};
+use futures::{StreamExt, TryStreamExt};
+
+use super::{Site, event, id, payloads, put};
+
+pub async fn reading_starts_after_any_offset(site: &Site) {
+    let (writer, mut next) = (site.stream("app/s").await, 1..);
+    for size in (0..50).map(|commit| 1 + commit % 3) {
+        let events: Vec<_> = next.by_ref().take(size).map(|n: u64| event(None, &n.to_string())).collect();
+        assert!(matches!(writer.append(Append::of(events)).await.unwrap(), Committed(_)));
+    }
+    let reader = site.stream("app/s").await;
+    for after in (0..102).chain([u64::MAX]) {
+        let read = reader.read_page(after, 4).await.unwrap();
+        let expected: Vec<_> = (1..=99).filter(|n| *n > after).take(4).map(|n| (n, n.to_string())).collect();
+        assert_eq!(
+            read.iter().map(|event| (event.offset, event.payload.json().to_owned())).collect::<Vec<_>>(),
+            expected
+        );
+    }
+}
+
+pub async fn following_has_no_gap_between_history_and_live(site: &Site) {
+    let (writer, mut followers) = (site.stream("app/s").await, Vec::new());
+    for n in 0..200 {
+        if n % 40 == 0 {
+            let offsets = site
+                .stream("app/s")
+                .await
+                .follow(n / 2)
+                .map_ok(|event| event.offset)
+                .take(200 - n as usize / 2);
+            followers.push((n / 2, tokio::spawn(offsets.try_collect::<Vec<_>>())));
+        }
+        assert_eq!(put(&writer, &n.to_string(), "0").await, Committed(vec![n + 1]));
+    }
+    for (after, follower) in followers {
+        assert_eq!(follower.await.unwrap().unwrap(), (after + 1..=200).collect::<Vec<_>>());
+    }
+}
+
+pub async fn a_commit_too_large_for_one_message_reads_back_whole(site: &Site) {
+    let (writer, reader) = (site.stream("app/s").await, site.stream("app/s").await);
+    let mut following = reader.follow(0).boxed();
+    let sent: Vec<_> = (0..1000).map(|n| format!("{:?}", n.to_string().repeat(700))).collect();
+    let writing = async {
+        assert!(matches!(
+            writer.append(Append::of(sent.iter().map(|json| event(None, json)))).await.unwrap(),
+            Committed(_)
+        ));
+    };
+    let ((), first) = tokio::join!(writing, following.next());
+    assert_eq!(first.unwrap().unwrap().payload.json(), sent[0]);
+    assert_eq!(payloads(&site.stream("app/s").await).await, sent);
+
+    let bytes = vec![7; 600_000].into();
+    let blob = writer.put_blob(&bytes).await.unwrap();
+    assert_eq!(
+        (writer.put_blob(&bytes).await.unwrap(), reader.blob(&blob).await.unwrap()),
+        (blob.clone(), Some(bytes))
+    );
+    assert_eq!(site.stream("app/other").await.blob(&blob).await.unwrap(), None);
+}
+
+pub async fn odd_names_neither_collide_nor_match_each_other(site: &Site) {
+    let (longest, journal) = ("日".repeat(85), site.process().await);
+    let names = [
+        "a", "A", "a.b", "a=2Eb", "a/b", "a%2Fb", "*", ">", "a.>", ".", "=", " ", "a b", "é", "e\u{301}",
+        "$JS.API", &longest,
+    ];
+    let mut ids: Vec<_> = names.iter().map(|name| StreamId::new("default", ["app", name]).unwrap()).collect();
+    ids.extend([
+        id("app/a/b"),
+        id("app/=/a"),
+        StreamId::new(&longest, ["app", &longest, &longest, &longest[..249]]).unwrap(),
+    ]);
+    for (n, id) in ids.iter().enumerate() {
+        assert_eq!(put(&journal.stream(id), "k", &n.to_string()).await, Committed(vec![1]), "{id}");
+    }
+    let other = site.process().await;
+    for (n, id) in ids.iter().enumerate() {
+        assert_eq!(payloads(&other.stream(id)).await, [n.to_string()]);
+        other.stream(id).save_checkpoint("name", 1, 0, &n).await.unwrap();
+    }
+    assert_eq!(other.list("default", "app", None, 100).await.unwrap().items.len(), ids.len() - 1);
+}
+
+pub async fn a_checkpoint_is_whole_or_missing(site: &Site) {
+    let stream = site.stream("app/s").await;
+    for bytes in [1_500_000, 2 * 256 * 1024 - 2, 0] {
+        let state = "x".repeat(bytes);
+        stream.save_checkpoint("state", 1, 0, &state).await.unwrap();
+        assert_eq!(stream.load_checkpoint("state", 1).await.unwrap(), Some(state));
+    }
+    assert_eq!(stream.load_checkpoint::<String>("state", 2).await.unwrap(), None);
+    assert_eq!(stream.load_checkpoint::<u64>("state", 1).await.unwrap(), None);
+}
+
+pub async fn a_gap_is_refused_loudly_and_found_by_verify(site: &Site) {
+    let stream = site.stream("app/s").await;
+    for key in ["a", "b", "c"] {
+        assert!(matches!(put(&stream, key, "0").await, Committed(_)));
+    }
+    let (layout, namespace) = (stream.journal().layout(), &site.config.namespace);
+    let shard = format!("{namespace}_journal_{}", layout.shard_of(layout.partition_of(stream.id())));
+    site.broker().await.purge(&shard, &format!("{namespace}.j.>"), Some(2)).await.unwrap();
+
+    // A replica that has not applied the purge yet still has the whole stream.
+    crate::support::until("the gap to show", async || {
+        let reader = site.stream("app/s").await;
+        let flaws = reader.journal().verify().await.unwrap().flaws;
+        let is_refused =
+            matches!(reader.read(0, 10).await, Err(Error::Damaged(why)) if why.contains("after offset 0"));
+        (is_refused
+            && matches!(&flaws[..], [flaw] if flaw.offset == 2 && flaw.problem == "it follows offset 0"))
+        .then_some(())
+    })
+    .await;
+}

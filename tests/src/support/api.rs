@@ -1,0 +1,181 @@
+//! A gateway, as a client sees it.
+
+use std::time::Duration;
+
+use eventsource_stream::{Event, Eventsource};
+use futures::{StreamExt, stream::BoxStream};
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::until;
+
+pub const TOKEN: &str = "test-token";
+const HANG: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub struct Api {
+    pub url: String,
+    pub http: reqwest::Client,
+}
+
+pub fn encode(id: &str) -> String {
+    percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC).to_string()
+}
+
+/// The status, and the body if it is JSON. Every error must be a problem document.
+pub async fn answer(request: RequestBuilder) -> (u16, Value) {
+    let response = request.timeout(HANG).send().await.unwrap();
+    let status = response.status().as_u16();
+    assert!(status < 400 || response.headers()["content-type"] == "application/problem+json");
+    let body: Value = response.json().await.unwrap_or_default();
+    assert!(status < 400 || (body["status"] == status && body["code"].is_string()));
+    (status, body)
+}
+
+impl Api {
+    pub fn new(url: String) -> Self {
+        Self { url, http: everturn_http::client_builder().no_proxy().build().unwrap() }
+    }
+
+    /// A path that does not begin with `/` is under the project `default`.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let project = if path.starts_with('/') { "" } else { "/v1/projects/default/" };
+        self.http.request(method, format!("{}{project}{path}", self.url)).bearer_auth(TOKEN)
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Value) -> (u16, Value) {
+        answer(self.request(method, path).json(&body)).await
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        let (status, body) = answer(self.request(Method::GET, path)).await;
+        assert_eq!(status, 200, "{path}: {body}");
+        body
+    }
+
+    /// One field of each item of a list.
+    pub async fn each(&self, path: &str, field: &str) -> Vec<Value> {
+        self.get(path).await["items"].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+    }
+
+    /// Returns the turn's path.
+    pub async fn send(&self, conversation: &str, text: &str) -> String {
+        let (status, turn) = self
+            .call(Method::POST, &format!("conversations/{conversation}/messages"), json!({"text": text}))
+            .await;
+        assert_eq!(status, 202, "{turn}");
+        format!("conversations/{conversation}/turns/{}", turn["id"].as_str().unwrap())
+    }
+
+    pub async fn ask(&self, conversation: &str, message: Value) -> Value {
+        let (status, turn) = self
+            .call(Method::POST, &format!("conversations/{conversation}/messages?wait=true"), message)
+            .await;
+        assert_eq!(status, 200, "{turn}");
+        turn
+    }
+
+    pub async fn events(&self, path: &str, last_id: &str) -> Events {
+        let request = self
+            .request(Method::GET, path)
+            .header("Accept", "text/event-stream")
+            .header("Last-Event-ID", last_id);
+        let events = request.send().await.unwrap().error_for_status().unwrap().bytes_stream().eventsource();
+        Events(events.map(Result::unwrap).boxed())
+    }
+
+    pub async fn watch(&self, turn: &str) -> Viewer {
+        Viewer {
+            events: self.events(&format!("{turn}/stream"), "").await,
+            text: String::new(),
+            last_id: String::new(),
+            resets: 0,
+        }
+    }
+
+    pub async fn probe(&self, path: &str) -> u16 {
+        self.http.get(format!("{}{path}", self.url)).send().await.unwrap().status().as_u16()
+    }
+
+    pub async fn ready(&self) {
+        until("the gateway to be ready", async || (self.probe("/readyz").await == 200).then_some(())).await;
+    }
+
+    /// Waits until this many workers share all of a domain's partitions. Returns each partition's owner.
+    pub async fn owned_by(&self, domain: &str, workers: usize) -> Vec<String> {
+        let owners = async || {
+            let (_, fleet) = answer(self.request(Method::GET, "/v1/fleet")).await;
+            let domain = fleet["domains"].as_array()?.iter().find(|it| it["name"] == domain)?;
+            let owners = domain["partitions"]
+                .as_array()?
+                .iter()
+                .filter_map(|it| Some(it["owner"].as_str()?.to_owned()));
+            let owners: Vec<_> = owners.collect();
+            let is_whole = workers == 0 || owners.len() == domain["partitions"].as_array()?.len();
+            (is_whole && owners.iter().collect::<std::collections::BTreeSet<_>>().len() == workers)
+                .then_some(owners)
+        };
+        // Partitions move one by one, so wait until two readings agree.
+        until("the partitions to be owned", async || {
+            let first = owners().await?;
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            owners().await.filter(|second| *second == first)
+        })
+        .await
+    }
+}
+
+pub struct Events(BoxStream<'static, Event>);
+
+impl Events {
+    pub async fn next(&mut self) -> Option<(Event, Value)> {
+        let event = tokio::time::timeout(HANG, self.0.next()).await.expect("no event came")?;
+        let data = serde_json::from_str(&event.data).unwrap();
+        Some((event, data))
+    }
+}
+
+/// Shows a turn's text as a page would.
+pub struct Viewer {
+    events: Events,
+    pub text: String,
+    last_id: String,
+    pub resets: usize,
+}
+
+impl Viewer {
+    async fn step(&mut self) -> Option<Value> {
+        let (event, data) = self.events.next().await.expect("the stream ended before `done`");
+        self.last_id = event.id;
+        match event.event.as_str() {
+            "text" => self.text += data["delta"].as_str().unwrap(),
+            "reset" => {
+                (self.text, self.resets) = (data["text"].as_str().unwrap().to_owned(), self.resets + 1)
+            }
+            "done" => return Some(data),
+            other => panic!("an event named {other}: {data}"),
+        }
+        None
+    }
+
+    pub async fn sees(&mut self, text: &str) {
+        while self.text != text {
+            assert_eq!(self.step().await, None, "the turn ended before {text:?} was shown");
+        }
+    }
+
+    pub async fn reconnect(&mut self, api: &Api, turn: &str) {
+        self.events = api.events(&format!("{turn}/stream"), &self.last_id).await;
+    }
+
+    /// The ended turn, whose text must be what was shown.
+    pub async fn done(&mut self) -> Value {
+        loop {
+            if let Some(turn) = self.step().await {
+                assert_eq!(turn["text"], self.text);
+                assert!(self.events.next().await.is_none());
+                return turn;
+            }
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The workspace's binaries, as real processes.
+
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+use tokio::process::{Child, Command};
+
+use super::until;
+
+pub fn binary(name: &str) -> PathBuf {
+    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
+    assert!(path.exists(), "{} is not built; run the tests with `cargo test --workspace`", path.display());
+    path
+}
+
+/// With none of the caller's settings, so that no real model or broker is reached.
+pub fn command(name: &str) -> Command {
+    let mut command = Command::new(binary(name));
+    command.env_clear().stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+/// Killed when dropped. If the test is failing, its output is shown.
+pub struct Program {
+    child: Child,
+    output: NamedTempFile,
+}
+
+impl Program {
+    pub fn spawn(command: &mut Command) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let appender = || File::options().append(true).open(output.path()).unwrap();
+        Self { child: command.stdout(appender()).stderr(appender()).spawn().unwrap(), output }
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into_owned()
+    }
+
+    /// The word that follows `marker`, once its line is complete.
+    pub async fn word_after(&self, marker: &str) -> String {
+        let word =
+            async || Some(self.output().split_once(marker)?.1.split_once(char::is_whitespace)?.0.to_owned());
+        until(marker, word).await
+    }
+
+    pub async fn says(&self, text: &str) {
+        until(text, async || self.output().contains(text).then_some(())).await;
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub async fn ended(&mut self) -> ExitStatus {
+        tokio::time::timeout(std::time::Duration::from_secs(120), self.child.wait()).await.unwrap().unwrap()
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- a program's output ---\n{}", self.output());
+        }
+    }
+}
