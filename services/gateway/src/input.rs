@@ -135,7 +135,7 @@ pub(crate) fn strictly<'de, T: DeserializeOwned>(
 ) -> std::result::Result<T, Invalid> {
     let mut unknown = None;
     let mut note = |path: serde_ignored::Path| {
-        let field = path.to_string().replace(".?", "");
+        let field = spell(&path);
         unknown = unknown.take().or((!read_only.contains(&field.as_str())).then_some(field));
     };
     let parsed = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(input, &mut note));
@@ -152,6 +152,19 @@ pub(crate) fn strictly<'de, T: DeserializeOwned>(
                 (None, Some(field)) => Invalid::new(field, "is required"),
                 (parent, None) => Invalid::new(parent.as_deref().unwrap_or(whole), reason),
             })
+        }
+    }
+}
+
+fn spell(path: &serde_ignored::Path) -> String {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => String::new(),
+        Path::Seq { parent, index } => format!("{}[{index}]", spell(parent)),
+        Path::Map { parent: Path::Root, key } => key.clone(),
+        Path::Map { parent, key } => format!("{}.{key}", spell(parent)),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => {
+            spell(parent)
         }
     }
 }

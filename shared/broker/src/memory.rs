@@ -4,12 +4,10 @@ use std::{
 };
 
 use bytes::Bytes;
+use everturn_base::Signal;
 use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
-use tokio::{
-    sync::{mpsc, watch},
-    time::Instant,
-};
+use tokio::{sync::mpsc, time::Instant};
 
 use crate::{Broker, Error, Expect, Fed, Keeping, LogSpec, LogState, Message, Notice, Result, Write};
 
@@ -32,7 +30,7 @@ struct Log {
     last_of_subject: BTreeMap<String, u64>,
     expiries: BTreeSet<(Instant, u64)>,
     bytes: u64,
-    head: watch::Sender<u64>,
+    head: Signal<u64>,
 }
 
 impl Server {
@@ -67,7 +65,7 @@ impl Server {
 
 impl Log {
     fn store(&mut self, write: Write) -> Result<Message> {
-        let head = *self.head.borrow();
+        let head = self.head.get();
         let previous = self.last_of_subject.get(&write.subject).copied();
         match write.expect {
             Expect::Subject(expected) if expected != previous.unwrap_or(0) => return Err(Error::Conflict),
@@ -96,7 +94,7 @@ impl Log {
         self.bytes += size(&message);
         self.last_of_subject.insert(message.subject.clone(), message.sequence);
         self.messages.insert(message.sequence, message.clone());
-        self.head.send_replace(message.sequence);
+        self.head.set(message.sequence);
         Ok(message)
     }
 
@@ -154,7 +152,7 @@ impl Broker for MemoryBroker {
             last_of_subject: BTreeMap::new(),
             expiries: BTreeSet::new(),
             bytes: 0,
-            head: watch::Sender::new(0),
+            head: Signal::new(0),
         });
         if resize {
             log.spec.max_bytes = log.spec.max_bytes.max(spec.max_bytes);
@@ -165,7 +163,7 @@ impl Broker for MemoryBroker {
     async fn state(&self, log: &str) -> Result<LogState> {
         let mut server = self.0.lock();
         let log = server.log(log)?;
-        let last_sequence = *log.head.borrow();
+        let last_sequence = log.head.get();
         Ok(LogState { last_sequence, bytes: log.bytes, max_bytes: log.spec.max_bytes })
     }
 
@@ -200,14 +198,14 @@ impl Broker for MemoryBroker {
     fn feed(&self, log: &str, filters: Vec<String>, mut after: u64) -> BoxStream<'static, Fed> {
         let (server, name) = (self.0.clone(), log.to_owned());
         let feed = async_stream::stream! {
-            let Ok(mut head) = server.lock().log(&name).map(|log| log.head.subscribe()) else { return };
+            let Ok(head) = server.lock().log(&name).map(|log| log.head.clone()) else { return };
             let mut said_at_end = false;
             loop {
-                head.mark_unchanged();
+                let grown = head.changed();
                 let next = server.lock().log(&name).ok().and_then(|log| {
                     let wanted = |message: &&Message| filters.iter().any(|filter| matches(filter, &message.subject));
                     let next = log.matching(">", after + 1).find(wanted).cloned();
-                    after = next.as_ref().map_or(after.max(*log.head.borrow()), |message| message.sequence);
+                    after = next.as_ref().map_or(after.max(log.head.get()), |message| message.sequence);
                     next
                 });
                 match next {
@@ -219,8 +217,7 @@ impl Broker for MemoryBroker {
                         said_at_end = true;
                         yield Fed::AtEnd;
                     }
-                    None if head.changed().await.is_err() => return,
-                    None => {}
+                    None => grown.await,
                 }
             }
         };

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use everturn_base::retry::Backoff;
+use everturn_base::{Signal, retry::Backoff};
 use everturn_broker::{Bucket, Error};
 use everturn_journal::LeaseState;
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
 use crate::{
     LEASE, RENEWAL,
@@ -38,26 +38,26 @@ pub(crate) struct Pulse {
     pub bucket: Bucket,
     pub key: String,
     pub revision: u64,
-    pub lease: watch::Sender<LeaseState>,
+    pub lease: Signal<LeaseState>,
     pub steadiness: Steadiness,
 }
 
 impl Pulse {
     /// Returns when the worker finds itself marked dead.
-    pub async fn beat(&mut self, mut mode: watch::Receiver<Mode>, heartbeat: impl Fn(Mode) -> Heartbeat) {
+    pub async fn beat(&mut self, mode: &Signal<Mode>, heartbeat: impl Fn(Mode) -> Heartbeat) {
         let mut retries = RETRY.start();
         loop {
-            let sent = Instant::now();
-            let value = encode(&heartbeat(*mode.borrow_and_update()));
+            let (sent, mode_changed) = (Instant::now(), mode.changed());
+            let value = encode(&heartbeat(mode.get()));
             match tokio::time::timeout(RENEWAL, self.bucket.put(&self.key, value, self.revision)).await {
                 Ok(Ok(revision)) => {
                     self.revision = revision;
-                    self.lease.send_replace(LeaseState::Until(sent + LEASE));
+                    self.lease.set(LeaseState::Until(sent + LEASE));
                     self.steadiness.renewed(sent);
                     retries.reset();
                     tokio::select! {
                         biased;
-                        Ok(()) = mode.changed() => {}
+                        () = mode_changed => {}
                         () = tokio::time::sleep_until(sent + RENEWAL) => {}
                     }
                     continue;

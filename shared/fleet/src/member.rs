@@ -2,13 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use everturn_base::Signal;
 use everturn_broker::{Bucket, Entry, Error};
 use everturn_journal::{Journal, Lease, LeaseState};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use tokio::{
-    sync::{Notify, watch},
-    time::Instant,
-};
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     RENEWAL, Tenant,
@@ -40,14 +38,14 @@ pub struct Member {
     journal: Journal,
     profile: Profile,
     id: String,
-    lease: watch::Sender<LeaseState>,
+    lease: Signal<LeaseState>,
     released: Arc<Notify>,
 }
 
 impl Member {
     pub fn new(journal: Journal, profile: Profile) -> Self {
         let id = hex::encode(journal.host().random::<8>());
-        let lease = watch::Sender::new(LeaseState::Until(Instant::now()));
+        let lease = Signal::new(LeaseState::Until(Instant::now()));
         Self { journal, profile, id, lease, released: Arc::default() }
     }
 
@@ -56,7 +54,7 @@ impl Member {
     }
 
     pub fn lease(&self) -> Lease {
-        Lease::new(self.lease.subscribe())
+        Lease::new(self.lease.clone())
     }
 
     /// The tenant notifies this when a lingering stream has finished.
@@ -68,7 +66,7 @@ impl Member {
     pub async fn run(
         self,
         tenant: Arc<dyn Tenant>,
-        mode: watch::Receiver<Mode>,
+        mode: &Signal<Mode>,
         stop: impl Future<Output = ()>,
     ) -> Ended {
         let steadiness = Steadiness::default();
@@ -95,7 +93,7 @@ impl Member {
             () = pulse.beat(mode, heartbeat) => Ended::Expelled,
             ended = self.keep_records(tenant.clone(), steadiness) => ended,
         };
-        self.lease.send_replace(LeaseState::Lost);
+        self.lease.set(LeaseState::Lost);
         if ended == Ended::Left {
             pulse.mark_self_dead(heartbeat(Mode::Dead)).await;
         }
@@ -109,7 +107,6 @@ impl Member {
         while let Some(Some(entry)) = watch.next().await {
             steward.view.apply(&entry);
         }
-        let mut renewals = self.lease.subscribe();
         let (mut writes, mut keys_in_flight) = (FuturesUnordered::new(), BTreeSet::new());
         loop {
             while let Some(Some(news)) = watch.next().now_or_never() {
@@ -145,7 +142,7 @@ impl Member {
                         None => continue,
                     },
                     () = self.released.notified() => {}
-                    _ = renewals.changed() => {}
+                    () = self.lease.changed() => {}
                     () = tokio::time::sleep_until(look_again) => {}
                 }
                 break;

@@ -1,5 +1,6 @@
+use everturn_base::Signal;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
 /// When a worker took a partition. A later owner always has a higher epoch.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, prost::Message)]
@@ -25,26 +26,27 @@ pub enum LeaseState {
     Lost,
 }
 
+impl LeaseState {
+    fn is_held(self) -> bool {
+        matches!(self, Self::Until(deadline) if Instant::now() < deadline)
+    }
+}
+
 /// Whether a worker may act now.
 #[derive(Clone, Debug)]
-pub struct Lease(watch::Receiver<LeaseState>);
+pub struct Lease(Signal<LeaseState>);
 
 impl Lease {
-    pub fn new(state: watch::Receiver<LeaseState>) -> Self {
+    pub fn new(state: Signal<LeaseState>) -> Self {
         Self(state)
     }
 
     pub fn is_held(&self) -> bool {
-        matches!(*self.0.borrow(), LeaseState::Until(deadline) if Instant::now() < deadline)
+        self.0.get().is_held()
     }
 
     /// Waits out a suspension. It never returns once the lease is lost.
     pub async fn held(&self) {
-        let mut renewals = self.0.clone();
-        while !self.is_held() {
-            if renewals.changed().await.is_err() {
-                std::future::pending::<()>().await;
-            }
-        }
+        self.0.wait_for(LeaseState::is_held).await;
     }
 }

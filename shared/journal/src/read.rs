@@ -94,17 +94,16 @@ impl Stream {
 
     /// Like [`Stream::read`], but it waits for events, and through any absence of the broker.
     pub async fn read_next(&self, after: u64) -> Result<Events> {
-        let mut news = self.0.news.subscribe();
         let mut retries = Backoff::BROKER.start();
         loop {
+            let news = self.0.news.notified();
             let reading = async {
                 self.subscribe().await?;
-                news.mark_unchanged();
                 self.read(after, limits::PAGE_ITEMS).await
             };
             match reading.await {
                 Ok(events) if events.is_empty() => {
-                    if tokio::time::timeout(RECHECK, news.changed()).await.is_err() {
+                    if tokio::time::timeout(RECHECK, news).await.is_err() {
                         self.doubt();
                     }
                 }

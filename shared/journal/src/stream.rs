@@ -11,7 +11,7 @@ use everturn_base::{Host, StoredEvent, StreamId, Task};
 use everturn_broker::Broker;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, OnceCell, watch},
+    sync::{Notify, OnceCell},
     time::Instant,
 };
 
@@ -37,8 +37,8 @@ pub(crate) struct Inner {
     pub address: String,
     pub shard: u32,
     pub state: Mutex<State>,
-    /// Changes when the head moves or may have.
-    pub news: watch::Sender<()>,
+    /// Notified when the head moves or may have.
+    pub news: Notify,
     pub syncing: tokio::sync::Mutex<()>,
     pub queue: Mutex<Queue>,
     pub subscription: OnceCell<Task>,
@@ -145,7 +145,7 @@ impl Journal {
             address: layout.address(id),
             shard: layout.shard_of(layout.partition_of(id)),
             state: Mutex::default(),
-            news: watch::Sender::new(()),
+            news: Notify::new(),
             syncing: Default::default(),
             queue: Mutex::default(),
             subscription: OnceCell::new(),

@@ -71,12 +71,12 @@ impl Stream {
         let mut state = self.0.state.lock();
         state.heard_of = state.heard_of.max(sequence);
         drop(state);
-        self.0.news.send_replace(());
+        self.0.news.notify_waiters();
     }
 
     pub(crate) fn doubt(&self) {
         self.0.state.lock().doubts += 1;
-        self.0.news.send_replace(());
+        self.0.news.notify_waiters();
     }
 
     /// Callers that wait here together share one reading.

@@ -94,7 +94,7 @@ impl Sim {
 
     /// Appends an event that the worker is not told of until the next call that lets it work.
     pub async fn append_undelivered<E: Event>(&self, stream: &StreamId, event: E) -> u64 {
-        self.steps.is_delivering.send_replace(false);
+        self.steps.is_delivering.set(false);
         self.write(stream, &event).await
     }
 
@@ -120,7 +120,7 @@ impl Sim {
 
     /// Lets the worker do all that it can without time passing, give or take a few milliseconds.
     pub async fn settle(&self) {
-        self.steps.is_delivering.send_replace(true);
+        self.steps.is_delivering.set(true);
         loop {
             let activity = self.steps.activity();
             sleep(QUIET).await;
@@ -133,7 +133,7 @@ impl Sim {
     }
 
     pub async fn advance(&self, span: Duration) {
-        self.steps.is_delivering.send_replace(true);
+        self.steps.is_delivering.set(true);
         let end = Instant::now() + span;
         while tokio::time::timeout_at(end, self.steps.crashed.notified()).await.is_ok() {
             self.settle().await;

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use everturn_base::Signal;
 use everturn_broker::{Error, Write};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use crate::{Fate, Interference};
 
@@ -13,7 +14,7 @@ pub(crate) struct Steps {
     crash_at: Option<usize>,
     record: Mutex<Record>,
     pub crashed: Notify,
-    pub is_delivering: watch::Sender<bool>,
+    pub is_delivering: Signal<bool>,
 }
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ struct Record {
 
 impl Steps {
     pub fn new(crash_at: Option<usize>) -> Arc<Self> {
-        let is_delivering = watch::Sender::new(true);
+        let is_delivering = Signal::new(true);
         Arc::new(Self { crash_at, record: Mutex::default(), crashed: Notify::new(), is_delivering })
     }
 
@@ -112,10 +113,10 @@ impl Interference for Steps {
         let record = &mut *self.record.lock();
         record.requests += usize::from(is_journal && !is_feed);
         record.deliveries += usize::from(is_journal && is_feed);
-        let mut is_delivering = self.is_delivering.subscribe();
+        let is_delivering = self.is_delivering.clone();
         Box::pin(async move {
             if is_journal && is_feed {
-                let _still_there = is_delivering.wait_for(|is| *is).await.is_ok();
+                is_delivering.wait_for(|is| is).await;
             }
         })
     }

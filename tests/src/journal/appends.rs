@@ -73,14 +73,14 @@ pub async fn racing_processes_store_each_key_once(site: &Site) {
 
 pub async fn a_lower_epoch_is_fenced_for_good(site: &Site) {
     let (former, successor) = (site.stream("app/s").await, site.stream("app/s").await);
-    let lease = tokio::sync::watch::Sender::new(LeaseState::Until(
+    let lease = everturn_base::Signal::new(LeaseState::Until(
         tokio::time::Instant::now() + Duration::from_secs(3600),
     ));
     let under = |domain: &str, era, revision| {
         let fence = Fence {
             domain: domain.to_owned(),
             epoch: Epoch { era, revision },
-            lease: Lease::new(lease.subscribe()),
+            lease: Lease::new(lease.clone()),
         };
         Append { fence: Some(fence), ..Append::of([event(None, "1")]) }
     };

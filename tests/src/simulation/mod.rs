@@ -49,8 +49,8 @@ fn the_promises_hold_for_every_seed() {
 
 #[test]
 fn one_seed_gives_one_run() {
-    for seed in 0..5 {
-        assert_eq!(storm::run(seed).1, storm::run(seed).1);
+    for seed in 0..20 {
+        assert!(storm::run(seed).1 == storm::run(seed).1, "seed {seed} gave two runs");
     }
     assert_ne!(storm::run(1).1, storm::run(2).1);
 }

@@ -11,9 +11,8 @@ use super::roster::Roster;
 /// Returns only an error that must stop the worker.
 pub(super) async fn follow(roster: Arc<Roster>, shard: u32) -> Error {
     let streams: Vec<_> = roster.domain.processors.iter().map(|processor| processor.streams()).collect();
-    let mut moves = roster.moves[shard as usize].subscribe();
     loop {
-        moves.mark_unchanged();
+        let moved = roster.moves[shard as usize].notified();
         if let Err(error) = open_partitions(&roster, shard).await {
             return error;
         }
@@ -29,7 +28,7 @@ pub(super) async fn follow(roster: Arc<Roster>, shard: u32) -> Error {
         };
         tokio::select! {
             biased;
-            _ = moves.changed() => {}
+            () = moved => {}
             () = feeding => {}
         }
     }

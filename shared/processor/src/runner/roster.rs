@@ -12,7 +12,7 @@ use everturn_base::{StreamId, Timestamp};
 use everturn_fleet::{Cursors, DueBook, DueSlot, Load, Tenant, Waiting};
 use everturn_journal::{Delivery, Fence, Journal};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore};
 
 use super::{
     WorkerSettings,
@@ -35,8 +35,8 @@ pub(crate) struct Roster {
     /// By processor and shard.
     pub(super) activations: Arc<[Vec<u64>]>,
     pub(super) due: DueBook,
-    /// By shard: changes when a partition comes or goes.
-    pub(super) moves: Vec<watch::Sender<()>>,
+    /// By shard: notified when a partition comes or goes.
+    pub(super) moves: Vec<Notify>,
     pub(super) attempt_permits: Arc<Semaphore>,
     pub(super) awaiting_permits: AtomicUsize,
     /// Asks one idle actor to give up its seat.
@@ -75,7 +75,7 @@ impl Roster {
         let shards = journal.layout().shards as usize;
         Arc::new(Self {
             due: DueBook::new(journal.clone(), &domain.name),
-            moves: (0..shards).map(|_| watch::Sender::new(())).collect(),
+            moves: (0..shards).map(|_| Notify::new()).collect(),
             attempt_permits: Arc::new(Semaphore::new(settings.max_attempts)),
             awaiting_permits: AtomicUsize::new(0),
             crowded: Notify::new(),
@@ -357,7 +357,7 @@ impl Tenant for Tenancy {
             .iter()
             .map(|processor| cursors.get(processor.name()).copied().unwrap_or(0));
         self.0.state.lock().partitions.insert(number, Partition::new(fence, fed.collect(), deferred));
-        self.0.moves[self.0.shard_index(number)].send_replace(());
+        self.0.moves[self.0.shard_index(number)].notify_waiters();
     }
 
     fn defer(&self, number: u32, streams: BTreeSet<StreamId>) {
@@ -390,7 +390,7 @@ impl Tenant for Tenancy {
         }
         state.waiting.retain(|(waiting, _)| *waiting != number);
         self.0.admit(state);
-        self.0.moves[self.0.shard_index(number)].send_replace(());
+        self.0.moves[self.0.shard_index(number)].notify_waiters();
         self.0.named(cursors)
     }
 

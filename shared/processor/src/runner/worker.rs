@@ -1,10 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
-use everturn_base::retry::Backoff;
+use everturn_base::{Signal, retry::Backoff};
 use everturn_fleet::{Ended, Member, Mode, Profile, activate};
 use everturn_journal::{Error, Journal, Lease, Result};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use super::{
     feeds,
@@ -41,24 +40,22 @@ impl Default for WorkerSettings {
 pub struct Worker {
     domain: Domain,
     settings: WorkerSettings,
-    mode: watch::Sender<Mode>,
+    mode: Signal<Mode>,
     lease: Mutex<Option<Lease>>,
 }
 
 impl Worker {
     pub fn new(domain: Domain, settings: WorkerSettings) -> Self {
-        Self { domain, settings, mode: watch::Sender::new(Mode::Active), lease: Mutex::default() }
+        Self { domain, settings, mode: Signal::new(Mode::Active), lease: Mutex::default() }
     }
 
     /// Moves between active and standby, or begins to drain. A drain is not undone.
     pub fn set_mode(&self, mode: Mode) {
-        self.mode.send_if_modified(|current| {
-            *current != Mode::Draining && std::mem::replace(current, mode) != mode
-        });
+        self.mode.update(|current| if current == Mode::Draining { current } else { mode });
     }
 
     pub fn is_ready(&self) -> bool {
-        *self.mode.borrow() != Mode::Draining && self.lease.lock().as_ref().is_some_and(Lease::is_held)
+        self.mode.get() != Mode::Draining && self.lease.lock().as_ref().is_some_and(Lease::is_held)
     }
 
     /// Works until it has drained. An error means that it must not work on this journal at all.
@@ -70,7 +67,7 @@ impl Worker {
             activations = self.activations(&journal) => Arc::<[_]>::from(activations?),
         };
         while self.serve(&journal, activations.clone()).await? == Ended::Expelled
-            && *self.mode.borrow() != Mode::Draining
+            && self.mode.get() != Mode::Draining
         {
             metrics::counter!("everturn_expulsions_total").increment(1);
             tracing::warn!("this worker was marked dead; it drops its work and joins again");
@@ -131,12 +128,12 @@ impl Worker {
             roster.abort();
         };
         let _abort_at_the_end = AbortOnDrop(roster.clone());
-        let ended = member.run(Arc::new(Tenancy(roster.clone())), self.mode.subscribe(), stop).await;
+        let ended = member.run(Arc::new(Tenancy(roster.clone())), &self.mode, stop).await;
         failure.map_or(Ok(ended), Err)
     }
 
     async fn draining(&self) {
-        let _never_closed = self.mode.subscribe().wait_for(|mode| *mode == Mode::Draining).await.is_ok();
+        self.mode.wait_for(|mode| mode == Mode::Draining).await;
     }
 }
 
