@@ -1,0 +1,97 @@
+//! A worker's streams: which are awake, which wait for room, and when the sleeping ones are due.
+
+mod feeding;
+mod seating;
+mod tenancy;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::{Arc, atomic::AtomicUsize},
+};
+
+use everturn_base::Timestamp;
+use everturn_fleet::{DueBook, DueSlot};
+use everturn_journal::Journal;
+use parking_lot::Mutex;
+pub(super) use tenancy::Tenancy;
+use tokio::sync::{Notify, Semaphore};
+
+use super::{
+    WorkerSettings,
+    partition::{Awake, Key, Partition, Place},
+};
+use crate::Domain;
+
+pub(crate) struct Roster {
+    pub(super) journal: Journal,
+    pub(super) domain: Domain,
+    pub(super) settings: WorkerSettings,
+    /// By processor and shard.
+    pub(super) activations: Arc<[Vec<u64>]>,
+    pub(super) due: DueBook,
+    /// By shard: notified when a partition comes or goes.
+    pub(super) moves: Vec<Notify>,
+    pub(super) attempt_permits: Arc<Semaphore>,
+    pub(super) awaiting_permits: AtomicUsize,
+    /// Asks one idle actor to give up its seat.
+    pub(super) crowded: Notify,
+    released: Arc<Notify>,
+    timers_changed: Notify,
+    admitted: Notify,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    partitions: BTreeMap<u32, Partition>,
+    /// By shard.
+    feeds: Vec<Feed>,
+    lingering: BTreeMap<u32, BTreeMap<Key, Awake>>,
+    waiting: VecDeque<(u32, Key)>,
+    seated: usize,
+    timers: BTreeSet<(Timestamp, u32, Key)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Feed {
+    position: u64,
+    hurried_at: u64,
+}
+
+impl Roster {
+    pub(super) fn new(
+        journal: Journal,
+        domain: Domain,
+        settings: WorkerSettings,
+        activations: Arc<[Vec<u64>]>,
+        released: Arc<Notify>,
+    ) -> Arc<Self> {
+        let shards = journal.layout().shards as usize;
+        Arc::new(Self {
+            due: DueBook::new(journal.clone(), &domain.name),
+            moves: (0..shards).map(|_| Notify::new()).collect(),
+            attempt_permits: Arc::new(Semaphore::new(settings.max_attempts)),
+            awaiting_permits: AtomicUsize::new(0),
+            crowded: Notify::new(),
+            timers_changed: Notify::new(),
+            admitted: Notify::new(),
+            state: Mutex::new(State { feeds: vec![Feed::default(); shards], ..State::default() }),
+            journal,
+            domain,
+            settings,
+            activations,
+            released,
+        })
+    }
+
+    /// Stops every actor and attempt. The cursors stay, for the last heartbeat.
+    pub(super) fn abort(&self) {
+        let mut state = self.state.lock();
+        state.lingering.clear();
+        state.waiting.clear();
+        for partition in state.partitions.values_mut() {
+            partition.opened_at = None;
+            partition.awake.values_mut().for_each(|awake| awake.place = Place::Waiting(DueSlot::default()));
+        }
+    }
+}
