@@ -19,13 +19,19 @@ without() {
   cp "$file" "$work/original"
   mutated=$file
   printf '%s\n' "${source/"$kept"/"$broken"}" >"$file"
-  cargo test --quiet --workspace --test integration -- --exact simulation::the_promises_hold_for_every_seed \
-    >"$work/log" 2>&1 || true
+  cargo test --quiet --workspace --test integration -- "simulation::$tests" >"$work/log" 2>&1 || true
   restore
-  grep -q 'these seeds broke a promise' "$work/log" || { tail -n 20 "$work/log"; echo "NOT CAUGHT: $rule" >&2; exit 1; }
+  grep -q '^test result: FAILED' "$work/log" || { tail -n 20 "$work/log"; echo "NOT CAUGHT: $rule" >&2; exit 1; }
   echo "Caught without $rule: $(grep -m 1 -A 1 'panicked at' "$work/log" | tail -n 1 | cut -c 1-120)"
 }
 
+tests=the_promises_hold_for_every_seed
 without "the epoch check" shared/journal/src/writer.rs '*seen > fence.epoch' '*seen > fence.epoch && false'
 without "the own-commit-id check" shared/journal/src/writer.rs 'commit.id == id' 'commit.id == id && false'
 without "the cursor rule" shared/processor/src/runner/cover.rs '!mailbox.is_lagging() {' '!mailbox.is_lagging() { mailbox.release();'
+
+tests=races
+without "names in a handover" shared/fleet/src/steward.rs '.chain(ours)' '.chain(ours.take(0))'
+without "carrying names forward" shared/fleet/src/steward.rs 'if record.lingering.is_empty() {' 'if true {'
+without "a fresh replica for entries" shared/fleet/src/due.rs 'reached >= latest_move' 'reached >= latest_move || true'
+without "reading up to an entry" shared/processor/src/runner/fold.rs 'head.offset < self.through;' 'false;'

@@ -32,7 +32,7 @@ pub trait Interference: Send + Sync + 'static {
         Fate::Delivered
     }
 
-    /// Whether a replica that is behind answers this read.
+    /// Whether a replica that is behind answers this read, or serves this feed.
     fn is_read_stale(&self) -> bool {
         false
     }
@@ -150,7 +150,8 @@ impl Broker for Link {
                 fed
             }
         });
-        delayed.boxed()
+        // A replica that is behind first says that it has nothing.
+        futures::stream::iter(self.faults.is_read_stale().then_some(Fed::AtEnd)).chain(delayed).boxed()
     }
 
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Notice>> {

@@ -185,11 +185,12 @@ fn nobody_deletes_an_entry_before_reading_the_stream_up_to_it() {
 }
 
 #[test]
-fn a_new_owner_finds_an_entry_that_was_written_just_before_the_move() {
+fn a_new_owner_loads_entries_from_a_replica_that_has_seen_the_move() {
     for crashes in [false, true] {
         race(0, async |cluster| {
             ask(cluster, 1, Wish::Remind, 60 * SECOND).await;
-            sleep(31 * SECOND).await;
+            sleep(33 * SECOND).await;
+            cluster.nodes[SECOND_WORKER].wire.answer_stale(1);
             if crashes {
                 take_over(cluster, OWNER, SECOND_WORKER).await
             } else {
