@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use everturn_contracts::{
     agent::Agent,
-    conversation::{ModelCall, Reply},
+    conversation::{ModelCall, Reply, TOO_LARGE},
     model::ModelName,
 };
 use everturn_processor::{Attempt, Failure, Fault, Performs, Recovery, Terms};
@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tracing::Instrument;
 
 use crate::{
-    model::{Completion, Message, ModelError, Prompt, Role},
+    model::{Completion, Message, ModelError, Prompt, REJECTED, Role},
     processor::Answerer,
 };
 
@@ -40,17 +40,22 @@ impl Performs<ModelCall> for Answerer {
             0 => Agent::default(),
             number => attempt.definition::<Agent>(agent, *number).await?.definition,
         };
-        let mut passing: Option<(Fault, Option<Duration>)> = None;
+        let mut fault = None;
+        let mut soonest = Duration::MAX;
         let first = attempt.failures_with_output as usize;
         for (index, model) in models.iter().enumerate().cycle().skip(first).take(models.len()) {
+            let asked = (attempt.idempotency_key(), index);
+            let pause = self.pauses.left(&asked).filter(|_| models.len() > 1);
+            if pause.is_some() || !attempt.output.is_empty() {
+                soonest = soonest.min(pause.unwrap_or_default());
+                continue;
+            }
             match self.ask(attempt, &agent, model).await {
                 Ok(reply) => return Ok(reply),
-                Err(Failure::Transient { fault, retry_after }) => {
-                    // No model may be asked again before the time that it gave.
-                    passing = Some(
-                        passing
-                            .map_or((fault, retry_after), |(fault, after)| (fault, after.max(retry_after))),
-                    );
+                Err(Failure::Transient { fault: latest, retry_after }) => {
+                    retry_after.into_iter().for_each(|pause| self.pauses.note(asked.clone(), pause));
+                    soonest = soonest.min(retry_after.unwrap_or_default());
+                    fault.get_or_insert(latest);
                 }
                 // A fallback that can never work is no reason to give up on the model itself.
                 Err(Failure::Permanent(fault)) if index > 0 && attempt.output.is_empty() => {
@@ -58,17 +63,16 @@ impl Performs<ModelCall> for Answerer {
                 }
                 Err(failure) => return Err(failure),
             }
-            if !attempt.output.is_empty() {
-                break;
-            }
         }
-        let none = || Failure::permanent("model_rejected", "the request names no model");
-        Err(passing.map_or_else(none, |(fault, retry_after)| Failure::Transient { fault, retry_after }))
+        let fault = fault
+            .unwrap_or_else(|| Fault::new("model_rate_limited", "every usable model has asked for a pause"));
+        Err(Failure::Transient { fault, retry_after: Some(soonest) })
     }
 }
 
 impl Answerer {
-    /// Halves the history for as long as the provider says that it does not fit.
+    /// Halves the history for as long as the provider says that it does not fit. After a turn that it
+    /// refused for another reason, a second refusal counts as that too: the cause may be in the history.
     async fn ask(&self, attempt: &Call, agent: &Agent, model: &ModelName) -> Result<Reply, Failure> {
         let asked = attempt.state.call.iter().flat_map(|call| &call.asked);
         let asked: Vec<_> =
@@ -99,7 +103,9 @@ impl Answerer {
                         omitted_messages,
                     })
                 }
-                Err(ModelError::Overflow { .. }) if history_bytes > 0 && attempt.output.is_empty() => {
+                Err(error)
+                    if blames_history(&error, attempt) && history_bytes > 0 && attempt.output.is_empty() =>
+                {
                     room = history_bytes / 2;
                     continue;
                 }
@@ -137,6 +143,14 @@ impl Answerer {
     }
 }
 
+fn blames_history(error: &ModelError, attempt: &Call) -> bool {
+    match error {
+        ModelError::Overflow { .. } => true,
+        ModelError::Permanent { code, .. } => *code == REJECTED && attempt.state.is_history_suspect,
+        ModelError::Transient { .. } => false,
+    }
+}
+
 fn room_for_history(agent: &Agent, asked: &[Message]) -> Result<usize, Failure> {
     let Some(window) = agent.context_window.map(|tokens| tokens as usize) else { return Ok(usize::MAX) };
     let bytes = asked.iter().map(|message| message.text.len()).sum::<usize>()
@@ -152,8 +166,5 @@ fn room_for_history(agent: &Agent, asked: &[Message]) -> Result<usize, Failure> 
 }
 
 fn too_large(detail: &str) -> Failure {
-    Failure::permanent(
-        "context_window_exceeded",
-        format!("the message is larger than the model's context window: {detail}"),
-    )
+    Failure::permanent(TOO_LARGE, format!("the message is larger than the model's context window: {detail}"))
 }

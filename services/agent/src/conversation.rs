@@ -5,13 +5,16 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use everturn_base::limits;
 use everturn_contracts::{
     DEFAULT,
-    conversation::{ConversationEvent, Message, Policy, Principal},
+    conversation::{ConversationEvent, Message, Policy, Principal, Reply},
     turns::OpenTurns,
 };
 use everturn_processor::{Outcome, Recorded, Reducer, Skip, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{model::Role, window::Window};
+use crate::{
+    model::{REJECTED, Role},
+    window::Window,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conversation {
@@ -20,6 +23,8 @@ pub struct Conversation {
     waiting: VecDeque<Waiting>,
     pub(crate) call: Option<Call>,
     pub(crate) window: Window,
+    /// The provider refused the last call, or took it only with less history.
+    pub(crate) is_history_suspect: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +46,7 @@ pub(crate) struct Waiting {
     addressee: Addressee,
     principal: Option<Principal>,
     is_context: bool,
+    goes_alone: bool,
     received_at: Timestamp,
     quiet_at: Timestamp,
 }
@@ -79,12 +85,8 @@ impl Reducer for Conversation {
                 self.call = Some(Call { request: recorded.offset, asked, is_cancelled: false });
             }
             ConversationEvent::Settled(settled) => {
-                let call = self.call.take_if(|call| call.request == settled.request);
-                match (call, &settled.outcome) {
-                    (Some(call), Outcome::Succeeded(reply)) => self.remember(call, &reply.text),
-                    (Some(call), Outcome::Cancelled { output }) => self.remember(call, output),
-                    // A message that made its call fail would make every later one fail too.
-                    _ => {}
+                if let Some(call) = self.call.take_if(|call| call.request == settled.request) {
+                    self.settle(call, &settled.outcome);
                 }
             }
             ConversationEvent::Refused(_)
@@ -102,8 +104,14 @@ impl Reducer for Conversation {
 
 impl Conversation {
     fn receive(&mut self, offset: u64, time: Timestamp, message: &Message) {
-        if let Some(agent) = &message.agent {
-            self.addressee = Addressee { agent: agent.clone(), pinned: message.revision };
+        let named = message.agent.clone().map(|agent| Addressee { agent, pinned: message.revision });
+        // A retry keeps a pin that its failed turn had inherited.
+        let is_inherited = |named: &Addressee| {
+            message.retry_of.is_some() && named.pinned.is_none() && named.agent == self.addressee.agent
+        };
+        let addressee = named.filter(|named| !is_inherited(named)).unwrap_or_else(|| self.addressee.clone());
+        if message.retry_of.is_none() {
+            self.addressee = addressee.clone();
         }
         if let Some(call) = &mut self.call {
             call.is_cancelled |= message.policy == Policy::Interrupt;
@@ -111,7 +119,8 @@ impl Conversation {
         self.waiting.push_back(Waiting {
             offset,
             text: message.text.as_str().into(),
-            addressee: self.addressee.clone(),
+            addressee,
+            goes_alone: false,
             principal: message.principal.clone(),
             is_context: message.policy == Policy::Context,
             received_at: time,
@@ -121,6 +130,26 @@ impl Conversation {
                 Some(milliseconds) => time + Duration::from_millis(milliseconds.into()),
             },
         });
+    }
+
+    fn settle(&mut self, call: Call, outcome: &Outcome<Reply>) {
+        match outcome {
+            Outcome::Succeeded(reply) => {
+                self.is_history_suspect &= reply.omitted_messages.is_some();
+                self.remember(call, &reply.text);
+            }
+            Outcome::Cancelled { output } => self.remember(call, output),
+            // A message that made its call fail would make every later one fail too, so it is forgotten.
+            _ => {
+                self.is_history_suspect |=
+                    matches!(outcome, Outcome::Failed(fault) if fault.code == REJECTED);
+                for asked in
+                    call.asked.into_iter().rev().filter(|asked| self.turns.0.contains_key(&asked.offset))
+                {
+                    self.waiting.push_front(Waiting { goes_alone: true, ..asked });
+                }
+            }
+        }
     }
 
     fn remember(&mut self, call: Call, reply: &str) {
@@ -137,7 +166,7 @@ impl Conversation {
             bytes += waiting.text.len();
             let is_alike = (&waiting.addressee, &waiting.principal) == (&first.addressee, &first.principal);
             waiting.offset == first.offset
-                || (is_alike && !waiting.is_context && bytes <= limits::BATCH_BYTES)
+                || (is_alike && !waiting.is_context && !first.goes_alone && bytes <= limits::BATCH_BYTES)
         };
         let batch: Vec<_> = self.waiting.iter().take(limits::BATCH_MESSAGES).take_while(belongs).collect();
         Some(Batch {

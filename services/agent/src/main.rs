@@ -11,7 +11,7 @@ struct Command {
 }
 
 fn main() -> std::process::ExitCode {
-    let Command { process, agent } = Command::parse();
+    let Command { process, agent } = everturn_service::parse();
     everturn_service::main("everturn-agent", process, async |process| {
         everturn_agent::run(process, agent).await
     })

@@ -10,11 +10,12 @@ use everturn_contracts::{
 };
 use everturn_processor::{Event, Fault, Lookup, Plan, Processor, Streams, events};
 
-use crate::{Conversation, conversation::Addressee, model::Models};
+use crate::{Conversation, conversation::Addressee, model::Models, pauses::Pauses};
 
 pub(crate) struct Answerer {
     pub default_model: ModelName,
     pub models: Arc<dyn Models>,
+    pub pauses: Pauses,
 }
 
 events! {
@@ -44,6 +45,7 @@ impl Processor for Answerer {
         let undeclared = Agent::default();
         let (revision, agent) = match (plan.definition::<Agent>(name, None), *pinned) {
             (Lookup::Pending, _) => return,
+            (_, Some(0)) if name == DEFAULT => (0, &undeclared),
             (Lookup::Found(latest), None) => (latest.number, &latest.definition),
             (Lookup::Missing, None) if name == DEFAULT => (0, &undeclared),
             (Lookup::Found(_), Some(number)) => match plan.definition::<Agent>(name, Some(number)) {

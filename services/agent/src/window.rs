@@ -37,16 +37,23 @@ impl Window {
 
     /// The newest messages that fit, beginning with a user's; their size; and how many are left out.
     pub fn newest(&self, most_bytes: usize) -> (Vec<Message>, usize, usize) {
-        let (mut start, mut size, mut bytes) = (self.messages.len(), 0, 0);
-        for (index, message) in self.messages.iter().enumerate().rev() {
-            bytes += cost(message);
-            if bytes > most_bytes {
-                break;
-            }
-            if message.role == Role::User {
-                (start, size) = (index, bytes);
+        let (mut taken, mut bytes, mut is_answered) = (Vec::new(), 0, false);
+        for message in self.messages.iter().rev() {
+            // An unanswered message that can never fit must not hide all that came before it.
+            let is_passed_over = message.role == Role::User && !is_answered && cost(message) > most_bytes;
+            is_answered = message.role == Role::Assistant;
+            if !is_passed_over {
+                bytes += cost(message);
+                if bytes > most_bytes {
+                    break;
+                }
+                taken.push(message.clone());
             }
         }
-        (self.messages.range(start..).cloned().collect(), size, self.dropped + start)
+        while taken.pop_if(|oldest| oldest.role != Role::User).is_some() {}
+        taken.reverse();
+        let (bytes, omitted) =
+            (taken.iter().map(cost).sum(), self.dropped + self.messages.len() - taken.len());
+        (taken, bytes, omitted)
     }
 }

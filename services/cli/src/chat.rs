@@ -10,8 +10,9 @@ use everturn_contracts::{
 };
 use futures::TryStreamExt;
 use reqwest::Method;
+use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
 use serde::Deserialize;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 
 use crate::{
     client::{Client, Connection, Page, segment},
@@ -73,21 +74,42 @@ impl Chat {
             warn(verdict(&talk.follow(&turn.id).await?));
         }
 
-        let mut lines = BufReader::new(tokio::io::stdin()).lines();
-        loop {
-            if is_interactive {
-                eprint!("> ");
-            }
-            let line = tokio::select! {
-                line = lines.next_line() => line?,
-                _ = tokio::signal::ctrl_c() => None,
-            };
-            let Some(line) = line else { return Ok(()) };
-            let line = line.trim_start_matches('\u{feff}');
+        let mut input = Input::new(is_interactive)?;
+        while let Some(line) = input.next().await? {
             if !line.trim().is_empty() {
-                let answered = talk.say(line.to_owned()).await.and_then(|turn| verdict(&turn));
+                let answered = talk.say(line).await.and_then(|turn| verdict(&turn));
                 if is_interactive { warn(answered) } else { answered? }
             }
+        }
+        Ok(())
+    }
+}
+
+enum Input {
+    /// A terminal's own line editing cuts long lines and passes arrow keys on as text.
+    Editor(Box<DefaultEditor>),
+    Piped(Lines<BufReader<Stdin>>),
+}
+
+impl Input {
+    fn new(is_interactive: bool) -> Result<Self> {
+        let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
+        Ok(match is_interactive {
+            true => Self::Editor(DefaultEditor::with_config(config)?.into()),
+            false => Self::Piped(BufReader::new(tokio::io::stdin()).lines()),
+        })
+    }
+
+    async fn next(&mut self) -> Result<Option<String>> {
+        match self {
+            Self::Editor(editor) => match tokio::task::block_in_place(|| editor.readline("> ")) {
+                Err(ReadlineError::Eof | ReadlineError::Interrupted) => Ok(None),
+                line => Ok(Some(line?)),
+            },
+            Self::Piped(lines) => tokio::select! {
+                line = lines.next_line() => Ok(line?.map(|line| line.trim_start_matches('\u{feff}').to_owned())),
+                _ = tokio::signal::ctrl_c() => Ok(None),
+            },
         }
     }
 }

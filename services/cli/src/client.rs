@@ -76,7 +76,9 @@ impl Connection {
         };
         ensure!(matches!(url.scheme(), "http" | "https"), "EVERTURN_URL must begin with http:// or https://");
         // The local token is sent to the local gateway only.
-        let local_token = local.filter(|(local, _)| *local == url).map(|(_, token)| token);
+        let local_token = local
+            .filter(|(local, _)| local.as_str() == url.as_str().replacen("//localhost:", "//127.0.0.1:", 1))
+            .map(|(_, token)| token);
         let token = self.token.clone().filter(|token| !token.is_empty()).or(local_token);
         let token = token.with_context(|| {
             format!("no token for {url}: start `everturn dev`, or set EVERTURN_URL and EVERTURN_TOKEN")

@@ -74,7 +74,7 @@ enum Service {
 }
 
 fn main() -> ExitCode {
-    let Everturn { json, command } = Everturn::parse();
+    let Everturn { json, command } = everturn_service::parse();
     match command {
         Command::Serve(Service::Gateway { process, gateway }) => {
             everturn_service::main("everturn-gateway", process, async |process| {

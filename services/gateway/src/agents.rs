@@ -71,7 +71,7 @@ fn no_revision(name: &str, number: u64) -> Problem {
 }
 
 pub(crate) async fn check_addressee(store: &Store, project: &str, message: &Message) -> Result<()> {
-    let Some(name) = message.agent.as_ref().filter(|name| *name != DEFAULT || message.revision.is_some())
+    let Some(name) = message.agent.as_ref().filter(|name| *name != DEFAULT || message.revision > Some(0))
     else {
         return Ok(());
     };
@@ -142,7 +142,13 @@ pub(crate) async fn get(store: Store, At(at): At<AgentPath>) -> Result<Json<Agen
     params(AgentPath), request_body = Agent, responses((status = 200, description = "The revision in force", body = AgentRevision)))]
 pub(crate) async fn put(store: Store, At(at): At<AgentPath>, body: Body) -> Result<Json<AgentRevision>> {
     let stream = stream_of(&store, &at.project, &at.name)?;
-    let agent: Agent = body.parse_ignoring(&["name", "revision", "created_at"])?;
+    let agent: Agent = body.parse_ignoring(&["name", "revision", "created_at", "tools"])?;
+    if body.member("tools").is_some_and(|tools| tools.as_array().is_none_or(|names| !names.is_empty())) {
+        return Err(Invalid::new("tools", "must be empty: this version has no tools").into());
+    }
+    if body.member("name").is_some_and(|name| name != at.name) {
+        return Err(Invalid::new("name", "differs from the name in the path").into());
+    }
     agent.check()?;
     Ok(Json(store.promptly(revise(&stream, agent)).await?))
 }

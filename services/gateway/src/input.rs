@@ -1,5 +1,7 @@
 //! Reading a request. Whatever is wrong with it becomes a problem that names the field.
 
+use std::collections::BTreeMap;
+
 use axum::{
     extract::{FromRequest, FromRequestParts, Path, Request},
     http::{HeaderMap, header::CONTENT_LENGTH, request::Parts},
@@ -7,7 +9,7 @@ use axum::{
 use everturn_base::{Invalid, limits};
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use crate::problem::{Code, Problem, Result};
 
@@ -56,14 +58,20 @@ impl<S: Sync> FromRequest<S> for Body {
             )
         })?;
         json.end().map_err(|error| Invalid::new("body", format!("is not JSON: {error}")))?;
-        let members = value.as_object().ok_or_else(|| Invalid::new("body", "must be a JSON object"))?;
-        match members.iter().find(|(_, member)| 1 + depth(member) > limits::JSON_DEPTH) {
-            Some((field, _)) => {
-                Err(Invalid::new(field, format!("is nested deeper than {} levels", limits::JSON_DEPTH))
-                    .into())
-            }
-            None => Ok(Self(text)),
+        if !value.is_object() {
+            return Err(Invalid::new("body", "must be a JSON object").into());
         }
+        if depth(&text) > limits::JSON_DEPTH {
+            let members: BTreeMap<String, &RawValue> = serde_json::from_str(&text).unwrap_or_default();
+            let deepest =
+                members.iter().max_by_key(|(_, member)| depth(member.get())).map_or("body", |(name, _)| name);
+            return Err(Invalid::new(
+                deepest,
+                format!("is nested deeper than {} levels", limits::JSON_DEPTH),
+            )
+            .into());
+        }
+        Ok(Self(text))
     }
 }
 
@@ -105,12 +113,20 @@ async fn receive(request: Request) -> Result<Vec<u8>> {
     if received.max(declared) > limits::REQUEST_BYTES { Err(too_large()) } else { Ok(bytes) }
 }
 
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
-        _ => 0,
+/// Of valid JSON as it is written, which is what gets stored: parsing would drop a repeated key's first value.
+fn depth(json: &str) -> usize {
+    let (mut bytes, mut depth, mut deepest, mut is_in_string) = (json.bytes(), 0, 0, false);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => is_in_string = !is_in_string,
+            b'[' | b'{' if !is_in_string => depth += 1,
+            b']' | b'}' if !is_in_string => depth -= 1,
+            _ => {}
+        }
+        deepest = deepest.max(depth);
     }
+    deepest
 }
 
 impl Body {
@@ -120,6 +136,14 @@ impl Body {
 
     pub fn parse_ignoring<T: DeserializeOwned>(&self, read_only: &[&str]) -> std::result::Result<T, Invalid> {
         strictly(&mut serde_json::Deserializer::from_str(&self.0), "body", read_only)
+    }
+
+    pub fn member(&self, name: &str) -> Option<Value> {
+        serde_json::from_str::<Value>(&self.0)
+            .ok()?
+            .get_mut(name)
+            .map(Value::take)
+            .filter(|value| !value.is_null())
     }
 
     pub fn bytes(&self) -> usize {

@@ -12,7 +12,7 @@ struct Command {
 }
 
 fn main() -> std::process::ExitCode {
-    let Command { process, gateway } = Command::parse();
+    let Command { process, gateway } = everturn_service::parse();
     everturn_service::main("everturn-gateway", process, async |process| {
         Gateway::bind(gateway).await?.serve(process).await
     })

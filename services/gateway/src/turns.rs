@@ -10,7 +10,7 @@ use axum::{
 };
 use everturn_base::Invalid;
 use everturn_contracts::{
-    conversation::{CancelRequested, Message},
+    conversation::{CancelRequested, Message, Policy},
     turns::{Status, Turn},
 };
 use everturn_journal::{Append, NewEvent, Stream};
@@ -143,7 +143,7 @@ pub(crate) async fn cancel(store: Store, At(at): At<TurnPath>) -> Result<Json<Tu
 
 /// Retry a failed turn
 ///
-/// Its message is sent again, as a new turn. Repeats give that same new turn.
+/// Its message is queued again for the same agent, as a new turn. Repeats give that same new turn.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/turns/{turn}/retry", operation_id = "retry_turn",
     params(TurnPath, Wait),
     responses((status = 202, description = "The new turn", body = Turn), (status = 200, description = "The new turn has ended", body = Turn)))]
@@ -158,7 +158,10 @@ pub(crate) async fn retry(
     }
     let resubmitting = async {
         let original = stream.event_at(id).await?.and_then(|event| event.payload.decode::<Message>().ok());
-        let message = original.ok_or_else(conversations::not_found)?;
+        let original = original.ok_or_else(conversations::not_found)?;
+        let agent = turn.agent.or(original.agent);
+        let message =
+            Message { agent, policy: Policy::Queue, debounce_ms: None, retry_of: Some(id), ..original };
         let event = NewEvent::new(gateway(), &message)?.with_key(format!("retry#{id}"));
         conversations::submit(&store, &stream, &message, event, Some(incarnation)).await
     };

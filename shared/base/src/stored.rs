@@ -31,7 +31,7 @@ pub enum Author {
 }
 
 /// The event that caused a cross-post, and the processor that made it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hop {
     pub processor: String,
     pub stream: StreamId,

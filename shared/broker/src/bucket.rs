@@ -30,6 +30,10 @@ impl Bucket {
         Self { broker, log: format!("KV_{name}"), prefix: format!("$KV.{name}.") }
     }
 
+    pub fn log(&self) -> &str {
+        &self.log
+    }
+
     pub fn spec(&self, max_bytes: u64) -> LogSpec {
         LogSpec {
             name: self.log.clone(),

@@ -11,6 +11,8 @@ use utoipa::ToSchema;
 use crate::model::{Finish, ModelName, Usage};
 
 pub const KIND: &str = "conversations";
+/// The code of a model call whose messages do not fit even with no history.
+pub const TOO_LARGE: &str = "context_window_exceeded";
 
 /// The stream of a conversation that was started through the API.
 pub fn stream(project: &str, id: &str) -> Result<StreamId, Invalid> {
@@ -53,6 +55,9 @@ pub struct Message {
     /// How long to wait for further messages, so as to answer a burst together. The default is 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub debounce_ms: Option<u32>,
+    /// Set by a retry, to the failed turn. `agent` then answers this message alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<u64>,
 }
 event!(Message = "conversation/message-received", public);
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    conversation::{ConversationEvent, Policy, Reply},
+    conversation::{ConversationEvent, Policy, Reply, TOO_LARGE},
     model::{Finish, Usage},
 };
 
@@ -86,6 +86,8 @@ pub struct OpenTurn {
     pub call: Option<u64>,
     /// Whether attempt number `turn.attempts` of that call is under way.
     pub is_streaming: bool,
+    /// It shares that call, so if the call is too large it is queued again, to be answered alone.
+    may_go_alone: bool,
 }
 
 /// The turns that have not ended, by their message's offset.
@@ -111,16 +113,21 @@ impl OpenTurns {
                 let status =
                     if message.policy == Policy::Context { Status::Succeeded } else { Status::Queued };
                 let turn = Turn::new(recorded.offset, recorded.time, status);
-                self.0.insert(recorded.offset, OpenTurn { turn, call: None, is_streaming: false });
+                self.0.insert(
+                    recorded.offset,
+                    OpenTurn { turn, call: None, is_streaming: false, may_go_alone: false },
+                );
             }
             ConversationEvent::CancelRequested(cancel) => {
                 self.queued(&[cancel.turn]).for_each(|open| open.turn.status = Status::Cancelled);
+                self.0.entry(cancel.turn).and_modify(|open| open.may_go_alone = false);
             }
             ConversationEvent::Refused(refusal) => {
                 self.queued(&refusal.turns).for_each(|open| open.turn.fail((&refusal.error).into()));
             }
             ConversationEvent::Requested(call) => self.queued(&call.turns).for_each(|open| {
                 open.call = Some(recorded.offset);
+                open.may_go_alone = call.turns.len() > 1;
                 open.turn.status = Status::Running;
                 open.turn.agent = Some(call.agent.clone());
                 open.turn.revision = Some(call.revision);
@@ -135,7 +142,15 @@ impl OpenTurns {
                 open.turn.last_error = Some((&failed.error).into());
             }),
             ConversationEvent::Settled(settled) => {
-                self.answered_by(settled.request).for_each(|open| open.turn.settle(&settled.outcome));
+                let is_too_large =
+                    matches!(&settled.outcome, Outcome::Failed(fault) if fault.code == TOO_LARGE);
+                for open in self.answered_by(settled.request) {
+                    if is_too_large && open.may_go_alone {
+                        (open.turn.status, open.call, open.is_streaming) = (Status::Queued, None, false);
+                    } else {
+                        open.turn.settle(&settled.outcome);
+                    }
+                }
             }
         }
         let ended = self.0.extract_if(.., |_, open| !open.turn.status.is_open());

@@ -48,6 +48,8 @@ pub enum Waiting {
 /// Why a processor does not go on with a stream. Counted here, since the fold may be what fails.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stopped {
+    pub waiting: Waiting,
+    pub until: Timestamp,
     pub failures: u32,
     pub build: String,
     pub reason: String,

@@ -17,7 +17,7 @@ use crate::{
 const SLOW: Duration = Duration::from_millis(500);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_millis(200) };
 
-/// The span over which this worker's renewals have all been prompt.
+/// The span over which this worker's renewals have all succeeded.
 #[derive(Clone, Default)]
 pub(crate) struct Steadiness(Arc<Mutex<Option<(Instant, Instant)>>>);
 
@@ -29,7 +29,8 @@ impl Steadiness {
     }
 
     fn renewed(&self, sent: Instant) {
-        let since = self.since().filter(|_| sent.elapsed() <= SLOW).unwrap_or_else(Instant::now);
+        let unbroken = self.0.lock().filter(|(_, last)| last.elapsed() <= 2 * RENEWAL + SLOW);
+        let since = unbroken.map_or_else(Instant::now, |(since, _)| since);
         *self.0.lock() = Some((since, sent));
     }
 }

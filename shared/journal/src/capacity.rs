@@ -49,6 +49,8 @@ impl Stream {
         futures::try_join!(
             journal.check_room_in(self.log(), inline),
             journal.check_room_in(self.names().blobs(), spilled),
+            // Timers share it with the heartbeats, without which nothing could free it.
+            journal.check_room_in(journal.bucket().log().to_owned(), 0),
             journal.check_room_in(self.names().catalogue(self.0.shard), 0),
         )?;
         Ok(())

@@ -190,10 +190,12 @@ impl Journal {
             .map(|(rest, entry)| (self.names().subject(Space::Catalogue, rest), entry))
             .collect();
         entries.sort_by_key(|(_, entry)| entry.sequence);
-        entries.into_iter().map(|(subject, entry)| Write {
+        // The newest entry is the catalogue's position, so it must not expire.
+        let newest = entries.last().map(|(_, entry)| entry.sequence);
+        entries.into_iter().map(move |(subject, entry)| Write {
             subject,
             payload: entry.encode_to_vec().into(),
-            time_to_live: entry.is_removed.then_some(REMOVED_ENTRY_LIFE),
+            time_to_live: (entry.is_removed && Some(entry.sequence) != newest).then_some(REMOVED_ENTRY_LIFE),
             ..Write::default()
         })
     }

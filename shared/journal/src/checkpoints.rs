@@ -62,9 +62,13 @@ impl Stream {
 
     /// Drops the saved index and every saved fold. They are made again when needed.
     pub async fn purge_checkpoints(&self) -> Result<()> {
+        self.purge_cached(">").await
+    }
+
+    pub(crate) async fn purge_cached(&self, filter: &str) -> Result<()> {
         Ok(self
             .broker()
-            .purge(&self.names().checkpoints(), &self.subject_under(Space::Checkpoints, ">"), None)
+            .purge(&self.names().checkpoints(), &self.subject_under(Space::Checkpoints, filter), None)
             .await?)
     }
 }

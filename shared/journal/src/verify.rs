@@ -82,9 +82,9 @@ impl Verification {
         {
             self.flaw(id, event.offset, format!("the key {key:?} is used twice"));
         }
-        // A client's types are its own, so its request counts only once a processor has taken it up.
+        // Others' types can end so too, as a cancellation's does. Such a request counts only once a processor has taken it up.
         if event.event_type.ends_with("-requested") {
-            seen.requests.insert(event.offset, event.author != Author::Client);
+            seen.requests.insert(event.offset, matches!(event.author, Author::Processor(_)));
         }
         let about =
             || event.payload.decode::<About>().ok().filter(|_| matches!(event.author, Author::Processor(_)));

@@ -4,8 +4,9 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use everturn_base::Invalid;
 use everturn_contracts::turns::{Status, Turn};
-use everturn_journal::{Frame, Live, Result};
+use everturn_journal::{Error, Frame, Live, Result};
 use futures::{StreamExt, stream::BoxStream};
+use tokio::sync::oneshot;
 
 use crate::{Turns, turns::Progress};
 
@@ -116,11 +117,13 @@ impl Turns {
                     current.unwrap_or_else(|| (attempt, frames(turns.0.live(call, attempt)).boxed()))
                 });
 
-                let mut news = std::pin::pin!(turns.0.read_next(tracker.position));
+                // On its own task: a reader that stops polling must not stall in the middle of a shared read.
+                let ((sender, mut news), stream, after) = (oneshot::channel(), turns.0.clone(), tracker.position);
+                let _reading = turns.0.journal().host().spawn(async move { drop(sender.send(stream.read_next(after).await)) });
                 let events = loop {
                     let frame = tokio::select! {
                         biased;
-                        events = &mut news => break events,
+                        events = &mut news => break events.unwrap_or_else(|_| Err(Error::Unavailable("the process is ending".to_owned()))),
                         Some(frame) = async { source.as_mut()?.1.next().await } => frame,
                     };
                     if let Some(text) = shown.advance(&frame) {

@@ -15,7 +15,8 @@ use everturn_contracts::{
 };
 use everturn_journal::{Append, Config, Journal, NewEvent, Stream};
 use everturn_output::{Coalescer, Position, Tap, Throttle, Turns, Update};
-use futures::{FutureExt, StreamExt};
+use everturn_testkit::{Interference, Link};
+use futures::{FutureExt, StreamExt, future::BoxFuture};
 use tokio::time::sleep;
 
 const MOMENT: Duration = Duration::from_millis(100);
@@ -228,4 +229,24 @@ async fn a_client_with_no_ids_finds_the_running_turn_and_pages_through_the_rest(
         before = Some(next);
     }
     assert_eq!(listed, ended);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_stops_reading_holds_up_nobody_else() {
+    struct Slow;
+    impl Interference for Slow {
+        fn delay(&self, log: &str, _: bool) -> BoxFuture<'static, ()> {
+            Box::pin(sleep(if log.ends_with("live") { Duration::ZERO } else { MOMENT }))
+        }
+    }
+    let producer = Producer::new().await;
+    let turn = producer.request().await;
+    let tap = producer.start(turn, 1, Throttle::default()).await;
+    tap.push("text").unwrap();
+    let host = Host::simulated(2, Timestamp::default());
+    let link = Arc::new(Link::new(Arc::new(producer.broker.clone()), host.clone(), Arc::new(Slow)));
+    let stream = Journal::open(host, link, &Config::new("test")).await.unwrap().stream(producer.stream.id());
+    let mut stalled = Turns(stream.clone()).watch(turn, Position::default()).boxed();
+    stalled.next().await.unwrap().unwrap();
+    assert_eq!(tokio::time::timeout(100 * MOMENT, stream.refresh()).await.unwrap().unwrap().offset, 3);
 }

@@ -2,7 +2,9 @@
 
 use std::{any::TypeId, sync::Arc};
 
-use everturn_base::{Author, Event, Hop, Includes, StoredEvent, StreamId, limits, system::CrossPostRefused};
+use everturn_base::{
+    Author, Event, Hop, Includes, StoredEvent, StreamId, Timestamp, limits, system::CrossPostRefused,
+};
 use everturn_journal::{NewEvent, Result};
 use futures::future::BoxFuture;
 
@@ -16,7 +18,7 @@ pub trait Background<J>: Processor {
 #[derive(Clone)]
 pub(crate) enum Blocking {
     Emit(NewEvent),
-    Post(StreamId, NewEvent),
+    Post { target: StreamId, event: NewEvent, caused_at: Timestamp },
     Purge,
 }
 
@@ -115,8 +117,11 @@ impl<'a, P: Processor> Effects<'a, P> {
                 stream: self.stream.clone(),
                 offset: self.cause.offset,
             });
-            self.blocking
-                .push(event.map(|event| Blocking::Post(target.clone(), NewEvent { chain, ..event })));
+            self.blocking.push(event.map(|event| Blocking::Post {
+                target: target.clone(),
+                event: NewEvent { chain, ..event },
+                caused_at: self.cause.time,
+            }));
             return;
         };
         // A hook that answers each refusal with another post must not be answered in turn.

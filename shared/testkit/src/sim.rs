@@ -204,6 +204,11 @@ impl Sim {
         report.domains.into_iter().flat_map(|domain| domain.owed).collect()
     }
 
+    /// What the scenario and the worker wrote, in order, a line each.
+    pub fn story(&self) -> Vec<String> {
+        self.steps.story()
+    }
+
     /// How many commits the worker has sent.
     pub fn commits(&self) -> usize {
         self.steps.commits()

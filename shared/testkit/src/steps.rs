@@ -65,8 +65,12 @@ impl Steps {
         self.record.lock().refusals.clone()
     }
 
-    pub fn story(&self) -> String {
-        let story = &self.record.lock().story;
+    pub fn story(&self) -> Vec<String> {
+        self.record.lock().story.clone()
+    }
+
+    pub fn explain_failure(&self) -> String {
+        let story = self.story();
         let crash = self.crash_at.map(|step| format!(" with a crash at step {step}")).unwrap_or_default();
         format!(
             "The scenario failed{crash}. What happened last:\n  {}",

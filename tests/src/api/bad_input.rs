@@ -52,6 +52,9 @@ async fn bad_input_gets_a_problem_that_names_the_field_and_nothing_is_written() 
         (put, "agents/a", r#"{"model": "gpt"}"#.into(), 400, "model"),
         (put, "agents/a", r#"{"fallback_models": ["demo", "x"]}"#.into(), 400, "fallback_models[1]"),
         (put, "agents/a", r#"{"context_window": 0}"#.into(), 400, "context_window"),
+        (put, "agents/a", r#"{"tools": ["search"]}"#.into(), 400, "tools"),
+        (put, "agents/a", r#"{"name": "b"}"#.into(), 400, "name"),
+        (post, "streams/app/s", nested(70).replace("]}]}", r#"], "payload": 1}]}"#), 400, "events"),
         (post, "agents/a/rollback", r#"{"revision": 1}"#.into(), 404, "revision"),
         (post, "streams/app/s", r#"{"events": []}"#.into(), 400, "events"),
         (
@@ -125,6 +128,9 @@ async fn bad_input_gets_a_problem_that_names_the_field_and_nothing_is_written() 
         assert_eq!(answer(api.request(method.clone(), path)).await.1["code"], code);
     }
 
+    let resumed =
+        api.request(Method::POST, "streams/conversations/c").body(on_conversation("stream/resumed", "{}"));
+    assert_eq!(answer(resumed).await.1["code"], "conversation_not_found");
     assert!(site.logs(0).await.iter().all(|(name, log)| name == "KV_fleet" || log["state"]["last_seq"] == 0));
     assert_eq!(
         answer(api.request(Method::POST, "streams/app/s").body(nested(61))).await.0,

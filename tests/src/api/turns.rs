@@ -27,6 +27,7 @@ async fn a_reload_cancels_nothing_and_stop_on_another_gateway_keeps_the_text() {
     site.model.wait_for_disconnects(1).await;
     assert_eq!(api.call(Method::POST, &format!("{turn}/cancel"), json!(null)).await, (200, ended));
     assert_eq!(api.ask("c", json!({"text": "next"})).await["text"], "echo: next");
+    assert_eq!(api.call(Method::POST, "/v1/verify", json!(null)).await.1["open_obligations"], 0);
 }
 
 #[tokio::test]
@@ -129,4 +130,22 @@ async fn five_thousand_deltas_are_stored_as_few_frames() {
     gate.open();
     viewer.done().await;
     assert!((1..1000).contains(&site.logs(0).await["live"]["state"]["messages"].as_u64().unwrap()));
+}
+
+#[tokio::test]
+async fn a_retry_goes_to_the_failed_turns_agent_and_neither_interrupts_nor_redirects_the_conversation() {
+    let Stack { api, site, .. } = &Stack::start().await;
+    api.call(Method::PUT, "agents/first", json!({"tools": []})).await;
+    site.model.script(Reply::status(401));
+    api.ask("c", json!({"text": "failed", "agent": "first", "policy": "interrupt"})).await;
+    let gate = Gate::new();
+    site.model.script(Reply::stream().wait(&gate).delta("whole").finish());
+    let (running, retried) = tokio::join!(api.ask("c", json!({"text": "hi", "agent": "default"})), async {
+        site.model.wait_for_requests(2).await;
+        let retried = api.call(Method::POST, "conversations/c/turns/2/retry", json!(null)).await.1;
+        gate.open();
+        api.watch(&format!("conversations/c/turns/{}", retried["id"].as_str().unwrap())).await.done().await
+    });
+    assert_eq!((&running["text"], &retried["agent"]), (&json!("whole"), &json!("first")));
+    assert_eq!(api.ask("c", json!({"text": "next"})).await["agent"], "default");
 }

@@ -34,6 +34,8 @@ async fn apply_checks_the_whole_file_first_and_changes_only_what_differs() {
         user.home.path().to_str().unwrap()
     );
 
+    write("# nothing\n");
+    assert!(user.error(&["apply", "a.toml", "--prune"]).await.contains("declares nothing"));
     write("[agents.helper]\n");
     assert_eq!(user.out(&["apply", "a.toml"]).await, "agent helper: updated\n");
     assert_eq!(

@@ -1,7 +1,7 @@
 use std::fs;
 
 use everturn_fakes::{FakeModel, Reply};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 
 use super::User;
@@ -83,4 +83,17 @@ async fn ctrl_c_in_a_chat_cancels_the_turn_and_a_failed_turn_is_an_error() {
     assert!(!chat.ended().await.success() && chat.output().contains("was cancelled"));
     model.script(Reply::status(401));
     assert!(user.error(&["chat", "two"]).await.contains("(model_unauthorized)"));
+}
+
+#[tokio::test]
+async fn a_broker_that_dies_is_started_again_and_an_empty_variable_counts_as_unset() {
+    let user = User::new().await;
+    let (dev, _) = user.dev(&["--data-dir", "data"], vec![("EVERTURN_MODEL", String::new())]).await;
+    user.out(&["chat", "one"]).await;
+    let broker = fs::read_to_string(user.home.path().join("data/nats/run/nats-server.pid")).unwrap();
+    kill_process(Pid::from_raw(broker.trim().parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+    dev.says("starting the broker again").await;
+    until("the broker to be back", async || user.run(&["conversations"], "").await.succeeded.then_some(()))
+        .await;
+    assert!(user.out(&["chat", "two"]).await.contains("1 earlier message"));
 }

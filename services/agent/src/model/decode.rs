@@ -30,6 +30,11 @@ impl Decoder {
         self.is_over
     }
 
+    /// The text is whole, though usage may still follow.
+    pub fn has_finished(&self) -> bool {
+        self.finish.is_some()
+    }
+
     pub fn read(&mut self, frame: RawFrame, on_text: &mut OnText<'_>) -> Result<(), Failure> {
         let data = match frame.data {
             RawFrameData::Json(data) => data,

@@ -20,12 +20,10 @@ use super::{
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// No status means overflow, so each server's wording is matched, in lower case.
-const OVERFLOW_WORDINGS: [&str; 13] = [
+const OVERFLOW_WORDINGS: [&str; 14] = [
     // OpenAI, and the servers that copy it
     "context_length_exceeded",
     "string_above_max_length",
-    "maximum context length",
-    "exceeds the context window",
     // Anthropic, direct and on Bedrock
     "prompt is too long",
     "exceed context limit",
@@ -38,7 +36,11 @@ const OVERFLOW_WORDINGS: [&str; 13] = [
     "exceeds the available context size",
     // vLLM
     "longer than the maximum model length",
-    "context length is only",
+    // Others
+    "reduce the length of the messages",
+    "maximum prompt length",
+    "context window",
+    "context length",
 ];
 
 #[derive(Debug)]
@@ -159,7 +161,7 @@ enum Verdict {
 impl Verdict {
     const UNAVAILABLE: Self = Self::Transient("model_unavailable");
     const UNAUTHORIZED: Self = Self::Permanent("model_unauthorized");
-    const REJECTED: Self = Self::Permanent("model_rejected");
+    const REJECTED: Self = Self::Permanent(super::REJECTED);
 
     fn of(status: u16, body: &str) -> Self {
         let body = body.to_ascii_lowercase();

@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    pin::Pin,
     sync::Arc,
     task::{Poll, ready},
     time::Duration,
@@ -9,7 +10,8 @@ use std::{
 
 use everturn_contracts::model::{ModelName, Provider};
 use futures::StreamExt;
-use genai::chat::{ChatStream, CollectorSink};
+use genai::chat::{ChatStream, CollectorSink, RawFrameData};
+use tokio::time::{Sleep, sleep};
 use tracing::{Dispatch, dispatcher};
 
 use super::{
@@ -68,7 +70,7 @@ impl Providers {
             // genai reads no further than the last event. While the body is held, hyper reads its
             // end and returns the connection to the pool; dropping it now would close it.
             tokio::spawn(async move {
-                tokio::time::sleep(DRAIN_TIMEOUT).await;
+                sleep(DRAIN_TIMEOUT).await;
                 drop(stream);
             });
         }
@@ -84,15 +86,34 @@ async fn pump(
     stall_timeout: Duration,
     on_text: &mut OnText<'_>,
 ) -> Result<(), Failure> {
+    // Before the first text a keep-alive may be the only sign of a model that thinks. After it, it is none.
+    let mut stall: Option<Pin<Box<Sleep>>> = None;
     poll_fn(|context| {
         loop {
             // genai logs error bodies whole, and a server may echo the key in one.
             let polled = dispatcher::with_default(&Dispatch::none(), || stream.poll_next_unpin(context));
             for frame in frames.take() {
-                decoder.read(frame, on_text)?;
+                let is_progress = matches!(&frame.data, RawFrameData::Json(data) if data["type"] != "ping");
+                let mut has_text = stall.is_some();
+                decoder.read(frame, &mut |text| {
+                    has_text = true;
+                    on_text(text);
+                })?;
+                if is_progress && (has_text || decoder.has_finished()) {
+                    stall = Some(Box::pin(sleep(if decoder.has_finished() {
+                        DRAIN_TIMEOUT
+                    } else {
+                        stall_timeout
+                    })));
+                }
                 if decoder.is_over() {
                     return Poll::Ready(Ok(()));
                 }
+            }
+            if polled.is_pending()
+                && stall.as_mut().is_some_and(|stall| stall.as_mut().poll(context).is_ready())
+            {
+                return Poll::Ready(Err(Failure::Stalled(stall_timeout)));
             }
             match ready!(polled) {
                 None => return Poll::Ready(Ok(())),

@@ -1,6 +1,10 @@
 use everturn_agent::model::ModelError;
 use everturn_base::limits;
-use everturn_contracts::{agent::Agent, conversation::Message, turns::Status};
+use everturn_contracts::{
+    agent::Agent,
+    conversation::{Message, Policy},
+    turns::Status,
+};
 use everturn_testkit::simulate;
 
 use crate::world::{Act, MINUTE, SECOND, World, busy, error_code};
@@ -104,12 +108,15 @@ fn one_message_larger_than_the_window_fails_alone_with_the_cause() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         *world.model.window.lock() = Some(1000);
-        world.say("one").await;
-        let (large, next) = (world.say(&"x".repeat(20_000)).await, world.say("two").await);
-        sim.advance(MINUTE).await;
-        assert_eq!(error_code(&world.turn(large).await), "context_window_exceeded");
-        assert_eq!(world.turn(next).await.text, "re: two");
-        assert_eq!(world.last_prompt(), ["one", "re: one", "two"]);
+        // The smaller is first sent together with the next message.
+        for bytes in [20_000, 2000] {
+            world.say("one").await;
+            let (large, next) = (world.say(&"x".repeat(bytes)).await, world.say("two").await);
+            sim.advance(MINUTE).await;
+            assert_eq!(error_code(&world.turn(large).await), "context_window_exceeded");
+            assert_eq!(world.turn(next).await.text, "re: two");
+            assert!(world.last_prompt().ends_with(&["one", "re: one", "two"].map(String::from)));
+        }
     });
 }
 
@@ -156,5 +163,44 @@ fn a_reply_may_fill_the_output_limit_and_no_more() {
         );
         assert_eq!(world.ask(Message::new("one")).await.text.len(), limits::OUTPUT_BYTES);
         assert_eq!(error_code(&world.ask(Message::new("two")).await), "output_too_long");
+    });
+}
+
+#[test]
+fn one_models_retry_after_holds_back_that_model_alone() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.declare("default", with_fallback()).await;
+        world.script([Act::Fail(busy(Some(60 * MINUTE))), Act::Fail(busy(None))]);
+        assert_eq!(world.ask(Message::new("one")).await.text, "re: one");
+        assert_eq!(world.models_asked(), ["openai/usual", "anthropic/spare", "anthropic/spare"]);
+    });
+}
+
+#[test]
+fn history_that_the_provider_keeps_refusing_fails_one_turn_and_is_then_left_out() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let rejected =
+            || Act::Fail(ModelError::Permanent { code: "model_rejected", message: "filtered".to_owned() });
+        world.send(Message { policy: Policy::Context, ..Message::new("objectionable") }).await;
+        world.script([rejected()]);
+        assert_eq!((error_code(&world.ask(Message::new("one")).await), world.calls()), ("model_rejected", 1));
+        world.script([rejected()]);
+        assert_eq!(world.ask(Message::new("two")).await.omitted_messages, Some(1));
+        world.script([rejected()]);
+        assert_eq!(world.ask(Message::new("three")).await.status, Status::Succeeded);
+    });
+}
+
+#[test]
+fn context_that_can_never_fit_does_not_hide_what_came_before() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        *world.model.window.lock() = Some(1000);
+        world.ask(Message::new("one")).await;
+        world.send(Message { policy: Policy::Context, ..Message::new("x".repeat(5000)) }).await;
+        assert_eq!(world.ask(Message::new("two")).await.omitted_messages, Some(1));
+        assert_eq!(world.last_prompt(), ["one", "re: one", "two"]);
     });
 }

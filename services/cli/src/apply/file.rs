@@ -111,6 +111,9 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
         let agent: Agent = serde_ignored::deserialize(json!({name: value}), |_| is_known = false)
             .map_err(|error| error.to_string())?;
         agent.check().map_err(|invalid| invalid.reason)?;
+        if !is_known && value.is_object() {
+            return Err("is not a key of an agent; put quotes around a name that holds a dot".to_owned());
+        }
         if is_known {
             Ok(value)
         } else {

@@ -4,7 +4,7 @@ mod file;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use everturn_contracts::{DEFAULT, agent::Agent};
 use reqwest::Method;
 use serde::Deserialize;
@@ -47,6 +47,10 @@ impl Apply {
                 bail!("nothing was applied, because of these mistakes:\n{}", lines.join("\n"))
             }
         };
+        ensure!(
+            !self.prune || !wanted.is_empty(),
+            "{place} declares nothing, so --prune would delete every agent"
+        );
         let client = self.connection.client()?;
         let mut existing = BTreeMap::new();
         let note = |declared: Declared| {

@@ -5,7 +5,7 @@ mod welcome;
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
 };
@@ -66,7 +66,8 @@ impl Dev {
         let url = url_of(gateway.address()?)?;
 
         let binary = locate(self.nats_server.as_deref()).await?;
-        let mut broker = LocalBroker::start(&binary, &folder.path.join("nats")).await?;
+        let store = folder.path.join("nats");
+        let mut broker = LocalBroker::start(&binary, &store).await?;
         folder.note_broker(broker.url())?;
         let mut settings = BrokerSettings::at(broker.url());
         settings.storage_mib = self.storage_mib;
@@ -94,10 +95,19 @@ impl Dev {
             biased;
             served = services => served.map(drop),
             failed = welcoming => failed,
-            error = broker.exited() => return Err(error.into()),
+            failed = keep_running(&mut broker, &binary, &store) => failed,
         };
         broker.stop().await;
         ended
+    }
+}
+
+/// Ends only when the broker cannot be started again.
+async fn keep_running(broker: &mut LocalBroker, binary: &Path, store: &Path) -> Result<()> {
+    loop {
+        tracing::warn!("starting the broker again: {}", broker.exited().await);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        broker.restart(binary, store).await?;
     }
 }
 

@@ -181,6 +181,9 @@ pub(crate) async fn append(store: Store, Named(id): Named, body: Body) -> Result
     let (stream, count) = (store.0.stream(&id), events.len());
     let Admitted { events, births } = admit::events(&id, events)?;
     let appending = async {
+        if id.kind() != APP && births == 0 && stream.refresh().await?.is_empty() {
+            return Err(crate::conversations::not_found());
+        }
         // Offsets go on after a removal, but to a client the stream is as empty as a new one.
         let expect_offset = match expect_offset {
             Some(0) => Some(stream.refresh().await?.incarnation),

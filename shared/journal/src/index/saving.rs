@@ -55,7 +55,8 @@ impl Stream {
         let are_in_use = || *self.0.state.lock().known.index.runs == *lost;
         self.adopt_saved_index(self.tip().incarnation).await?;
         if are_in_use() {
-            self.purge_checkpoints().await?;
+            self.purge_cached(MANIFEST).await?;
+            self.purge_cached("run.>").await?;
             self.rebuild_index().await?;
             self.save_index_if_long();
         }

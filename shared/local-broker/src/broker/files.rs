@@ -22,6 +22,11 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 const TAIL_BYTES: u64 = 4096;
 const TAIL_LINES: usize = 15;
 
+pub(super) struct Login {
+    pub address: String,
+    pub password: String,
+}
+
 #[derive(Debug)]
 pub(super) struct Files {
     dir: PathBuf,
@@ -42,14 +47,14 @@ impl Files {
     }
 
     /// Writes the configuration for a new run and returns its password.
-    pub fn configure(&self) -> Result<String, Error> {
+    pub fn configure(&self, login: Option<&Login>) -> Result<String, Error> {
         let run = self.run_dir();
         if run.exists() {
             fs::remove_dir_all(&run).map_err(Error::io("remove", &run))?;
         }
         fs::create_dir(&run).map_err(Error::io("create", &run))?;
         let path = self.dir.join(CONFIG);
-        write_config(&path).map_err(Error::io("write", &path))
+        write_config(&path, login).map_err(Error::io("write", &path))
     }
 
     pub fn run_dir(&self) -> PathBuf {
@@ -77,16 +82,16 @@ impl Files {
     }
 }
 
-fn write_config(path: &Path) -> io::Result<String> {
+fn write_config(path: &Path, login: Option<&Login>) -> io::Result<String> {
     let mut secret = [0; 24];
     getrandom::fill(&mut secret)?;
-    let password = hex::encode(secret);
+    let password = login.map_or_else(|| hex::encode(secret), |login| login.password.clone());
+    let address = login.map_or("127.0.0.1:-1", |login| &login.address);
     // Paths are relative to the server's working directory, so the user's path never needs quoting.
     // Port -1 lets the kernel choose. Streams reserve their `max_bytes` against `max_file_store`, whose
     // default follows the free disk space and would refuse them on a small disk.
     let config = format!(
-        r#"host: "127.0.0.1"
-port: -1
+        r#"listen: "{address}"
 ports_file_dir: "{RUN}"
 pid_file: "{PID}"
 authorization {{ user: "{USER}", password: "{password}", timeout: 30 }}

@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
-use self::files::{CONFIG, Files, USER};
+use self::files::{CONFIG, Files, Login, USER};
 use crate::{Error, Tethered};
 
 /// Generous, because the server checks its whole store after a crash.
@@ -25,15 +25,26 @@ pub struct LocalBroker {
     server: Tethered,
     files: Files,
     url: String,
+    login: Login,
 }
 
 impl LocalBroker {
     /// Starts `binary` with its data, configuration and log in `dir`, and returns once JetStream is
     /// ready. If an earlier broker still has `dir`, waits a little for it to end.
     pub async fn start(binary: &Path, dir: &Path) -> Result<Self, Error> {
+        Self::start_as(binary, dir, None).await
+    }
+
+    /// Starts a broker that has died again, on the same port and with the same password.
+    pub async fn restart(&mut self, binary: &Path, dir: &Path) -> Result<(), Error> {
+        *self = Self::start_as(binary, dir, Some(&self.login)).await?;
+        Ok(())
+    }
+
+    async fn start_as(binary: &Path, dir: &Path, login: Option<&Login>) -> Result<Self, Error> {
         let files = Files::create(dir)?;
         let lock = files.lock().await?;
-        let password = files.configure()?;
+        let password = files.configure(login)?;
         // The server inherits the lock, so the store is free exactly when the server is gone.
         let mut server = Tethered::spawn(binary, dir, CONFIG, lock.into(), files.create_log()?)
             .map_err(Error::io("start", binary))?;
@@ -45,7 +56,8 @@ impl LocalBroker {
                 Error::NotReady { waited: START_WITHIN, log: files.log(), tail: files.log_tail() }
             })?,
         };
-        Ok(Self { server, files, url: format!("nats://{USER}:{password}@{address}") })
+        let url = format!("nats://{USER}:{password}@{address}");
+        Ok(Self { server, files, url, login: Login { address: address.to_string(), password } })
     }
 
     /// `nats://user:password@127.0.0.1:port`. The password and the port are new at each start.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use everturn_base::{
-    Author, Payload, Skip, StoredEvent, Timestamp, TraceContext,
+    Author, Hop, Payload, Skip, StoredEvent, Timestamp, TraceContext,
     obligation::{AttemptFailed, Fault, Started},
 };
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ pub(crate) struct Open {
     pub request: Payload,
     pub requested_at: Timestamp,
     pub trace: Option<TraceContext>,
+    /// Its settlement goes on with this, so that a cycle through an obligation is still seen.
+    pub chain: Vec<Hop>,
     /// The last attempt that started, or 0.
     pub attempt: u32,
     /// Set until that attempt is known to have failed.
@@ -58,6 +60,7 @@ impl Ledger {
                 request: event.payload.clone(),
                 requested_at: event.time,
                 trace: event.trace.clone(),
+                chain: event.chain.clone(),
                 ..Open::default()
             };
             self.0.insert(event.offset, open);

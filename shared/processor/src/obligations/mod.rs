@@ -100,10 +100,10 @@ impl<P: Processor> Kind<P> {
     }
 
     /// Every writer of a settlement uses one key, so the first wins.
-    pub(crate) fn settled(&self, request: u64, attempt: u32, outcome: Outcome<Value>) -> Result<NewEvent> {
-        Ok(self
-            .event(Stage::Settled, &Settled::<Any> { request, attempt, outcome })?
-            .with_key(format!("settled#{request}")))
+    pub(crate) fn settled(&self, request: u64, open: &Open, outcome: Outcome<Value>) -> Result<NewEvent> {
+        let event =
+            self.event(Stage::Settled, &Settled::<Any> { request, attempt: open.attempt, outcome })?;
+        Ok(NewEvent { chain: open.chain.clone(), ..event.with_key(format!("settled#{request}")) })
     }
 
     pub(crate) fn attempt_failed(&self, failed: &AttemptFailed<Any>) -> Result<NewEvent> {

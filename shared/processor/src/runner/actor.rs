@@ -19,6 +19,8 @@ use crate::{Processor, effects::Blocking, obligations::Kinds};
 
 /// A stream with nothing to do for this long leaves memory.
 const IDLE: Duration = Duration::from_secs(30);
+/// A stream that never stands still must still read its mail and free its cursor.
+const ROUNDS_A_PASS: usize = 32;
 
 pub(crate) struct Actor<P: Processor> {
     pub(super) processor: Arc<P>,
@@ -156,6 +158,9 @@ impl<P: Processor> Actor<P> {
             }
             Err(halt) => Box::pin(self.trip(halt)).await?,
         };
+        if self.stop.is_some() {
+            Box::pin(self.wind_down_attempts(&mut owed)).await?;
+        }
         if self.attempts.is_empty() {
             self.seat.mailbox.end_work();
             if self.seat.mailbox.is_leaving() {
@@ -181,7 +186,7 @@ impl<P: Processor> Actor<P> {
             return Ok(owed);
         }
         let mut resolved = Default::default();
-        loop {
+        for _ in 0..ROUNDS_A_PASS {
             self.catch_up().await?;
             if let Some(owed) = self.decide(&mut resolved).await? {
                 self.stop = None;
@@ -192,6 +197,8 @@ impl<P: Processor> Actor<P> {
             }
             self.record_endings().await?;
         }
+        self.stop = None;
+        Ok(Owed { timer: Some((Timestamp::default(), Waiting::Timer)), now: Some(Waiting::Timer) })
     }
 
     /// Returns whether it is time to leave memory.

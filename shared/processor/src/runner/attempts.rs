@@ -2,14 +2,16 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    marker::PhantomData,
     panic::AssertUnwindSafe,
     sync::{Arc, atomic::Ordering},
 };
 
 use everturn_base::{
     Task, TraceContext,
-    obligation::{Fault, Outcome},
+    obligation::{AttemptFailed, Fault, Outcome},
 };
+use everturn_fleet::Waiting;
 use everturn_journal::{Append, Error, NewEvent};
 use everturn_output::Tap;
 use everturn_telemetry::{continue_trace, current_trace};
@@ -17,10 +19,14 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tracing::Instrument;
 
-use super::{Actor, Seat, actor::Halt, roster::Roster};
+use super::{
+    Actor, Seat,
+    actor::{Halt, Owed},
+    roster::Roster,
+};
 use crate::{
     Processor, Terms,
-    obligations::{self, Ending, Ledger, Open, Verdict, verdict},
+    obligations::{self, Ending, Ledger, Open, Verdict, abort_reason, verdict},
 };
 
 /// So that one stream cannot take all of a worker's attempts.
@@ -29,6 +35,7 @@ const MOST_A_STREAM: usize = 32;
 /// An attempt whose `started` event is committed, or about to be.
 pub(super) struct Starting {
     pub id: u64,
+    pub request_type: String,
     pub attempt: u32,
     pub permit: OwnedSemaphorePermit,
 }
@@ -39,15 +46,24 @@ struct Running {
     incarnation: u64,
     output: Tap,
     trace: Option<TraceContext>,
-    task: Task,
+    _task: Task,
     _permit: OwnedSemaphorePermit,
+}
+
+impl Running {
+    fn end(self, id: u64, event: NewEvent) -> Unrecorded {
+        self.output.close();
+        Unrecorded { event, id, open: self.open, incarnation: Some(self.incarnation), trace: self.trace }
+    }
 }
 
 /// An ending that is not in the journal yet. It is a fact, so it is sent until it is.
 struct Unrecorded {
     event: NewEvent,
-    attempt: Running,
     id: u64,
+    open: Open,
+    incarnation: Option<u64>,
+    trace: Option<TraceContext>,
 }
 
 /// A request's offset, and how its attempt ended.
@@ -151,15 +167,17 @@ impl Attempts {
             let _actor_is_gone = endings.send((id, ending));
         };
         let task = seat.host().spawn(working.instrument(span));
-        self.running.insert(id, Running { open, terms, incarnation, output, trace, task, _permit: permit });
+        self.running
+            .insert(id, Running { open, terms, incarnation, output, trace, _task: task, _permit: permit });
     }
 
     pub fn abort(&mut self, id: u64, settled: NewEvent) {
-        if let Some(attempt) = self.running.remove(&id) {
-            attempt.task.abort();
-            attempt.output.close();
-            self.unrecorded.push_back(Unrecorded { event: settled, attempt, id });
-        }
+        self.unrecorded.extend(self.running.remove(&id).map(|attempt| attempt.end(id, settled)));
+    }
+
+    /// Aborts the attempts of requests that a tombstone has removed.
+    pub fn forget_before(&mut self, tombstone: u64) {
+        self.running.retain(|id, _| *id > tombstone);
     }
 
     /// Aborts the attempts of requests that somebody else has settled.
@@ -195,35 +213,68 @@ impl<P: Processor> Actor<P> {
             let pause = terms.backoff.jittered(open.failures + 1, host);
             let event = match verdict(id, open, terms, ending, !attempt.output.is_empty(), host.now(), pause)
             {
-                Some(Verdict::Settle(outcome)) => kind.settled(id, open.attempt, outcome)?,
+                Some(Verdict::Settle(outcome)) => kind.settled(id, open, outcome)?,
                 Some(Verdict::TryAgain(failed)) => kind.attempt_failed(&failed)?,
                 None => continue,
             };
-            attempt.output.close();
-            self.attempts.unrecorded.push_back(Unrecorded { event, attempt, id });
+            self.attempts.unrecorded.push_back(attempt.end(id, event));
         }
-        while let Some(Unrecorded { event, attempt, id }) = self.attempts.unrecorded.front() {
-            let (id, number, kind) = (*id, attempt.open.attempt, kinds.find(&attempt.open.request_type));
-            let append = Append {
-                incarnation: Some(attempt.incarnation),
-                trace: attempt.trace.clone(),
-                ..Append::of([event.clone()])
-            };
-            match (self.append(append).await, kind, self.attempts.unrecorded.front_mut()) {
-                (Err(Halt::Journal(Error::Invalid(invalid))), Some((kind, _)), Some(unrecorded)) => {
-                    unrecorded.event = kind.settled(
-                        id,
-                        number,
-                        Outcome::Uncertain(Fault::new("result_unstorable", invalid)),
+        while let Some(Unrecorded { event, incarnation, trace, .. }) = self.attempts.unrecorded.front() {
+            let append =
+                Append { incarnation: *incarnation, trace: trace.clone(), ..Append::of([event.clone()]) };
+            match (self.append(append).await, self.attempts.unrecorded.front_mut()) {
+                (Err(Halt::Journal(Error::Invalid(invalid))), Some(Unrecorded { event, id, open, .. }))
+                    if let Some((kind, _)) = kinds.find(&open.request_type) =>
+                {
+                    *event = kind.settled(
+                        *id,
+                        open,
+                        Outcome::Uncertain(Fault::new("result_unstorable", &invalid)),
                     )?;
                 }
                 // Losing to another settlement, or to a removal, is an end too.
-                (recorded, ..) => {
+                (recorded, _) => {
                     let _outcome = recorded?;
                     self.attempts.unrecorded.pop_front();
                 }
             }
         }
         Ok(())
+    }
+
+    /// A stopped stream must hold no permit for long: what it has not launched is given back, and
+    /// what runs still expires.
+    pub(super) async fn wind_down_attempts(&mut self, owed: &mut Owed) -> Result<(), Halt> {
+        let (attempts, now) = (&mut self.attempts, self.seat.host().now());
+        (attempts.wants_permit, attempts.queue_place, attempts.spare_permit) = (false, None, None);
+        for Starting { id, request_type, attempt, .. } in std::mem::take(&mut attempts.starting) {
+            let Some((kind, _)) = self.kinds.find(&request_type) else { continue };
+            let error = Fault::new("stream_stopped", "the stream stopped before this attempt began");
+            // An earlier attempt's doubt is not known here, so only a first one is surely clear of it.
+            let failed = AttemptFailed {
+                request: id,
+                attempt,
+                error,
+                retry_at: now,
+                had_output: false,
+                in_doubt: attempt > 1,
+                of: PhantomData,
+            };
+            let (event, open) =
+                (kind.attempt_failed(&failed)?, Open { request_type, attempt, ..Open::default() });
+            attempts.unrecorded.push_back(Unrecorded { event, id, open, incarnation: None, trace: None });
+        }
+        for id in attempts.running.keys().copied().collect::<Vec<_>>() {
+            let Running { open, terms, .. } = &attempts.running[&id];
+            match (abort_reason(open, terms, now, false, String::new), self.kinds.find(&open.request_type)) {
+                (Some(outcome), Some((kind, _))) => attempts.abort(id, kind.settled(id, open, outcome)?),
+                _ => owed.wake_at(open.expires_at(terms), Waiting::Attempt),
+            }
+        }
+        match self.record_endings().await {
+            // A stream that cannot be written to keeps its endings for the next try.
+            Err(Halt::Journal(Error::Damaged(_) | Error::TooNew { .. })) => Ok(()),
+            other => other,
+        }
     }
 }

@@ -24,8 +24,6 @@ const MESSAGE_BYTES: usize = 1024;
 #[derive(Clone)]
 pub(super) struct Stop {
     pub stopped: Stopped,
-    waiting: Waiting,
-    until: Timestamp,
     /// Events up to here do not lift it.
     read_through: u64,
 }
@@ -33,13 +31,15 @@ pub(super) struct Stop {
 impl Stop {
     pub fn of(due: Option<&Due>, build: &str) -> Option<Self> {
         let due = due?;
-        let stopped =
-            due.stopped.clone().filter(|stopped| stopped.build == build || due.waiting == Waiting::Resume)?;
-        Some(Self { stopped, waiting: due.waiting, until: due.at, read_through: due.through })
+        let stopped = due
+            .stopped
+            .clone()
+            .filter(|stopped| stopped.build == build || stopped.waiting == Waiting::Resume)?;
+        Some(Self { stopped, read_through: due.through })
     }
 
     fn owed(&self) -> Owed {
-        Owed { timer: Some((self.until, self.waiting)), now: None }
+        Owed { timer: Some((self.stopped.until, self.stopped.waiting)), now: None }
     }
 }
 
@@ -85,7 +85,7 @@ impl<P: Processor> Actor<P> {
     /// While a stop lasts, new events are only searched for one that lifts it.
     pub(super) async fn stays_stopped(&mut self) -> Result<Option<Owed>, Halt> {
         let now = self.seat.host().now();
-        let Some(stop) = self.stop.as_mut().filter(|stop| now < stop.until) else { return Ok(None) };
+        let Some(stop) = self.stop.as_mut().filter(|stop| now < stop.stopped.until) else { return Ok(None) };
         while stop.read_through < self.through {
             let events = match self.seat.stream.read(stop.read_through, limits::PAGE_ITEMS).await {
                 Ok(events) => events,
@@ -138,16 +138,14 @@ impl<P: Processor> Actor<P> {
             }
         }
         let failures = self.stop.as_ref().map_or(0, |stop| stop.stopped.failures).saturating_add(1);
-        let stop = Stop {
-            stopped: Stopped { failures, build: self.seat.roster.settings.build.clone(), reason },
-            waiting,
-            until: if waiting == Waiting::Resume {
-                Timestamp::NEVER
-            } else {
-                self.seat.host().now() + FAILURES.delay(failures)
-            },
-            read_through: self.through,
+        let until = if waiting == Waiting::Resume {
+            Timestamp::NEVER
+        } else {
+            self.seat.host().now() + FAILURES.delay(failures)
         };
+        let stopped =
+            Stopped { waiting, until, failures, build: self.seat.roster.settings.build.clone(), reason };
+        let stop = Stop { stopped, read_through: self.through };
         Ok(self.stop.insert(stop).owed())
     }
 }

@@ -25,6 +25,8 @@ struct Decision {
     events: Vec<NewEvent>,
     /// The attempts to launch once their `started` events are committed.
     starts: Vec<Starting>,
+    /// How many of the events the processor asked for. The runner's own are bounded by their terms.
+    wished: usize,
     /// Of the first request that it moves on.
     trace: Option<TraceContext>,
 }
@@ -100,6 +102,7 @@ impl<P: Processor> Actor<P> {
             let event = event?;
             let open = Open { request_type: event.event_type.clone(), ..Open::default() };
             decision.events.push(event);
+            decision.wished += 1;
             if starts_at_once {
                 self.try_start(fold.offset() + decision.events.len() as u64, &open, decision)?;
             }
@@ -121,7 +124,7 @@ impl<P: Processor> Actor<P> {
             let is_cancelled = wishes.cancelled.contains(id);
             if let Some(output) = self.attempts.output_of(*id) {
                 match abort_reason(open, &terms, now, is_cancelled, || output.text()) {
-                    Some(outcome) => self.attempts.abort(*id, kind.settled(*id, open.attempt, outcome)?),
+                    Some(outcome) => self.attempts.abort(*id, kind.settled(*id, open, outcome)?),
                     None => owed.wake_at(open.expires_at(&terms), Waiting::Attempt),
                 }
                 continue;
@@ -139,7 +142,7 @@ impl<P: Processor> Actor<P> {
                     owed.wake_at(open.expires_at(&terms), Waiting::Capacity);
                 }
                 Step::Wait(until, waiting) => owed.wake_at(until, waiting),
-                Step::Settle(outcome) => decision.events.push(kind.settled(*id, open.attempt, outcome)?),
+                Step::Settle(outcome) => decision.events.push(kind.settled(*id, open, outcome)?),
                 Step::Cancel => {
                     let output = match open.started_at {
                         Some(_) => {
@@ -147,11 +150,7 @@ impl<P: Processor> Actor<P> {
                         }
                         None => String::new(),
                     };
-                    decision.events.push(kind.settled(
-                        *id,
-                        open.attempt,
-                        Settlement::Cancelled { output },
-                    )?);
+                    decision.events.push(kind.settled(*id, open, Settlement::Cancelled { output })?);
                 }
             }
         }
@@ -165,20 +164,19 @@ impl<P: Processor> Actor<P> {
         let Some(permit) = permit.filter(|_| self.seat.mailbox.begin_work()) else { return Ok(false) };
         let attempt = open.attempt + 1;
         decision.events.push(kind.started(id, attempt)?);
-        decision.starts.push(Starting { id, attempt, permit });
+        decision.starts.push(Starting { id, request_type: open.request_type.clone(), attempt, permit });
         Ok(true)
     }
 
     async fn commit(
         &mut self,
         fold: &Fold<P>,
-        Decision { events, starts, .. }: Decision,
+        Decision { events, starts, wished, .. }: Decision,
     ) -> Result<(), Halt> {
-        let count = events.len();
-        self.allowance.check(count)?;
+        self.allowance.check(wished)?;
         let append = Append { expect_offset: Some(fold.offset()), ..Append::of(events) };
         match self.append(append).await? {
-            Outcome::Committed(_) => self.allowance.spend(count),
+            Outcome::Committed(_) => self.allowance.spend(wished),
             // A settlement's key is taken. Unless that is news, the ledger could not read what took it.
             Outcome::Duplicate(_) | Outcome::Conflict { .. }
                 if self.seat.stream.head().await?.offset == fold.offset() =>
@@ -195,7 +193,7 @@ impl<P: Processor> Actor<P> {
 
     /// Launches the attempts whose `started` events the fold has now taken in, so that they see them.
     fn launch_committed(&mut self, fold: &Fold<P>) -> Result<(), Halt> {
-        while let Some(Starting { id, attempt, permit }) = self.attempts.starting.pop_front() {
+        while let Some(Starting { id, attempt, permit, .. }) = self.attempts.starting.pop_front() {
             let is_current = |open: &&Open| open.attempt == attempt && open.started_at.is_some();
             let Some(open) = fold.ledger.0.get(&id).filter(is_current) else { continue };
             let Some((kind, _)) = self.kinds.find(&open.request_type) else { continue };

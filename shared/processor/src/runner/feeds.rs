@@ -6,7 +6,7 @@ use everturn_base::retry::Backoff;
 use everturn_journal::Error;
 use futures::StreamExt;
 
-use super::roster::Roster;
+use super::{partition::Pace, roster::Roster};
 
 /// Returns only an error that must stop the worker.
 pub(super) async fn follow(roster: Arc<Roster>, shard: u32) -> Error {
@@ -16,20 +16,23 @@ pub(super) async fn follow(roster: Arc<Roster>, shard: u32) -> Error {
         if let Err(error) = open_partitions(&roster, shard).await {
             return error;
         }
-        let feeding = async {
-            if let Some((partitions, after)) = roster.restart_feed(shard) {
+        let [live, catching_up] = roster.restart_feeds(shard);
+        let feed = async |pace, (partitions, after): (Vec<u32>, u64)| {
+            if !partitions.is_empty() {
                 let mut feed = roster.journal.feed(shard, &partitions, &streams, after);
                 while let Some(delivery) = feed.next().await {
-                    roster.deliver(shard, &delivery);
-                    roster.room_to_wait().await;
+                    roster.deliver(shard, pace, &delivery);
+                    roster.room_to_wait(pace).await;
+                    tokio::task::coop::consume_budget().await;
                 }
             }
-            std::future::pending().await
+            std::future::pending::<()>().await;
         };
         tokio::select! {
             biased;
             () = moved => {}
-            () = feeding => {}
+            () = feed(Pace::Live, live) => {}
+            () = feed(Pace::CatchingUp, catching_up) => {}
         }
     }
 }
@@ -56,6 +59,6 @@ async fn open_partitions(roster: &Arc<Roster>, shard: u32) -> Result<(), Error> 
         }
     };
     let (entries, head) = futures::join!(roster.due.load(&taken), reading_head);
-    roster.open(&taken, entries, head?);
+    roster.open(shard, &taken, entries, head?);
     Ok(())
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use everturn_base::{Author, Event, Reducer, StoredEvent, limits, system::Removed};
-use everturn_journal::{Append, Error, Folded, Outcome, report_skip};
+use everturn_base::{Author, Event, Reducer, StoredEvent, StreamId, Timestamp, limits, system::Removed};
+use everturn_journal::{Append, Error, Folded, NewEvent, Outcome, report_skip};
 use everturn_telemetry::{continue_trace, current_trace};
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
-use super::{Actor, actor::Halt, attempts::Attempts};
+use super::{Actor, actor::Halt};
 use crate::{Effects, Processor, effects::Blocking, obligations::Ledger};
 
 /// A fold that is this far past its checkpoint is saved at once.
@@ -99,7 +99,7 @@ impl<P: Processor> Actor<P> {
         let stream = self.seat.stream.id().clone();
         if event.event_type == Removed::TYPE {
             (fold.ledger, fold.is_born) = (Ledger::default(), false);
-            self.attempts = Attempts::new();
+            self.attempts.forget_before(event.offset);
         }
         fold.is_born |= P::BIRTH.is_none_or(|birth| birth == event.event_type);
         if let Err(skip) = fold.ledger.apply(&*self.processor, &self.kinds, event) {
@@ -149,12 +149,7 @@ impl<P: Processor> Actor<P> {
                 self.allowance.spend(usize::from(matches!(outcome, Outcome::Committed(_))));
                 outcome
             }
-            // The target is in another partition, whose epochs are not ours. The key makes it safe.
-            Blocking::Post(target, event) => {
-                self.seat.fence.lease.held().await;
-                let append = Append { trace: current_trace(), ..Append::of([event]) };
-                self.seat.roster.journal.stream(&target).append(append).await?
-            }
+            Blocking::Post { target, event, caused_at } => self.cross_post(&target, event, caused_at).await?,
             Blocking::Purge => return Ok(self.seat.stream.purge_removed().await?),
         };
         if let Outcome::Conflict { winner, .. } = outcome {
@@ -165,6 +160,33 @@ impl<P: Processor> Actor<P> {
             );
         }
         Ok(())
+    }
+
+    /// The target is in another partition, whose epochs are not ours. The key makes that safe, except
+    /// after a removal, which forgets keys: so a post that was caused before one is dropped.
+    async fn cross_post(
+        &mut self,
+        target: &StreamId,
+        event: NewEvent,
+        caused_at: Timestamp,
+    ) -> Result<Outcome, Halt> {
+        let target = self.seat.roster.journal.stream(target);
+        loop {
+            let incarnation = target.head().await?.incarnation;
+            if target.event_at(incarnation).await?.is_some_and(|tombstone| tombstone.time > caused_at) {
+                return Ok(Outcome::Removed);
+            }
+            self.seat.fence.lease.held().await;
+            let append = Append {
+                incarnation: Some(incarnation),
+                trace: current_trace(),
+                ..Append::of([event.clone()])
+            };
+            match target.append(append).await? {
+                Outcome::Removed => {}
+                outcome => return Ok(outcome),
+            }
+        }
     }
 
     pub(super) async fn checkpoint_before_sleep(&mut self) {

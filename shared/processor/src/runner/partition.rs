@@ -18,9 +18,8 @@ pub(super) struct Partition {
     pub fence: Fence,
     /// The shard's head when the `due` entries were loaded. Until then the partition is not fed.
     pub opened_at: Option<u64>,
-    /// For each processor: the sequence up to which commits were delivered before the current feed began.
-    pub fed: Vec<u64>,
-    pub is_in_feed: bool,
+    /// By processor.
+    pub fed: Vec<Fed>,
     pub deferred: BTreeSet<StreamId>,
     pub awake: BTreeMap<Key, Awake>,
     pub asleep: BTreeMap<Key, (Timestamp, DueSlot)>,
@@ -40,30 +39,38 @@ pub(super) enum Place {
     },
 }
 
-impl Partition {
-    pub fn new(fence: Fence, fed: Vec<u64>, deferred: BTreeSet<StreamId>) -> Self {
-        Self {
-            fence,
-            opened_at: None,
-            fed,
-            is_in_feed: false,
-            deferred,
-            awake: BTreeMap::new(),
-            asleep: BTreeMap::new(),
-        }
-    }
+/// A shard has two feeds, so that a processor that is far behind, such as a new one, delays no other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    Live,
+    CatchingUp,
+}
 
-    /// Notes how far the feed that is ending had got.
-    pub fn leave_feed(&mut self, position: u64) {
-        if std::mem::take(&mut self.is_in_feed) {
-            self.fed.iter_mut().for_each(|fed| *fed = position.max(*fed));
-        }
+/// How far each of a shard's feeds has got, by [`Pace`].
+pub(super) type Positions = [u64; 2];
+
+#[derive(Clone, Copy)]
+pub(super) struct Fed {
+    /// The sequence up to which commits were delivered before its current feed began.
+    pub before: u64,
+    pub by: Option<Pace>,
+}
+
+impl Fed {
+    pub fn through(self, positions: Positions) -> u64 {
+        self.by.map_or(0, |pace| positions[pace as usize]).max(self.before)
+    }
+}
+
+impl Partition {
+    pub fn new(fence: Fence, cursors: impl Iterator<Item = u64>, deferred: BTreeSet<StreamId>) -> Self {
+        let fed = cursors.map(|before| Fed { before, by: None }).collect();
+        Self { fence, opened_at: None, fed, deferred, awake: BTreeMap::new(), asleep: BTreeMap::new() }
     }
 
     /// For each processor: everything delivered, short of the first commit that a stream still holds.
-    pub fn cursors(&self, feed_position: u64) -> Vec<u64> {
-        let position = if self.is_in_feed { feed_position } else { 0 };
-        let mut cursors: Vec<_> = self.fed.iter().map(|fed| position.max(*fed)).collect();
+    pub fn cursors(&self, positions: Positions) -> Vec<u64> {
+        let mut cursors: Vec<_> = self.fed.iter().map(|fed| fed.through(positions)).collect();
         for ((processor, _), awake) in &self.awake {
             if let Some(unpassed) = awake.mailbox.unpassed() {
                 cursors[*processor] = cursors[*processor].min(unpassed - 1);

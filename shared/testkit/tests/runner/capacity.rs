@@ -1,5 +1,7 @@
 //! Bounds, and fairness within them.
 
+use everturn_base::Author;
+use everturn_journal::{Append, NewEvent};
 use everturn_processor::{Started, WorkerSettings};
 use everturn_testkit::simulate;
 
@@ -103,5 +105,53 @@ fn idle_streams_leave_memory() {
         assert_eq!(in_memory().await, 1);
         sim.advance(MINUTE).await;
         assert_eq!(in_memory().await, 0);
+    });
+}
+
+#[test]
+fn a_stopped_stream_neither_keeps_a_permit_past_its_attempts_expiry_nor_waits_for_one() {
+    simulate(async |sim| {
+        let (vendor, running) =
+            Vendor::deploy_with(sim, WorkerSettings { max_attempts: 1, ..Default::default() }).await;
+        let (queued, healthy) = (sim.stream("app/queued"), sim.stream("app/healthy"));
+        for stream in [&running, &queued] {
+            sim.append(stream, job(Dangerous, 9999)).await;
+            sim.append(stream, Order::Poison).await;
+        }
+        sim.advance(5 * MINUTE).await;
+        sim.append(&healthy, job(Dangerous, 0)).await;
+        sim.advance(5 * MINUTE).await;
+        assert_eq!(outcomes(sim, &running).await, ["uncertain expired"]);
+        assert_eq!(vendor.streams(), [running, healthy]);
+    });
+}
+
+#[test]
+fn a_refold_does_not_abort_an_attempt_of_a_reborn_stream() {
+    simulate(async |sim| {
+        let (_, stream) = Vendor::deploy(sim).await;
+        sim.append(&stream, Order::Hold(0)).await;
+        sim.remove(&stream).await;
+        sim.append(&stream, job(Dangerous, 50)).await;
+        sim.append(&stream, Order::Poison).await;
+        sim.advance(MINUTE).await;
+        assert_eq!(outcomes(sim, &stream).await, ["succeeded 1"]);
+    });
+}
+
+#[test]
+fn many_obligations_that_expire_together_are_no_runaway() {
+    simulate(async |sim| {
+        let (_, stream) =
+            Vendor::deploy_with(sim, WorkerSettings { max_attempts: 0, ..Default::default() }).await;
+        for _ in 0..2 {
+            let jobs =
+                vec![NewEvent::new(Author::Service("test".to_owned()), &job(Dangerous, 0)).unwrap(); 600];
+            let _committed = sim.journal().stream(&stream).append(Append::of(jobs)).await.unwrap();
+        }
+        sim.advance(MINUTE).await;
+        sim.crash().await;
+        sim.advance(10 * MINUTE).await;
+        assert_eq!(outcomes(sim, &stream).await, ["expired"; 1200]);
     });
 }

@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use everturn_processor::{
-    Background, Domain, Effects, Event, Processor, Recorded, Reducer, Skip, StreamId, Streams, event, events,
-    system::CrossPostRefused,
+    Background, Domain, Effects, Event, Processor, Recorded, Reducer, Skip, StreamId, Streams,
+    WorkerSettings, event, events, system::CrossPostRefused,
 };
 use everturn_testkit::{Sim, crash_at_every_step, simulate};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{MINUTE, SECOND};
+use crate::{
+    MINUTE, SECOND,
+    jobs::{Kind, Vendor, job},
+    waking::flood,
+};
 
 /// Passed on along its route, and noted at each stop.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -166,7 +170,7 @@ fn a_new_processor_hooks_earlier_events_only_if_it_asks_for_all_history() {
     async fn hooked<const ALL_HISTORY: bool>(sim: &Sim) -> usize {
         let a = sim.stream("app/a");
         // Its domain has run before, so the other processor's cursor is past these events.
-        crate::jobs::Vendor::deploy(sim).await;
+        Vendor::deploy(sim).await;
         sim.append(&a, Opened {}).await;
         sim.append(&a, parcel("")).await;
         deploy::<ALL_HISTORY>(sim).await;
@@ -176,4 +180,46 @@ fn a_new_processor_hooks_earlier_events_only_if_it_asks_for_all_history() {
     }
     simulate(async |sim| assert_eq!(hooked::<false>(sim).await, 1));
     simulate(async |sim| assert_eq!(hooked::<true>(sim).await, 2));
+}
+
+#[test]
+fn a_replayed_post_does_not_bring_back_a_removed_stream() {
+    simulate(async |sim| {
+        let ((_, a), b) = (deploy::<false>(sim).await, sim.stream("app/b"));
+        sim.append(&a, parcel("b")).await;
+        sim.remove(&b).await;
+        sim.replay(&[&a, &b]).await;
+        assert!(sim.events::<Parcel>(&b).await.is_empty());
+        sim.append(&a, parcel("b")).await;
+        assert_eq!(sim.events::<Parcel>(&b).await.len(), 1);
+    });
+}
+
+#[test]
+fn a_new_processor_that_has_a_long_history_to_read_delays_no_other() {
+    simulate(async |sim| {
+        let (vendor, jobs) = Vendor::deploy(sim).await;
+        for number in 0..4500 {
+            let stream = sim.stream(&format!("app/{}", number % 300));
+            flood(sim, &stream, &Opened {}, 1).await;
+            flood(sim, &stream, &crate::waking::Noise {}, 1).await;
+        }
+        let last = sim.stream("app/last");
+        sim.append(&last, Opened {}).await;
+        sim.append(&last, parcel("")).await;
+
+        let settings = WorkerSettings { max_streams: 1, ..Default::default() };
+        let deploying = sim.deploy_with(settings, move || {
+            Domain::new("test").with(vendor.clone()).with(Depot::<true>::default())
+        });
+        let asking = async {
+            // The old build has drained by now, and the new one has not started.
+            tokio::time::sleep(SECOND / 200).await;
+            sim.append_undelivered(&jobs, job(Kind::Dangerous, 0)).await;
+        };
+        tokio::join!(deploying, asking);
+        let order = sim.story();
+        let position = |what: &str| order.iter().position(|line| line.contains(what)).unwrap();
+        assert!(position("test/job-settled") < position("wrote test/noted"));
+    });
 }

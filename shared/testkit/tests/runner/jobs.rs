@@ -34,6 +34,8 @@ pub enum Order {
     Cancel(u64),
     Hold(u64),
     Release(u64),
+    /// The reducer panics on it.
+    Poison,
 }
 event!(Order = "test/order", public);
 
@@ -55,6 +57,7 @@ impl Reducer for Orders {
             JobEvent::Order(Order::Cancel(job)) => self.cancelled.insert(job),
             JobEvent::Order(Order::Hold(job)) => self.held.insert(job),
             JobEvent::Order(Order::Release(job)) => self.held.remove(&job),
+            JobEvent::Order(Order::Poison) => panic!("poison"),
             JobEvent::Job(_) => true,
         };
         Ok(())

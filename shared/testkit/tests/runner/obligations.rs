@@ -1,4 +1,4 @@
-use everturn_base::{Author, limits};
+use everturn_base::{Author, Hop, limits};
 use everturn_journal::{Append, NewEvent};
 use everturn_processor::{Failure, Fault, Finding, Outcome, Settled, Started};
 use everturn_testkit::{crash_at_every_step, simulate};
@@ -224,5 +224,22 @@ fn a_deploy_abandons_an_attempt_that_outlasts_the_drain_time() {
             (outcomes(sim, &stream).await, second.calls()),
             (vec!["uncertain worker_lost".to_owned()], 0)
         );
+    });
+}
+
+#[test]
+fn a_settlement_goes_on_with_its_requests_chain_so_that_a_cycle_through_it_is_seen() {
+    simulate(async |sim| {
+        let (_, stream) = Vendor::deploy(sim).await;
+        let chain = vec![Hop { processor: "other".to_owned(), stream: sim.stream("app/source"), offset: 1 }];
+        let posted = NewEvent {
+            chain: chain.clone(),
+            ..NewEvent::new(Author::CrossPost, &job(Dangerous, 0)).unwrap()
+        };
+        let stream = sim.journal().stream(&stream);
+        let _committed = stream.append(Append::of([posted])).await.unwrap();
+        sim.settle().await;
+        stream.refresh().await.unwrap();
+        assert_eq!(stream.event_at(3).await.unwrap().unwrap().chain, chain);
     });
 }

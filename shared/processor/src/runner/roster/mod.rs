@@ -18,7 +18,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::{
     WorkerSettings,
-    partition::{Awake, Key, Partition, Place},
+    partition::{Awake, Key, Partition, Place, Positions},
 };
 use crate::Domain;
 
@@ -54,7 +54,9 @@ struct State {
 
 #[derive(Clone, Copy, Default)]
 struct Feed {
-    position: u64,
+    positions: Positions,
+    /// The highest sequence of the shard that is known to exist.
+    head: u64,
     hurried_at: u64,
 }
 

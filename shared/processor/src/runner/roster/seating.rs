@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use everturn_base::Timestamp;
-use everturn_fleet::{DueSlot, Waiting};
+use everturn_fleet::DueSlot;
 
 use super::{Roster, State};
 use crate::runner::{
     Seat,
+    breakers::Stop,
     mailbox::{Mail, Mailbox},
     partition::{Awake, Key, Place},
 };
@@ -34,13 +35,8 @@ impl Roster {
 
     pub(super) fn put_to_sleep(&self, state: &mut State, number: u32, key: Key, slot: DueSlot) {
         let (Some(partition), Some(due)) = (state.partitions.get_mut(&number), slot.due()) else { return };
-        let failed_on_another_build =
-            due.stopped.as_ref().is_some_and(|stopped| stopped.build != self.settings.build);
-        let at = if failed_on_another_build && due.waiting != Waiting::Resume {
-            Timestamp::default()
-        } else {
-            due.at
-        };
+        let is_lifted = due.stopped.is_some() && Stop::of(Some(due), &self.settings.build).is_none();
+        let at = if is_lifted { Timestamp::default() } else { due.at };
         state.timers.insert((at, number, key.clone()));
         partition.asleep.insert(key, (at, slot));
         self.timers_changed.notify_one();

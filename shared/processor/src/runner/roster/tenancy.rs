@@ -33,7 +33,7 @@ impl Tenant for Tenancy {
             .processors
             .iter()
             .map(|processor| cursors.get(processor.name()).copied().unwrap_or(0));
-        self.0.state.lock().partitions.insert(number, Partition::new(fence, fed.collect(), deferred));
+        self.0.state.lock().partitions.insert(number, Partition::new(fence, fed, deferred));
         self.0.moves[self.0.shard_index(number)].notify_waiters();
     }
 
@@ -54,7 +54,7 @@ impl Tenant for Tenancy {
     fn leave(&self, number: u32) -> Cursors {
         let state = &mut *self.0.state.lock();
         let Some(partition) = state.partitions.remove(&number) else { return Cursors::new() };
-        let cursors = partition.cursors(state.feeds[self.0.shard_index(number)].position);
+        let cursors = partition.cursors(state.feeds[self.0.shard_index(number)].positions);
         for (key, awake) in partition.awake {
             if awake.mailbox.leave() {
                 state.lingering.entry(number).or_default().insert(key, awake);
@@ -87,7 +87,7 @@ impl Tenant for Tenancy {
         let state = self.0.state.lock();
         Some(
             self.0.named(
-                state.partitions.get(&number)?.cursors(state.feeds[self.0.shard_index(number)].position),
+                state.partitions.get(&number)?.cursors(state.feeds[self.0.shard_index(number)].positions),
             ),
         )
     }
