@@ -8,9 +8,10 @@ use testcontainers::bollard::Docker;
 use testcontainers::bollard::query_parameters::InspectImageOptions;
 use testcontainers::runners::{AsyncBuilder, AsyncRunner};
 use testcontainers::{GenericBuildableImage, GenericImage};
-use tokio::process::Command;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
+
+use super::programs;
 
 const OFFICIAL: &str = "nats";
 const LOCAL: &str = "everturn-test-nats";
@@ -38,14 +39,11 @@ pub async fn get(docker: &Docker) -> GenericImage {
 }
 
 async fn build(binary: &Path) -> GenericImage {
-    // Lists libc and the loader, or nothing for a static binary.
-    let ldd = Command::new("ldd").arg(binary).output().await.expect("building the image needs ldd");
-    let libraries = String::from_utf8(ldd.stdout).unwrap();
     let mut image = GenericBuildableImage::new(LOCAL, TAG)
         .with_dockerfile_string("FROM scratch\nCOPY root /\nENTRYPOINT [\"/nats-server\"]\n")
         .with_file(binary.canonicalize().unwrap(), "root/nats-server");
-    for library in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
-        image = image.with_file(fs::canonicalize(library).unwrap(), format!("root{library}"));
+    for library in programs::libraries(binary).await {
+        image = image.with_file(fs::canonicalize(&library).unwrap(), format!("root{library}"));
     }
     image.build_image().await.unwrap()
 }

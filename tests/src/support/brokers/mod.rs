@@ -4,26 +4,34 @@
 //! `EVERTURN_TEST_CONTAINERS=required` makes a missing Docker a failure; `off` forces processes.
 
 mod container;
+mod disk;
 mod image;
 mod mode;
 mod plan;
 mod ports;
 mod process;
+mod programs;
 mod ready;
 
 use std::env;
 use std::path::{Path, PathBuf};
 
-use self::container::Container;
-use self::mode::Mode;
+use rustix::process::Signal;
+
+pub use self::container::{Container, confine};
+use self::disk::Disk;
+pub use self::mode::Mode;
 use self::plan::Plan;
+pub use self::ports::Port;
 use self::process::Process;
+pub use self::programs::lend;
 pub use self::ready::{eventually, request};
 
 /// Dropping it removes the nodes, their data and their network, also during a panic.
 pub struct Brokers {
-    // First, so that the nodes are gone before their ports are released.
+    // First, so that the nodes are gone before their disks and ports are released.
     nodes: Vec<Node>,
+    disks: Vec<Disk>,
     plan: Plan,
 }
 
@@ -34,23 +42,30 @@ enum Node {
 
 impl Brokers {
     pub async fn single() -> Self {
-        Self::launch(1).await
+        Self::launch(1, None).await
     }
 
     /// Three nodes that have elected a leader and can place a stream with three replicas.
     pub async fn cluster() -> Self {
-        let brokers = Self::launch(3).await;
-        brokers.wait_for("a working cluster", ready::cluster(&brokers.urls(), brokers.len())).await;
-        brokers
+        Self::launch(3, None).await
     }
 
-    async fn launch(size: usize) -> Self {
+    /// A cluster whose nodes, if they are containers, each have a disk of this size that can be filled.
+    pub async fn cluster_on_disks(mebibytes: u32) -> Self {
+        Self::launch(3, Some(mebibytes)).await
+    }
+
+    async fn launch(size: usize, disk_mebibytes: Option<u32>) -> Self {
         let mode = Mode::get().await;
-        let mut brokers = Self { nodes: Vec::new(), plan: Plan::new(size) };
+        let mut brokers = Self { nodes: Vec::new(), disks: Vec::new(), plan: Plan::new(size) };
         for node in 0..size {
             brokers.nodes.push(match mode {
                 Mode::Containers(image) => {
-                    Node::Container(Box::new(Container::launch(image, &brokers.plan, node).await))
+                    if let Some(mebibytes) = disk_mebibytes {
+                        brokers.disks.push(Disk::create(image, mebibytes).await);
+                    }
+                    let disk = brokers.disks.get(node);
+                    Node::Container(Box::new(Container::launch(image, &brokers.plan, node, disk).await))
                 }
                 Mode::Processes(binary) => {
                     Node::Process(Box::new(Process::launch(binary, &brokers.plan, node).await))
@@ -60,13 +75,21 @@ impl Brokers {
         for node in 0..size {
             brokers.wait_for_node(node).await;
         }
+        if size > 1 {
+            brokers.wait_for("a working cluster", ready::cluster(&brokers.urls(), size)).await;
+        }
         brokers
     }
 
     /// `nats://user:password@127.0.0.1:port` for each node in order, separated by commas.
     /// They stay the same across restarts, and the nodes advertise no others.
     pub fn urls(&self) -> String {
-        (0..self.len()).map(|node| self.plan.url(node)).collect::<Vec<_>>().join(",")
+        (0..self.len()).map(|node| self.plan.url(node, "127.0.0.1")).collect::<Vec<_>>().join(",")
+    }
+
+    /// Like [`Self::urls`], for a container on [`Self::network`].
+    pub fn network_urls(&self) -> String {
+        (0..self.len()).map(|node| self.plan.url(node, &plan::node_name(node))).collect::<Vec<_>>().join(",")
     }
 
     /// `http://127.0.0.1:port`, to which a path such as `/jsz` is added. Its server's name is `n<node>`.
@@ -86,12 +109,20 @@ impl Brokers {
     /// Sends SIGKILL and returns when the node is gone.
     pub async fn kill(&self, node: usize) {
         match &self.nodes[node] {
-            Node::Container(container) => container.kill().await,
-            Node::Process(process) => process.kill().await,
+            Node::Container(container) => container.stop_by("SIGKILL").await,
+            Node::Process(process) => process.stop_by(Signal::KILL).await,
         }
     }
 
-    /// Starts a killed node with its data and ports, and returns when it accepts clients.
+    /// Sends SIGTERM and returns when the node has shut down.
+    pub async fn terminate(&self, node: usize) {
+        match &self.nodes[node] {
+            Node::Container(container) => container.stop_by("SIGTERM").await,
+            Node::Process(process) => process.stop_by(Signal::TERM).await,
+        }
+    }
+
+    /// Starts a stopped node with its data and ports, and returns when it accepts clients.
     /// In a cluster it may still be catching up, since that needs a quorum that the test may withhold.
     pub async fn start(&self, node: usize) {
         match &self.nodes[node] {
@@ -116,18 +147,35 @@ impl Brokers {
         }
     }
 
+    /// `None` for a child process.
+    pub fn container(&self, node: usize) -> Option<&Container> {
+        match &self.nodes[node] {
+            Node::Container(container) => Some(container),
+            Node::Process(_) => None,
+        }
+    }
+
+    /// Only containers of [`Self::cluster_on_disks`] have one.
+    pub fn disk(&self, node: usize) -> Option<&Disk> {
+        self.disks.get(node)
+    }
+
+    /// All that the node has logged, across restarts.
+    pub async fn log(&self, node: usize) -> String {
+        match &self.nodes[node] {
+            Node::Container(container) => container.log().await,
+            Node::Process(process) => process.log(),
+        }
+    }
+
     async fn wait_for_node(&self, node: usize) {
         self.wait_for(&format!("node {node}"), ready::node(&self.monitor_url(node))).await;
     }
 
     async fn wait_for(&self, what: &str, ready: impl Future<Output = anyhow::Result<()>>) {
         let Err(error) = ready.await else { return };
-        for (index, node) in self.nodes.iter().enumerate() {
-            let log = match node {
-                Node::Container(container) => container.log().await,
-                Node::Process(process) => process.log(),
-            };
-            eprintln!("--- log of node {index} ---\n{log}");
+        for node in 0..self.len() {
+            eprintln!("--- log of node {node} ---\n{}", self.log(node).await);
         }
         panic!("gave up waiting for {what}: {error:#}");
     }

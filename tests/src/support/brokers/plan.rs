@@ -36,8 +36,8 @@ impl Plan {
         Self { name: format!("everturn-test-{}-{}", std::process::id(), nodes[0].client.number), nodes }
     }
 
-    pub fn url(&self, node: usize) -> String {
-        format!("nats://{USER}:{}@127.0.0.1:{}", self.name, self.nodes[node].client.number)
+    pub fn url(&self, node: usize, host: &str) -> String {
+        format!("nats://{USER}:{}@{host}:{}", self.name, self.nodes[node].client.number)
     }
 
     pub fn monitor_url(&self, node: usize) -> String {

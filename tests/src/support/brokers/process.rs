@@ -33,9 +33,9 @@ impl Process {
         process
     }
 
-    pub async fn kill(&self) {
+    pub async fn stop_by(&self, signal: Signal) {
         let mut server = self.server.lock().await.take().expect("the node is running");
-        server.signal(Signal::KILL).unwrap();
+        server.signal(signal).unwrap();
         server.wait().await.unwrap();
     }
 
