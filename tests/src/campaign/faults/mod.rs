@@ -1,0 +1,83 @@
+//! What can be made to go wrong.
+
+mod inflict;
+mod schedule;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use self::inflict::inflict;
+pub use self::schedule::schedule;
+use super::topology::{Role, Service};
+
+/// Faults that overlap in time, at most one for the brokers and one for each service.
+pub type Round = Vec<Fault>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub kind: Kind,
+    pub target: Target,
+    /// From the start of its round.
+    pub delay: Duration,
+    pub length: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Kill,
+    /// Shorter than a lease.
+    ShortPause,
+    /// Longer than a lease.
+    LongPause,
+    Cut,
+    RollingRestart,
+    FullDisk,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A rolling restart begins with this one and goes through them all.
+    Replica(Service, usize),
+    Broker(Role),
+    Everything,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Kill => "kill -9",
+            Self::ShortPause => "short pause",
+            Self::LongPause => "long pause",
+            Self::Cut => "network cut",
+            Self::RollingRestart => "rolling restart",
+            Self::FullDisk => "full disk",
+        })
+    }
+}
+
+impl Target {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Replica(Service::Gateway, _) => "gateway",
+            Self::Replica(Service::Agent, _) => "agent",
+            Self::Replica(Service::Refunds, _) => "refunds",
+            Self::Broker(Role::FleetLeader) => "fleet leader",
+            Self::Broker(Role::ShardLeader(_)) => "shard leader",
+            Self::Broker(Role::MetaLeader) => "meta leader",
+            Self::Broker(Role::Node(_)) => "broker",
+            Self::Everything => "everything",
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} of {}", self.kind, self.target.name())?;
+        if let Target::Replica(_, index) | Target::Broker(Role::Node(index) | Role::ShardLeader(index)) =
+            self.target
+        {
+            write!(out, " {index}")?;
+        }
+        write!(out, " for {:.1} s", self.length.as_secs_f64())
+    }
+}

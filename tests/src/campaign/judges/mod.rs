@@ -1,0 +1,29 @@
+//! Separate checkers, one a promise. Each returns the cases that break it.
+
+mod effort;
+mod events;
+mod refunds;
+mod tests;
+mod turns;
+
+use super::evidence::Evidence;
+
+/// Each charge, with the cases that prove it.
+pub type Verdicts = Vec<(&'static str, Vec<String>)>;
+
+pub fn judge(evidence: &Evidence, rounds: usize) -> Verdicts {
+    vec![
+        ("acknowledged events lost", events::lost(evidence)),
+        ("events doubled", events::doubled(evidence)),
+        ("gaps in offsets", events::gaps(evidence)),
+        ("flaws found by verify", events::flaws(evidence)),
+        ("dangerous effects twice", refunds::twice(evidence)),
+        ("refunds that the bank contradicts", refunds::misreported(evidence)),
+        ("refunds left open", refunds::open(evidence)),
+        ("turns left open", turns::open(evidence)),
+        ("replies that the model never gave", turns::invented(evidence)),
+        ("readers with the wrong text", turns::misread(evidence)),
+        ("wrong answers to clients", evidence.told.wrong_answers.clone()),
+        ("shortfalls of the load", effort::shortfalls(evidence, rounds)),
+    ]
+}

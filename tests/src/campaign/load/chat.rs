@@ -1,0 +1,53 @@
+//! Turns: a message, and then its reply by polling or as a stream.
+
+use anyhow::{Result, ensure};
+use everturn_contracts::turns::Turn;
+use reqwest::Method;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{Ack, Client, reader, sendings};
+use crate::campaign::gateways::{PATIENCE, PROJECT, RETRY_PAUSE};
+
+/// Moving on to new conversations spreads the turns over the partitions.
+const TURNS_A_CONVERSATION: u32 = 4;
+
+impl Client {
+    pub(super) async fn chat(&mut self, step: u32) -> Result<()> {
+        let stream = format!("conversations/{}-{}", self.id, step / TURNS_A_CONVERSATION);
+        let key = format!("{}-{step}", self.id);
+        let payload = json!({"text": format!("message {key}")});
+        self.told.streams.insert(stream.clone());
+        let (path, mut turn) = (format!("{PROJECT}/{stream}/messages"), String::new());
+        for _ in 0..sendings(step) {
+            let sending = self
+                .gateways
+                .call(Method::POST, &path, |request| request.header("Idempotency-Key", &key).json(&payload));
+            Turn { id: turn, .. } = sending.await?;
+            // A turn's id is its message's offset.
+            let offset = turn.parse()?;
+            self.told.acks.push(Ack {
+                stream: stream.clone(),
+                offset,
+                key: key.clone(),
+                payload: payload.clone(),
+            });
+        }
+        let hang_up_every = match (self.id + step as usize) % 3 {
+            0 => return self.poll(&format!("{PROJECT}/{stream}/turns/{turn}")).await,
+            1 => usize::MAX,
+            _ => 3,
+        };
+        self.told.readings.push(reader::follow(&self.gateways, stream, turn, hang_up_every).await?);
+        Ok(())
+    }
+
+    async fn poll(&self, path: &str) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while self.gateways.get::<Turn>(path).await?.status.is_open() {
+            ensure!(Instant::now() < deadline, "{path} does not end");
+            sleep(RETRY_PAUSE).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! Clients that keep the installation busy, and remember what they were told.
+
+mod appends;
+mod chat;
+mod reader;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::gateways::Gateways;
+use crate::support::brokers::eventually;
+
+/// A client stops by itself after this many steps, which no campaign of some hours reaches.
+const MOST_STEPS: u32 = 100_000;
+
+const CLIENTS: [Job; 10] = {
+    use Job::{Append, Chat, Refund};
+    [Chat, Chat, Chat, Chat, Chat, Append, Append, Append, Refund, Refund]
+};
+
+#[derive(Clone, Copy, Debug)]
+enum Job {
+    Chat,
+    Append,
+    Refund,
+}
+
+/// A gateway said that this event is stored.
+#[derive(Clone, Debug)]
+pub struct Ack {
+    pub stream: String,
+    pub offset: u64,
+    pub key: String,
+    pub payload: Value,
+}
+
+/// The text that a reader had put together when its turn was done.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub stream: String,
+    pub turn: String,
+    pub text: String,
+    pub resumptions: usize,
+    pub resets: usize,
+}
+
+#[derive(Default)]
+pub struct Told {
+    /// Every stream that a client tried to write to.
+    pub streams: BTreeSet<String>,
+    pub acks: Vec<Ack>,
+    pub readings: Vec<Reading>,
+    pub retries: usize,
+    pub wrong_answers: Vec<String>,
+}
+
+/// Each client does one thing at a time, so a slow installation gets less load and no backlog.
+struct Client {
+    id: usize,
+    gateways: Gateways,
+    told: Told,
+}
+
+#[derive(Default)]
+struct Shared {
+    is_stopping: AtomicBool,
+    steps: [AtomicU32; CLIENTS.len()],
+}
+
+/// Dropping it stops the clients at once.
+pub struct Load {
+    shared: Arc<Shared>,
+    clients: JoinSet<Client>,
+}
+
+impl Load {
+    pub fn start(urls: Vec<String>) -> Self {
+        let shared = Arc::<Shared>::default();
+        let client = |id| Client { id, gateways: Gateways::new(urls.clone(), id), told: Told::default() };
+        let clients = (0..CLIENTS.len()).map(|id| client(id).work(shared.clone())).collect();
+        Self { shared, clients }
+    }
+
+    /// Waits until every client has finished one more step.
+    pub async fn progress(&self) -> Result<()> {
+        let steps = |id: usize| self.shared.steps[id].load(Ordering::Relaxed);
+        let before: Vec<_> = (0..CLIENTS.len()).map(steps).collect();
+        eventually(|| async {
+            for (id, job) in CLIENTS.iter().enumerate() {
+                ensure!(steps(id) > before[id], "client {id} ({job:?}) is stuck in step {}", before[id]);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Lets each client finish its step.
+    pub async fn stop(self) -> Told {
+        self.shared.is_stopping.store(true, Ordering::Relaxed);
+        let mut all = Told::default();
+        for Client { gateways, told, .. } in self.clients.join_all().await {
+            all.streams.extend(told.streams);
+            all.acks.extend(told.acks);
+            all.readings.extend(told.readings);
+            all.retries += gateways.retries();
+            all.wrong_answers.extend(gateways.wrong_answers());
+        }
+        all
+    }
+}
+
+impl Client {
+    async fn work(mut self, shared: Arc<Shared>) -> Self {
+        for step in (0..MOST_STEPS).take_while(|_| !shared.is_stopping.load(Ordering::Relaxed)) {
+            let (done, rest) = match CLIENTS[self.id] {
+                Job::Chat => (self.chat(step).await, 50),
+                Job::Append => (self.append_notes(step).await, 150),
+                Job::Refund => (self.return_item(step).await, 250),
+            };
+            if let Err(error) = done {
+                self.gateways.note_wrong_answer(format!("client {} gave up: {error:#}", self.id));
+                break;
+            }
+            shared.steps[self.id].fetch_add(1, Ordering::Relaxed);
+            sleep(Duration::from_millis(rest)).await;
+        }
+        self
+    }
+}
+
+/// Every fifth request is sent again after it was acknowledged, as if the answer had been lost.
+fn sendings(step: u32) -> usize {
+    if step.is_multiple_of(5) { 2 } else { 1 }
+}

@@ -1,0 +1,65 @@
+//! The model and the bank, and what they received.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use everturn_fakes::{FakeBank, FakeModel, Payment, Reply};
+
+use crate::support::brokers::eventually;
+
+const WORDS: usize = 10;
+const WORD_TIME: Duration = Duration::from_millis(100);
+const PAYMENT_TIME: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Debug)]
+pub struct ModelCall {
+    pub prompt: String,
+    pub reply: String,
+}
+
+pub struct Vendors {
+    model: FakeModel,
+    calls: Arc<Mutex<Vec<ModelCall>>>,
+    bank: FakeBank,
+}
+
+impl Vendors {
+    pub async fn start_on(ip: IpAddr) -> Self {
+        let (model, calls) = (FakeModel::start_on(ip).await, Arc::new(Mutex::new(Vec::new())));
+        let record = calls.clone();
+        model.respond_with(move |request| {
+            let mut calls = record.lock().unwrap();
+            // Each word names its call, so that text which mixes two attempts equals neither.
+            let words: Vec<_> = (0..WORDS).map(|word| format!("[{}.{word}]", calls.len())).collect();
+            calls.push(ModelCall { prompt: request.last_user_text().to_owned(), reply: words.concat() });
+            words.into_iter().fold(Reply::stream(), |reply, word| reply.delta(word).pause(WORD_TIME)).finish()
+        });
+        Self { model, calls, bank: FakeBank::start_on(ip, PAYMENT_TIME).await }
+    }
+
+    /// The variables that point a worker at them.
+    pub fn env(&self) -> Vec<(&'static str, String)> {
+        let own =
+            [("EVERTURN_MODEL", "openai/campaign".to_owned()), ("BANK_URL", self.bank.url().to_owned())];
+        self.model.env().into_iter().chain(own).collect()
+    }
+
+    pub fn model_calls(&self) -> Vec<ModelCall> {
+        self.calls.lock().unwrap().clone()
+    }
+
+    pub fn payments(&self) -> Vec<Payment> {
+        self.bank.payments()
+    }
+
+    pub async fn next_payment(&self) -> Result<()> {
+        let before = self.payments().len();
+        eventually(|| async {
+            ensure!(self.payments().len() > before, "the bank hears of no more refunds");
+            Ok(())
+        })
+        .await
+    }
+}
