@@ -19,7 +19,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::FutureExt;
-use futures::future::try_join_all;
+use futures::future::join_all;
 use tokio::time::Instant;
 
 use self::evidence::Evidence;
@@ -70,7 +70,9 @@ async fn run(topology: &Topology, rounds: &[Round], seed: u64) -> Result<()> {
         let names = round.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
         println!("{:6.1} s  round {}/{}: {names}", began.elapsed().as_secs_f64(), index + 1, rounds.len());
         let surviving = async {
-            try_join_all(round.iter().map(|fault| faults::inflict(topology, fault))).await?;
+            // Each fault is undone, even if another goes wrong.
+            let inflicted = join_all(round.iter().map(|fault| faults::inflict(topology, fault))).await;
+            inflicted.into_iter().collect::<Result<()>>()?;
             recovery(topology, &load).await
         };
         struck =

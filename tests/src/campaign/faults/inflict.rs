@@ -1,5 +1,6 @@
 //! Causing a fault, and undoing it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,6 +22,7 @@ pub async fn inflict(topology: &Topology, fault: &Fault) -> Result<()> {
         Target::Broker(role) => {
             on_broker(topology, node_in_role(&topology.brokers, role).await?, fault).await
         }
+        Target::AllBrokers => fill_disks(&topology.brokers, 0..topology.brokers.len(), fault.length).await,
         Target::Everything => {
             let (replicas, brokers) = (&topology.replicas, &topology.brokers);
             let nodes = || 0..brokers.len();
@@ -73,7 +75,7 @@ async fn on_broker(topology: &Topology, node: usize, &Fault { kind, length, .. }
                 topology.brokers_healthy().await?;
             }
         }
-        Kind::FullDisk => fill_disk(brokers, node, length).await?,
+        Kind::FullDisk => fill_disks(brokers, node..node + 1, length).await?,
     }
     Ok(())
 }
@@ -90,20 +92,23 @@ async fn cut(container: Option<&Container>, length: Duration) -> Result<()> {
     Ok(())
 }
 
-async fn fill_disk(brokers: &Brokers, node: usize, length: Duration) -> Result<()> {
-    let disk = brokers.disk(node).context("only a container has a disk of its own")?;
-    let refusals = async || brokers.log(node).await.matches("no space left on device").count();
+async fn fill_disks(brokers: &Brokers, nodes: Range<usize>, length: Duration) -> Result<()> {
+    let disks: Option<Vec<_>> = nodes.clone().map(|node| brokers.disk(node)).collect();
+    let disks = disks.context("only a container has a disk of its own")?;
+    let refusals = async || {
+        let logs = join_all(nodes.clone().map(|node| brokers.log(node))).await;
+        logs.concat().matches("no space left on device").count()
+    };
     let before = refusals().await;
     let refused = eventually(|| async {
-        disk.fill().await;
-        ensure!(refusals().await > before, "broker {node} never ran into its full disk");
+        join_all(disks.iter().map(|disk| disk.fill())).await;
+        ensure!(refusals().await > before, "no broker ran into its full disk");
         Ok(())
     });
     refused.await?;
     sleep(length).await;
-    disk.free().await;
+    join_all(disks.iter().map(|disk| disk.free())).await;
     // A server does not write again by itself after a failed write, so an operator restarts it.
-    brokers.kill(node).await;
-    brokers.start(node).await;
+    join_all(nodes.map(|node| between(brokers.kill(node), Duration::ZERO, brokers.start(node)))).await;
     Ok(())
 }

@@ -39,6 +39,8 @@ pub enum Target {
     /// A rolling restart begins with this one and goes through them all.
     Replica(Service, usize),
     Broker(Role),
+    /// Only for a full disk: replicas hold the same data, so their disks tend to fill together.
+    AllBrokers,
     Everything,
 }
 
@@ -65,6 +67,7 @@ impl Target {
             Self::Broker(Role::ShardLeader(_)) => "shard leader",
             Self::Broker(Role::MetaLeader) => "meta leader",
             Self::Broker(Role::Node(_)) => "broker",
+            Self::AllBrokers => "all brokers",
             Self::Everything => "everything",
         }
     }

@@ -11,6 +11,8 @@ use crate::campaign::topology::{REPLICAS, Role, Service};
 
 const KINDS: [Kind; 6] =
     [Kind::Kill, Kind::ShortPause, Kind::LongPause, Kind::Cut, Kind::RollingRestart, Kind::FullDisk];
+/// Rounds from one fault that stops the whole installation to the next.
+const OUTAGE_EVERY: usize = 10;
 const SHARDS: usize = 4;
 const BROKERS: usize = 3;
 
@@ -37,11 +39,13 @@ impl<T: Copy> Deck<T> {
 /// The first rounds hold every kind of fault. More follow until there are `faults` at least.
 pub fn schedule(faults: usize, seed: u64, has_containers: bool) -> Vec<Round> {
     let random = &mut StdRng::seed_from_u64(seed);
-    let kinds =
-        KINDS.into_iter().filter(|kind| has_containers || !matches!(kind, Kind::Cut | Kind::FullDisk));
+    let is_possible = |kind: &Kind| has_containers || !matches!(kind, Kind::Cut | Kind::FullDisk);
+    let kinds = KINDS.into_iter().filter(is_possible);
     let mut for_services = Service::ALL
         .map(|service| (service, Deck::new(kinds.clone().filter(|kind| *kind != Kind::FullDisk))));
     let mut for_brokers = Deck::new(kinds);
+    let outages = [(Kind::Kill, Target::Everything), (Kind::FullDisk, Target::AllBrokers)];
+    let mut outages = outages.into_iter().filter(|(kind, _)| is_possible(kind)).cycle();
     let mut pauses = Deck::new([Kind::ShortPause, Kind::LongPause]);
     let mut roles = Deck::new([
         (|_| Role::FleetLeader) as fn(&mut StdRng) -> Role,
@@ -53,8 +57,9 @@ pub fn schedule(faults: usize, seed: u64, has_containers: bool) -> Vec<Round> {
     let (opening, mut rounds) = (for_brokers.all.len(), Vec::<Round>::new());
     while rounds.len() <= opening || rounds.iter().map(Vec::len).sum::<usize>() < faults {
         let is_opening = rounds.len() < opening;
-        if rounds.len() == opening || (!is_opening && random.random_ratio(1, 20)) {
-            rounds.push(vec![fault(random, Kind::Kill, Target::Everything)]);
+        if !is_opening && (rounds.len() - opening).is_multiple_of(OUTAGE_EVERY) {
+            let (kind, target) = outages.next().unwrap();
+            rounds.push(vec![fault(random, kind, target)]);
             continue;
         }
         let mut round = Round::new();
