@@ -66,7 +66,8 @@ impl Container {
     }
 
     pub async fn pause(&self) {
-        self.inner.pause().await.unwrap();
+        // On a busy machine the cgroup freezer can give up, which leaves the container running.
+        ready::eventually(|| async { Ok(self.inner.pause().await?) }).await.unwrap();
     }
 
     pub async fn resume(&self) {
