@@ -94,7 +94,7 @@ impl Sim {
 
     /// Appends an event that the worker is not told of until the next call that lets it work.
     pub async fn append_undelivered<E: Event>(&self, stream: &StreamId, event: E) -> u64 {
-        self.steps.is_delivering.send_replace(false);
+        self.steps.is_delivering.set(false);
         self.write(stream, &event).await
     }
 
@@ -109,7 +109,7 @@ impl Sim {
     }
 
     pub async fn remove(&self, stream: &StreamId) {
-        self.journal.stream(stream).remove(Author::Client, None).await.expect("the stream is removed");
+        self.journal.stream(stream).remove("test", None).await.expect("the stream is removed");
         self.settle().await;
     }
 
@@ -120,20 +120,20 @@ impl Sim {
 
     /// Lets the worker do all that it can without time passing, give or take a few milliseconds.
     pub async fn settle(&self) {
-        self.steps.is_delivering.send_replace(true);
+        self.steps.is_delivering.set(true);
         loop {
-            let requests = self.steps.requests();
+            let activity = self.steps.activity();
             sleep(QUIET).await;
             if self.has_crashed() {
                 self.take_over().await;
-            } else if self.steps.requests() == requests {
+            } else if self.steps.activity() == activity {
                 return;
             }
         }
     }
 
     pub async fn advance(&self, span: Duration) {
-        self.steps.is_delivering.send_replace(true);
+        self.steps.is_delivering.set(true);
         let end = Instant::now() + span;
         while tokio::time::timeout_at(end, self.steps.crashed.notified()).await.is_ok() {
             self.settle().await;
@@ -173,10 +173,10 @@ impl Sim {
             self.journal.stream(stream).purge_checkpoints().await.expect("checkpoints are purged");
         }
         sleep(Duration::from_secs(60 * 60)).await;
-        let (commits, requests) = (self.steps.commits(), self.steps.requests());
+        let (commits, activity) = (self.steps.commits(), self.steps.activity());
         self.start();
         self.settle().await;
-        assert!(self.steps.requests() > requests, "the replay read nothing");
+        assert!(self.steps.activity() > activity, "the replay read nothing");
         assert_eq!(self.steps.commits(), commits, "the replay appended");
     }
 
