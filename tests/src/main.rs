@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod campaign;
 mod cli;
 mod docs;
 mod fleet;
