@@ -49,6 +49,8 @@ pub struct WorkerReport {
 pub struct PartitionReport {
     pub partition: u32,
     pub owner: Option<String>,
+    /// It should have another owner, and soon will.
+    pub is_moving: bool,
     pub epoch: u64,
     /// Commits that the slowest processor's saved cursor has not passed.
     pub lag: usize,
@@ -141,6 +143,7 @@ async fn partition_report(journal: &Journal, records: &Records, partition: u32) 
     let owner = record.owner.filter(|owner| !records.view.is_dead(owner));
     Ok(PartitionReport {
         partition,
+        is_moving: owner.as_deref() != records.view.rightful_owner(partition),
         owner,
         epoch: record.epoch.unwrap_or(revision),
         lag,

@@ -25,6 +25,13 @@ async fn finished_conversations_cause_no_read_no_write_and_no_vendor_call() {
     let (user, password) = (server.username().unwrap().to_owned(), server.password().unwrap().to_owned());
     let observer =
         async_nats::ConnectOptions::with_user_and_password(user, password).connect(server).await.unwrap();
+    let mut commits = observer.subscribe("everturn.j.>").await.unwrap();
+    observer.request("$JS.API.INFO", "".into()).await.unwrap();
+    ask(conversations).await;
+    assert!(
+        tokio::time::timeout(Duration::from_secs(120), commits.next()).await.is_ok(),
+        "the observer sees nothing"
+    );
     let requests_during = async |span| {
         let mut requests = BTreeMap::<String, usize>::new();
         let mut seen = observer.subscribe(">").await.unwrap().take_until(tokio::time::sleep(span)).boxed();
@@ -36,14 +43,6 @@ async fn finished_conversations_cause_no_read_no_write_and_no_vendor_call() {
         }
         requests
     };
-    let (during_work, ()) = tokio::join!(requests_during(Duration::from_secs(1)), async {
-        tokio::time::sleep(Duration::from_millis(300)).await;
-        ask(conversations).await;
-    });
-    assert!(
-        during_work.keys().any(|subject| subject.starts_with("everturn.j.")),
-        "the observer sees nothing"
-    );
     until("the last catalogue update", async || {
         (requests_during(Duration::from_secs(1)).await.len() <= 1).then_some(())
     })

@@ -101,25 +101,17 @@ impl Api {
         until("the gateway to be ready", async || (self.probe("/readyz").await == 200).then_some(())).await;
     }
 
-    /// Waits until this many workers share all of a domain's partitions. Returns each partition's owner.
-    pub async fn owned_by(&self, domain: &str, workers: usize) -> Vec<String> {
-        let owners = async || {
+    /// Waits until this many workers are active and no partition is moving. Returns each partition's owner.
+    pub async fn owned_by(&self, domain: &str, workers: usize) -> Vec<Value> {
+        until("the partitions to be owned", async || {
             let (_, fleet) = answer(self.request(Method::GET, "/v1/fleet")).await;
             let domain = fleet["domains"].as_array()?.iter().find(|it| it["name"] == domain)?;
-            let owners = domain["partitions"]
-                .as_array()?
-                .iter()
-                .filter_map(|it| Some(it["owner"].as_str()?.to_owned()));
-            let owners: Vec<_> = owners.collect();
-            let is_whole = workers == 0 || owners.len() == domain["partitions"].as_array()?.len();
-            (is_whole && owners.iter().collect::<std::collections::BTreeSet<_>>().len() == workers)
-                .then_some(owners)
-        };
-        // Partitions move one by one, so wait until two readings agree.
-        until("the partitions to be owned", async || {
-            let first = owners().await?;
-            tokio::time::sleep(Duration::from_millis(200)).await;
-            owners().await.filter(|second| *second == first)
+            let active =
+                domain["workers"].as_array()?.iter().filter(|worker| worker["mode"] == "active").count();
+            let partitions = domain["partitions"].as_array()?;
+            let is_settled =
+                active == workers && partitions.iter().all(|partition| partition["is_moving"] == false);
+            is_settled.then(|| partitions.iter().map(|partition| partition["owner"].clone()).collect())
         })
         .await
     }

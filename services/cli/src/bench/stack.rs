@@ -87,11 +87,8 @@ impl Stack {
     async fn balanced(&self) -> Result<()> {
         let is_balanced = |report: FleetReport| {
             report.domains.first().is_some_and(|domain| {
-                let owns_some =
-                    |id| domain.partitions.iter().any(|partition| partition.owner.as_ref() == Some(id));
                 domain.workers.len() == self.agents.len()
-                    && domain.workers.iter().all(|worker| owns_some(&worker.id))
-                    && domain.partitions.iter().all(|partition| partition.owner.is_some())
+                    && domain.partitions.iter().all(|partition| !partition.is_moving)
             })
         };
         let waiting = async {
