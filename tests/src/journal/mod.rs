@@ -124,6 +124,7 @@ suite! {
     reads::odd_names_neither_collide_nor_match_each_other,
     reads::a_checkpoint_is_whole_or_missing,
     reads::a_gap_is_refused_loudly_and_found_by_verify,
+    reads::verify_finds_a_second_settlement_and_a_start_after_the_first,
     removal::a_reborn_stream_goes_on_with_its_offsets_and_forgets_its_keys,
     removal::a_purge_leaves_only_the_tombstone_and_the_new_life,
     catalogue::streams_are_listed_by_latest_activity_in_pages,

@@ -1,5 +1,5 @@
-use everturn_base::StreamId;
-use everturn_journal::{Append, Error, Outcome::Committed};
+use everturn_base::{Author, StreamId};
+use everturn_journal::{Append, Error, NewEvent, Outcome::Committed};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Site, event, id, payloads, put};
@@ -117,4 +117,18 @@ pub async fn a_gap_is_refused_loudly_and_found_by_verify(site: &Site) {
         .then_some(())
     })
     .await;
+}
+
+pub async fn verify_finds_a_second_settlement_and_a_start_after_the_first(site: &Site) {
+    let stream = site.stream("app/s").await;
+    let of_processor = |name: &str| NewEvent {
+        event_type: format!("job-{name}"),
+        author: Author::Processor("test".to_owned()),
+        ..event(None, r#"{"request":1}"#)
+    };
+    let events = ["requested", "started", "settled", "settled", "started", "requested"].map(of_processor);
+    assert!(matches!(stream.append(Append::of(events)).await.unwrap(), Committed(_)));
+    let report = stream.journal().verify().await.unwrap();
+    assert_eq!(report.flaws.iter().map(|flaw| flaw.offset).collect::<Vec<_>>(), [4, 5]);
+    assert_eq!((report.settled_obligations, report.open_obligations), (1, 1));
 }

@@ -2,7 +2,7 @@
 
 use everturn_base::Author;
 use everturn_journal::{Append, NewEvent};
-use everturn_processor::{Started, WorkerSettings};
+use everturn_processor::{AttemptFailed, Started, WorkerSettings};
 use everturn_testkit::simulate;
 
 use crate::{
@@ -153,5 +153,22 @@ fn many_obligations_that_expire_together_are_no_runaway() {
         sim.crash().await;
         sim.advance(10 * MINUTE).await;
         assert_eq!(outcomes(sim, &stream).await, ["expired"; 1200]);
+    });
+}
+
+#[test]
+fn a_stream_that_stops_on_its_own_started_event_gives_the_permit_back_and_has_no_doubt() {
+    simulate(async |sim| {
+        let (vendor, stopped) =
+            Vendor::deploy_with(sim, WorkerSettings { max_attempts: 1, ..Default::default() }).await;
+        sim.append(&stopped, Order::PoisonStart(2)).await;
+        sim.append(&stopped, job(Dangerous, 0)).await;
+        let healthy = sim.stream("app/healthy");
+        sim.append(&healthy, job(Dangerous, 0)).await;
+        assert_eq!(vendor.streams(), [healthy]);
+        let [failed] = &sim.events::<AttemptFailed<Job>>(&stopped).await[..] else {
+            panic!("not one failure")
+        };
+        assert!(!failed.event.in_doubt);
     });
 }

@@ -8,7 +8,7 @@ use std::{
 
 use everturn_processor::{
     Attempt, Domain, Failure, Finding, Nothing, Outcome, Performs, Plan, Processor, Recorded, Recovery,
-    Reducer, Settled, Skip, StreamId, Streams, Terms, WorkerSettings, event, events, obligation,
+    Reducer, Settled, Skip, Started, StreamId, Streams, Terms, WorkerSettings, event, events, obligation,
 };
 use everturn_testkit::Sim;
 use parking_lot::Mutex;
@@ -36,17 +36,20 @@ pub enum Order {
     Release(u64),
     /// The reducer panics on it.
     Poison,
+    /// The reducer panics when this job starts.
+    PoisonStart(u64),
 }
 event!(Order = "test/order", public);
 
 events! {
-    pub enum JobEvent { Order(Order), Job(Job) }
+    pub enum JobEvent { Order(Order), Started(Started<Job>) }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Orders {
     cancelled: BTreeSet<u64>,
     held: BTreeSet<u64>,
+    poisoned: BTreeSet<u64>,
 }
 
 impl Reducer for Orders {
@@ -58,7 +61,11 @@ impl Reducer for Orders {
             JobEvent::Order(Order::Hold(job)) => self.held.insert(job),
             JobEvent::Order(Order::Release(job)) => self.held.remove(&job),
             JobEvent::Order(Order::Poison) => panic!("poison"),
-            JobEvent::Job(_) => true,
+            JobEvent::Order(Order::PoisonStart(job)) => self.poisoned.insert(job),
+            JobEvent::Started(Started { request, .. }) if self.poisoned.contains(&request) => {
+                panic!("poison")
+            }
+            JobEvent::Started(_) => true,
         };
         Ok(())
     }
