@@ -3,12 +3,15 @@
 mod commands;
 mod dev;
 
-use std::{path::Path, process::Stdio};
+use std::process::Stdio;
 
 use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::support::program::{Program, command};
+use crate::support::{
+    brokers,
+    program::{Program, command},
+};
 
 /// A user with a home folder of their own, outside the checkout.
 struct User {
@@ -24,8 +27,7 @@ struct Ran {
 
 impl User {
     async fn new() -> Self {
-        let explicit = std::env::var_os("EVERTURN_NATS_SERVER");
-        let nats_server = everturn_local_broker::locate(explicit.as_deref().map(Path::new)).await.unwrap();
+        let nats_server = brokers::binary().await;
         Self { home: tempfile::Builder::new().prefix("a user's $home ").tempdir().unwrap(), nats_server }
     }
 

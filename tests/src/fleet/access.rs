@@ -1,6 +1,6 @@
 //! Tokens, credentials files and TLS, each against a broker that demands it.
 
-use std::{fs, path::Path, process::Stdio};
+use std::{fs, process::Stdio};
 
 use everturn_local_broker::Tethered;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
@@ -8,6 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::support::{
+    brokers,
     installation::Installation,
     program::{Program, command},
     until,
@@ -20,8 +21,7 @@ struct Guarded {
 
 impl Guarded {
     async fn start(folder: &TempDir, security: &str) -> Self {
-        let explicit = std::env::var_os("EVERTURN_NATS_SERVER");
-        let binary = everturn_local_broker::locate(explicit.as_deref().map(Path::new)).await.unwrap();
+        let binary = brokers::binary().await;
         let config = format!(
             "listen: \"127.0.0.1:-1\"\njetstream {{ store_dir: store, sync_interval: always, max_file_store: 8GB }}\n{security}"
         );

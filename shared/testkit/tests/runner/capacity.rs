@@ -84,12 +84,12 @@ fn a_flooded_stream_does_not_hide_anothers_work() {
     simulate(async |sim| {
         let (_, flooded) = Vendor::deploy(sim).await;
         let quiet = sim.stream("app/quiet");
-        let asking = async {
-            flood(sim, &sim.stream("app/noise"), &crate::waking::Noise {}, 50).await;
-            sim.append_undelivered(&quiet, job(Dangerous, 0)).await;
-            sim.settle().await;
-        };
-        tokio::join!(flood(sim, &flooded, &Order::Hold(0), 2000), asking);
+        flood(sim, &sim.stream("app/noise"), &crate::waking::Noise {}, 50).await;
+        flood(sim, &flooded, &Order::Hold(0), 1000).await;
+        let request = NewEvent::new(Author::Service("test".to_owned()), &job(Dangerous, 0)).unwrap();
+        let _committed = sim.journal().stream(&quiet).append(Append::of([request])).await.unwrap();
+        flood(sim, &flooded, &Order::Hold(0), 1000).await;
+        // The flood never paused, so the job started in the middle of it.
         assert_eq!(sim.events::<Started<Job>>(&quiet).await.len(), 1);
     });
 }

@@ -181,7 +181,7 @@ impl Brokers {
     }
 }
 
-async fn binary() -> PathBuf {
+pub async fn binary() -> PathBuf {
     let explicit = env::var_os("EVERTURN_NATS_SERVER");
     let located = everturn_local_broker::locate(explicit.as_deref().map(Path::new)).await;
     located.unwrap_or_else(|error| panic!("{error}"))
