@@ -38,6 +38,31 @@ pub const DEBOUNCE: Duration = Duration::from_secs(60);
 pub const FALLBACK_MODELS: usize = 8;
 pub const TURN_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
 
+pub const ATTACHMENTS: usize = 16;
+/// Model calls for one turn, those of its tasks included, with no word from a person.
+pub const STEPS: u32 = 100;
+/// Tries to make room in a context that is exhausted.
+pub const RECOVERY_ATTEMPTS: u32 = 3;
+/// Agents that hand a task to one another.
+pub const TASK_DEPTH: u32 = 3;
+
+/// The shortest that providers allow.
+pub const TOOL_NAME_BYTES: usize = 64;
+/// That one agent or script names, that one conversation mounts, and that one model request offers.
+pub const TOOLS: usize = 128;
+/// A tool's or a reply's JSON Schema.
+pub const SCHEMA_BYTES: usize = 64 * KIB;
+/// Tool calls in one reply. Further ones are refused.
+pub const CALLS_PER_STEP: usize = 32;
+pub const RESULT_BYTES: usize = 16 * MIB;
+/// What the journal and the model get of a result. The whole of a larger one is a blob.
+pub const EXCERPT_BYTES: usize = 16 * KIB;
+/// A tool's time-outs, and an approval's life.
+pub const TOOL_WAIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// Tries of a repeatable tool.
+pub const TOOL_ATTEMPTS: u32 = 5;
+pub const EGRESS_RULES: usize = 256;
+
 pub const CROSS_POST_HOPS: usize = 5;
 /// Attempts of one obligation whose worker died or panicked.
 pub const LOST_ATTEMPTS: u32 = 10;

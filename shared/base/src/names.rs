@@ -34,8 +34,9 @@ pub fn check_id(field: &str, id: &str) -> Result<(), Invalid> {
 }
 
 /// A stream's name: a project, and a path of two or more segments of which the first is its kind.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
+#[schemars(with = "Vec<String>")]
 pub struct StreamId(Arc<[String]>);
 
 impl StreamId {

@@ -13,12 +13,13 @@ pub trait Obligation: Event {
 
     const STARTED: &'static str;
     const ATTEMPT_FAILED: &'static str;
+    const DEFERRED: &'static str;
     const SETTLED: &'static str;
 }
 
 /// Names an obligation and its result: `obligation!(Refund = "shop/refund" => Receipt)`.
 ///
-/// Its event types end in `-requested`, `-started`, `-attempt-failed` and `-settled`.
+/// Its event types end in `-requested`, `-started`, `-attempt-failed`, `-deferred` and `-settled`.
 /// Add `, public` if clients may append the request.
 #[macro_export]
 macro_rules! obligation {
@@ -39,6 +40,7 @@ macro_rules! obligation {
 
             const STARTED: &'static str = concat!($name, "-started");
             const ATTEMPT_FAILED: &'static str = concat!($name, "-attempt-failed");
+            const DEFERRED: &'static str = concat!($name, "-deferred");
             const SETTLED: &'static str = concat!($name, "-settled");
         }
     };
@@ -67,6 +69,18 @@ pub struct AttemptFailed<O> {
     pub had_output: bool,
     /// The effect may have happened all the same.
     pub in_doubt: bool,
+    #[serde(skip)]
+    #[schemars(skip)]
+    pub of: PhantomData<O>,
+}
+
+/// An attempt handed the work to somebody who will settle it. No other attempt follows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Deferred<O> {
+    pub request: u64,
+    pub attempt: u32,
+    /// With no word by then, its outcome is uncertain.
+    pub until: Timestamp,
     #[serde(skip)]
     #[schemars(skip)]
     pub of: PhantomData<O>,
@@ -117,6 +131,10 @@ impl<O: Obligation> Event for Started<O> {
 
 impl<O: Obligation> Event for AttemptFailed<O> {
     const TYPE: &'static str = O::ATTEMPT_FAILED;
+}
+
+impl<O: Obligation> Event for Deferred<O> {
+    const TYPE: &'static str = O::DEFERRED;
 }
 
 impl<O: Obligation> Event for Settled<O> {

@@ -6,8 +6,9 @@ use serde_json::value::RawValue;
 use crate::limits;
 
 /// An event's JSON, kept as it was written, so that no number loses digits.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]
+#[schemars(with = "serde_json::Value", inline)]
 pub struct Payload(Box<RawValue>);
 
 impl Payload {

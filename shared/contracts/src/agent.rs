@@ -7,7 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::ModelName;
+use crate::{
+    is_false,
+    model::{HostedTool, ModelName},
+    tool::check_names,
+};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10 * 60);
 const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -18,7 +22,7 @@ pub struct Agent {
     /// The system prompt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
-    /// `openai/NAME`, `anthropic/NAME`, `gemini/NAME` or `demo`. The default is `EVERTURN_MODEL`.
+    /// `openai/NAME`, `openai-responses/NAME`, `anthropic/NAME`, `gemini/NAME` or `demo`. The default is `EVERTURN_MODEL`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub model: Option<ModelName>,
@@ -26,14 +30,35 @@ pub struct Agent {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub fallback_models: Vec<ModelName>,
-    /// In tokens. The oldest messages are left out of a request that would not fit.
+    /// The names of the project's tools that it may call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosted_tools: Vec<HostedTool>,
+    /// A JSON Schema that every reply must pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub response_schema: Option<serde_json::Value>,
+    /// Lets the model end a turn with no reply.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub may_stay_silent: bool,
+    /// No model call starts once a turn has used this many tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn_token_budget: Option<u64>,
+    /// The same, for all that a conversation has used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conversation_token_budget: Option<u64>,
+    /// Lets the model think first, for about this many tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thinking_tokens: Option<u32>,
+    /// In tokens. Older messages are summarised once half of it is used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_output_tokens: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
-    /// How long a turn may take, retries included. The default is 600.
+    /// How long each model call may take, retries included. The default is 600.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline_seconds: Option<u32>,
     /// How long the model may send nothing before the attempt fails. The default is 60.
@@ -47,11 +72,13 @@ impl Definition for Agent {
 }
 
 impl Agent {
+    /// All but `response_schema`, which takes a schema compiler.
     pub fn check(&self) -> Result<(), Invalid> {
         let longest = limits::TURN_DEADLINE.as_secs() as u32;
         for (field, value, most) in [
             ("context_window", self.context_window, u32::MAX),
             ("max_output_tokens", self.max_output_tokens, u32::MAX),
+            ("thinking_tokens", self.thinking_tokens, u32::MAX),
             ("deadline_seconds", self.deadline_seconds, longest),
             ("stall_timeout_seconds", self.stall_timeout_seconds, longest),
         ] {
@@ -68,7 +95,15 @@ impl Agent {
                 format!("may name {} models at most", limits::FALLBACK_MODELS),
             ));
         }
-        Ok(())
+        for (field, budget) in [
+            ("turn_token_budget", self.turn_token_budget),
+            ("conversation_token_budget", self.conversation_token_budget),
+        ] {
+            if budget == Some(0) {
+                return Err(Invalid::new(field, "must be 1 or more"));
+            }
+        }
+        check_names("tools", &self.tools)
     }
 
     pub fn deadline(&self) -> Duration {

@@ -1,14 +1,22 @@
 //! The events of a conversation's stream.
 
 use everturn_base::{
-    Invalid, StreamId, check_id, event, events, limits, obligation,
+    Blob, Invalid, Payload, StreamId, check_id, event, events, limits, obligation,
     obligation::{AttemptFailed, Fault, Settled, Started},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{Finish, ModelName, Usage};
+use crate::{
+    approval::Decider,
+    calls::{CallEvent, ToolResult},
+    context::ContextEvent,
+    model::{AskedCall, Finish, ModelName, Usage},
+    mounts::MountEvent,
+    task::TaskEvent,
+    tool::ToolRef,
+};
 
 pub const KIND: &str = "conversations";
 /// The code of a model call whose messages do not fit even with no history.
@@ -29,6 +37,17 @@ events! {
         Started(Started<ModelCall>),
         AttemptFailed(AttemptFailed<ModelCall>),
         Settled(Settled<ModelCall>),
+        Hosted(HostedCall),
+        HostedSettled(Settled<HostedCall>),
+        Titled(Titled),
+        PrincipalSet(PrincipalSet),
+        Paused(Paused),
+        Resumed(Resumed),
+        TurnsPaused(TurnsPaused),
+        Call(CallEvent),
+        Mount(MountEvent),
+        Context(ContextEvent),
+        Task(TaskEvent),
     }
 }
 
@@ -41,6 +60,9 @@ event!(Created = "conversation/created");
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
 pub struct Message {
     pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(ignore)]
+    pub files: Vec<File>,
     /// The agent that answers from here on. At first it is `default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
@@ -49,17 +71,29 @@ pub struct Message {
     pub revision: Option<u64>,
     #[serde(default)]
     pub policy: Policy,
-    /// Who speaks. Messages of different principals are never answered together.
+    /// Who speaks, if the conversation has no principal. Messages of different principals are never answered together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub principal: Option<Principal>,
     /// How long to wait for further messages, so as to answer a burst together. The default is 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub debounce_ms: Option<u32>,
+    /// A JSON Schema for this turn's reply, in place of the agent's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub response_schema: Option<serde_json::Value>,
     /// Set by a retry, to the failed turn. `agent` then answers this message alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<u64>,
 }
 event!(Message = "conversation/message-received", public);
+
+/// An image or another file that came with a message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct File {
+    pub name: String,
+    pub media_type: String,
+    pub blob: Blob,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -80,23 +114,27 @@ pub struct Principal {
     pub user: String,
 }
 
+impl Principal {
+    pub fn check(&self) -> Result<(), Invalid> {
+        check_id("principal.user", &self.user)?;
+        self.tenant.as_ref().map_or(Ok(()), |tenant| check_id("principal.tenant", tenant))
+    }
+}
+
 impl Message {
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
-        if self.text.trim().is_empty() {
+        if self.text.trim().is_empty() && self.files.is_empty() {
             return Err(Invalid::new("text", "must not be blank"));
         }
-        let principal = self.principal.as_ref();
-        for (field, id) in [
-            ("agent", self.agent.as_ref()),
-            ("principal.user", principal.map(|principal| &principal.user)),
-            ("principal.tenant", principal.and_then(|principal| principal.tenant.as_ref())),
-        ] {
-            id.map_or(Ok(()), |id| check_id(field, id))?;
+        if self.files.len() > limits::ATTACHMENTS {
+            return Err(Invalid::new("attachments", format!("may be {} at most", limits::ATTACHMENTS)));
         }
+        self.agent.as_ref().map_or(Ok(()), |agent| check_id("agent", agent))?;
+        self.principal.as_ref().map_or(Ok(()), Principal::check)?;
         if self.revision.is_some() && self.agent.is_none() {
             return Err(Invalid::new("revision", "needs `agent` beside it"));
         }
@@ -110,14 +148,58 @@ impl Message {
     }
 }
 
-/// Ends a queued turn at once, and asks the agent to stop a running one.
+/// Ends a turn, and those that are answered with it: at once, or when its model call has stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CancelRequested {
     pub turn: u64,
 }
 event!(CancelRequested = "conversation/cancel-requested", public);
 
-/// These turns fail with no model call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Titled {
+    pub title: String,
+}
+event!(Titled = "conversation/titled");
+
+/// All later messages are this principal's. Only the first one counts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PrincipalSet {
+    pub principal: Principal,
+}
+event!(PrincipalSet = "conversation/principal-set");
+
+/// The agent starts no model call and requests no tool call until [`Resumed`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Paused {
+    pub by: Decider,
+}
+event!(Paused = "conversation/paused");
+
+/// Lifts a person's pause, and that of the step limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resumed {
+    pub by: Decider,
+}
+event!(Resumed = "conversation/resumed");
+
+/// These turns wait for [`Resumed`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TurnsPaused {
+    pub turns: Vec<u64>,
+    pub reason: PauseReason,
+}
+event!(TurnsPaused = "agent/turns-paused");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PauseReason {
+    /// A person paused the conversation.
+    Paused,
+    /// The turn made as many model calls as it may without a person.
+    StepLimit,
+}
+
+/// These turns fail with no further model call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TurnsRefused {
     pub turns: Vec<u64>,
@@ -125,7 +207,7 @@ pub struct TurnsRefused {
 }
 event!(TurnsRefused = "agent/turns-refused");
 
-/// One request to a model. The prompt is not stored: it follows from the stream and the revision.
+/// One request to a model. The prompt is not stored: it follows from the stream and the revisions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelCall {
     /// The turns that it answers together.
@@ -135,6 +217,11 @@ pub struct ModelCall {
     pub revision: u64,
     /// The model, then its fallbacks.
     pub models: Vec<ModelName>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<ToolRef>,
+    /// The agent's, if it states one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_window: Option<u32>,
     pub deadline_seconds: u64,
 }
 obligation!(ModelCall = "agent/model-call" => Reply);
@@ -142,12 +229,40 @@ obligation!(ModelCall = "agent/model-call" => Reply);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reply {
     pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<AskedCall>,
+    /// The reply in its provider's format, if it holds more than text and calls: signed thinking, or
+    /// the work of hosted tools. It goes back to the same model only.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub native: Vec<serde_json::Value>,
     /// The model that answered.
     pub model: ModelName,
     pub finish: Finish,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
-    /// How many of the oldest messages were left out, to fit the model's window.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub omitted_messages: Option<usize>,
+    /// The text has passed a response schema.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub is_json: bool,
 }
+
+impl Reply {
+    pub fn ends_turn(&self) -> bool {
+        self.calls.is_empty() && self.finish != Finish::Paused
+    }
+}
+
+/// The provider has begun to run one of its own tools. Everturn never runs it: an attempt only asks
+/// the provider what became of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostedCall {
+    pub turns: Vec<u64>,
+    pub model: ModelName,
+    /// The provider's id for the call.
+    pub id: String,
+    /// The provider's id for the response, if that can be read back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub response: Option<String>,
+    pub tool: String,
+    pub input: Payload,
+}
+obligation!(HostedCall = "agent/hosted-call" => ToolResult);

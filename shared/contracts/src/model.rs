@@ -8,24 +8,27 @@ use utoipa::ToSchema;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
+    /// Chat Completions.
     OpenAi,
+    OpenAiResponses,
     Anthropic,
     Gemini,
 }
 
 impl Provider {
-    const ALL: [Self; 3] = [Self::OpenAi, Self::Anthropic, Self::Gemini];
+    const ALL: [Self; 4] = [Self::OpenAi, Self::OpenAiResponses, Self::Anthropic, Self::Gemini];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::OpenAi => "openai",
+            Self::OpenAiResponses => "openai-responses",
             Self::Anthropic => "anthropic",
             Self::Gemini => "gemini",
         }
     }
 }
 
-/// `demo`, `openai/NAME`, `anthropic/NAME` or `gemini/NAME`.
+/// `demo`, `openai/NAME`, `openai-responses/NAME`, `anthropic/NAME` or `gemini/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
@@ -45,7 +48,7 @@ impl FromStr for ModelName {
         let usable = !name.trim().is_empty() && name.len() <= 256 && !name.contains(char::is_control);
         match Provider::ALL.into_iter().find(|provider| provider.as_str() == prefix) {
             Some(provider) if usable => Ok(Self::Hosted { provider, name: name.to_owned() }),
-            _ => Err("a model is `openai/NAME`, `anthropic/NAME`, `gemini/NAME` or `demo`".to_owned()),
+            _ => Err("a model is `openai/NAME`, `openai-responses/NAME`, `anthropic/NAME`, `gemini/NAME` or `demo`".to_owned()),
         }
     }
 }
@@ -80,6 +83,39 @@ pub struct Usage {
     pub output_tokens: u64,
 }
 
+impl Usage {
+    pub fn total(self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+    }
+}
+
+/// A tool that the model's provider runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum HostedTool {
+    WebSearch,
+    CodeExecution,
+}
+
+/// A call as the model wrote it, which may be nonsense.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AskedCall {
+    /// The provider's. It may be empty, or repeat another's.
+    pub id: String,
+    pub name: String,
+    pub arguments: String,
+    /// Goes back with the call, to the same model only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<serde_json::Value>,
+}
+
 /// Why the model stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -89,4 +125,8 @@ pub enum Finish {
     Length,
     /// The provider's filter or the model refused to go on.
     Refusal,
+    /// It chose to say nothing.
+    Silent,
+    /// The provider stopped in the middle of its own tools' work, and must be asked to go on.
+    Paused,
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use everturn_base::{
-    Author, Event, Hop, Invalid, Payload, StoredEvent, TraceContext, check_id, limits, system::Removed,
+    Author, Event, Hop, Invalid, Obligation, Payload, StoredEvent, TraceContext, check_id, limits,
+    obligation::Settled, system::Removed,
 };
 
 use crate::{
@@ -30,6 +31,11 @@ impl NewEvent {
     /// Part of a stream's birth: safe to append on every contact, if its body is always the same.
     pub fn birth<E: Event>(author: Author, event: &E) -> Result<Self> {
         Ok(Self::new(author, event)?.with_key(format!("birth/{}", E::TYPE)))
+    }
+
+    /// Every writer of a settlement uses one key, so the first wins.
+    pub fn settlement<O: Obligation>(author: Author, settled: &Settled<O>) -> Result<Self> {
+        Ok(Self::new(author, settled)?.with_key(format!("settled#{}", settled.request)))
     }
 
     pub fn with_key(self, key: impl Into<String>) -> Self {

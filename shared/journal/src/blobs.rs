@@ -1,8 +1,8 @@
 //! Large values. A blob belongs to one incarnation of one stream, and is named by its content.
 
 use bytes::Bytes;
+use everturn_base::Blob;
 use everturn_broker::{Error as BrokerError, Expect, Write};
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -11,18 +11,6 @@ use crate::{
 };
 
 pub(crate) const CHUNK_BYTES: usize = 256 * 1024;
-
-/// A reference to a blob, fit for a payload.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
-pub struct Blob {
-    #[prost(uint64, tag = "1")]
-    pub incarnation: u64,
-    /// SHA-256, in hex.
-    #[prost(string, tag = "2")]
-    pub digest: String,
-    #[prost(uint64, tag = "3")]
-    pub bytes: u64,
-}
 
 impl Stream {
     /// Putting the same bytes again writes nothing.

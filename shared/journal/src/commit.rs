@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use everturn_base::{Author, Hop, Payload, StoredEvent, StreamId, Timestamp, TraceContext};
+use everturn_base::{Author, Blob, Hop, Payload, StoredEvent, StreamId, Timestamp, TraceContext};
 use prost::Message;
 
-use crate::{Blob, Epoch, Error, NewEvent, Result, layout::FORMAT};
+use crate::{Epoch, Error, NewEvent, Result, layout::FORMAT};
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Commit {

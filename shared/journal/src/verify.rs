@@ -84,10 +84,11 @@ impl Verification {
         }
         // Others' types can end so too, as a cancellation's does. Such a request counts only once a processor has taken it up.
         if event.event_type.ends_with("-requested") {
-            seen.requests.insert(event.offset, matches!(event.author, Author::Processor(_)));
+            let is_obligation = matches!(event.author, Author::Processor(_))
+                && !event.event_type.ends_with("/cancel-requested");
+            seen.requests.insert(event.offset, is_obligation);
         }
-        let about =
-            || event.payload.decode::<About>().ok().filter(|_| matches!(event.author, Author::Processor(_)));
+        let about = || event.payload.decode::<About>().ok().filter(|_| event.author != Author::Client);
         if event.event_type.ends_with("-started")
             && let Some(About { request }) = about()
         {

@@ -161,9 +161,9 @@ impl Turns {
 
     async fn with_live_text(&self, open: &OpenTurn) -> Turn {
         let mut turn = open.turn.clone();
-        if let Some(call) = open.call.filter(|_| open.is_streaming) {
+        if let Some((call, attempt)) = open.call.zip(open.streaming) {
             // Live output is a courtesy: without it the turn is still true.
-            turn.text = stored_text(&self.0.live(call, turn.attempts)).await.unwrap_or_default();
+            turn.add_step(&stored_text(&self.0.live(call, attempt)).await.unwrap_or_default());
         }
         turn
     }

@@ -99,7 +99,7 @@ impl Turns {
             let mut source: Option<(u32, BoxStream<Frame>)> = None;
             loop {
                 let streaming = match tracker.progress() {
-                    Progress::Open(open) => open.call.filter(|_| open.is_streaming).map(|call| (call, open.turn.attempts)),
+                    Progress::Open(open) => open.call.zip(open.streaming),
                     Progress::Ended(turn) => {
                         if let Some(update) = shown.complete(id, turn) {
                             yield (shown, update);

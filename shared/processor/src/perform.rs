@@ -1,17 +1,22 @@
 //! Carrying out an obligation: the one place where a processor does I/O that matters.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use everturn_base::{Definition, Obligation, StreamId, Timestamp, obligation::Fault, retry::Backoff};
-use everturn_journal::{Epoch, Error, Fence, Revision, Stream};
-use everturn_output::{Coalescer, Tap, Throttle, TooLong};
+use everturn_base::{Obligation, Timestamp, obligation::Fault, retry::Backoff};
+use everturn_output::{Coalescer, Throttle, TooLong};
 
-use crate::{Processor, plan::resolve};
+use crate::{Attempt, Processor};
 
 /// The runner starts an attempt for each open `O` in a stream, retries it, and settles it once.
 pub trait Performs<O: Obligation>: Processor {
     /// Makes one attempt. Its `started` event is in the journal, and the lease has just been checked.
     fn perform(&self, attempt: &Attempt<Self, O>) -> impl Future<Output = Result<O::Output, Failure>> + Send;
+
+    /// Lets several processors share one type of request. Exactly one may claim each.
+    fn claims(&self, request: &O) -> bool {
+        let _ = request;
+        true
+    }
 
     /// Must depend on the request alone, since another worker may ask again.
     fn terms(&self, request: &O) -> Terms {
@@ -78,6 +83,7 @@ pub enum Finding<T> {
     Unknown,
 }
 
+/// Why an attempt has no result.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
     /// The effect did not happen, and may work later: no sooner than `retry_after`.
@@ -86,6 +92,8 @@ pub enum Failure {
     Permanent(Fault),
     /// The effect may have happened, as after a time-out. [`Terms::recovery`] decides what follows.
     Unknown(Fault),
+    /// The receiver took the work, and its result will be appended from outside. With none by `until`, it is uncertain.
+    Deferred { until: Timestamp },
 }
 
 impl Failure {
@@ -105,64 +113,5 @@ impl Failure {
 impl From<TooLong> for Failure {
     fn from(error: TooLong) -> Self {
         Self::permanent("output_too_long", error)
-    }
-}
-
-pub struct Attempt<P: Processor, O> {
-    pub request: O,
-    /// The state when the attempt started.
-    pub state: Arc<P::State>,
-    /// The request's offset.
-    pub id: u64,
-    /// Counts from 1.
-    pub number: u32,
-    /// How many earlier attempts failed after they had begun to stream output.
-    pub failures_with_output: u32,
-    pub expires_at: Timestamp,
-    /// Text pushed here reaches readers at once, and is kept if the request is cancelled.
-    pub output: Tap,
-    pub(crate) stream: Stream,
-    pub(crate) fence: Fence,
-}
-
-impl<P: Processor, O> Attempt<P, O> {
-    pub fn stream(&self) -> &StreamId {
-        self.stream.id()
-    }
-
-    /// The same for every attempt of this request, and for no other request. It is printable ASCII.
-    pub fn idempotency_key(&self) -> String {
-        format!("{}.{}", self.stream.journal().layout().address(self.stream()), self.id)
-    }
-
-    /// A later owner's is higher, so a receiver can refuse a former one.
-    pub fn epoch(&self) -> Epoch {
-        self.fence.epoch
-    }
-
-    /// Waits until this worker may act. Call it before each request that follows an await.
-    pub async fn may_act(&self) {
-        self.fence.lease.held().await;
-    }
-
-    /// A revision that the request refers to. It waits through any absence of the broker.
-    pub async fn definition<D: Definition>(&self, name: &str, revision: u64) -> Result<Revision<D>, Failure> {
-        let mut retries = Backoff::BROKER.start();
-        loop {
-            let reason =
-                match resolve(self.stream.journal(), self.stream().project(), name, Some(revision)).await {
-                    Ok(Some(revision)) => return Ok(revision),
-                    Ok(None) => "it does not exist".to_owned(),
-                    Err(Error::Unavailable(_)) => {
-                        retries.pause().await;
-                        continue;
-                    }
-                    Err(error) => error.to_string(),
-                };
-            return Err(Failure::permanent(
-                "definition_unreadable",
-                format!("revision {revision} of {name}: {reason}"),
-            ));
-        }
     }
 }

@@ -6,11 +6,14 @@ use std::{
     marker::PhantomData,
 };
 
-use everturn_base::{Definition, Event, Includes, Obligation, StreamId, Timestamp};
+use everturn_base::{
+    Definition, Event, Includes, Obligation, StreamId, Timestamp,
+    obligation::{Outcome, Settled},
+};
 use everturn_journal::{Journal, NewEvent, Result, Revision};
 use futures::future::BoxFuture;
 
-use crate::{Performs, Processor, own_event};
+use crate::{Performs, Processor, own_event, own_settlement};
 
 /// The answer to [`Plan::definition`].
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +37,7 @@ pub struct Plan<'a, P> {
     now: Timestamp,
     stream: &'a StreamId,
     resolved: &'a Resolved,
+    running: Vec<u64>,
     pub(crate) wishes: Wishes,
     processor: PhantomData<P>,
 }
@@ -50,8 +54,13 @@ pub(crate) struct Wishes {
 }
 
 impl<'a, P: Processor> Plan<'a, P> {
-    pub(crate) fn new(now: Timestamp, stream: &'a StreamId, resolved: &'a Resolved) -> Self {
-        Self { now, stream, resolved, wishes: Wishes::default(), processor: PhantomData }
+    pub(crate) fn new(
+        now: Timestamp,
+        stream: &'a StreamId,
+        resolved: &'a Resolved,
+        running: Vec<u64>,
+    ) -> Self {
+        Self { now, stream, resolved, running, wishes: Wishes::default(), processor: PhantomData }
     }
 
     pub fn stream(&self) -> &'a StreamId {
@@ -76,6 +85,20 @@ impl<'a, P: Processor> Plan<'a, P> {
         P::Emits: Includes<O>,
     {
         self.wishes.events.push((own_event::<P, O>(&request), true));
+    }
+
+    /// Settles a request with no attempt, or one that another processor performs.
+    /// `attempt` is the last that started, or 0. One that is still under way is aborted.
+    pub fn settle<O: Obligation>(&mut self, request: u64, attempt: u32, outcome: Outcome<O::Output>)
+    where
+        P::Emits: Includes<Settled<O>>,
+    {
+        self.wishes.events.push((own_settlement::<P, O>(request, attempt, outcome), false));
+    }
+
+    /// Whether this processor has an attempt of that request under way. One whose worker died is not.
+    pub fn is_running(&self, request: u64) -> bool {
+        self.running.contains(&request)
     }
 
     /// Settles the request at this offset as cancelled. An attempt that is under way is aborted if

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use everturn_base::{
     Author, Hop, Payload, Skip, StoredEvent, Timestamp, TraceContext,
-    obligation::{AttemptFailed, Fault, Started},
+    obligation::{AttemptFailed, Deferred, Fault, Started},
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,7 @@ pub(crate) struct Open {
     pub failures_with_output: u32,
     pub retry_at: Timestamp,
     pub last_error: Option<Fault>,
+    pub deferred_until: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]
@@ -54,7 +55,9 @@ impl Ledger {
         }
         let malformed = |error| Skip::because(format!("it is malformed: {error}"));
         if stage == Stage::Requested {
-            kind.terms(processor, &event.payload).map_err(malformed)?;
+            if !(kind.claims)(processor, &event.payload).map_err(malformed)? {
+                return Ok(());
+            }
             let open = Open {
                 request_type: event.event_type.clone(),
                 request: event.payload.clone(),
@@ -87,6 +90,10 @@ impl Ledger {
                     open.retry_at = failed.retry_at;
                     open.last_error = Some(failed.error);
                 }
+            }
+            Stage::Deferred => {
+                open.deferred_until = Some(event.payload.decode::<Deferred<Any>>().map_err(malformed)?.until);
+                open.started_at = None;
             }
             Stage::Requested | Stage::Settled => drop(self.0.remove(&request)),
         }

@@ -7,7 +7,7 @@ use std::{marker::PhantomData, sync::Arc};
 
 use everturn_base::{
     Event, Obligation, Payload, Timestamp, obligation,
-    obligation::{AttemptFailed, Outcome, Settled, Started},
+    obligation::{AttemptFailed, Deferred, Outcome, Started},
 };
 use everturn_journal::{Fence, NewEvent, Result, Stream};
 use everturn_output::Tap;
@@ -18,7 +18,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Attempt, Failure, Finding, Performs, Processor, Recovery, Terms, key, own_event};
+use crate::{
+    Attempt, Failure, Finding, Performs, Processor, Recovery, Terms, key, own_event, own_settlement,
+};
 
 /// A tuple of obligations that `P` implements [`Performs`] for.
 #[diagnostic::on_unimplemented(
@@ -51,6 +53,7 @@ pub(crate) enum Stage {
     Requested,
     Started,
     AttemptFailed,
+    Deferred,
     Settled,
 }
 
@@ -60,6 +63,7 @@ pub(crate) struct Launch<P: Processor> {
     pub stream: Stream,
     pub fence: Fence,
     pub id: u64,
+    pub incarnation: u64,
     pub open: Open,
     pub terms: Terms,
 }
@@ -68,8 +72,9 @@ pub(crate) type Running = (Tap, BoxFuture<'static, Ending>);
 
 #[doc(hidden)]
 pub struct Kind<P: Processor> {
-    types: [&'static str; 4],
+    types: [&'static str; 5],
     is_public: bool,
+    claims: fn(&P, &Payload) -> serde_json::Result<bool>,
     terms: fn(&P, &Payload) -> serde_json::Result<Terms>,
     launch: fn(Launch<P>) -> serde_json::Result<Running>,
 }
@@ -80,8 +85,9 @@ impl<P: Processor> Kind<P> {
         P: Performs<O>,
     {
         Self {
-            types: [O::TYPE, O::STARTED, O::ATTEMPT_FAILED, O::SETTLED],
+            types: [O::TYPE, O::STARTED, O::ATTEMPT_FAILED, O::DEFERRED, O::SETTLED],
             is_public: O::PUBLIC,
+            claims: |processor, request| Ok(processor.claims(&request.decode::<O>()?)),
             terms: |processor, request| Ok(processor.terms(&request.decode::<O>()?)),
             launch: launch::<P, O>,
         }
@@ -99,11 +105,16 @@ impl<P: Processor> Kind<P> {
         self.event(Stage::Started, &Started::<Any> { request, attempt, of: PhantomData })
     }
 
-    /// Every writer of a settlement uses one key, so the first wins.
     pub(crate) fn settled(&self, request: u64, open: &Open, outcome: Outcome<Value>) -> Result<NewEvent> {
+        let event = own_settlement::<P, Any>(request, open.attempt, outcome)?;
+        let event_type = self.types[Stage::Settled as usize].to_owned();
+        Ok(NewEvent { event_type, chain: open.chain.clone(), ..event })
+    }
+
+    pub(crate) fn deferred(&self, request: u64, attempt: u32, until: Timestamp) -> Result<NewEvent> {
         let event =
-            self.event(Stage::Settled, &Settled::<Any> { request, attempt: open.attempt, outcome })?;
-        Ok(NewEvent { chain: open.chain.clone(), ..event.with_key(format!("settled#{request}")) })
+            self.event(Stage::Deferred, &Deferred::<Any> { request, attempt, until, of: PhantomData })?;
+        Ok(event.with_key(key(P::NAME, "deferred", None, request)))
     }
 
     pub(crate) fn attempt_failed(&self, failed: &AttemptFailed<Any>) -> Result<NewEvent> {
@@ -125,7 +136,8 @@ impl<P: Processor> Kinds<P> {
 
     pub fn find(&self, event_type: &str) -> Option<(&Kind<P>, Stage)> {
         self.0.iter().find_map(|kind| {
-            let stages = [Stage::Requested, Stage::Started, Stage::AttemptFailed, Stage::Settled];
+            let stages =
+                [Stage::Requested, Stage::Started, Stage::AttemptFailed, Stage::Deferred, Stage::Settled];
             Some((kind, stages[kind.types.iter().position(|known| *known == event_type)?]))
         })
     }
@@ -137,7 +149,7 @@ impl<P: Processor> Kinds<P> {
 }
 
 fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Result<Running> {
-    let Launch { processor, state, stream, fence, id, open, terms } = launch;
+    let Launch { processor, state, stream, fence, id, incarnation, open, terms } = launch;
     let live = stream.live(id, open.attempt);
     let output = Tap::new(stream.journal().host(), live, Some(fence.lease.clone()), processor.coalescer());
     let attempt = Attempt {
@@ -149,6 +161,7 @@ fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Resul
         expires_at: open.expires_at(&terms),
         output: output.clone(),
         stream,
+        incarnation,
         fence,
     };
     let must_read_back = open.is_in_doubt && terms.recovery == Recovery::ReadBack;
@@ -176,6 +189,7 @@ async fn attempt_once<P: Performs<O>, O: Obligation>(
                 ));
             }
             Err(Failure::Permanent(fault)) => return Ending::Uncertain(fault),
+            Err(Failure::Deferred { until }) => return Ending::Deferred(until),
             Err(Failure::Transient { fault, retry_after }) => {
                 return Ending::Retry { fault, retry_after, is_in_doubt: true };
             }
@@ -192,6 +206,7 @@ async fn attempt_once<P: Performs<O>, O: Obligation>(
         }
         Err(Failure::Unknown(fault)) => Ending::Retry { fault, retry_after: None, is_in_doubt: true },
         Err(Failure::Permanent(fault)) => Ending::Failed(fault),
+        Err(Failure::Deferred { until }) => Ending::Deferred(until),
     }
 }
 

@@ -26,12 +26,14 @@ pub(crate) enum Ending {
     Failed(Fault),
     Uncertain(Fault),
     Retry { fault: Fault, retry_after: Option<Duration>, is_in_doubt: bool },
+    Deferred(Timestamp),
     Panicked,
 }
 
 pub(crate) enum Verdict {
     Settle(Outcome<Value>),
     TryAgain(AttemptFailed<Any>),
+    Defer(Timestamp),
 }
 
 /// For an obligation with no attempt running here. If the journal shows one open, its worker is gone.
@@ -42,6 +44,16 @@ pub(crate) fn next_step(
     is_cancelled: bool,
     is_held: bool,
 ) -> Step {
+    match open.deferred_until {
+        Some(_) if is_cancelled && terms.recovery == Recovery::Repeat => return Step::Cancel,
+        Some(until) if now < until => return Step::Wait(until, Waiting::Held),
+        Some(_) => {
+            let fault =
+                Fault::new("not_reported", "the work was accepted, and its outcome was never reported");
+            return Step::Settle(Outcome::Uncertain(fault));
+        }
+        None => {}
+    }
     let expires_at = open.expires_at(terms);
     let lost = open.lost + u32::from(open.started_at.is_some());
     let is_over = is_cancelled || now >= expires_at || lost >= limits::LOST_ATTEMPTS;
@@ -106,6 +118,7 @@ pub(crate) fn verdict(
 ) -> Option<Verdict> {
     let (error, retry_after, in_doubt) = match ending {
         Ending::Panicked => return None,
+        Ending::Deferred(until) => return Some(Verdict::Defer(until)),
         Ending::Succeeded(output) => return Some(Verdict::Settle(Outcome::Succeeded(output))),
         Ending::Failed(fault) => return Some(Verdict::Settle(Outcome::Failed(fault))),
         Ending::Uncertain(fault) => return Some(Verdict::Settle(Outcome::Uncertain(fault))),

@@ -103,6 +103,10 @@ impl Attempts {
         !self.unrecorded.is_empty()
     }
 
+    pub fn running_ids(&self) -> Vec<u64> {
+        self.running.keys().copied().collect()
+    }
+
     pub fn output_of(&self, id: u64) -> Option<Tap> {
         self.running.get(&id).map(|running| running.output.clone())
     }
@@ -215,6 +219,7 @@ impl<P: Processor> Actor<P> {
             {
                 Some(Verdict::Settle(outcome)) => kind.settled(id, open, outcome)?,
                 Some(Verdict::TryAgain(failed)) => kind.attempt_failed(&failed)?,
+                Some(Verdict::Defer(until)) => kind.deferred(id, open.attempt, until)?,
                 None => continue,
             };
             self.attempts.unrecorded.push_back(attempt.end(id, event));

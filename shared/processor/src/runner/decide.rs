@@ -75,7 +75,7 @@ impl<P: Processor> Actor<P> {
     async fn reconcile(&mut self, fold: &Fold<P>, resolved: &mut Resolved) -> Result<Wishes, Halt> {
         let id = self.seat.stream.id().clone();
         loop {
-            let mut plan = Plan::new(self.seat.host().now(), &id, resolved);
+            let mut plan = Plan::new(self.seat.host().now(), &id, resolved, self.attempts.running_ids());
             if fold.is_born {
                 self.processor.reconcile(&fold.folded.state, &mut plan);
             }
@@ -204,6 +204,7 @@ impl<P: Processor> Actor<P> {
                 stream: self.seat.stream.clone(),
                 fence: self.seat.fence.clone(),
                 id,
+                incarnation: fold.folded.incarnation,
                 open: open.clone(),
                 terms,
             };

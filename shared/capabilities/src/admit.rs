@@ -1,0 +1,187 @@
+//! Judging a call before it is requested: its tool, its arguments, its address, and who must agree.
+
+use std::time::Duration;
+
+use everturn_base::{Invalid, Payload, Timestamp, limits};
+use everturn_contracts::{
+    approval::{Needed, Reason},
+    calls::{Fetch, Origin, Refused, Target, ToolCall},
+    conversation::Principal,
+    egress::{self, Action, Address, Egress},
+    tool::{self, Kind, READ_RESULT, Tool},
+};
+use everturn_processor::{Fault, Includes, Lookup, Plan, Processor};
+use serde_json::Value;
+
+use crate::{Offer, read_result, schema};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What the calls of one step, or of one script, have in common.
+pub struct Caller<'a> {
+    pub turns: &'a [u64],
+    pub principal: Option<&'a Principal>,
+    pub offers: &'a [Offer<'a>],
+    /// The tools that may have acted without the caller knowing.
+    pub doubted: &'a [&'a str],
+    /// The model calls that the tasks of these calls may make between them, or why there may be no task.
+    pub task_steps: Result<u32, Fault>,
+}
+
+pub struct Asking<'a> {
+    pub origin: Origin,
+    pub name: &'a str,
+    /// As they were written, or why they cannot be used.
+    pub arguments: Result<&'a str, Fault>,
+}
+
+/// Requests each call, or refuses it.
+pub fn request_calls<P: Processor>(plan: &mut Plan<P>, caller: &Caller, calls: &[Asking])
+where
+    P::Emits: Includes<ToolCall> + Includes<Refused>,
+{
+    let no_rules = Egress::default();
+    let rules = match plan.definition::<Egress>(egress::NAME, None) {
+        Lookup::Found(latest) => &latest.definition,
+        Lookup::Missing => &no_rules,
+        Lookup::Pending => return,
+    };
+    let is_task =
+        |asking: &&Asking| caller.offer(asking.name).is_ok_and(|offer| offer.tool.kind == Kind::Agent);
+    let tasks = calls.iter().filter(is_task).count().max(1) as u32;
+    for asking in calls {
+        match caller.admit(asking, rules, tasks, plan.now()) {
+            Ok(call) => plan.emit(call),
+            Err(error) => {
+                let tool = asking.name[..asking.name.floor_char_boundary(limits::TOOL_NAME_BYTES)].to_owned();
+                plan.emit(Refused { turns: caller.turns.to_vec(), origin: asking.origin, tool, error });
+            }
+        }
+    }
+}
+
+impl Caller<'_> {
+    fn offer(&self, name: &str) -> Result<&Offer<'_>, Fault> {
+        self.offers.iter().find(|offer| offer.function.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.offers.iter().map(|offer| offer.function.name.as_str()).collect();
+            let others = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            Fault::new("tool_not_found", format!("there is no such tool; the tools are: {others}"))
+        })
+    }
+
+    fn admit(&self, asking: &Asking, rules: &Egress, tasks: u32, now: Timestamp) -> Result<ToolCall, Fault> {
+        let call = |arguments, target, timeout: Duration| ToolCall {
+            turns: self.turns.to_vec(),
+            origin: asking.origin,
+            tool: asking.name.to_owned(),
+            arguments,
+            target,
+            principal: self.principal.cloned(),
+            repeatable: true,
+            timeout_seconds: timeout.as_secs(),
+            approval: None,
+        };
+        if asking.name == READ_RESULT && matches!(asking.origin, Origin::Model { .. }) {
+            let arguments = check_arguments(asking.arguments.clone()?, &read_result().parameters)?;
+            return Ok(call(arguments, Target::ReadResult, READ_TIMEOUT));
+        }
+        let offer = self.offer(asking.name)?;
+        let (tool, arguments) =
+            (offer.tool, check_arguments(asking.arguments.clone()?, &offer.function.parameters)?);
+        let reason = match judge_address(tool, &arguments, rules)? {
+            Action::Deny => {
+                return Err(Fault::new(
+                    "egress_denied",
+                    "the project's egress rules do not allow this request",
+                ));
+            }
+            _ if !tool.repeatable && self.doubted.contains(&asking.name) => {
+                Some(Reason::EarlierCallUncertain)
+            }
+            Action::Hold => Some(Reason::EgressRule),
+            Action::Allow => tool.approval.then_some(Reason::Tool),
+        };
+        let approval = reason.map(|reason| Needed {
+            reason,
+            expires_at: now + tool.approval_expiry(),
+            // A user cannot know what became of an earlier call, and the rules are the operator's.
+            user_may_approve: tool.user_may_approve && reason == Reason::Tool,
+        });
+        Ok(ToolCall {
+            repeatable: tool.repeatable,
+            approval,
+            ..call(arguments, self.target(offer, tasks)?, tool.timeout())
+        })
+    }
+
+    fn target(&self, offer: &Offer, tasks: u32) -> Result<Target, Fault> {
+        let tool = offer.source.clone();
+        Ok(match offer.tool.kind {
+            Kind::Http => Target::Http(tool),
+            Kind::Fetch => Target::Fetch(tool),
+            Kind::Script => Target::Script(tool),
+            Kind::Mcp => {
+                Target::Mcp { server: tool, function: offer.served_as.unwrap_or_default().to_owned() }
+            }
+            Kind::Function => {
+                Target::Function { domain: offer.tool.domain.clone().unwrap_or_default(), tool }
+            }
+            Kind::Agent => match self.task_steps.clone()? / tasks {
+                0 => {
+                    return Err(Fault::new(
+                        "step_limit",
+                        "this turn has too few model calls left for a task",
+                    ));
+                }
+                steps => Target::Agent { name: offer.tool.agent.clone().unwrap_or_default(), tool, steps },
+            },
+        })
+    }
+}
+
+fn check_arguments(written: &str, parameters: &Value) -> Result<Payload, Fault> {
+    let invalid = |reason: String| Fault::new("invalid_arguments", reason);
+    let not_json = |error: serde_json::Error| invalid(format!("the arguments are not JSON: {error}"));
+    // Models leave the arguments out for a tool that takes none.
+    let written = if written.trim().is_empty() { "{}" } else { written };
+    let canonical =
+        Payload::from_json(written.to_owned()).and_then(|payload| payload.canonical()).map_err(not_json)?;
+    let value: Value = serde_json::from_slice(&canonical).map_err(not_json)?;
+    if !value.is_object() || depth(&value) > limits::JSON_DEPTH {
+        return Err(invalid(format!(
+            "the arguments must be a JSON object, {} levels deep at most",
+            limits::JSON_DEPTH
+        )));
+    }
+    schema::validate(parameters, &value).map_err(invalid)?;
+    serde_json::from_slice(&canonical).map_err(not_json)
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn judge_address(tool: &Tool, arguments: &Payload, rules: &Egress) -> Result<Action, Fault> {
+    let invalid = |error: Invalid| Fault::new("invalid_arguments", error);
+    if tool.kind == Kind::Fetch {
+        let fetch: Fetch = arguments.decode().map_err(|error| Fault::new("invalid_arguments", error))?;
+        for (name, value) in &fetch.headers {
+            tool::check_header("headers", name, value).map_err(invalid)?;
+        }
+        return Ok(rules.judge(
+            fetch.method(),
+            &tool::parse_url("url", &fetch.url).map_err(invalid)?,
+            Address::Chosen,
+        ));
+    }
+    match &tool.url {
+        Some(url) => {
+            Ok(rules.judge("POST", &tool::parse_url("url", url).map_err(invalid)?, Address::Declared))
+        }
+        None => Ok(Action::Allow),
+    }
+}

@@ -1,0 +1,78 @@
+//! Asking a person about one tool call.
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use everturn_base::{StreamId, Timestamp, event};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{conversation, is_false};
+
+/// Part of a call's request: it must not start until a person approves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Needed {
+    pub reason: Reason,
+    pub expires_at: Timestamp,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub user_may_approve: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ApprovalReason)]
+pub enum Reason {
+    /// The tool always asks.
+    Tool,
+    /// An egress rule holds this request.
+    EgressRule,
+    /// Nobody knows whether an earlier call to this tool happened.
+    EarlierCallUncertain,
+}
+
+/// The call is in the project's inbox, and a person can answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Asked {
+    pub call: u64,
+    pub id: String,
+}
+event!(Asked = "approval/asked");
+
+/// Only the first one for a call counts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Decided {
+    pub call: u64,
+    pub verdict: Verdict,
+    pub by: Decider,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+event!(Decided = "approval/decided");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Approve,
+    Reject,
+}
+
+/// Who made a decision.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+pub struct Decider {
+    /// The name of the token that was used; `admin` for `EVERTURN_TOKEN`.
+    pub token: String,
+    /// The person, if the token's holder or its conversation names one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+}
+
+/// Names a call within its project, in characters that a URL or a shell leaves alone.
+pub fn id(conversation: &StreamId, call: u64) -> String {
+    let path = conversation.path();
+    format!("{call}.{}", BASE64_URL_SAFE_NO_PAD.encode(path.split_once('/').unwrap_or_default().1))
+}
+
+pub fn parse_id(project: &str, id: &str) -> Option<(StreamId, u64)> {
+    let (call, path) = id.split_once('.')?;
+    let path = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(path).ok()?).ok()?;
+    Some((StreamId::parse(project, &format!("{}/{path}", conversation::KIND)).ok()?, call.parse().ok()?))
+}

@@ -1,0 +1,167 @@
+//! The calls that have not ended, and those whose outcome is in doubt. Every domain shares this reading.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use everturn_base::{Recorded, Reducer, Skip, Timestamp, events, obligation::Outcome};
+use serde::{Deserialize, Serialize};
+
+use super::{CallEvent, Origin, ToolCall};
+use crate::{
+    approval::{Decided, Verdict},
+    conversation::CancelRequested,
+    seconds,
+};
+
+/// How long a call may go without word from its host, beyond its own time-out.
+const HOST_PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+events! {
+    /// No event of a turn without tools is among these, so such a turn wakes no host.
+    pub enum HostEvent { Call(CallEvent), Cancel(CancelRequested) }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OpenCalls {
+    pub open: BTreeMap<u64, OpenCall>,
+    /// The tool of each uncertain call that nobody has resolved.
+    pub uncertain: BTreeMap<u64, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenCall {
+    pub request: ToolCall,
+    pub gate: Gate,
+    /// The last attempt that started, or 0.
+    pub attempt: u32,
+    /// An attempt has started, and is not known to have failed.
+    pub may_have_acted: bool,
+    /// Its turn was cancelled, or the script that made it has ended.
+    pub is_abandoned: bool,
+    /// By when its host should have been heard from.
+    pub overdue_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Gate {
+    /// It needs no approval, or has it.
+    Open,
+    Pending {
+        expires_at: Timestamp,
+    },
+    Rejected(Decided),
+}
+
+impl Reducer for OpenCalls {
+    type Consumes = HostEvent;
+
+    fn reduce(&mut self, recorded: &Recorded<HostEvent>) -> Result<(), Skip> {
+        match &recorded.event {
+            HostEvent::Call(event) => drop(self.apply(recorded.offset, recorded.time, event)),
+            HostEvent::Cancel(cancel) => self.cancel(cancel.turn),
+        }
+        Ok(())
+    }
+}
+
+impl OpenCalls {
+    /// Returns the call that the event ended.
+    pub fn apply(&mut self, offset: u64, time: Timestamp, event: &CallEvent) -> Option<OpenCall> {
+        let id = event.call(offset);
+        match event {
+            CallEvent::Requested(request) => drop(self.open.insert(id, OpenCall::new(request, time))),
+            CallEvent::Resolved(_) => drop(self.uncertain.remove(&id)),
+            CallEvent::Settled(settled) => {
+                let ended = self.open.remove(&id)?;
+                if matches!(settled.outcome, Outcome::Uncertain(_)) {
+                    self.uncertain.insert(id, ended.request.tool.clone());
+                }
+                self.abandon_calls_of(id);
+                if let Some(script) = ended.script().and_then(|script| self.open.get_mut(&script)) {
+                    script.expect_word_after(time);
+                }
+                return Some(ended);
+            }
+            _ => self.open.get_mut(&id)?.advance(time, event),
+        }
+        None
+    }
+
+    pub fn cancel(&mut self, turn: u64) {
+        self.open.values_mut().for_each(|call| call.is_abandoned |= call.request.turns.contains(&turn));
+    }
+
+    /// The tools that may have acted without the model knowing: calling one again needs a person.
+    pub fn doubted(&self) -> impl Iterator<Item = &str> {
+        let unwatched = self
+            .open
+            .values()
+            .filter(|call| call.is_abandoned && call.may_have_acted && !call.request.repeatable);
+        self.uncertain.values().chain(unwatched.map(|call| &call.request.tool)).map(String::as_str)
+    }
+
+    /// The open calls that a script has made.
+    pub fn made_by(&self, script: u64) -> impl Iterator<Item = (&u64, &OpenCall)> {
+        self.open.iter().filter(move |(_, call)| call.script() == Some(script))
+    }
+
+    fn abandon_calls_of(&mut self, script: u64) {
+        self.open.values_mut().for_each(|call| call.is_abandoned |= call.script() == Some(script));
+    }
+}
+
+impl OpenCall {
+    fn new(request: &ToolCall, time: Timestamp) -> Self {
+        let expires_at = request.approval.as_ref().map(|needed| needed.expires_at);
+        let mut call = Self {
+            request: request.clone(),
+            gate: expires_at.map_or(Gate::Open, |expires_at| Gate::Pending { expires_at }),
+            attempt: 0,
+            may_have_acted: false,
+            is_abandoned: false,
+            overdue_at: time,
+        };
+        call.expect_word_after(expires_at.unwrap_or(time));
+        call
+    }
+
+    pub fn may_start(&self) -> bool {
+        self.gate == Gate::Open && !self.is_abandoned
+    }
+
+    /// The script that made this call.
+    pub fn script(&self) -> Option<u64> {
+        match self.request.origin {
+            Origin::Script { call, .. } => Some(call),
+            Origin::Model { .. } => None,
+        }
+    }
+
+    fn advance(&mut self, time: Timestamp, event: &CallEvent) {
+        match event {
+            CallEvent::Decided(decided)
+                if matches!(self.gate, Gate::Pending { .. }) && !self.is_abandoned =>
+            {
+                self.gate = if decided.verdict == Verdict::Approve {
+                    Gate::Open
+                } else {
+                    Gate::Rejected(decided.clone())
+                };
+                self.expect_word_after(time);
+            }
+            CallEvent::Started(started) => {
+                (self.attempt, self.may_have_acted) = (started.attempt, true);
+                self.expect_word_after(time);
+            }
+            CallEvent::AttemptFailed(failed) => {
+                self.may_have_acted = failed.in_doubt;
+                self.expect_word_after(failed.retry_at);
+            }
+            CallEvent::Deferred(deferred) => self.overdue_at = deferred.until + HOST_PATIENCE,
+            _ => {}
+        }
+    }
+
+    fn expect_word_after(&mut self, time: Timestamp) {
+        self.overdue_at = time + seconds(self.request.timeout_seconds) + HOST_PATIENCE;
+    }
+}

@@ -1,0 +1,231 @@
+//! One call as people see it. It depends on nothing before its request.
+
+use everturn_base::{Payload, Recorded, Timestamp, obligation::Outcome};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{APPROVAL_EXPIRED, CallEvent, Origin};
+use crate::{
+    approval::{Decider, Reason, Verdict},
+    conversation::{ConversationEvent, Principal},
+    is_false,
+    turns::TurnError,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CallStatus {
+    /// For a person.
+    Waiting,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    /// Nobody knows whether it happened.
+    Uncertain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ApprovalStatus {
+    Pending,
+    Approved,
+    Rejected,
+    Expired,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Call {
+    pub id: String,
+    pub tool: String,
+    pub status: CallStatus,
+    pub turns: Vec<String>,
+    /// Null if the call was refused.
+    #[serde(default)]
+    #[schema(value_type = Value)]
+    pub arguments: Payload,
+    /// The result, or the beginning of a large one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<String>,
+    /// The size of a result that is not shown whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<TurnError>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    /// Who said what became of it, after it was uncertain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved_by: Option<Decider>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub principal: Option<Principal>,
+    /// The id of the script's call that made this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    /// The model's provider ran it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub hosted: bool,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = CallApproval)]
+pub struct Approval {
+    /// Set once a person can answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    pub status: ApprovalStatus,
+    pub reason: Reason,
+    pub user_may_approve: bool,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decided_by: Option<Decider>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+impl Call {
+    /// The call that begins with this event.
+    pub fn begun_by(recorded: &Recorded<ConversationEvent>) -> Option<Self> {
+        let begun = |tool: &str, turns: &[u64], origin: Option<Origin>| Self {
+            id: recorded.offset.to_string(),
+            tool: tool.to_owned(),
+            status: CallStatus::Running,
+            turns: turns.iter().map(u64::to_string).collect(),
+            arguments: Payload::default(),
+            result: None,
+            result_bytes: None,
+            error: None,
+            approval: None,
+            resolved_by: None,
+            principal: None,
+            script: if let Some(Origin::Script { call, .. }) = origin {
+                Some(call.to_string())
+            } else {
+                None
+            },
+            hosted: origin.is_none(),
+            created_at: recorded.time,
+            ended_at: None,
+        };
+        Some(match &recorded.event {
+            ConversationEvent::Call(CallEvent::Requested(request)) => Self {
+                arguments: request.arguments.clone(),
+                principal: request.principal.clone(),
+                status: if request.approval.is_some() { CallStatus::Waiting } else { CallStatus::Running },
+                approval: request.approval.as_ref().map(|needed| Approval {
+                    id: None,
+                    status: ApprovalStatus::Pending,
+                    reason: needed.reason,
+                    user_may_approve: needed.user_may_approve,
+                    expires_at: needed.expires_at,
+                    decided_by: None,
+                    comment: None,
+                }),
+                ..begun(&request.tool, &request.turns, Some(request.origin))
+            },
+            ConversationEvent::Call(CallEvent::Refused(refused)) => Self {
+                status: CallStatus::Failed,
+                error: Some((&refused.error).into()),
+                ended_at: Some(recorded.time),
+                ..begun(&refused.tool, &refused.turns, Some(refused.origin))
+            },
+            ConversationEvent::Hosted(hosted) => {
+                Self { arguments: hosted.input.clone(), ..begun(&hosted.tool, &hosted.turns, None) }
+            }
+            _ => return None,
+        })
+    }
+
+    /// Whether a later event can still change it.
+    pub fn is_open(&self) -> bool {
+        matches!(self.status, CallStatus::Waiting | CallStatus::Running | CallStatus::Uncertain)
+    }
+
+    /// Folds a later event, and says whether that changed the call.
+    pub fn advance(&mut self, recorded: &Recorded<ConversationEvent>) -> bool {
+        let is_mine = |call: u64| self.id.parse() == Ok(call);
+        let is_unsettled = self.ended_at.is_none();
+        match &recorded.event {
+            ConversationEvent::Call(event) if is_mine(event.call(recorded.offset)) => {
+                self.apply(recorded.time, event)
+            }
+            ConversationEvent::HostedSettled(settled) if is_mine(settled.request) && is_unsettled => {
+                self.settle(recorded.time, &settled.outcome);
+                true
+            }
+            ConversationEvent::CancelRequested(cancel) if self.turns.contains(&cancel.turn.to_string()) => {
+                self.close_approval(ApprovalStatus::Cancelled).is_some()
+            }
+            _ => false,
+        }
+    }
+
+    fn apply(&mut self, time: Timestamp, event: &CallEvent) -> bool {
+        match event {
+            CallEvent::Asked(asked) => {
+                self.approval.as_mut().map(|approval| approval.id = Some(asked.id.clone())).is_some()
+            }
+            CallEvent::Decided(decided) => {
+                let is_approved = decided.verdict == Verdict::Approve;
+                let status = if is_approved { ApprovalStatus::Approved } else { ApprovalStatus::Rejected };
+                let Some(approval) = self.close_approval(status) else { return false };
+                (approval.decided_by, approval.comment) = (Some(decided.by.clone()), decided.comment.clone());
+                true
+            }
+            CallEvent::Settled(settled) if self.ended_at.is_none() => {
+                let has_expired = match &settled.outcome {
+                    Outcome::Failed(fault) => fault.code == APPROVAL_EXPIRED,
+                    outcome => matches!(outcome, Outcome::Expired { .. }),
+                };
+                self.close_approval(if has_expired {
+                    ApprovalStatus::Expired
+                } else {
+                    ApprovalStatus::Cancelled
+                });
+                self.settle(time, &settled.outcome);
+                true
+            }
+            CallEvent::Resolved(resolved) if self.status == CallStatus::Uncertain => {
+                self.status = if resolved.happened { CallStatus::Succeeded } else { CallStatus::Failed };
+                self.error.take_if(|_| resolved.happened);
+                (self.result, self.resolved_by) = (resolved.result.clone(), Some(resolved.by.clone()));
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn close_approval(&mut self, status: ApprovalStatus) -> Option<&mut Approval> {
+        let approval =
+            self.approval.as_mut().filter(|approval| approval.status == ApprovalStatus::Pending)?;
+        approval.status = status;
+        self.status = match status {
+            ApprovalStatus::Approved => CallStatus::Running,
+            ApprovalStatus::Cancelled => CallStatus::Cancelled,
+            _ => CallStatus::Failed,
+        };
+        Some(approval)
+    }
+
+    fn settle(&mut self, time: Timestamp, outcome: &Outcome<super::ToolResult>) {
+        self.ended_at = Some(time);
+        self.error = TurnError::of(outcome);
+        self.status = match outcome {
+            Outcome::Succeeded(result) => {
+                self.result = Some(result.text.clone());
+                self.result_bytes = result.whole.as_ref().map(|blob| blob.bytes);
+                CallStatus::Succeeded
+            }
+            Outcome::Failed(_) | Outcome::Expired { .. } => CallStatus::Failed,
+            Outcome::Cancelled { .. } => CallStatus::Cancelled,
+            Outcome::Uncertain(_) => CallStatus::Uncertain,
+        };
+    }
+}

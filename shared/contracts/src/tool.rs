@@ -1,0 +1,259 @@
+//! A tool's definition.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use everturn_base::{Definition, Invalid, check_id, event, limits};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::Url;
+use utoipa::ToSchema;
+
+use crate::{is_false, seconds};
+
+/// Reads on in a result that was too large to show whole.
+pub const READ_RESULT: &str = "read_result";
+/// Ends a turn with no reply.
+pub const STAY_SILENT: &str = "stay_silent";
+/// Stands between an MCP server's name and that of one of its functions.
+pub const SERVER_SEPARATOR: &str = "__";
+
+const MINUTE: u32 = 60;
+const DAY: u32 = 24 * 60 * MINUTE;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ToolKind)]
+pub enum Kind {
+    /// POSTs the arguments to `url`.
+    Http,
+    /// The functions of the server at `url`, or of the one that `command` starts.
+    Mcp,
+    /// JavaScript: `source`, or else whatever the model writes.
+    Script,
+    /// Requests an address that the caller chooses, if an egress rule allows it.
+    Fetch,
+    /// Hands a task to `agent`.
+    Agent,
+    /// A Rust function that `domain` hosts.
+    Function,
+}
+
+/// One revision of a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
+pub struct Tool {
+    pub kind: Kind,
+    /// Tells the model what it is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// The JSON Schema of its arguments, which are an object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub parameters: Option<Value>,
+    /// A call that may or may not have happened is made again, with the same key.
+    #[serde(default)]
+    pub repeatable: bool,
+    /// Each call waits for a person.
+    #[serde(default)]
+    pub approval: bool,
+    /// That person may be the holder of the conversation's chat token.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub user_may_approve: bool,
+    /// The default is a day.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval_expiry_seconds: Option<u32>,
+    /// For one attempt. The default is 600, and a week for a task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<u32>,
+    /// How long after a 202 the result may be reported. The default is a day.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_timeout_seconds: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// A value may hold `{{secret:NAME}}`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    /// A program and its arguments.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// The program's variables. A value may hold `{{secret:NAME}}`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    /// The server's functions that are offered. The default is all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub functions: Vec<String>,
+    /// The body of an async function of `args` and `tools`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The tools that the script may call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+}
+event!(Tool = "tool/revised");
+
+impl Definition for Tool {
+    const KIND: &'static str = "tools";
+}
+
+/// One revision of a project's tool, or one mount on a conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolRef {
+    pub name: String,
+    /// For a mount, its offset in the conversation.
+    pub revision: u64,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_mounted: bool,
+}
+
+/// Models see this name, and every provider must take it.
+pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let starts_well = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
+    let reason = if !is_plain || !starts_well || name.len() > limits::TOOL_NAME_BYTES {
+        format!(
+            "must be up to {} letters, digits, `_` and `-`, and begin with a letter",
+            limits::TOOL_NAME_BYTES
+        )
+    } else if [READ_RESULT, STAY_SILENT].contains(&name) {
+        "is the name of a built-in tool".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Invalid::new(field, reason))
+}
+
+pub(crate) fn check_names(field: &str, names: &[String]) -> Result<(), Invalid> {
+    if names.len() > limits::TOOLS {
+        return Err(Invalid::new(field, format!("may name {} tools at most", limits::TOOLS)));
+    }
+    names.iter().enumerate().try_for_each(|(index, name)| check_name(&format!("{field}[{index}]"), name))
+}
+
+impl Tool {
+    pub fn of_kind(kind: Kind) -> Self {
+        Self {
+            kind,
+            description: None,
+            parameters: None,
+            repeatable: false,
+            approval: false,
+            user_may_approve: false,
+            approval_expiry_seconds: None,
+            timeout_seconds: None,
+            job_timeout_seconds: None,
+            url: None,
+            headers: BTreeMap::new(),
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            functions: Vec::new(),
+            source: None,
+            capabilities: Vec::new(),
+            agent: None,
+            domain: None,
+        }
+    }
+
+    /// All but `parameters`, which takes a schema compiler.
+    pub fn check(&self) -> Result<(), Invalid> {
+        self.check_fields()?;
+        let longest = limits::TOOL_WAIT.as_secs() as u32;
+        for (field, value) in [
+            ("approval_expiry_seconds", self.approval_expiry_seconds),
+            ("timeout_seconds", self.timeout_seconds),
+            ("job_timeout_seconds", self.job_timeout_seconds),
+        ] {
+            if value.is_some_and(|value| !(1..=longest).contains(&value)) {
+                return Err(Invalid::new(field, format!("must be from 1 to {longest}")));
+            }
+        }
+        self.url.as_deref().map_or(Ok(()), |url| parse_url("url", url).map(drop))?;
+        self.agent.as_deref().map_or(Ok(()), |agent| check_id("agent", agent))?;
+        self.domain.as_deref().map_or(Ok(()), |domain| check_id("domain", domain))?;
+        check_names("capabilities", &self.capabilities)?;
+        self.headers
+            .iter()
+            .try_for_each(|(name, value)| check_header(&format!("headers.{name}"), name, value))
+    }
+
+    fn check_fields(&self) -> Result<(), Invalid> {
+        use Kind::{Agent, Fetch, Function, Http, Mcp, Script};
+        let (kind, has_url, has_command) = (self.kind, self.url.is_some(), !self.command.is_empty());
+        let has_own_parameters = matches!(kind, Http | Function) || self.source.is_some();
+        // A field, whether it is given, whether it may be, and whether it must be.
+        let fields = [
+            ("url", has_url, matches!(kind, Http | Mcp), kind == Http || (kind == Mcp && !has_command)),
+            ("command", has_command, kind == Mcp && !has_url, false),
+            ("headers", !self.headers.is_empty(), has_url || kind == Fetch, false),
+            ("env", !self.env.is_empty(), has_command, false),
+            ("functions", !self.functions.is_empty(), kind == Mcp, false),
+            ("source", self.source.is_some(), kind == Script, false),
+            ("capabilities", !self.capabilities.is_empty(), kind == Script, false),
+            ("agent", self.agent.is_some(), kind == Agent, kind == Agent),
+            ("domain", self.domain.is_some(), kind == Function, kind == Function),
+            ("parameters", self.parameters.is_some(), has_own_parameters, false),
+            ("job_timeout_seconds", self.job_timeout_seconds.is_some(), kind == Http, false),
+            ("repeatable", self.repeatable, !matches!(kind, Script | Agent), false),
+        ];
+        fields.into_iter().try_for_each(|(field, is_given, is_allowed, is_required)| match is_given {
+            true if !is_allowed => {
+                Err(Invalid::new(field, "does not apply to this kind of tool, as it is declared"))
+            }
+            false if is_required => Err(Invalid::new(field, "is required for this kind of tool")),
+            _ => Ok(()),
+        })
+    }
+
+    pub fn timeout(&self) -> Duration {
+        seconds(self.timeout_seconds.unwrap_or(if self.kind == Kind::Agent { 7 * DAY } else { 10 * MINUTE }))
+    }
+
+    pub fn job_timeout(&self) -> Duration {
+        seconds(self.job_timeout_seconds.unwrap_or(DAY))
+    }
+
+    pub fn approval_expiry(&self) -> Duration {
+        seconds(self.approval_expiry_seconds.unwrap_or(DAY))
+    }
+}
+
+/// An address that a tool may be sent to.
+pub fn parse_url(field: &str, text: &str) -> Result<Url, Invalid> {
+    let url = Url::parse(text).map_err(|error| Invalid::new(field, format!("is not a URL: {error}")))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(Invalid::new(field, "must start with http:// or https://"));
+    }
+    if !url.username().is_empty() || url.password().is_some() || text.contains("{{secret:") {
+        return Err(Invalid::new(field, "must not hold credentials: put `{{secret:NAME}}` in a header"));
+    }
+    Ok(url)
+}
+
+/// Those that frame a request, or that a receiver trusts to be Everturn's, are not for others to set.
+pub fn check_header(field: &str, name: &str, value: &str) -> Result<(), Invalid> {
+    const RESERVED: [&str; 7] = [
+        "host",
+        "content-length",
+        "transfer-encoding",
+        "connection",
+        "upgrade",
+        "idempotency-key",
+        "traceparent",
+    ];
+    let name = name.to_ascii_lowercase();
+    let reason = if name.is_empty()
+        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    {
+        "is not a header's name"
+    } else if RESERVED.contains(&name.as_str()) || name.starts_with("everturn-") {
+        "is a header that Everturn sets"
+    } else if value.contains(char::is_control) {
+        "must not hold control characters"
+    } else {
+        return Ok(());
+    };
+    Err(Invalid::new(field, reason))
+}
