@@ -62,6 +62,8 @@ pub const TOOL_WAIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// Tries of a repeatable tool.
 pub const TOOL_ATTEMPTS: u32 = 5;
 pub const EGRESS_RULES: usize = 256;
+pub const SECRET_BYTES: usize = 16 * KIB;
+pub const SECRET_ORIGINS: usize = 64;
 
 pub const CROSS_POST_HOPS: usize = 5;
 /// Attempts of one obligation whose worker died or panicked.

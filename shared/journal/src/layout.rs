@@ -66,7 +66,7 @@ impl Layout {
 }
 
 /// Keeps letters, digits, `-` and `_`, and writes every other byte as `=XX`.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut token = String::with_capacity(text.len());
     for byte in text.bytes() {
         if byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_') {
@@ -148,11 +148,19 @@ impl Names {
         Bucket::new(broker, &format!("{}_fleet", self.namespace))
     }
 
+    pub fn secrets(&self, broker: Arc<dyn Broker>) -> Bucket {
+        Bucket::new(broker, &format!("{}_secrets", self.namespace))
+    }
+
+    pub fn secrets_bytes(storage_bytes: u64) -> u64 {
+        storage_bytes / 100
+    }
+
     pub fn bucket_bytes(storage_bytes: u64) -> u64 {
         storage_bytes / 100 * 4
     }
 
-    /// Every log but the bucket. With it, those on disk add up to `storage_bytes`.
+    /// Every log but the buckets. With them, those on disk add up to `storage_bytes`.
     pub fn logs(&self, layout: Layout, storage_bytes: u64) -> Vec<LogSpec> {
         let percent = |share: u64| storage_bytes / 100 * share;
         let log = |name, subjects, max_bytes, keeping| LogSpec {
@@ -168,7 +176,7 @@ impl Names {
         let live_bytes = percent(6).min(LIVE_BYTES);
         let mut logs = vec![
             log(self.blobs(), whole(Space::Blobs), percent(18), Keeping::Durable),
-            log(self.checkpoints(), whole(Space::Checkpoints), percent(8), Keeping::Cache),
+            log(self.checkpoints(), whole(Space::Checkpoints), percent(7), Keeping::Cache),
             LogSpec {
                 republish: announce(Space::Live, Space::LiveAnnounced),
                 ..log(self.live(), whole(Space::Live), live_bytes, Keeping::Fleeting(LIVE_AGE))

@@ -90,7 +90,9 @@ impl Journal {
         let bucket = names.bucket(broker.clone());
         ensure(bucket.spec(Names::bucket_bytes(storage_bytes))).await?;
         let layout = agree_on_layout(&bucket, config).await?;
-        futures::future::try_join_all(names.logs(layout, storage_bytes).into_iter().map(ensure)).await?;
+        let mut logs = names.logs(layout, storage_bytes);
+        logs.push(names.secrets(broker.clone()).spec(Names::secrets_bytes(storage_bytes)));
+        futures::future::try_join_all(logs.into_iter().map(ensure)).await?;
         Ok(Self::new(host, broker, names, layout))
     }
 
