@@ -107,6 +107,7 @@ pub(crate) async fn stream(store: Store, At(at): At<TurnPath>, headers: HeaderMa
         Ok(match update {
             Update::Text(delta) => with_json(event.event("text"), &json!({"delta": delta})),
             Update::Reset(text) => with_json(event.event("reset"), &json!({"text": text})),
+            Update::Tool(call) => with_json(event.event("tool"), &call),
             Update::Done(turn) => with_json(event.event("done"), &turn),
         })
     })))

@@ -112,6 +112,18 @@ pub enum Outcome<T> {
     Uncertain(Fault),
 }
 
+impl<T> Outcome<T> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Outcome<U> {
+        match self {
+            Self::Succeeded(output) => Outcome::Succeeded(change(output)),
+            Self::Failed(fault) => Outcome::Failed(fault),
+            Self::Cancelled { output } => Outcome::Cancelled { output },
+            Self::Expired { last_error } => Outcome::Expired { last_error },
+            Self::Uncertain(fault) => Outcome::Uncertain(fault),
+        }
+    }
+}
+
 /// What went wrong: a stable code for programs, and a message for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {

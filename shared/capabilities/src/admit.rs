@@ -81,13 +81,13 @@ impl Caller<'_> {
             timeout_seconds: timeout.as_secs(),
             approval: None,
         };
+        let written = asking.arguments.clone()?;
         if asking.name == READ_RESULT && matches!(asking.origin, Origin::Model { .. }) {
-            let arguments = check_arguments(asking.arguments.clone()?, &read_result().parameters)?;
+            let arguments = check_arguments(written, &read_result().parameters)?;
             return Ok(call(arguments, Target::ReadResult, READ_TIMEOUT));
         }
         let offer = self.offer(asking.name)?;
-        let (tool, arguments) =
-            (offer.tool, check_arguments(asking.arguments.clone()?, &offer.function.parameters)?);
+        let (tool, arguments) = (offer.tool, check_arguments(written, &offer.function.parameters)?);
         let reason = match judge_address(tool, &arguments, rules)? {
             Action::Deny => {
                 return Err(Fault::new(

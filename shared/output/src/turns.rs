@@ -41,6 +41,10 @@ pub(crate) enum Progress<'a> {
 }
 
 impl Tracker {
+    pub fn new(id: u64) -> Self {
+        Self { id, position: id.saturating_sub(1), open: OpenTurns::default(), ended: None }
+    }
+
     pub fn apply(&mut self, event: &StoredEvent) {
         self.position = event.offset;
         if self.ended.is_none() {
@@ -67,9 +71,8 @@ fn advance(open: &mut OpenTurns, event: &StoredEvent) -> Vec<(u64, Turn)> {
 
 impl Turns {
     /// Folds a turn as far as the stream's known head.
-    pub(crate) async fn track(&self, id: u64) -> Result<Tracker> {
-        let mut tracker =
-            Tracker { id, position: id.saturating_sub(1), open: OpenTurns::default(), ended: None };
+    async fn track(&self, id: u64) -> Result<Tracker> {
+        let mut tracker = Tracker::new(id);
         let mut limit = FIRST_READ;
         loop {
             let events = self.0.read(tracker.position, limit).await?;
@@ -92,8 +95,7 @@ impl Turns {
 
     /// Waits for a turn to end. `None` if there is none, or its conversation is removed meanwhile.
     pub async fn ended(&self, id: u64) -> Result<Option<Turn>> {
-        let mut tracker =
-            Tracker { id, position: id.saturating_sub(1), open: OpenTurns::default(), ended: None };
+        let mut tracker = Tracker::new(id);
         loop {
             self.0.read_next(tracker.position).await?.iter().for_each(|event| tracker.apply(event));
             match tracker.progress() {

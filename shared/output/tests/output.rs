@@ -5,12 +5,13 @@ use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use everturn_base::{
     Author, Event, Host, StreamId, Timestamp,
-    obligation::{Outcome, Settled, Started},
+    obligation::{Fault, Outcome, Settled, Started},
 };
 use everturn_broker::{Broker, MemoryBroker};
 use everturn_contracts::{
+    calls::{Origin, Refused},
     conversation::{Message, ModelCall, Reply},
-    model::{Finish, ModelName},
+    model::{AskedCall, Finish, ModelName},
     turns::Status,
 };
 use everturn_journal::{Append, Config, Journal, NewEvent, Stream};
@@ -47,15 +48,21 @@ impl Producer {
     /// Returns the turn's id, which is one less than its request's.
     async fn request(&self) -> u64 {
         let turn = self.append(&Message::new("hi")).await;
+        self.call(turn).await;
+        turn
+    }
+
+    async fn call(&self, turn: u64) -> u64 {
         self.append(&ModelCall {
             turns: vec![turn],
             agent: "a".to_owned(),
             revision: 0,
             models: vec![],
+            tools: vec![],
+            context_window: None,
             deadline_seconds: 9,
         })
-        .await;
-        turn
+        .await
     }
 
     async fn start(&self, turn: u64, attempt: u32, coalescer: impl Coalescer) -> Tap {
@@ -64,8 +71,12 @@ impl Producer {
     }
 
     async fn settle(&self, turn: u64, attempt: u32, text: String) {
-        let reply =
-            Reply { text, model: ModelName::Demo, finish: Finish::Stop, usage: None, omitted_messages: None };
+        self.reply(turn, attempt, text, Vec::new()).await;
+    }
+
+    async fn reply(&self, turn: u64, attempt: u32, text: String, calls: Vec<AskedCall>) {
+        let (model, finish) = (ModelName::Demo, Finish::Stop);
+        let reply = Reply { text, calls, native: Vec::new(), model, finish, usage: None, is_json: false };
         self.append(&Settled::<ModelCall> { request: turn + 1, attempt, outcome: Outcome::Succeeded(reply) })
             .await;
     }
@@ -86,6 +97,7 @@ struct Shown {
     text: String,
     position: Position,
     resets: usize,
+    tools: Vec<String>,
     is_done: bool,
 }
 
@@ -95,6 +107,7 @@ impl Shown {
         match update {
             Update::Text(delta) => self.text += &delta,
             Update::Reset(text) => (self.text, self.resets) = (text, self.resets + 1),
+            Update::Tool(call) => self.tools.push(call.tool),
             Update::Done(turn) => self.is_done = turn.text == self.text,
         }
     }
@@ -159,6 +172,58 @@ async fn a_reader_that_reconnects_at_any_two_points_misses_and_doubles_nothing()
             shown.resets,
             usize::from(first == 2 || second == 2),
             "a reset only for a reader that saw the lost attempt"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_reconnects_between_steps_gets_each_text_and_call_once() {
+    for reads in 0..1_u32 << 9 {
+        let (producer, mut shown) = (Producer::new().await, Shown::default());
+        let (turn, mut tap, mut second) = (producer.request().await, None, 0);
+        let say = async |request: u64, attempt, text| {
+            let tap = producer.start(request - 1, attempt, Throttle::default()).await;
+            tap.push(text).unwrap();
+            sleep(MOMENT).await;
+            Some(tap)
+        };
+        for step in 0..9 {
+            if reads & (1 << step) != 0 {
+                producer.read(turn, &mut shown).await;
+            }
+            match step {
+                0 => tap = say(turn + 1, 1, "Let me").await,
+                1 => {
+                    let (id, name, arguments) = Default::default();
+                    producer
+                        .reply(
+                            turn,
+                            1,
+                            "Let me see.".to_owned(),
+                            vec![AskedCall { id, name, arguments, signature: None }],
+                        )
+                        .await;
+                }
+                2 | 3 => {
+                    let (origin, error) =
+                        (Origin::Model { request: turn + 1, index: 0 }, Fault::new("no", ""));
+                    producer
+                        .append(&Refused { turns: vec![turn], origin, tool: step.to_string(), error })
+                        .await;
+                }
+                4 => second = producer.call(turn).await,
+                5 => tap = say(second, 1, "lost").await,
+                6 => tap = say(second, 2, "日").await,
+                7 => tap.as_ref().unwrap().push("本").unwrap(),
+                _ => producer.settle(second - 1, 2, "日本!".to_owned()).await,
+            }
+        }
+        producer.read(turn, &mut shown).await;
+        assert_eq!((shown.text.as_str(), shown.is_done), ("Let me see.\n\n日本!", true), "{reads:b}");
+        assert_eq!(
+            (shown.tools.concat().as_str(), shown.resets),
+            ("23", usize::from(reads & (1 << 6) != 0)),
+            "{reads:b}"
         );
     }
 }

@@ -53,7 +53,7 @@ impl Decoder {
             return Err(Failure::ErrorEvent(data));
         }
         match self.provider {
-            Provider::OpenAi => self.read_openai(&data, on_text),
+            Provider::OpenAi | Provider::OpenAiResponses => self.read_openai(&data, on_text),
             Provider::Anthropic => self.read_anthropic(&data, on_text),
             Provider::Gemini => self.read_gemini(&data, on_text),
         }
@@ -62,7 +62,9 @@ impl Decoder {
     /// Judges a stream that has stopped. After a finish reason the text is whole, whatever follows.
     pub fn end(self, stopped: Result<(), Failure>) -> Result<Completion, Failure> {
         match (self.finish.or(self.is_over.then_some(Finish::Stop)), stopped) {
-            (Some(finish), _) => Ok(Completion { finish, usage: self.usage }),
+            (Some(finish), _) => {
+                Ok(Completion { finish, usage: self.usage, calls: Vec::new(), native: Vec::new() })
+            }
             (None, Err(failure)) => Err(failure),
             (None, Ok(())) if self.has_data => Err(Failure::Unfinished),
             (None, Ok(())) => Err(Failure::NotAStream),

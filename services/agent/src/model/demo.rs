@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use everturn_contracts::model::Finish;
 
-use super::{Completion, Prompt, Role, decode::OnText};
+use super::{Completion, Message, Prompt, decode::OnText};
 
 /// Slow enough to watch, and to interrupt.
 const WORD_INTERVAL: Duration = Duration::from_millis(25);
@@ -16,12 +16,15 @@ pub(super) async fn stream(prompt: &Prompt, on_text: &mut OnText<'_>) -> Complet
         on_text(word);
         tokio::time::sleep(WORD_INTERVAL).await;
     }
-    Completion { finish: Finish::Stop, usage: None }
+    Completion { finish: Finish::Stop, usage: None, calls: Vec::new(), native: Vec::new() }
 }
 
 fn reply(prompt: &Prompt) -> String {
-    let mut from_user = prompt.messages.iter().filter(|message| message.role == Role::User);
-    let quote = from_user.next_back().map(|message| excerpt(&message.text)).unwrap_or_default();
+    let mut from_user = prompt.messages.iter().filter_map(|message| match message {
+        Message::User { text, .. } => Some(text),
+        Message::Assistant(_) => None,
+    });
+    let quote = from_user.next_back().map(|message| excerpt(message)).unwrap_or_default();
     let earlier = from_user.count();
     let noun = if earlier == 1 { "message" } else { "messages" };
     format!(

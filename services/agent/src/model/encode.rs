@@ -9,7 +9,7 @@ use genai::{
 };
 use serde_json::json;
 
-use super::{Message, Prompt, Role, failure::Failure, route::Route};
+use super::{Message, Prompt, failure::Failure, route::Route};
 
 /// Anthropic requires a limit, and this is the largest that every model accepts.
 const ANTHROPIC_MAX_TOKENS: u32 = 4096;
@@ -21,7 +21,7 @@ const REASONING_FAMILIES: [&str; 5] = ["gpt-5", "gpt-6", "o1", "o3", "o4"];
 /// So it gets a stand-in, and the real name goes in the route's URL or the extra body.
 pub(super) fn target(route: &Route, model: &str) -> Result<ServiceTarget, Failure> {
     let adapter = match route.provider {
-        Provider::OpenAi => AdapterKind::OpenAI,
+        Provider::OpenAi | Provider::OpenAiResponses => AdapterKind::OpenAI,
         Provider::Anthropic => AdapterKind::Anthropic,
         Provider::Gemini => AdapterKind::Gemini,
     };
@@ -40,18 +40,16 @@ pub(super) fn request(prompt: &Prompt) -> ChatRequest {
 
 /// Vendors refuse a blank message, and one in the history would fail every later request.
 fn message(message: &Message) -> Option<ChatMessage> {
-    match (message.role, message.text.trim().is_empty()) {
-        (Role::User, false) => Some(ChatMessage::user(&*message.text)),
-        (Role::User, true) => Some(ChatMessage::user("(empty message)")),
-        (Role::Assistant, false) => Some(ChatMessage::assistant(&*message.text)),
-        (Role::Assistant, true) => None,
-    }
+    Some(match message {
+        Message::User { text, .. } => ChatMessage::user(&**text),
+        Message::Assistant(said) => ChatMessage::assistant(&*said.text),
+    })
 }
 
 pub(super) fn options(route: &Route, model: &str, prompt: &Prompt) -> ChatOptions {
     let limit = prompt.max_output_tokens;
     let (max_tokens, extra_body) = match route.provider {
-        Provider::OpenAi => {
+        Provider::OpenAi | Provider::OpenAiResponses => {
             let mut body = json!({ "model": model, "stream_options": { "include_usage": true } });
             if let Some(limit) = limit {
                 let is_current =

@@ -130,16 +130,26 @@ async fn pump(
 
 #[async_trait::async_trait]
 impl Models for Providers {
+    async fn read_back(
+        &self,
+        _: &ModelName,
+        _: &str,
+        _: &str,
+    ) -> Result<Option<Result<String, String>>, ModelError> {
+        Ok(None)
+    }
+
     async fn stream(
         &self,
         prompt: &Prompt,
-        on_text: &mut (dyn for<'a> FnMut(&'a str) + Send),
+        listener: &mut dyn super::Listener,
     ) -> Result<Completion, ModelError> {
+        let on_text = &mut |text: &str| listener.text(text);
         let ModelName::Hosted { provider, name } = &prompt.model else {
             return Ok(demo::stream(prompt, on_text).await);
         };
         let route = match provider {
-            Provider::OpenAi => &self.openai,
+            Provider::OpenAi | Provider::OpenAiResponses => &self.openai,
             Provider::Anthropic => &self.anthropic,
             Provider::Gemini => &self.gemini,
         };

@@ -17,7 +17,7 @@ pub(super) struct Route {
 impl Route {
     pub fn new(provider: Provider, settings: &ProviderSettings) -> anyhow::Result<Self> {
         let (base, key, vendor) = match provider {
-            Provider::OpenAi => {
+            Provider::OpenAi | Provider::OpenAiResponses => {
                 (&settings.openai_base_url, &settings.openai_api_key, "https://api.openai.com/v1")
             }
             Provider::Anthropic => {
@@ -51,7 +51,7 @@ impl Route {
         // An HTTP URL always has segments. Pushing one escapes it, so a model's name stays text.
         if let Ok(mut path) = url.path_segments_mut() {
             match self.provider {
-                Provider::OpenAi => path.extend(["chat", "completions"]),
+                Provider::OpenAi | Provider::OpenAiResponses => path.extend(["chat", "completions"]),
                 Provider::Anthropic => path.extend(version("v1")).push("messages"),
                 Provider::Gemini => path
                     .extend(version("v1beta"))
@@ -70,7 +70,7 @@ impl Route {
             return Err(Failure::NoKey);
         }
         let mut headers = Vec::from_iter(self.key.clone().map(|key| match self.provider {
-            Provider::OpenAi => ("authorization", format!("Bearer {key}")),
+            Provider::OpenAi | Provider::OpenAiResponses => ("authorization", format!("Bearer {key}")),
             Provider::Anthropic => ("x-api-key", key),
             Provider::Gemini => ("x-goog-api-key", key),
         }));

@@ -1,10 +1,6 @@
 use everturn_agent::model::ModelError;
 use everturn_base::limits;
-use everturn_contracts::{
-    agent::Agent,
-    conversation::{Message, Policy},
-    turns::Status,
-};
+use everturn_contracts::{agent::Agent, conversation::Message, turns::Status};
 use everturn_testkit::simulate;
 
 use crate::world::{Act, MINUTE, SECOND, World, busy, error_code};
@@ -121,28 +117,6 @@ fn one_message_larger_than_the_window_fails_alone_with_the_cause() {
 }
 
 #[test]
-fn a_conversation_that_outgrows_the_window_leaves_out_its_oldest_messages_and_says_so() {
-    for declared in [None, Some(250)] {
-        simulate(async |sim| {
-            let world = World::new(sim).await;
-            *world.model.window.lock() = Some(1000);
-            world.declare("default", Agent { context_window: declared, ..Agent::default() }).await;
-            for _ in 0..9 {
-                assert_eq!(world.ask(Message::new("x".repeat(100))).await.status, Status::Succeeded);
-            }
-            let turn = world.ask(Message::new("last")).await;
-            assert_eq!(turn.omitted_messages.unwrap() + world.last_prompt().len(), 19);
-            assert!(world.last_prompt().len() >= 5);
-            assert_eq!(
-                world.calls() == 10,
-                declared.is_some(),
-                "a declared window spares the refused requests"
-            );
-        });
-    }
-}
-
-#[test]
 fn a_message_that_clearly_exceeds_the_declared_window_is_not_sent() {
     simulate(async |sim| {
         let world = World::new(sim).await;
@@ -174,33 +148,5 @@ fn one_models_retry_after_holds_back_that_model_alone() {
         world.script([Act::Fail(busy(Some(60 * MINUTE))), Act::Fail(busy(None))]);
         assert_eq!(world.ask(Message::new("one")).await.text, "re: one");
         assert_eq!(world.models_asked(), ["openai/usual", "anthropic/spare", "anthropic/spare"]);
-    });
-}
-
-#[test]
-fn history_that_the_provider_keeps_refusing_fails_one_turn_and_is_then_left_out() {
-    simulate(async |sim| {
-        let world = World::new(sim).await;
-        let rejected =
-            || Act::Fail(ModelError::Permanent { code: "model_rejected", message: "filtered".to_owned() });
-        world.send(Message { policy: Policy::Context, ..Message::new("objectionable") }).await;
-        world.script([rejected()]);
-        assert_eq!((error_code(&world.ask(Message::new("one")).await), world.calls()), ("model_rejected", 1));
-        world.script([rejected()]);
-        assert_eq!(world.ask(Message::new("two")).await.omitted_messages, Some(1));
-        world.script([rejected()]);
-        assert_eq!(world.ask(Message::new("three")).await.status, Status::Succeeded);
-    });
-}
-
-#[test]
-fn context_that_can_never_fit_does_not_hide_what_came_before() {
-    simulate(async |sim| {
-        let world = World::new(sim).await;
-        *world.model.window.lock() = Some(1000);
-        world.ask(Message::new("one")).await;
-        world.send(Message { policy: Policy::Context, ..Message::new("x".repeat(5000)) }).await;
-        assert_eq!(world.ask(Message::new("two")).await.omitted_messages, Some(1));
-        assert_eq!(world.last_prompt(), ["one", "re: one", "two"]);
     });
 }

@@ -35,6 +35,8 @@ fn event(offset: u64, kind: u8, back: u64, text: String) -> NewEvent {
                 agent: text,
                 revision: 0,
                 models: vec![],
+                tools: vec![],
+                context_window: None,
                 deadline_seconds: 1,
             },
         ),
@@ -46,7 +48,9 @@ fn event(offset: u64, kind: u8, back: u64, text: String) -> NewEvent {
             model: ModelName::Demo,
             finish: Finish::Stop,
             usage: None,
-            omitted_messages: None,
+            calls: Vec::new(),
+            native: Vec::new(),
+            is_json: false,
         })),
     };
     event.unwrap()

@@ -1,9 +1,19 @@
 //! The agent on the real runner, with a scripted model.
 #![allow(clippy::unwrap_used)]
 
+mod brakes;
+mod compaction;
 mod definitions;
+mod exhaustion;
 mod failures;
 mod folds;
+mod histories;
+mod host;
+mod hosted;
+mod model;
 mod policies;
 mod recovery;
+mod replies;
+mod tasks;
+mod tools;
 mod world;

@@ -2,6 +2,7 @@
 
 use everturn_base::limits;
 use everturn_contracts::{
+    agent::Agent,
     conversation::{CancelRequested, Message, ModelCall},
     turns::Status,
 };
@@ -111,6 +112,7 @@ fn a_full_replay_calls_no_model_and_appends_nothing() {
 fn a_long_conversation_grows_the_journal_by_its_increments_only() {
     simulate(async |sim| {
         let world = World::new(sim).await;
+        world.declare("default", Agent { context_window: Some(2_000_000), ..Agent::default() }).await;
         world.script((0..61).map(|_| Act::Say("ok".to_owned())));
         let first = world.say(&"word ".repeat(200_000)).await;
         for _ in 0..60 {

@@ -1,94 +1,51 @@
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use everturn_agent::model::{Completion, ModelError, Models, Prompt, Role};
+use everturn_agent::{CallLimits, model};
 use everturn_contracts::{
     agent::Agent,
+    approval::{Decided, Decider, Verdict},
+    calls::ToolCall,
     conversation::{Created, Message},
-    model::{Finish, Usage},
+    overview::Overview,
+    tool::{Kind, Tool},
     turns::Turn,
 };
 use everturn_output::Turns;
-use everturn_processor::StreamId;
+use everturn_processor::{Recorded, StreamId};
 use everturn_testkit::Sim;
-use parking_lot::Mutex;
+
+pub use crate::model::{Act, busy, call, say};
+use crate::{
+    host::Host,
+    model::{Model, lines},
+};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
 
-/// What the model does with one request. Unscripted, it says `re: ` at once and the last message a second later.
-pub enum Act {
-    Fail(ModelError),
-    SayThenFail(&'static str),
-    SayThenHang(&'static str),
-    Say(String),
-    Panic,
-}
-
-#[derive(Default)]
-pub struct Model {
-    script: Mutex<VecDeque<Act>>,
-    pub prompts: Mutex<Vec<Prompt>>,
-    /// In bytes of message text.
-    pub window: Mutex<Option<usize>>,
-}
-
-pub fn busy(retry_after: Option<Duration>) -> ModelError {
-    ModelError::Transient { code: "model_unavailable", message: "overloaded".to_owned(), retry_after }
-}
-
-#[async_trait::async_trait]
-impl Models for Model {
-    async fn stream(
-        &self,
-        prompt: &Prompt,
-        on_text: &mut (dyn for<'a> FnMut(&'a str) + Send),
-    ) -> Result<Completion, ModelError> {
-        let ends = [prompt.messages.first(), prompt.messages.last()];
-        assert!(ends.iter().all(|end| end.is_some_and(|message| message.role == Role::User)));
-        self.prompts.lock().push(prompt.clone());
-        if self
-            .window
-            .lock()
-            .is_some_and(|window| prompt.messages.iter().map(|it| it.text.len()).sum::<usize>() > window)
-        {
-            return Err(ModelError::Overflow { message: "too long".to_owned() });
-        }
-        let act = self.script.lock().pop_front();
-        match act {
-            Some(Act::Fail(error)) => return Err(error),
-            Some(Act::SayThenFail(text)) => {
-                on_text(text);
-                return Err(busy(None));
-            }
-            Some(Act::SayThenHang(text)) => {
-                on_text(text);
-                std::future::pending().await
-            }
-            Some(Act::Say(text)) => on_text(&text),
-            Some(Act::Panic) => panic!("the model's client has a bug"),
-            None => {
-                on_text("re: ");
-                tokio::time::sleep(SECOND).await;
-                on_text(&prompt.messages.last().unwrap().text);
-            }
-        }
-        Ok(Completion { finish: Finish::Stop, usage: Some(Usage { input_tokens: 3, output_tokens: 2 }) })
-    }
-}
-
 pub struct World<'a> {
     pub sim: &'a Sim,
     pub model: Arc<Model>,
+    pub host: Host,
     pub stream: StreamId,
 }
 
 impl<'a> World<'a> {
     pub async fn new(sim: &'a Sim) -> Self {
+        Self::limited(sim, CallLimits::default()).await
+    }
+
+    pub async fn limited(sim: &'a Sim, limits: CallLimits) -> Self {
         let (model, stream) = (Arc::new(Model::default()), sim.stream("conversations/c"));
-        let kept = model.clone();
-        sim.deploy(move || everturn_agent::domain("openai/usual".parse().unwrap(), kept.clone())).await;
+        let host = Host::default();
+        let kept = (model.clone(), host.clone());
+        sim.deploy(move || {
+            everturn_agent::domain("openai/usual".parse().unwrap(), kept.0.clone(), &limits)
+                .with(kept.1.clone())
+        })
+        .await;
         sim.append(&stream, Created {}).await;
-        Self { sim, model, stream }
+        Self { sim, model, host, stream }
     }
 
     pub fn script(&self, acts: impl IntoIterator<Item = Act>) {
@@ -129,16 +86,57 @@ impl<'a> World<'a> {
     }
 
     pub fn last_prompt(&self) -> Vec<String> {
-        self.model
-            .prompts
-            .lock()
-            .last()
-            .unwrap()
-            .messages
-            .iter()
-            .map(|message| message.text.to_string())
-            .collect()
+        lines(self.model.prompts.lock().last().unwrap())
     }
+
+    /// Declares the tools, and gives them to the agent `default`.
+    pub async fn equip(&self, agent: Agent, tools: impl IntoIterator<Item = (&str, Tool)>) {
+        let mut names = Vec::new();
+        for (name, tool) in tools {
+            self.sim.append(&self.sim.stream(&format!("tools/{name}")), tool).await;
+            names.push(name.to_owned());
+        }
+        self.declare("default", Agent { tools: names, ..agent }).await;
+    }
+
+    pub async fn last_tool_call(&self, stream: &StreamId) -> Recorded<ToolCall> {
+        self.sim.events(stream).await.pop().unwrap()
+    }
+
+    pub async fn decide(&self, stream: &StreamId, call: u64, verdict: Verdict) {
+        self.sim.append(stream, Decided { call, verdict, by: operator(), comment: None }).await;
+        self.sim.advance(20 * SECOND).await;
+    }
+
+    pub fn performed(&self) -> usize {
+        self.host.performed.lock().len()
+    }
+
+    pub async fn overview(&self) -> Overview {
+        self.sim.state(&self.stream).await
+    }
+}
+
+/// Checked here, since the runner would catch a panic in the model.
+impl Drop for World<'_> {
+    fn drop(&mut self) {
+        for prompt in self.model.prompts.lock().iter().filter(|_| !std::thread::panicking()) {
+            let is_complete = match prompt.messages.last() {
+                Some(model::Message::Assistant(said)) => !said.exchanges.is_empty(),
+                last => last.is_some(),
+            };
+            assert!(matches!(prompt.messages.first(), Some(model::Message::User { .. })), "{prompt:?}");
+            assert!(is_complete, "{prompt:?}");
+        }
+    }
+}
+
+pub fn tool() -> Tool {
+    Tool { url: Some("http://tool.test/".to_owned()), ..Tool::of_kind(Kind::Http) }
+}
+
+pub fn operator() -> Decider {
+    Decider { token: "admin".to_owned(), user: None }
 }
 
 pub fn error_code(turn: &Turn) -> &str {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use everturn_base::{Recorded, Reducer, Skip, Timestamp, events, obligation::Outcome};
 use serde::{Deserialize, Serialize};
 
-use super::{CallEvent, Origin, ToolCall};
+use super::{CallEvent, Origin, Target, ToolCall};
 use crate::{
     approval::{Decided, Verdict},
     conversation::CancelRequested,
@@ -35,6 +35,8 @@ pub struct OpenCall {
     pub attempt: u32,
     /// An attempt has started, and is not known to have failed.
     pub may_have_acted: bool,
+    /// Its receiver has accepted it, and will report later.
+    pub is_deferred: bool,
     /// Its turn was cancelled, or the script that made it has ended.
     pub is_abandoned: bool,
     /// By when its host should have been heard from.
@@ -117,6 +119,7 @@ impl OpenCall {
             gate: expires_at.map_or(Gate::Open, |expires_at| Gate::Pending { expires_at }),
             attempt: 0,
             may_have_acted: false,
+            is_deferred: false,
             is_abandoned: false,
             overdue_at: time,
         };
@@ -126,6 +129,16 @@ impl OpenCall {
 
     pub fn may_start(&self) -> bool {
         self.gate == Gate::Open && !self.is_abandoned
+    }
+
+    /// A script or a task is at work with no attempt of its own.
+    pub fn may_be_under_way(&self) -> bool {
+        let needs_no_attempt = self.is_task() || matches!(self.request.target, Target::Script(_));
+        self.may_have_acted || (needs_no_attempt && self.gate == Gate::Open)
+    }
+
+    pub fn is_task(&self) -> bool {
+        matches!(self.request.target, Target::Agent { .. })
     }
 
     /// The script that made this call.
@@ -156,12 +169,16 @@ impl OpenCall {
                 self.may_have_acted = failed.in_doubt;
                 self.expect_word_after(failed.retry_at);
             }
-            CallEvent::Deferred(deferred) => self.overdue_at = deferred.until + HOST_PATIENCE,
+            CallEvent::Deferred(deferred) => {
+                (self.is_deferred, self.overdue_at) = (true, deferred.until + HOST_PATIENCE)
+            }
             _ => {}
         }
     }
 
     fn expect_word_after(&mut self, time: Timestamp) {
-        self.overdue_at = time + seconds(self.request.timeout_seconds) + HOST_PATIENCE;
+        // A task has no host to time it.
+        let patience = if self.is_task() { Duration::ZERO } else { HOST_PATIENCE };
+        self.overdue_at = time + seconds(self.request.timeout_seconds) + patience;
     }
 }

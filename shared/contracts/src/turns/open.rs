@@ -102,6 +102,11 @@ impl OpenTurn {
         }
     }
 
+    /// No model call has taken it up.
+    pub fn is_queued(&self) -> bool {
+        self.together.is_empty()
+    }
+
     /// A cancellation has come, and waits for the model call to stop.
     pub fn is_cancelled(&self) -> bool {
         self.is_cancelled
@@ -155,7 +160,7 @@ impl OpenTurn {
             Status::Cancelled
         } else if !self.turn.waiting_for.is_empty() {
             Status::Waiting
-        } else if self.together.is_empty() {
+        } else if self.is_queued() {
             Status::Queued
         } else {
             Status::Running

@@ -87,7 +87,7 @@ impl<P: Processor> Actor<P> {
             trace: None,
             attempts: Attempts::new(),
             background: Lanes::default(),
-            allowance: Allowance::new(),
+            allowance: Allowance::new(P::BURST),
             stop: Stop::of(seat.slot.due(), &seat.roster.settings.build),
             seat,
         }

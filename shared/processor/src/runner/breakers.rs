@@ -46,12 +46,13 @@ impl Stop {
 /// How many more events a processor may append to a stream. Time and outside input refill it.
 pub(super) struct Allowance {
     events: f64,
+    burst: f64,
     at: Instant,
 }
 
 impl Allowance {
-    pub fn new() -> Self {
-        Self { events: limits::RUNAWAY_BURST.into(), at: Instant::now() }
+    pub fn new(burst: u32) -> Self {
+        Self { events: burst.into(), burst: burst.into(), at: Instant::now() }
     }
 
     pub fn credit_input(&mut self) {
@@ -61,7 +62,7 @@ impl Allowance {
     pub fn check(&mut self, events: usize) -> Result<(), Halt> {
         let refill = std::mem::replace(&mut self.at, Instant::now()).elapsed().as_secs_f64()
             * f64::from(limits::RUNAWAY_REFILL);
-        self.events = self.events.max((self.events + refill).min(limits::RUNAWAY_BURST.into()));
+        self.events = self.events.max((self.events + refill).min(self.burst));
         if self.events < events as f64 { Err(Halt::Runaway) } else { Ok(()) }
     }
 
@@ -71,7 +72,7 @@ impl Allowance {
 
     /// Nothing is owed, so what past input earned is not saved up for a later runaway.
     pub fn rest(&mut self) {
-        self.events = self.events.min(limits::RUNAWAY_BURST.into());
+        self.events = self.events.min(self.burst);
     }
 }
 
@@ -95,7 +96,7 @@ impl<P: Processor> Actor<P> {
             if events.iter().any(|event| [Resumed::TYPE, Removed::TYPE].contains(&event.event_type.as_str()))
             {
                 self.stop = None;
-                self.allowance = Allowance::new();
+                self.allowance = Allowance::new(P::BURST);
                 return Ok(None);
             }
             match events.last() {

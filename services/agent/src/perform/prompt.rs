@@ -1,0 +1,132 @@
+//! From a conversation's state to what its model is sent.
+
+use everturn_base::limits;
+use everturn_capabilities::{Toolbox, read_result};
+use everturn_contracts::{
+    agent::Agent,
+    conversation::ModelCall,
+    model::ModelName,
+    mounts::{Function, Mounted},
+    tool::{STAY_SILENT, Tool},
+};
+use everturn_processor::{Attempt, Failure};
+use serde_json::json;
+
+use crate::{
+    Answerer,
+    model::{File, Message, Prompt},
+    state::{Entry, with_file_names},
+};
+
+type Call = Attempt<Answerer, ModelCall>;
+
+/// Providers refuse a request much larger than this, so the oldest files are left out.
+const FILE_BYTES: u64 = 12 << 20;
+
+/// Its model is set for each try.
+pub(super) struct Draft {
+    pub prompt: Prompt,
+    /// Where the turn's own messages are, before any model has taken them.
+    pub asked: std::ops::Range<usize>,
+}
+
+pub(super) async fn draft(attempt: &Call, agent: &Agent) -> Result<Draft, Failure> {
+    let (state, tools) = (&attempt.state, toolbox(attempt).await?);
+    let run = state.run.as_ref();
+    let opening = match (&state.history.summary, state.history.entries().next()) {
+        (Some(summary), _) => {
+            Some(format!("[Runtime note] A summary of the conversation so far:\n\n{summary}"))
+        }
+        (None, Some(Entry::Assistant(_))) => {
+            Some("[Runtime note] Earlier messages are not shown.".to_owned())
+        }
+        (None, _) => None,
+    };
+    let asked = run.iter().flat_map(|run| &run.asked).map(|asked| &asked.entry);
+    let mistake = run.and_then(|run| run.mistakes.last());
+    let mistake =
+        mistake.map(|mistake| format!("[Runtime note] Your last try was discarded: {mistake}").into());
+
+    let mut messages = Vec::from_iter(opening.map(|text| said_by_user(text.into())));
+    let first_asked = messages.len() + state.history.entries().len();
+    messages.extend(with_files(attempt, state.history.entries().chain(asked).collect()).await?);
+    let asked = first_asked..messages.len();
+    messages.extend(state.notes.iter().cloned().chain(mistake).map(said_by_user));
+
+    let missing = tools
+        .unavailable(&state.mounts)
+        .map(|(name, why)| format!("The tools of {name} are unavailable: {why}"));
+    let instructions: Vec<_> =
+        agent.instructions.iter().filter(|text| !text.trim().is_empty()).cloned().chain(missing).collect();
+    let built_in = [state.history.has_cut_results.then(read_result), agent.may_stay_silent.then(stay_silent)];
+    let offered = tools.offers(&state.mounts).into_iter().map(|offer| offer.function);
+    let room = limits::TOOLS - built_in.iter().flatten().count();
+    let prompt = Prompt {
+        model: ModelName::Demo,
+        instructions: (!instructions.is_empty()).then(|| instructions.join("\n\n")),
+        messages,
+        functions: offered.take(room).chain(built_in.into_iter().flatten()).collect(),
+        hosted_tools: agent.hosted_tools.clone(),
+        response_schema: run
+            .and_then(|run| run.response_schema.clone())
+            .or_else(|| agent.response_schema.clone()),
+        thinking_tokens: agent.thinking_tokens,
+        temperature: agent.temperature,
+        max_output_tokens: agent.max_output_tokens,
+        stall_timeout: agent.stall_timeout(),
+    };
+    Ok(Draft { prompt, asked })
+}
+
+pub(super) fn said_by_user(text: std::sync::Arc<str>) -> Message {
+    Message::User { text, files: Vec::new() }
+}
+
+async fn toolbox(attempt: &Call) -> Result<Toolbox, Failure> {
+    let mut tools = Vec::new();
+    for source in &attempt.request.tools {
+        let tool = match source.is_mounted {
+            true => attempt.event::<Mounted>(source.revision).await?.map(|mounted| mounted.tool),
+            false => Some(attempt.definition::<Tool>(&source.name, source.revision).await?.definition),
+        };
+        tools.extend(tool.map(|tool| (source.clone(), tool)));
+    }
+    Ok(Toolbox(tools))
+}
+
+async fn with_files(attempt: &Call, entries: Vec<&Entry>) -> Result<Vec<Message>, Failure> {
+    let (mut messages, mut room) = (Vec::with_capacity(entries.len()), FILE_BYTES);
+    for entry in entries.into_iter().rev() {
+        messages.push(match entry {
+            Entry::Assistant(said) => Message::Assistant(said.clone()),
+            Entry::User { text, files } => {
+                let (mut shown, mut missing) = (Vec::new(), Vec::new());
+                for file in files {
+                    let bytes = if file.blob.bytes <= room { attempt.blob(&file.blob).await? } else { None };
+                    room = room.saturating_sub(file.blob.bytes);
+                    match bytes {
+                        Some(bytes) => shown.push(File {
+                            name: file.name.clone(),
+                            media_type: file.media_type.clone(),
+                            bytes,
+                        }),
+                        None => missing.push(file.clone()),
+                    }
+                }
+                let text =
+                    if missing.is_empty() { text.clone() } else { with_file_names(text, &missing).into() };
+                Message::User { text, files: shown }
+            }
+        });
+    }
+    messages.reverse();
+    Ok(messages)
+}
+
+fn stay_silent() -> Function {
+    Function {
+        name: STAY_SILENT.to_owned(),
+        description: "Ends your turn with no reply. Call it alone, when nothing needs saying.".to_owned(),
+        parameters: json!({"type": "object", "properties": {}}),
+    }
+}

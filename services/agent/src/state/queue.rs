@@ -1,0 +1,130 @@
+//! The messages that wait for the model.
+
+use std::{collections::VecDeque, time::Duration};
+
+use everturn_base::limits;
+use everturn_contracts::{
+    DEFAULT,
+    conversation::{Message, Policy, Principal},
+    turns::Turn,
+};
+use everturn_processor::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Entry;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Queue {
+    waiting: VecDeque<Waiting>,
+    addressee: Addressee,
+    principal: Option<Principal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Addressee {
+    pub agent: String,
+    pub pinned: Option<u64>,
+}
+
+impl Default for Addressee {
+    fn default() -> Self {
+        Self { agent: DEFAULT.to_owned(), pinned: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Waiting {
+    pub offset: u64,
+    pub entry: Entry,
+    pub principal: Option<Principal>,
+    pub response_schema: Option<Value>,
+    addressee: Addressee,
+    is_context: bool,
+    goes_alone: bool,
+    received_at: Timestamp,
+    quiet_at: Timestamp,
+}
+
+/// Messages that are answered together.
+pub(crate) struct Batch<'a> {
+    pub turns: Vec<u64>,
+    pub addressee: &'a Addressee,
+    pub ready_at: Timestamp,
+}
+
+impl Queue {
+    pub fn set_principal(&mut self, principal: &Principal) {
+        self.principal.get_or_insert_with(|| principal.clone());
+    }
+
+    pub fn receive(&mut self, offset: u64, time: Timestamp, message: &Message) {
+        let named = message.agent.clone().map(|agent| Addressee { agent, pinned: message.revision });
+        // A retry keeps a pin that its failed turn had inherited.
+        let is_inherited = |named: &Addressee| {
+            message.retry_of.is_some() && named.pinned.is_none() && named.agent == self.addressee.agent
+        };
+        let addressee = named.filter(|named| !is_inherited(named)).unwrap_or_else(|| self.addressee.clone());
+        if message.retry_of.is_none() {
+            self.addressee = addressee.clone();
+        }
+        self.waiting.push_back(Waiting {
+            offset,
+            entry: Entry::User { text: message.text.as_str().into(), files: message.files.clone() },
+            principal: self.principal.clone().or_else(|| message.principal.clone()),
+            response_schema: message.response_schema.clone(),
+            addressee,
+            is_context: message.policy == Policy::Context,
+            goes_alone: false,
+            received_at: time,
+            quiet_at: match message.debounce_ms {
+                // Not `time`: a gateway whose clock is ahead would delay the answer.
+                None | Some(0) => Timestamp::default(),
+                Some(milliseconds) => time + Duration::from_millis(milliseconds.into()),
+            },
+        });
+    }
+
+    pub fn forget(&mut self, ended: &[(u64, Turn)]) {
+        self.waiting.retain(|waiting| ended.iter().all(|(turn, _)| *turn != waiting.offset));
+    }
+
+    pub fn take(&mut self, turns: &[u64]) -> Vec<Waiting> {
+        let (taken, left) =
+            self.waiting.drain(..).partition::<Vec<_>, _>(|waiting| turns.contains(&waiting.offset));
+        self.waiting = left.into();
+        taken
+    }
+
+    /// Each will be answered alone.
+    pub fn put_back(&mut self, asked: impl DoubleEndedIterator<Item = Waiting>) {
+        asked.rev().for_each(|asked| self.waiting.push_front(Waiting { goes_alone: true, ..asked }));
+    }
+
+    /// The first message, if it is only for the model to see.
+    pub fn take_context(&mut self) -> Option<Entry> {
+        self.waiting.pop_front_if(|waiting| waiting.is_context).map(|context| context.entry)
+    }
+
+    pub fn wants_an_answer(&self) -> bool {
+        self.waiting.iter().any(|waiting| !waiting.is_context)
+    }
+
+    pub fn next_batch(&self) -> Option<Batch<'_>> {
+        let first = self.waiting.front()?;
+        let mut bytes = 0;
+        let belongs = |waiting: &&Waiting| {
+            bytes += waiting.entry.bytes();
+            let is_alike = (&waiting.addressee, &waiting.principal, &waiting.response_schema)
+                == (&first.addressee, &first.principal, &first.response_schema);
+            waiting.offset == first.offset
+                || (is_alike && !waiting.is_context && !first.goes_alone && bytes <= limits::BATCH_BYTES)
+        };
+        let batch: Vec<_> = self.waiting.iter().take(limits::BATCH_MESSAGES).take_while(belongs).collect();
+        Some(Batch {
+            turns: batch.iter().map(|waiting| waiting.offset).collect(),
+            addressee: &first.addressee,
+            ready_at: batch.last()?.quiet_at.min(first.received_at + limits::DEBOUNCE),
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! A scripted model that refuses any prompt which a provider would.
+
+use std::{collections::VecDeque, time::Duration};
+
+use everturn_agent::model::{Completion, Hosted, Listener, Message, ModelError, Models, Prompt};
+use everturn_contracts::model::{AskedCall, Finish, ModelName, Usage};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::world::SECOND;
+
+/// What the model does with one request. Unscripted, it says `re: ` at once and the last line a second later.
+pub enum Act {
+    Fail(ModelError),
+    SayThenFail(&'static str),
+    SayThenHang(&'static str),
+    Say(String),
+    /// Text, then each call's tool and arguments.
+    Call(&'static str, Vec<(&'static str, &'static str)>, Finish),
+    /// Begins a hosted search, and gives its result or not, before it does the rest.
+    Search {
+        response: Option<&'static str>,
+        is_ended: bool,
+        then: Box<Act>,
+    },
+    Panic,
+}
+
+pub fn call(tool: &'static str, arguments: &'static str) -> Act {
+    Act::Call("", vec![(tool, arguments)], Finish::Stop)
+}
+
+pub fn say(text: &str) -> Act {
+    Act::Say(text.to_owned())
+}
+
+pub fn busy(retry_after: Option<Duration>) -> ModelError {
+    ModelError::Transient { code: "model_unavailable", message: "overloaded".to_owned(), retry_after }
+}
+
+type ReadBack = Result<Option<Result<String, String>>, ModelError>;
+
+#[derive(Default)]
+pub struct Model {
+    pub script: Mutex<VecDeque<Act>>,
+    /// For requests to summarise. Unscripted, it gives a numbered summary after five seconds.
+    pub summary_script: Mutex<VecDeque<Act>>,
+    pub prompts: Mutex<Vec<Prompt>>,
+    pub summarised: Mutex<Vec<String>>,
+    /// In bytes of text.
+    pub window: Mutex<Option<usize>>,
+    pub input_tokens: Mutex<Option<u64>>,
+    pub read_backs: Mutex<VecDeque<ReadBack>>,
+}
+
+/// A prompt's texts, calls and results, in order.
+pub fn lines(prompt: &Prompt) -> Vec<String> {
+    let lines = prompt.messages.iter().flat_map(|message| match message {
+        Message::User { text, .. } => vec![text.to_string()],
+        Message::Assistant(said) => {
+            let exchanges = said.exchanges.iter().map(|it| format!("{} -> {}", it.call.name, it.result));
+            (!said.text.is_empty()).then(|| said.text.to_string()).into_iter().chain(exchanges).collect()
+        }
+    });
+    lines.collect()
+}
+
+#[async_trait::async_trait]
+impl Models for Model {
+    async fn stream(&self, prompt: &Prompt, listener: &mut dyn Listener) -> Result<Completion, ModelError> {
+        let lines = lines(prompt);
+        let is_summary = prompt.instructions.as_ref().is_some_and(|text| text.starts_with("Summarise"));
+        if !is_summary {
+            self.prompts.lock().push(prompt.clone());
+        }
+        if self.window.lock().is_some_and(|window| lines.iter().map(String::len).sum::<usize>() > window) {
+            return Err(ModelError::Overflow { message: "too long, says the provider".to_owned() });
+        }
+        let mut act = if is_summary { &self.summary_script } else { &self.script }.lock().pop_front();
+        while let Some(Act::Search { response, is_ended, then }) = act {
+            let (id, response) = ("search-1".to_owned(), response.map(str::to_owned));
+            let (tool, input) = ("web_search".to_owned(), json!({"query": "rain"}));
+            listener.hosted(Hosted::Begun { id: id.clone(), response, tool, input }).await;
+            if is_ended {
+                tokio::time::sleep(SECOND).await;
+                listener.hosted(Hosted::Ended { id, result: Ok("wet".to_owned()) }).await;
+            }
+            act = Some(*then);
+        }
+        let usage = Usage { input_tokens: self.input_tokens.lock().unwrap_or(3), output_tokens: 2 };
+        let mut completion =
+            Completion { finish: Finish::Stop, usage: Some(usage), calls: Vec::new(), native: Vec::new() };
+        match act {
+            Some(Act::Fail(error)) => return Err(error),
+            Some(Act::SayThenFail(text)) => {
+                listener.text(text);
+                return Err(busy(None));
+            }
+            Some(Act::SayThenHang(text)) => {
+                listener.text(text);
+                std::future::pending().await
+            }
+            Some(Act::Say(text)) => listener.text(&text),
+            Some(Act::Call(text, calls, finish)) => {
+                listener.text(text);
+                let asked = |(name, arguments): (&str, &str)| AskedCall {
+                    id: "call".to_owned(),
+                    name: name.to_owned(),
+                    arguments: arguments.to_owned(),
+                    signature: None,
+                };
+                (completion.calls, completion.finish) = (calls.into_iter().map(asked).collect(), finish);
+            }
+            Some(Act::Panic | Act::Search { .. }) => panic!("the model's client has a bug"),
+            None if is_summary => {
+                self.summarised.lock().push(lines.concat());
+                let summary = format!("summary {}", self.summarised.lock().len());
+                tokio::time::sleep(5 * SECOND).await;
+                listener.text(&summary);
+            }
+            None => {
+                listener.text("re: ");
+                tokio::time::sleep(SECOND).await;
+                listener.text(lines.last().unwrap());
+            }
+        }
+        Ok(completion)
+    }
+
+    async fn read_back(&self, _: &ModelName, _: &str, _: &str) -> ReadBack {
+        self.read_backs.lock().pop_front().unwrap_or(Ok(None))
+    }
+}
