@@ -13,7 +13,10 @@ use crate::state::{Conversation, Handed, Run, Step};
 
 pub(super) fn request(state: &Conversation, run: &Run, step: &Step, tools: &Toolbox, plan: &mut Plan) {
     // A doubt that was lifted after the model was asked still counts: the model chose without knowing.
-    let doubted: Vec<_> = run.doubted.iter().map(String::as_str).chain(state.calls.doubted()).collect();
+    let mut doubted: Vec<_> = run.doubted.iter().map(String::as_str).chain(state.calls.doubted()).collect();
+    // A withdrawn task ends in a moment, unless a call of its own is still running.
+    let unfinished = state.calls.open.values().filter(|call| call.is_task() && call.may_be_under_way());
+    doubted.extend(unfinished.map(|call| call.request.tool.as_str()));
     let task_steps = match state.tasks.depth() < limits::TASK_DEPTH {
         // One is kept back, for reading the answers.
         true => Ok(run.allowed_steps.saturating_sub(run.steps + 1)),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use everturn_base::limits;
 use everturn_contracts::{
-    calls::{OpenCalls, Target},
+    calls::{OpenCall, OpenCalls, Target},
     conversation::{Message, Reply},
     task::{Arguments, Assigned, Finished, TaskEvent, Waiting},
     turns::{OpenTurns, Status, Turn, Wait},
@@ -39,6 +39,8 @@ pub(crate) struct Own {
     /// The turn of the message that stated the task.
     pub turn: Option<u64>,
     pub is_withdrawn: bool,
+    /// That turn once it has ended, until its last call has too.
+    ended: Option<Turn>,
     answer: String,
     steps: u32,
     approvals: Vec<String>,
@@ -72,8 +74,15 @@ impl Tasks {
         match event {
             TaskEvent::Assigned(assigned) => {
                 let (assigned, answer, approvals) = (assigned.clone(), String::new(), Vec::new());
-                self.own =
-                    Some(Own { assigned, turn: None, is_withdrawn: false, answer, steps: 0, approvals });
+                self.own = Some(Own {
+                    assigned,
+                    turn: None,
+                    is_withdrawn: false,
+                    ended: None,
+                    answer,
+                    steps: 0,
+                    approvals,
+                });
             }
             TaskEvent::Withdrawn(_) => self.own.iter_mut().for_each(|own| own.is_withdrawn = true),
             TaskEvent::Finished(task) => {
@@ -124,7 +133,10 @@ impl Tasks {
         let Some((own, id)) = self.own.as_mut().and_then(|own| own.turn.map(|id| (own, id))) else { return };
         let call = own.assigned.call;
         if let Some((_, turn)) = ended.iter().find(|(ended, _)| *ended == id) {
-            let outcome = outcome_of(turn, std::mem::take(&mut own.answer), calls);
+            own.ended = Some(turn.clone());
+        }
+        if let Some(turn) = own.ended.take_if(|_| !calls.open.values().any(OpenCall::may_be_under_way)) {
+            let outcome = outcome_of(&turn, std::mem::take(&mut own.answer), calls);
             let usage = turn.usage.unwrap_or_default();
             self.posts.push(Post::Finished(Finished { call, outcome, steps: own.steps, usage }));
         } else if let Some(open) = turns.0.get(&id) {
@@ -149,8 +161,7 @@ impl Own {
 
 fn outcome_of(turn: &Turn, answer: String, calls: &OpenCalls) -> Outcome<String> {
     // A new task would know nothing of this one's doubt, so the doubt must be the parent's too.
-    let unwatched_task = calls.open.values().find(|call| call.is_task() && call.may_be_under_way());
-    if let Some(tool) = calls.doubted().next().or(unwatched_task.map(|call| call.request.tool.as_str())) {
+    if let Some(tool) = calls.doubted().next() {
         let message =
             format!("nobody knows whether the task's call to {tool} happened. The agent said: {answer}");
         return Outcome::Uncertain(Fault::new("task_uncertain", message));

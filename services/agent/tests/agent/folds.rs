@@ -3,14 +3,15 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use everturn_agent::Conversation;
-use everturn_base::Author;
+use everturn_base::{Author, Host, StreamId, Timestamp};
+use everturn_broker::MemoryBroker;
 use everturn_contracts::{
     conversation::{CancelRequested, Message, ModelCall, Policy, Reply},
     model::{Finish, ModelName},
 };
-use everturn_journal::{Append, Folded, NewEvent};
+use everturn_journal::{Append, Config, Folded, Journal, NewEvent};
 use everturn_processor::{Fault, Outcome, Reducer, Settled, Started};
-use everturn_testkit::simulate;
+use everturn_testkit::with_virtual_time;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 /// Any event may refer to any of the few offsets before it, sensibly or not.
@@ -63,8 +64,10 @@ proptest! {
     fn batch_boundaries_and_checkpoints_never_change_a_fold(
         history in prop::collection::vec((0..11_u8, 1..4_u64, r"\PC{0,6}", any::<bool>(), any::<bool>()), 1..60),
     ) {
-        simulate(async |sim| {
-            let (plain, cut) = (sim.journal().stream(&sim.stream("app/plain")), sim.journal().stream(&sim.stream("app/cut")));
+        with_virtual_time(async {
+            let host = Host::simulated(0, Timestamp::default());
+            let journal = Journal::open(host, Arc::new(MemoryBroker::default()), &Config::new("test")).await.unwrap();
+            let [plain, cut] = ["app/plain", "app/cut"].map(|path| journal.stream(&StreamId::parse("default", path).unwrap()));
             let events: Vec<_> = (1..).zip(&history).map(|(offset, (kind, back, text, ..))| event(offset, *kind, *back, text.clone())).collect();
             let _committed = plain.append(Append::of(events.clone())).await.unwrap();
 
@@ -82,7 +85,7 @@ proptest! {
                     folded = cut.load_checkpoint("test", Conversation::VERSION).await.unwrap().unwrap();
                 }
             }
-            assert_eq!(Arc::unwrap_or_clone(folded.state), sim.state(plain.id()).await);
+            assert_eq!(folded.state, plain.view::<Conversation>("test").await.unwrap().state);
         });
     }
 }

@@ -4,6 +4,7 @@ use everturn_contracts::{
     agent::Agent,
     conversation::{HostedCall, Message},
     model::Finish,
+    tool::Tool,
     turns::Status,
 };
 use everturn_processor::{Outcome, Settled};
@@ -61,7 +62,7 @@ fn a_hosted_call_is_recorded_and_never_run_here_even_if_a_tool_has_its_name() {
 fn nothing_goes_on_before_a_hosted_call_is_reconciled_wherever_the_worker_crashes() {
     crash_at_every_step(async |sim| {
         let world = World::new(sim).await;
-        world.equip(Agent::default(), [("refund", tool())]).await;
+        world.equip(Agent::default(), [("refund", Tool { repeatable: true, ..tool() })]).await;
         world.script([
             search(None, false, Act::Fail(busy(None))),
             search(None, false, Act::Call("", Vec::new(), Finish::Paused)),
