@@ -62,6 +62,23 @@ pub const TOOL_WAIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// Tries of a repeatable tool.
 pub const TOOL_ATTEMPTS: u32 = 5;
 pub const EGRESS_RULES: usize = 256;
+pub const REDIRECTS: usize = 5;
+/// What a model is shown of a tool's error.
+pub const TOOL_ERROR_BYTES: usize = 4 * KIB;
+/// Open at once in one worker.
+pub const MCP_SESSIONS: usize = 256;
+/// Of one server's list of functions.
+pub const MCP_PAGES: usize = 32;
+pub const MCP_LISTING_BYTES: usize = MIB;
+/// For one run of a script's code. Waiting for its calls does not count.
+pub const SCRIPT_TIME: Duration = Duration::from_secs(5);
+pub const SCRIPT_MEMORY_BYTES: usize = 128 * MIB;
+pub const SCRIPT_STACK_BYTES: usize = MIB;
+/// A script's result and the arguments of its calls, together.
+pub const SCRIPT_OUTPUT_BYTES: usize = 2 * MIB;
+pub const SCRIPT_CALLS: usize = 100;
+/// Scripts that one worker runs at once. Others wait.
+pub const SCRIPT_ENGINES: usize = 4;
 pub const SECRET_BYTES: usize = 16 * KIB;
 pub const SECRET_ORIGINS: usize = 64;
 
