@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use genai::webc::StreamTimeout;
+use everturn_base::limits::OUTPUT_BYTES;
 use reqwest::{
     StatusCode,
     header::{HeaderMap, RETRY_AFTER},
@@ -14,10 +14,9 @@ use serde_json::Value;
 
 use super::{
     ModelError,
+    redact::presentable,
     route::{Route, base_variable, key_variable},
 };
-
-const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// No status means overflow, so each server's wording is matched, in lower case.
 const OVERFLOW_WORDINGS: [&str; 14] = [
@@ -46,8 +45,7 @@ const OVERFLOW_WORDINGS: [&str; 14] = [
 #[derive(Debug)]
 pub(super) enum Failure {
     NoKey,
-    /// The request could not be built.
-    Unsendable(String),
+    NoHostedTools,
     Connection(String),
     Stalled(Duration),
     Status {
@@ -61,22 +59,22 @@ pub(super) enum Failure {
     Garbled(String),
     NotAStream,
     Unfinished,
+    TooLong,
+    /// A hosted call that was read back has not ended.
+    StillRunning,
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        // reqwest's own text is little more than the URL, which may hold credentials.
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        Self::Connection(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    }
 }
 
 impl Failure {
-    /// Sorts an error that genai met below the level of events.
-    pub fn from_transport(error: &(dyn Error + 'static), stall_timeout: Duration) -> Self {
-        if let Some(genai::Error::HttpError { status, headers, body, .. }) = error.downcast_ref() {
-            Self::Status { status: *status, retry_after: retry_after(headers), body: body.clone() }
-        } else if error.is::<StreamTimeout>() {
-            Self::Stalled(stall_timeout)
-        } else if error.is::<reqwest::Error>() {
-            // reqwest's own text is little more than the URL, which may hold credentials.
-            let causes = std::iter::successors(error.source(), |&cause| cause.source());
-            Self::Connection(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
-        } else {
-            Self::Garbled(error.to_string())
-        }
+    pub fn from_status(status: StatusCode, headers: &HeaderMap, body: String) -> Self {
+        Self::Status { status, retry_after: retry_after(headers), body }
     }
 
     pub fn into_error(self, route: &Route) -> ModelError {
@@ -98,12 +96,13 @@ impl Failure {
     fn verdict(&self) -> Verdict {
         match self {
             Self::NoKey => Verdict::Permanent("model_key_missing"),
-            Self::Unsendable(_) => Verdict::REJECTED,
+            Self::NoHostedTools => Verdict::Permanent("hosted_tools_unsupported"),
+            Self::TooLong => Verdict::Permanent("output_too_long"),
             Self::Connection(_) | Self::Unfinished => Verdict::Transient("model_connection_failed"),
             Self::Stalled(_) => Verdict::Transient("model_stalled"),
             Self::Status { status, body, .. } => Verdict::of(status.as_u16(), body),
             Self::ErrorEvent(event) => Verdict::of(implied_status(event), &event.to_string()),
-            Self::Aborted(_) => Verdict::UNAVAILABLE,
+            Self::Aborted(_) | Self::StillRunning => Verdict::UNAVAILABLE,
             // A proxy's maintenance page looks the same as a wrong address.
             Self::Garbled(_) | Self::NotAStream => Verdict::Transient("model_bad_response"),
         }
@@ -115,7 +114,11 @@ impl Failure {
             Self::NoKey => {
                 format!("set {}, or set {base} to a server of your own", key_variable(route.provider))
             }
-            Self::Unsendable(why) => format!("the request to {server} could not be built: {why}"),
+            Self::NoHostedTools => {
+                "Chat Completions has no hosted tools: name the model as openai-responses/NAME".to_owned()
+            }
+            Self::TooLong => format!("{server} sent a reply of more than {OUTPUT_BYTES} bytes"),
+            Self::StillRunning => format!("{server} is still running the tool"),
             Self::Connection(why) => format!("the connection to {server} failed: {why}"),
             Self::Stalled(timeout) => format!("{server} sent nothing for {timeout:?}"),
             Self::Status { status, .. } if status.is_redirection() => {
@@ -187,6 +190,7 @@ fn implied_status(event: &Value) -> u16 {
     let numeric = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
     numeric.filter(|code| (400..600).contains(code)).unwrap_or(match error["type"].as_str() {
         _ if error["code"] == "rate_limit_exceeded" => 429,
+        _ if error["code"] == "invalid_prompt" => 400,
         Some("invalid_request_error") => 400,
         Some("authentication_error") => 401,
         Some("billing_error") => 402,
@@ -224,32 +228,4 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 fn seconds(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(text.parse().ok()?).ok()
-}
-
-/// Makes one bounded line. The key goes first, so that the cut cannot leave a part of it.
-fn presentable(mut message: String, key: Option<&str>) -> String {
-    if let Some(key) = key {
-        message = redact(&message, key);
-    }
-    if message.len() > MAX_MESSAGE_BYTES {
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - "…".len()));
-        message.push('…');
-    }
-    message.trim_end().replace(char::is_control, " ")
-}
-
-fn redact(message: &str, key: &str) -> String {
-    const HIDDEN: &str = "[key]";
-    // Local servers are given placeholders such as `x`, which must not garble every word they are in.
-    if key.len() < 8 {
-        let words = message.split_inclusive(|c: char| !c.is_alphanumeric() && !key.contains(c));
-        return words
-            .map(|word| match word.strip_prefix(key) {
-                Some(rest) if !rest.starts_with(char::is_alphanumeric) => format!("{HIDDEN}{rest}"),
-                _ => word.to_owned(),
-            })
-            .collect();
-    }
-    // Some JSON encoders escape the slashes of a base64 key.
-    message.replace(key, HIDDEN).replace(&key.replace('/', "\\/"), HIDDEN)
 }

@@ -1,33 +1,30 @@
 //! The real models: one streamed HTTP request a call.
 
-use std::{
-    future::poll_fn,
-    pin::Pin,
-    sync::Arc,
-    task::{Poll, ready},
-    time::Duration,
-};
+use std::time::Duration;
 
+use everturn_base::limits::OUTPUT_BYTES;
 use everturn_contracts::model::{ModelName, Provider};
-use futures::StreamExt;
-use genai::chat::{ChatStream, CollectorSink, RawFrameData};
-use tokio::time::{Sleep, sleep};
-use tracing::{Dispatch, dispatcher};
+use reqwest::{RequestBuilder, Response, StatusCode};
+use tokio::time::timeout;
 
 use super::{
-    Completion, ModelError, Models, Prompt, ProviderSettings,
-    decode::{Decoder, OnText},
-    demo, encode,
+    Completion, Listener, ModelError, Models, Prompt, ProviderSettings, anthropic, chat, demo,
+    draft::{Decode, Draft},
     failure::Failure,
+    functions, gemini, responses,
     route::Route,
+    sse::{self, Events},
 };
 
 /// How long the end of a body may trail the reply's last event.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+const READ_BACK_TIMEOUT: Duration = Duration::from_secs(30);
+const ERROR_BODY_BYTES: usize = 64 * 1024;
 
 pub struct Providers {
-    client: genai::Client,
-    openai: Route,
+    client: reqwest::Client,
+    chat: Route,
+    responses: Route,
     anthropic: Route,
     gemini: Route,
 }
@@ -35,7 +32,7 @@ pub struct Providers {
 impl Providers {
     /// Fails on a malformed URL or key. A missing key only fails the calls that need it.
     pub fn new(settings: &ProviderSettings) -> anyhow::Result<Self> {
-        let http = everturn_http::client_builder()
+        let client = everturn_http::client_builder()
             // reqwest would pass `x-api-key` on to another host.
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
@@ -44,115 +41,142 @@ impl Providers {
             .no_gzip()
             .build()?;
         Ok(Self {
-            client: genai::Client::builder().with_reqwest(http).build()?,
-            openai: Route::new(Provider::OpenAi, settings)?,
+            client,
+            chat: Route::new(Provider::OpenAi, settings)?,
+            responses: Route::new(Provider::OpenAiResponses, settings)?,
             anthropic: Route::new(Provider::Anthropic, settings)?,
             gemini: Route::new(Provider::Gemini, settings)?,
         })
     }
 
-    async fn request(
+    async fn ask(
         &self,
         route: &Route,
         model: &str,
         prompt: &Prompt,
-        on_text: &mut OnText<'_>,
+        listener: &mut dyn Listener,
     ) -> Result<Completion, Failure> {
-        let target = encode::target(route, model)?;
-        let frames = Arc::new(CollectorSink::new());
-        let options = encode::options(route, model, prompt).with_raw_frame_sink_arc(frames.clone());
-        let started = self.client.exec_chat_stream(target, encode::request(prompt), Some(&options));
-        let mut stream = started.await.map_err(|error| Failure::Unsendable(error.to_string()))?.stream;
+        let (body, mut decoder): (_, Box<dyn Decode>) = match route.provider {
+            Provider::OpenAi => {
+                (chat::body(prompt, model, route.is_vendor)?, Box::new(chat::Decoder::new(&prompt.functions)))
+            }
+            Provider::OpenAiResponses => {
+                let body = responses::body(prompt, model);
+                let is_kept = body["background"] == true;
+                (body, Box::new(responses::Decoder::new(is_kept)))
+            }
+            Provider::Anthropic => (anthropic::body(prompt, model), Box::<anthropic::Decoder>::default()),
+            Provider::Gemini => (gemini::body(prompt, model), Box::<gemini::Decoder>::default()),
+        };
+        let request = self.client.post(route.url(model)).json(&body);
+        drop(body);
+        let mut events = Events::new(send(request, route, prompt.stall_timeout).await?);
 
-        let mut decoder = Decoder::new(route.provider);
-        let stopped = pump(&mut stream, &frames, &mut decoder, prompt.stall_timeout, on_text).await;
-        if decoder.is_over() {
-            // genai reads no further than the last event. While the body is held, hyper reads its
-            // end and returns the connection to the pool; dropping it now would close it.
-            tokio::spawn(async move {
-                sleep(DRAIN_TIMEOUT).await;
-                drop(stream);
-            });
+        let mut draft = Draft::default();
+        let stopped = pump(&mut events, &mut *decoder, &mut draft, prompt.stall_timeout, listener).await;
+        if draft.is_over {
+            tokio::spawn(timeout(DRAIN_TIMEOUT, events.drain()));
+        } else {
+            drop(events);
         }
-        decoder.end(stopped)
+        let native = decoder.end(&mut draft);
+        draft.tell(listener).await;
+        functions::restore_names(&mut draft.calls, &prompt.functions, route.provider);
+        draft.complete(native, stopped)
+    }
+
+    async fn stored_result(
+        &self,
+        response: &str,
+        id: &str,
+    ) -> Result<Option<Result<String, String>>, Failure> {
+        let request = self.client.get(self.responses.stored_url(response));
+        let response = match send(request, &self.responses, READ_BACK_TIMEOUT).await {
+            Err(Failure::Status { status: StatusCode::NOT_FOUND, .. }) => return Ok(None),
+            sent => sent?,
+        };
+        let (body, is_whole) = sse::body(response, 4 * OUTPUT_BYTES, READ_BACK_TIMEOUT).await;
+        match serde_json::from_slice(&body) {
+            Ok(stored) => responses::read_back(&stored, id),
+            Err(_) if body.len() == 4 * OUTPUT_BYTES => Err(Failure::TooLong),
+            Err(error) if is_whole => Err(Failure::Garbled(error.to_string())),
+            Err(_) => Err(Failure::Unfinished),
+        }
     }
 }
 
-/// Drives the stream and decodes the frames that it leaves in the sink, until either stops.
+async fn send(mut request: RequestBuilder, route: &Route, patience: Duration) -> Result<Response, Failure> {
+    for (name, value) in route.headers()? {
+        request = request.header(name, value);
+    }
+    let response = timeout(patience, request.send()).await.map_err(|_| Failure::Stalled(patience))??;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let (status, headers) = (response.status(), response.headers().clone());
+    let (body, is_whole) = sse::body(response, ERROR_BODY_BYTES, patience).await;
+    let mut body = String::from_utf8_lossy(&body).into_owned();
+    if !is_whole {
+        // The start of a key that the cut fell in could not be recognised, and so not hidden.
+        let key_bytes = route.key.as_ref().map_or(0, String::len);
+        body.truncate(body.floor_char_boundary(body.len().saturating_sub(key_bytes)));
+    }
+    Err(Failure::from_status(status, &headers, body))
+}
+
+/// Decodes events until the reply is over or the stream stops.
 async fn pump(
-    stream: &mut ChatStream,
-    frames: &CollectorSink,
-    decoder: &mut Decoder,
+    events: &mut Events,
+    decoder: &mut dyn Decode,
+    draft: &mut Draft,
     stall_timeout: Duration,
-    on_text: &mut OnText<'_>,
+    listener: &mut dyn Listener,
 ) -> Result<(), Failure> {
-    // Before the first text a keep-alive may be the only sign of a model that thinks. After it, it is none.
-    let mut stall: Option<Pin<Box<Sleep>>> = None;
-    poll_fn(|context| {
-        loop {
-            // genai logs error bodies whole, and a server may echo the key in one.
-            let polled = dispatcher::with_default(&Dispatch::none(), || stream.poll_next_unpin(context));
-            for frame in frames.take() {
-                let is_progress = matches!(&frame.data, RawFrameData::Json(data) if data["type"] != "ping");
-                let mut has_text = stall.is_some();
-                decoder.read(frame, &mut |text| {
-                    has_text = true;
-                    on_text(text);
-                })?;
-                if is_progress && (has_text || decoder.has_finished()) {
-                    stall = Some(Box::pin(sleep(if decoder.has_finished() {
-                        DRAIN_TIMEOUT
-                    } else {
-                        stall_timeout
-                    })));
-                }
-                if decoder.is_over() {
-                    return Poll::Ready(Ok(()));
+    while !draft.is_over {
+        // Before the first text a keep-alive may be the only sign of a model that thinks or searches.
+        let patience = match draft.finish {
+            Some(_) => DRAIN_TIMEOUT,
+            None if draft.has_text && !draft.awaits_hosted() => stall_timeout,
+            None => Duration::MAX,
+        };
+        let progress = async {
+            while let Some(event) = events.next(stall_timeout).await? {
+                if draft.read(&event, decoder)? {
+                    return Ok::<_, Failure>(true);
                 }
             }
-            if polled.is_pending()
-                && stall.as_mut().is_some_and(|stall| stall.as_mut().poll(context).is_ready())
-            {
-                return Poll::Ready(Err(Failure::Stalled(stall_timeout)));
-            }
-            match ready!(polled) {
-                None => return Poll::Ready(Ok(())),
-                Some(Err(genai::Error::WebStream { error, .. })) => {
-                    return Poll::Ready(Err(Failure::from_transport(&*error, stall_timeout)));
-                }
-                // genai's reading of a frame that the decoder has judged already.
-                Some(_) => {}
-            }
+            Ok(false)
+        };
+        if !timeout(patience, progress).await.map_err(|_| Failure::Stalled(stall_timeout))?? {
+            break;
         }
-    })
-    .await
+        draft.tell(listener).await;
+    }
+    Ok(())
 }
 
 #[async_trait::async_trait]
 impl Models for Providers {
-    async fn read_back(
-        &self,
-        _: &ModelName,
-        _: &str,
-        _: &str,
-    ) -> Result<Option<Result<String, String>>, ModelError> {
-        Ok(None)
-    }
-
-    async fn stream(
-        &self,
-        prompt: &Prompt,
-        listener: &mut dyn super::Listener,
-    ) -> Result<Completion, ModelError> {
-        let on_text = &mut |text: &str| listener.text(text);
+    async fn stream(&self, prompt: &Prompt, listener: &mut dyn Listener) -> Result<Completion, ModelError> {
         let ModelName::Hosted { provider, name } = &prompt.model else {
-            return Ok(demo::stream(prompt, on_text).await);
+            return Ok(demo::stream(prompt, listener).await);
         };
         let route = match provider {
-            Provider::OpenAi | Provider::OpenAiResponses => &self.openai,
+            Provider::OpenAi => &self.chat,
+            Provider::OpenAiResponses => &self.responses,
             Provider::Anthropic => &self.anthropic,
             Provider::Gemini => &self.gemini,
         };
-        self.request(route, name, prompt, on_text).await.map_err(|failure| failure.into_error(route))
+        self.ask(route, name, prompt, listener).await.map_err(|failure| failure.into_error(route))
+    }
+
+    async fn read_back(
+        &self,
+        model: &ModelName,
+        response: &str,
+        id: &str,
+    ) -> Result<Option<Result<String, String>>, ModelError> {
+        let ModelName::Hosted { provider: Provider::OpenAiResponses, .. } = model else { return Ok(None) };
+        self.stored_result(response, id).await.map_err(|failure| failure.into_error(&self.responses))
     }
 }

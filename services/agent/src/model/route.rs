@@ -51,7 +51,8 @@ impl Route {
         // An HTTP URL always has segments. Pushing one escapes it, so a model's name stays text.
         if let Ok(mut path) = url.path_segments_mut() {
             match self.provider {
-                Provider::OpenAi | Provider::OpenAiResponses => path.extend(["chat", "completions"]),
+                Provider::OpenAi => path.extend(["chat", "completions"]),
+                Provider::OpenAiResponses => path.push("responses"),
                 Provider::Anthropic => path.extend(version("v1")).push("messages"),
                 Provider::Gemini => path
                     .extend(version("v1beta"))
@@ -61,6 +62,18 @@ impl Route {
         }
         if self.provider == Provider::Gemini {
             url.query_pairs_mut().append_pair("alt", "sse");
+        }
+        url
+    }
+
+    /// Where a stored response is read, with its hosted tools' results.
+    pub fn stored_url(&self, response: &str) -> Url {
+        let mut url = self.url("");
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.push(response);
+        }
+        for results in ["web_search_call.action.sources", "code_interpreter_call.outputs"] {
+            url.query_pairs_mut().append_pair("include[]", results);
         }
         url
     }
@@ -87,11 +100,19 @@ impl Route {
 }
 
 pub(super) fn base_variable(provider: Provider) -> String {
-    format!("{}_BASE_URL", provider.as_str().to_uppercase())
+    format!("{}_BASE_URL", variable_prefix(provider))
 }
 
 pub(super) fn key_variable(provider: Provider) -> String {
-    format!("{}_API_KEY", provider.as_str().to_uppercase())
+    format!("{}_API_KEY", variable_prefix(provider))
+}
+
+fn variable_prefix(provider: Provider) -> &'static str {
+    match provider {
+        Provider::OpenAi | Provider::OpenAiResponses => "OPENAI",
+        Provider::Anthropic => "ANTHROPIC",
+        Provider::Gemini => "GEMINI",
+    }
 }
 
 /// Trims, since a value read from a secret's file often ends in a newline.

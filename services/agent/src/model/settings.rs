@@ -4,11 +4,11 @@
 // No `Debug`: it would print the keys.
 #[derive(clap::Args, Clone, Default)]
 pub struct ProviderSettings {
-    /// The server for `openai/NAME` models, with its `/v1` [default: https://api.openai.com/v1]
+    /// The server for `openai/NAME` and `openai-responses/NAME` models, with its `/v1` [default: https://api.openai.com/v1]
     #[arg(long, env = "OPENAI_BASE_URL", hide_env_values = true, value_name = "URL")]
     pub openai_base_url: Option<String>,
 
-    /// The key for `openai/NAME` models; optional with your own base URL
+    /// The key for `openai/NAME` and `openai-responses/NAME` models; optional with your own base URL
     #[arg(long, env = "OPENAI_API_KEY", hide_env_values = true, value_name = "KEY")]
     pub openai_api_key: Option<String>,
 

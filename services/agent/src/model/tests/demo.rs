@@ -1,14 +1,12 @@
-use everturn_contracts::model::Finish;
-
 use super::*;
 
 async fn words(messages: Vec<Message>) -> Vec<String> {
     let providers = Providers::new(&ProviderSettings::default()).unwrap();
     let prompt = Prompt { model: ModelName::Demo, messages, ..prompt(Format::OpenAi) };
-    let mut words = Vec::new();
-    let outcome = providers.stream(&prompt, &mut |word| words.push(word.to_owned())).await;
-    assert_eq!(outcome, Ok(Completion { finish: Finish::Stop, usage: None }));
-    words
+    let mut heard = Heard::default();
+    let outcome = providers.stream(&prompt, &mut heard).await;
+    assert_eq!(outcome, plain(Finish::Stop, None));
+    heard.deltas
 }
 
 #[tokio::test(start_paused = true)]

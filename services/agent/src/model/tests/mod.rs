@@ -8,12 +8,36 @@ mod streams;
 
 use std::time::Duration;
 
-use everturn_contracts::model::{ModelName, Provider};
-use everturn_fakes::{FakeModel, Format, Reply};
+use everturn_contracts::model::{Finish, ModelName, Provider, Usage};
+use everturn_fakes::{FakeModel, Format, Gate, Reply};
 
-use super::{Completion, Message, ModelError, Models, Prompt, ProviderSettings, Providers, Role};
+use super::{
+    Completion, Exchange, File, Hosted, Listener, Message, ModelError, Models, Prompt, ProviderSettings,
+    Providers, Said,
+};
 
 type Outcome = Result<Completion, ModelError>;
+
+#[derive(Default)]
+struct Heard {
+    deltas: Vec<String>,
+    hosted: Vec<Hosted>,
+    /// Opened by the first thing that is heard.
+    gate: Gate,
+}
+
+#[async_trait::async_trait]
+impl Listener for Heard {
+    fn text(&mut self, delta: &str) {
+        self.deltas.push(delta.to_owned());
+        self.gate.open();
+    }
+
+    async fn hosted(&mut self, news: Hosted) {
+        self.hosted.push(news);
+        self.gate.open();
+    }
+}
 
 struct Rig {
     fake: FakeModel,
@@ -42,9 +66,9 @@ impl Rig {
     }
 
     async fn ask(&self, prompt: &Prompt) -> (String, Outcome) {
-        let mut text = String::new();
-        let outcome = self.providers.stream(prompt, &mut |delta| text.push_str(delta)).await;
-        (text, outcome)
+        let mut heard = Heard::default();
+        let outcome = self.providers.stream(prompt, &mut heard).await;
+        (heard.deltas.concat(), outcome)
     }
 
     async fn play(&self, format: Format, reply: Reply) -> (String, Outcome) {
@@ -60,6 +84,7 @@ impl Rig {
 fn provider(format: Format) -> Provider {
     match format {
         Format::OpenAi => Provider::OpenAi,
+        Format::Responses => Provider::OpenAiResponses,
         Format::Anthropic => Provider::Anthropic,
         Format::Gemini => Provider::Gemini,
     }
@@ -74,6 +99,10 @@ fn prompt(format: Format) -> Prompt {
         model: model(format, "small"),
         instructions: None,
         messages: vec![user("hi")],
+        functions: Vec::new(),
+        hosted_tools: Vec::new(),
+        response_schema: None,
+        thinking_tokens: None,
         temperature: None,
         max_output_tokens: None,
         stall_timeout: Duration::from_secs(600),
@@ -81,11 +110,15 @@ fn prompt(format: Format) -> Prompt {
 }
 
 fn user(text: &str) -> Message {
-    Message { role: Role::User, text: text.into() }
+    Message::User { text: text.into(), files: Vec::new() }
 }
 
 fn assistant(text: &str) -> Message {
-    Message { role: Role::Assistant, text: text.into() }
+    Message::Assistant(Said { text: text.into(), exchanges: Vec::new(), model: None, native: [].into() })
+}
+
+fn plain(finish: Finish, usage: Option<Usage>) -> Outcome {
+    Ok(Completion { finish, usage, calls: Vec::new(), native: Vec::new() })
 }
 
 /// An error's kind and code, as one string to compare.

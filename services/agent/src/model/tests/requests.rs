@@ -1,5 +1,3 @@
-use everturn_fakes::Gate;
-
 use super::*;
 
 fn pairs(messages: &[(String, String)]) -> Vec<(&str, &str)> {
@@ -10,6 +8,7 @@ fn pairs(messages: &[(String, String)]) -> Vec<(&str, &str)> {
 async fn the_whole_prompt_reaches_the_provider_in_one_request() {
     for (format, temperature, limit) in [
         (Format::OpenAi, "/temperature", "/max_tokens"),
+        (Format::Responses, "/temperature", "/max_output_tokens"),
         (Format::Anthropic, "/temperature", "/max_tokens"),
         (Format::Gemini, "/generationConfig/temperature", "/generationConfig/maxOutputTokens"),
     ] {

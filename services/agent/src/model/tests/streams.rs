@@ -1,5 +1,4 @@
-use everturn_contracts::model::{Finish, Usage};
-use everturn_fakes::{Gate, Stop};
+use everturn_fakes::Stop;
 
 use super::*;
 
@@ -8,7 +7,7 @@ fn events(data: &[&str]) -> Reply {
 }
 
 fn completion(finish: Finish, input_tokens: u64, output_tokens: u64) -> Outcome {
-    Ok(Completion { finish, usage: Some(Usage { input_tokens, output_tokens }) })
+    plain(finish, Some(Usage { input_tokens, output_tokens }))
 }
 
 /// A reply of `日本 🙂`, in lines.
@@ -24,6 +23,11 @@ fn transcript(format: Format) -> &'static [&'static str] {
             r#"data: {"choices":[],"usage":{"prompt_tokens":3,"completion_tokens":2}}"#,
             "",
             "data: [DONE]",
+        ],
+        Format::Responses => &[
+            r#"data: {"type":"response.output_text.delta","delta":"日本 🙂"}"#,
+            "",
+            r#"data: {"type":"response.incomplete","response":{"status":"incomplete","usage":{"input_tokens":3,"output_tokens":2}}}"#,
         ],
         Format::Anthropic => &[
             "event: message_start",
@@ -49,12 +53,13 @@ fn transcript(format: Format) -> &'static [&'static str] {
 }
 
 #[tokio::test]
-async fn text_is_whole_at_every_split_point() {
+async fn text_is_whole_at_every_split_point_with_or_without_crlf_and_a_byte_order_mark() {
     let rig = Rig::start().await;
     let whole = ("日本 🙂".to_owned(), completion(Finish::Length, 3, 2));
     for format in Format::ALL {
         for newline in ["\n", "\r\n"] {
-            let bytes = (transcript(format).join(newline) + newline + newline).into_bytes();
+            let mark = if newline == "\n" { "" } else { "\u{feff}" };
+            let bytes = [mark, &transcript(format).join(newline), newline, newline].concat().into_bytes();
             for at in 1..bytes.len() {
                 let reply = Reply::raw(200, [&bytes[..at], &bytes[at..]]);
                 assert_eq!(rig.play(format, reply).await, whole, "{format:?}, {newline:?}, split at {at}");
@@ -90,13 +95,9 @@ async fn text_is_passed_on_before_the_reply_ends() {
     for format in Format::ALL {
         let gate = Gate::new();
         rig.fake.script(Reply::stream().delta("a").wait(&gate).delta("b").finish());
-        let mut deltas = Vec::new();
-        let mut on_text = |delta: &str| {
-            deltas.push(delta.to_owned());
-            gate.open();
-        };
-        rig.providers.stream(&prompt(format), &mut on_text).await.unwrap();
-        assert_eq!(deltas, ["a", "b"]);
+        let mut heard = Heard { gate, ..Heard::default() };
+        rig.providers.stream(&prompt(format), &mut heard).await.unwrap();
+        assert_eq!(heard.deltas, ["a", "b"]);
     }
 }
 
@@ -107,7 +108,7 @@ async fn finish_reasons_and_usage_are_reported_and_reasoning_is_not() {
         for (stop, finish) in
             [(Stop::Done, Finish::Stop), (Stop::Length, Finish::Length), (Stop::Refusal, Finish::Refusal)]
         {
-            let reply = Reply::stream().thought("hmm").delta("a").usage(11, 7).finish_with(stop);
+            let reply = Reply::stream().unsigned_thought("hmm").delta("a").usage(11, 7).finish_with(stop);
             assert_eq!(
                 rig.play(format, reply).await,
                 ("a".to_owned(), completion(finish, 11, 7)),
@@ -128,7 +129,7 @@ async fn a_stream_with_no_finish_marker_is_transient() {
             assert_eq!(verdict(&outcome.unwrap_err()), "transient model_connection_failed", "{format:?}");
         }
     }
-    assert_eq!(rig.fake.requests().len(), 6);
+    assert_eq!(rig.fake.requests().len(), 8);
 }
 
 #[tokio::test]
@@ -147,7 +148,7 @@ async fn the_dialects_of_compatible_servers_give_all_their_text() {
         &[a, b, "[DONE]", a],
     ];
     for dialect in dialects {
-        let whole = ("ab".to_owned(), Ok(Completion { finish: Finish::Stop, usage: None }));
+        let whole = ("ab".to_owned(), plain(Finish::Stop, None));
         assert_eq!(rig.play(Format::OpenAi, events(dialect)).await, whole, "{dialect:?}");
     }
 }

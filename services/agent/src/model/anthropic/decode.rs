@@ -1,0 +1,187 @@
+use serde_json::{Value, json};
+
+use super::is_thinking;
+use crate::model::{
+    draft::{Decode, Draft},
+    failure::Failure,
+    history::unless_blank,
+    json::{append, embedded, items, object, string, sum},
+};
+
+#[derive(Default)]
+pub struct Decoder {
+    blocks: Vec<Block>,
+}
+
+struct Block {
+    index: Option<u64>,
+    /// For a call, only the mark of its place.
+    value: Value,
+    kind: Kind,
+}
+
+enum Kind {
+    Content,
+    Call {
+        place: usize,
+        has_deltas: bool,
+    },
+    /// A hosted call, and as much of its input as has come. The provider runs it once it has all.
+    Forming(String),
+    Running,
+    /// A hosted call that has its result, or that result.
+    Ran,
+}
+
+impl Decoder {
+    fn start(&mut self, index: Option<u64>, block: &Value, draft: &mut Draft) {
+        let mut value = block.clone();
+        let kind = match string(&block["type"]) {
+            "tool_use" => {
+                value = json!({ "type": "tool_use" });
+                let input =
+                    if block["input"] == json!({}) { String::new() } else { embedded(&block["input"]) };
+                let place = draft.call(string(&block["id"]), string(&block["name"]), input);
+                Kind::Call { place, has_deltas: false }
+            }
+            "server_tool_use" | "mcp_tool_use" => Kind::Forming(String::new()),
+            kind if kind.ends_with("_tool_result") => {
+                if !self.settle(block, draft) {
+                    return;
+                }
+                Kind::Ran
+            }
+            _ => Kind::Content,
+        };
+        draft.text(string(&block["text"]));
+        draft.hold_item(&value);
+        let mut block = Block { index, value, kind };
+        if block.value["input"].as_object().is_some_and(|input| !input.is_empty()) {
+            block.stop(draft);
+        }
+        self.blocks.push(block);
+    }
+
+    /// Returns false for a result that has no call.
+    fn settle(&mut self, result: &Value, draft: &mut Draft) -> bool {
+        let id = &result["tool_use_id"];
+        let is_call = |block: &&mut Block| {
+            matches!(block.kind, Kind::Forming(_) | Kind::Running) && block.value["id"] == *id
+        };
+        let Some(call) = self.blocks.iter_mut().rfind(is_call) else { return false };
+        call.stop(draft);
+        call.kind = Kind::Ran;
+        draft.end_hosted(string(id), outcome(result))
+    }
+
+    fn find(&mut self, index: Option<u64>) -> Option<&mut Block> {
+        self.blocks.iter_mut().rfind(|block| index.is_none() || block.index == index)
+    }
+}
+
+impl Block {
+    fn add(&mut self, delta: &Value, draft: &mut Draft) {
+        let json = embedded(&delta["partial_json"]);
+        match &mut self.kind {
+            Kind::Call { place, has_deltas } if !json.is_empty() => {
+                if !std::mem::replace(has_deltas, true) {
+                    draft.calls[*place].arguments.clear();
+                }
+                draft.add_arguments(*place, &json);
+            }
+            Kind::Forming(input) => {
+                draft.hold(json.len());
+                input.push_str(&json);
+            }
+            Kind::Content => {
+                for field in
+                    ["text", "thinking", "signature"].into_iter().filter(|field| delta[field].is_string())
+                {
+                    draft.hold(string(&delta[field]).len());
+                    append(&mut self.value, field, string(&delta[field]));
+                }
+                if delta["citation"].is_object() && self.value["type"] == "text" {
+                    draft.hold_item(&delta["citation"]);
+                    match &mut self.value["citations"] {
+                        Value::Array(citations) => citations.push(delta["citation"].clone()),
+                        none => *none = json!([delta["citation"]]),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn stop(&mut self, draft: &mut Draft) {
+        let Kind::Forming(input) = &self.kind else { return };
+        if !input.is_empty() || !self.value["input"].is_object() {
+            self.value["input"] = object(input);
+        }
+        self.kind = Kind::Running;
+        let call = &self.value;
+        draft.begin_hosted(string(&call["id"]), None, string(&call["name"]), call["input"].clone());
+    }
+
+    /// Whether the provider would take it back.
+    fn is_returnable(&self) -> bool {
+        match (&self.kind, string(&self.value["type"])) {
+            (Kind::Content, "text") => unless_blank(string(&self.value["text"])).is_some(),
+            (Kind::Content, "thinking") => !string(&self.value["signature"]).is_empty(),
+            (Kind::Content, kind) => kind == "redacted_thinking",
+            (kind, _) => matches!(kind, Kind::Call { .. } | Kind::Ran),
+        }
+    }
+}
+
+impl Decode for Decoder {
+    fn read(&mut self, data: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        let index = data["index"].as_u64();
+        match string(&data["type"]) {
+            "message_start" => count(&data["message"]["usage"], draft),
+            "content_block_start" => self.start(index, &data["content_block"], draft),
+            "content_block_delta" => {
+                draft.text(string(&data["delta"]["text"]));
+                if let Some(block) = self.find(index) {
+                    block.add(&data["delta"], draft);
+                }
+            }
+            "content_block_stop" => self.find(index).into_iter().for_each(|block| block.stop(draft)),
+            "message_delta" => {
+                count(&data["usage"], draft);
+                draft.read_reason(string(&data["delta"]["stop_reason"]))?;
+            }
+            "message_stop" => draft.is_over = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, draft: &mut Draft) -> Vec<Value> {
+        // The provider may have gone on with a call whose end never reached us.
+        self.blocks.iter_mut().for_each(|block| block.stop(draft));
+        self.blocks.retain(Block::is_returnable);
+        let is_needed =
+            self.blocks.iter().any(|block| matches!(block.kind, Kind::Ran) || is_thinking(&block.value));
+        self.blocks.drain(..).filter(|_| is_needed).map(|block| block.value).collect()
+    }
+}
+
+fn outcome(result: &Value) -> Result<String, String> {
+    let content = &result["content"];
+    if let Some(code) = content["error_code"].as_str() {
+        return Err(code.to_owned());
+    }
+    // The pages themselves are encrypted.
+    let text = if result["type"] == "web_search_tool_result" {
+        Value::from_iter(items(content).map(|page| json!({ "title": page["title"], "url": page["url"] })))
+            .to_string()
+    } else {
+        embedded(content)
+    };
+    if result["is_error"] == true { Err(text) } else { Ok(text) }
+}
+
+fn count(usage: &Value, draft: &mut Draft) {
+    let input = sum(usage, &["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]);
+    draft.count(input, sum(usage, &["output_tokens"]));
+}

@@ -1,0 +1,204 @@
+use everturn_base::limits::ID_BYTES;
+use serde_json::{Value, json};
+
+use crate::model::{
+    draft::{Decode, Draft},
+    failure::Failure,
+    history::unless_blank,
+    json::{embedded, items, string, sum},
+    options::compact,
+};
+
+/// An item's type, its tool's name, and the fields with its input and its result.
+const HOSTED: [(&str, &str, &str, &str); 5] = [
+    ("web_search_call", "web_search", "action", "action"),
+    ("code_interpreter_call", "code_execution", "code", "outputs"),
+    ("file_search_call", "file_search", "queries", "results"),
+    ("image_generation_call", "image_generation", "revised_prompt", "status"),
+    ("mcp_call", "mcp", "arguments", "output"),
+];
+
+#[derive(Default)]
+pub struct Decoder {
+    /// The request was made in the background, so it can be read back.
+    is_kept: bool,
+    response: Option<String>,
+    items: Vec<Item>,
+    /// Text has come in deltas since the last message was done.
+    has_deltas: bool,
+}
+
+struct Item {
+    index: Option<u64>,
+    /// As it was added, then as it was done. For a call, only the mark of its place.
+    value: Value,
+    /// Its place in the draft's calls.
+    call: Option<usize>,
+    is_done: bool,
+}
+
+impl Decoder {
+    pub fn new(is_kept: bool) -> Self {
+        Self { is_kept, ..Self::default() }
+    }
+
+    /// Compatible servers leave out the index or the id, or change the id on the way.
+    fn find(&self, kind: &str, index: Option<u64>, id: &Value) -> Option<usize> {
+        let open = || {
+            self.items
+                .iter()
+                .enumerate()
+                .rev()
+                .filter(|(_, item)| !item.is_done && item.value["type"] == kind)
+        };
+        let by_id = open().find(|(_, item)| id.is_string() && item.value["id"] == *id);
+        let by_index = || open().find(|(_, item)| index.is_none() || item.index == index);
+        by_id.or_else(by_index).map(|(place, _)| place)
+    }
+
+    fn add(&mut self, index: Option<u64>, item: &Value, draft: &mut Draft) -> usize {
+        let (mut value, mut call) = (item.clone(), None);
+        if item["type"] == "function_call" {
+            call = Some(draft.call(
+                string(&item["call_id"]),
+                string(&item["name"]),
+                embedded(&item["arguments"]),
+            ));
+            value = compact(json!({ "type": "function_call", "id": item["id"] }));
+        } else if let Some((_, tool, input, _)) = hosted(item) {
+            draft.begin_hosted(
+                string(&item["id"]),
+                self.response.clone(),
+                tool,
+                compact(json!({ input: item[input] })),
+            );
+        }
+        draft.hold_item(&value);
+        self.items.push(Item { index, value, call, is_done: false });
+        self.items.len() - 1
+    }
+
+    fn finish_item(&mut self, index: Option<u64>, done: &Value, draft: &mut Draft) {
+        let place = self
+            .find(string(&done["type"]), index, &done["id"])
+            .unwrap_or_else(|| self.add(index, done, draft));
+        let item = &mut self.items[place];
+        if let Some(call) = item.call {
+            item.is_done = true;
+            return draft.restate_call(
+                call,
+                string(&done["call_id"]),
+                string(&done["name"]),
+                embedded(&done["arguments"]),
+            );
+        }
+        if hosted(done).is_some() {
+            let Some(result) = outcome(done) else { return };
+            draft.end_hosted(string(&item.value["id"]), result);
+        } else if done["type"] == "message" && !std::mem::take(&mut self.has_deltas) {
+            draft.text(&text_of(done));
+        }
+        draft.hold_item(done);
+        (item.value, item.is_done) = (done.clone(), true);
+    }
+
+    /// The last event repeats the output, which is all that some servers send of it.
+    fn finish(&mut self, response: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        let had_none = |kind: &Value| self.items.iter().all(|item| item.value["type"] != *kind);
+        let is_open =
+            |done: &Value| self.items.iter().any(|item| !item.is_done && item.value["id"] == done["id"]);
+        let unseen = Vec::from_iter(
+            items(&response["output"]).filter(|done| had_none(&done["type"]) || is_open(done)),
+        );
+        for done in unseen {
+            self.finish_item(None, done, draft);
+            draft.check_size()?;
+        }
+        let usage = &response["usage"];
+        draft.count(sum(usage, &["input_tokens"]), sum(usage, &["output_tokens"]));
+        let fallback = if response["status"] == "incomplete" { "length" } else { "stop" };
+        draft.read_reason(response["incomplete_details"]["reason"].as_str().unwrap_or(fallback))?;
+        draft.is_over = true;
+        Ok(())
+    }
+}
+
+impl Decode for Decoder {
+    fn read(&mut self, data: &Value, draft: &mut Draft) -> Result<(), Failure> {
+        let (index, response) = (data["output_index"].as_u64(), &data["response"]);
+        if let Some(id) = response["id"].as_str().filter(|id| self.is_kept && id.len() <= ID_BYTES) {
+            self.response = Some(id.to_owned());
+        }
+        let call = || self.items[self.find("function_call", index, &data["item_id"])?].call;
+        match string(&data["type"]).trim_start_matches("response.") {
+            "output_text.delta" | "refusal.delta" => {
+                self.has_deltas = true;
+                draft.text(string(&data["delta"]));
+            }
+            "function_call_arguments.delta" => {
+                call().into_iter().for_each(|call| draft.add_arguments(call, &embedded(&data["delta"])));
+            }
+            "function_call_arguments.done" => {
+                call()
+                    .into_iter()
+                    .for_each(|call| draft.restate_call(call, "", "", embedded(&data["arguments"])));
+            }
+            "output_item.added" => drop(self.add(index, &data["item"], draft)),
+            "output_item.done" => self.finish_item(index, &data["item"], draft),
+            "completed" | "incomplete" => self.finish(response, draft)?,
+            "failed" => return Err(Failure::ErrorEvent(json!({ "error": response["error"] }))),
+            "cancelled" => return Err(Failure::Aborted("cancelled".to_owned())),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, _: &mut Draft) -> Vec<Value> {
+        // The native items stand for the whole reply, so they cannot lack any of its text.
+        if self.has_deltas {
+            return Vec::new();
+        }
+        let mut native: Vec<Value> = Vec::new();
+        for Item { value, call, is_done, .. } in self.items.drain(..) {
+            let is_returnable = match string(&value["type"]) {
+                "reasoning" => !string(&value["encrypted_content"]).is_empty(),
+                "message" => unless_blank(&text_of(&value)).is_some(),
+                _ => call.is_some() || (is_done && hosted(&value).is_some()),
+            };
+            if is_returnable {
+                native.push(value);
+            } else if value["type"] != "reasoning" {
+                // Reasoning is refused without the item that it led to.
+                while native.pop_if(|last| last["type"] == "reasoning").is_some() {}
+            }
+        }
+        let is_needed = native.iter().any(|item| item["type"] == "reasoning" || hosted(item).is_some());
+        if is_needed { native } else { Vec::new() }
+    }
+}
+
+/// How a hosted call ended, by the response that the provider has stored.
+pub fn read_back(response: &Value, id: &str) -> Result<Option<Result<String, String>>, Failure> {
+    match items(&response["output"]).find(|item| item["id"] == id).and_then(outcome) {
+        None if matches!(string(&response["status"]), "queued" | "in_progress") => Err(Failure::StillRunning),
+        known => Ok(known),
+    }
+}
+
+fn hosted(item: &Value) -> Option<(&'static str, &'static str, &'static str, &'static str)> {
+    HOSTED.into_iter().find(|(kind, ..)| item["type"] == *kind)
+}
+
+fn outcome(item: &Value) -> Option<Result<String, String>> {
+    let (.., result) = hosted(item)?;
+    match string(&item["status"]) {
+        _ if !item["error"].is_null() => Some(Err(embedded(&item["error"]))),
+        "completed" | "" => Some(Ok(embedded(&item[result]))),
+        "failed" => Some(Err(format!("failed: {}", item[result]))),
+        _ => None,
+    }
+}
+
+fn text_of(message: &Value) -> String {
+    items(&message["content"]).flat_map(|part| [string(&part["text"]), string(&part["refusal"])]).collect()
+}
