@@ -11,7 +11,13 @@ use futures::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
 
-use crate::problem::{Code, Problem, Result};
+use crate::{
+    access::Caller,
+    problem::{Code, Problem, Result},
+};
+
+/// After a body that took longer than this, the caller's token and project are checked again.
+const CHECK_HOLDS_FOR: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// The path's parameters.
 pub(crate) struct At<T>(pub T);
@@ -44,8 +50,12 @@ impl<S: Sync> FromRequest<S> for Body {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let slow = || Problem::new(Code::RequestTimeout, "the body did not arrive in time").field("body");
+        let (caller, started) = (request.extensions().get::<Caller>().cloned(), tokio::time::Instant::now());
         let bytes =
             tokio::time::timeout(limits::REQUEST_BODY_TIME, receive(request)).await.map_err(|_| slow())??;
+        if let Some(caller) = caller.filter(|_| started.elapsed() > CHECK_HOLDS_FOR) {
+            caller.confirm().await?;
+        }
         let text = String::from_utf8(bytes)
             .map_err(|error| Invalid::new("body", format!("is not UTF-8: {error}")))?;
         let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
@@ -138,6 +148,12 @@ impl Body {
         strictly(&mut serde_json::Deserializer::from_str(&self.0), "body", read_only)
     }
 
+    pub fn parse_member<T: DeserializeOwned>(&self, name: &str) -> std::result::Result<Option<T>, Invalid> {
+        let Some(member) = self.member(name) else { return Ok(None) };
+        let alone = Value::from_iter([(name, member)]);
+        Ok(strictly::<BTreeMap<String, T>>(alone, name, &[])?.remove(name))
+    }
+
     pub fn member(&self, name: &str) -> Option<Value> {
         serde_json::from_str::<Value>(&self.0)
             .ok()?
@@ -201,4 +217,16 @@ pub(crate) fn header<'a>(
         str::from_utf8(value.as_bytes()).map_err(|_| Invalid::new(name, "is not UTF-8"))
     };
     headers.get(name).map(text).transpose()
+}
+
+pub(crate) fn check_size(field: &str, text: Option<&str>, most: usize) -> std::result::Result<(), Invalid> {
+    match text.map(str::len).filter(|bytes| *bytes > most) {
+        Some(bytes) => Err(Invalid::new(field, format!("is {bytes} bytes long, and the limit is {most}"))),
+        None => Ok(()),
+    }
+}
+
+/// A turn's or a call's id. Each has one spelling.
+pub(crate) fn offset_id(id: &str) -> Option<u64> {
+    id.parse().ok().filter(|offset: &u64| offset.to_string() == id)
 }

@@ -9,11 +9,13 @@ struct Command {
     process: everturn_service::ProcessSettings,
     #[command(flatten)]
     gateway: GatewaySettings,
+    #[command(flatten)]
+    keyring: everturn_secrets::Keyring,
 }
 
 fn main() -> std::process::ExitCode {
-    let Command { process, gateway } = everturn_service::parse();
+    let Command { process, gateway, keyring } = everturn_service::parse();
     everturn_service::main("everturn-gateway", process, async |process| {
-        Gateway::bind(gateway).await?.serve(process).await
+        Gateway::bind(gateway).await?.serve(process, keyring).await
     })
 }

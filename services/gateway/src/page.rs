@@ -20,6 +20,14 @@ pub(crate) struct Paging {
     pub limit: Option<usize>,
 }
 
+impl Paging {
+    /// For a list whose cursor is an offset.
+    pub fn offset(&self) -> Result<Option<u64>, Invalid> {
+        let offset = self.cursor.as_deref().map(str::parse).transpose();
+        offset.map_err(|_| Invalid::new("cursor", "is not one that this list gave"))
+    }
+}
+
 pub(crate) fn limit(asked: Option<usize>) -> Result<usize, Invalid> {
     match asked.unwrap_or(limits::PAGE_ITEMS_DEFAULT) {
         limit @ 1..=limits::PAGE_ITEMS => Ok(limit),

@@ -4,7 +4,7 @@ use axum::{
     Json,
     http::{
         StatusCode,
-        header::{CONTENT_TYPE, RETRY_AFTER},
+        header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE},
     },
     response::{IntoResponse, Response},
 };
@@ -22,21 +22,34 @@ const DETAIL_BYTES: usize = 1024;
 pub(crate) enum Code {
     InvalidRequest,
     Unauthorized,
+    Forbidden,
     NotPublic,
     NotFound,
     ProjectNotFound,
     ConversationNotFound,
     TurnNotFound,
     AgentNotFound,
+    ToolNotFound,
+    TokenNotFound,
+    SecretNotFound,
+    ApprovalNotFound,
+    CallNotFound,
     MethodNotAllowed,
     RequestTimeout,
     IdempotencyConflict,
     OffsetConflict,
     TurnNotFailed,
+    PrincipalConflict,
+    ApprovalClosed,
+    CallNotRunning,
+    CallNotUncertain,
+    CallHasNoResult,
+    ProjectBeingRemoved,
     RequestTooLarge,
     JournalUnreadable,
     BrokerUnavailable,
     UpgradeNeeded,
+    SecretKeyUnusable,
     StorageFull,
 }
 
@@ -45,18 +58,33 @@ impl Code {
         match self {
             Self::InvalidRequest => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
-            Self::NotPublic => StatusCode::FORBIDDEN,
+            Self::Forbidden | Self::NotPublic => StatusCode::FORBIDDEN,
             Self::NotFound
             | Self::ProjectNotFound
             | Self::ConversationNotFound
             | Self::TurnNotFound
-            | Self::AgentNotFound => StatusCode::NOT_FOUND,
+            | Self::AgentNotFound
+            | Self::ToolNotFound
+            | Self::TokenNotFound
+            | Self::SecretNotFound
+            | Self::ApprovalNotFound
+            | Self::CallNotFound => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
-            Self::IdempotencyConflict | Self::OffsetConflict | Self::TurnNotFailed => StatusCode::CONFLICT,
+            Self::IdempotencyConflict
+            | Self::OffsetConflict
+            | Self::TurnNotFailed
+            | Self::PrincipalConflict
+            | Self::ApprovalClosed
+            | Self::CallNotRunning
+            | Self::CallNotUncertain
+            | Self::CallHasNoResult
+            | Self::ProjectBeingRemoved => StatusCode::CONFLICT,
             Self::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::JournalUnreadable => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::BrokerUnavailable | Self::UpgradeNeeded => StatusCode::SERVICE_UNAVAILABLE,
+            Self::BrokerUnavailable | Self::UpgradeNeeded | Self::SecretKeyUnusable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Self::StorageFull => StatusCode::INSUFFICIENT_STORAGE,
         }
     }
@@ -72,7 +100,7 @@ pub(crate) struct Document {
     detail: String,
     /// The field, parameter or header at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
-    field: Option<String>,
+    pub field: Option<String>,
     /// In a conflict: the event that holds the key, or the stream's last offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     offset: Option<u64>,
@@ -144,10 +172,25 @@ impl From<Error> for Problem {
     }
 }
 
+impl From<everturn_secrets::Error> for Problem {
+    fn from(error: everturn_secrets::Error) -> Self {
+        use everturn_secrets::Error::{BadToken, Damaged, Invalid, Journal, NoKey, NotFound, UnknownKey};
+        let code = match error {
+            Invalid(invalid) => return invalid.into(),
+            Journal(error) => return error.into(),
+            NoKey | UnknownKey(_) | Damaged(_) => Code::SecretKeyUnusable,
+            NotFound(_) => Code::SecretNotFound,
+            BadToken => Code::Unauthorized,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = self.0.code.status();
         let retry = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(RETRY_AFTER, "1")]);
-        (status, [(CONTENT_TYPE, MEDIA_TYPE)], retry, Json(self.0)).into_response()
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (status, [(CONTENT_TYPE, MEDIA_TYPE)], retry, challenge, Json(self.0)).into_response()
     }
 }

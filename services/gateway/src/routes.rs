@@ -1,67 +1,148 @@
 //! The router and the OpenAPI document, made from one list.
 
 use axum::{
-    Json, Router,
-    extract::{MatchedPath, Request},
+    Extension, Json, Router,
+    extract::{FromRequestParts, MatchedPath, Request},
+    http::request::Parts,
     middleware::{self, Next},
     response::Response,
     routing::get,
 };
 use everturn_base::TraceContext;
 use everturn_telemetry::continue_trace;
+use serde_json::json;
 use tracing::Instrument;
 use utoipa::{
     Modify, OpenApi,
     openapi::{
-        self, Content, Ref, ResponseBuilder,
+        self, Content, PathItem, Ref, ResponseBuilder,
+        extensions::Extensions,
+        path::Operation,
         security::{Http, HttpAuthScheme, SecurityScheme},
     },
 };
-use utoipa_axum::{router::OpenApiRouter, routes};
+use utoipa_axum::{
+    router::{OpenApiRouter, UtoipaMethodRouter},
+    routes,
+};
 
 use crate::{
-    App, agents, auth, conversations, fleet,
+    App,
+    access::{self, Caller, Level, cors, tokens},
+    calls::{self, approvals, outcomes},
+    conversations,
+    definitions::{agents, egress, projects, secrets, tools},
+    fleet,
     problem::{self, Code, Problem},
-    streams, turns,
+    receivers, streams, turns,
 };
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Everturn", description = "A durable runtime for AI agents."),
-    components(schemas(problem::Document, everturn_contracts::turns::Status)),
+    components(schemas(problem::Document, everturn_contracts::turns::Status, everturn_contracts::calls::CallStatus, everturn_contracts::calls::ApprovalStatus)),
     security(("token" = []))
 )]
 struct Api;
 
 fn api() -> OpenApiRouter<App> {
-    OpenApiRouter::with_openapi(Api::openapi())
-        .routes(routes!(conversations::list))
-        .routes(routes!(conversations::get, conversations::remove))
-        .routes(routes!(conversations::send))
-        .routes(routes!(turns::list))
-        .routes(routes!(turns::get))
-        .routes(routes!(turns::stream))
-        .routes(routes!(turns::cancel))
-        .routes(routes!(turns::retry))
-        .routes(routes!(agents::list))
-        .routes(routes!(agents::get, agents::put, agents::delete))
-        .routes(routes!(agents::revisions))
-        .routes(routes!(agents::rollback))
-        .routes(routes!(streams::list))
-        .routes(routes!(streams::read, streams::append, streams::remove))
-        .routes(routes!(fleet::report))
-        .routes(routes!(fleet::verify))
+    use conversations::{controls, messages, mounts};
+    let chat = [
+        routes!(messages::send),
+        routes!(turns::list),
+        routes!(turns::get),
+        routes!(turns::stream),
+        routes!(turns::cancel),
+        routes!(turns::retry),
+        routes!(approvals::list),
+        routes!(approvals::get, approvals::decide),
+    ];
+    let operate = [
+        routes!(conversations::list),
+        routes!(conversations::get, conversations::put, conversations::remove),
+        routes!(controls::pause),
+        routes!(controls::resume),
+        routes!(controls::clear),
+        routes!(mounts::list),
+        routes!(mounts::get),
+        routes!(calls::uncertain),
+        routes!(calls::list),
+        routes!(calls::get),
+        routes!(calls::result, outcomes::report),
+        routes!(outcomes::resolve),
+        routes!(egress::get),
+        routes!(secrets::list),
+        routes!(secrets::get),
+        routes!(tokens::list, tokens::issue),
+        routes!(tokens::get, tokens::revoke),
+        routes!(streams::list),
+        routes!(streams::read, streams::append, streams::remove),
+    ];
+    let admin = [
+        routes!(mounts::put, mounts::delete),
+        routes!(egress::put, egress::delete),
+        routes!(secrets::put, secrets::delete),
+        routes!(secrets::audit),
+    ];
+    let root = [
+        routes!(projects::list),
+        routes!(projects::get, projects::put, projects::delete),
+        routes!(fleet::report),
+        routes!(fleet::verify),
+    ];
+    let own = Routes::default()
+        .with(Level::Chat, chat)
+        .with(Level::Operate, operate)
+        .with(Level::Admin, admin)
+        .with(Level::Root, root);
+    let without_token = OpenApiRouter::with_openapi(Api::openapi())
+        .routes(routes!(receivers::jwks))
+        .routes(routes!(receivers::callback));
+    [own, agents::routes(), tools::routes()].into_iter().fold(without_token, |all, more| all.merge(more.0))
+}
+
+/// A route can be added only with who may use it.
+#[derive(Default)]
+pub(crate) struct Routes(OpenApiRouter<App>);
+
+impl Routes {
+    pub fn with(mut self, level: Level, routes: impl IntoIterator<Item = UtoipaMethodRouter<App>>) -> Self {
+        for (schemas, mut paths, handlers) in routes {
+            for operation in paths.paths.values_mut().flat_map(operations) {
+                operation.extensions = Some(Extensions::from_iter([("x-scope", json!(level))]));
+            }
+            let guarded = handlers.route_layer(middleware::from_fn_with_state(level, access::guard));
+            self.0 = self.0.routes((schemas, paths, guarded));
+        }
+        self
+    }
+}
+
+fn operations(item: &mut PathItem) -> impl Iterator<Item = &mut Operation> {
+    [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten()
+}
+
+/// Any token that holds.
+struct Known;
+
+impl FromRequestParts<App> for Known {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Problem> {
+        Caller::identify(app, &parts.headers).await.map(|_| Self)
+    }
 }
 
 pub(crate) fn router(app: App) -> Router {
     Router::from(api())
-        .route("/v1/openapi.json", get(async || Json(openapi())))
-        .fallback(async || Problem::new(Code::NotFound, "there is no such route"))
-        .method_not_allowed_fallback(async || {
+        .route("/v1/openapi.json", get(async |_: Known| Json(openapi())))
+        .fallback(async |_: Known| Problem::new(Code::NotFound, "there is no such route"))
+        .method_not_allowed_fallback(async |_: Known| {
             Problem::new(Code::MethodNotAllowed, "this route does not take that method")
         })
         .layer(middleware::from_fn(traced))
-        .layer(middleware::from_fn_with_state(app.clone(), auth::require_token))
+        .layer(middleware::from_fn(cors::allow_any_origin))
+        .layer(Extension(app.clone()))
         .with_state(app)
 }
 
@@ -83,9 +164,7 @@ impl Modify for Common {
             .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
             .build();
         for (path, mut item) in std::mem::take(&mut document.paths.paths) {
-            for operation in
-                [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten()
-            {
+            for operation in operations(&mut item) {
                 operation.responses.responses.insert("default".to_owned(), problem.clone().into());
             }
             document.paths.paths.insert(path.replace("{*", "{"), item);

@@ -1,4 +1,4 @@
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, pin::pin, time::Duration};
 
 use axum::{
     Json,
@@ -22,8 +22,12 @@ use serde_json::json;
 use utoipa::IntoParams;
 
 use crate::{
-    conversations::{self, ConversationPath, Wait},
-    input::{At, Query, header},
+    access::{Caller, forbidden},
+    conversations::{
+        self, ConversationPath,
+        messages::{self, Wait},
+    },
+    input::{At, Query, header, offset_id},
     page::{Page, limit},
     problem::{Code, Problem, Result},
     store::{Store, gateway},
@@ -60,7 +64,7 @@ struct Found {
 async fn find(store: &Store, at: &TurnPath) -> Result<Found> {
     let stream = store.conversation(&at.project, &at.id)?;
     let missing = || Problem::new(Code::TurnNotFound, "there is no such turn");
-    let id = at.turn.parse().ok().filter(|id: &u64| id.to_string() == at.turn).ok_or_else(missing)?;
+    let id = offset_id(&at.turn).ok_or_else(missing)?;
     let finding = async {
         let incarnation = stream.refresh().await?.incarnation;
         Ok((incarnation, Turns(stream.clone()).get(id).await?.ok_or_else(missing)?))
@@ -76,19 +80,21 @@ async fn find(store: &Store, at: &TurnPath) -> Result<Found> {
     params(ConversationPath, Filter), responses((status = 200, description = "A page", body = Page<Turn>)))]
 pub(crate) async fn list(
     store: Store,
+    caller: Caller,
     At((project, id)): At<(String, String)>,
     Query(filter): Query<Filter>,
 ) -> Result<Json<Page<Turn>>> {
     let (turns, limit) = (Turns(store.conversation(&project, &id)?), limit(filter.limit)?);
     let page = store.promptly(async { Ok(turns.list(filter.status, filter.cursor, limit).await?) }).await?;
-    Ok(Json(Page { items: page.items, next: page.next.map(|next| next.to_string()) }))
+    let items = page.items.into_iter().map(|turn| caller.shown(turn)).collect();
+    Ok(Json(Page { items, next: page.next.map(|next| next.to_string()) }))
 }
 
 /// Read a turn
 #[utoipa::path(get, path = "/v1/projects/{project}/conversations/{id}/turns/{turn}", operation_id = "get_turn",
     params(TurnPath), responses((status = 200, description = "The turn", body = Turn)))]
-pub(crate) async fn get(store: Store, At(at): At<TurnPath>) -> Result<Json<Turn>> {
-    Ok(Json(find(&store, &at).await?.turn))
+pub(crate) async fn get(store: Store, caller: Caller, At(at): At<TurnPath>) -> Result<Json<Turn>> {
+    Ok(Json(caller.shown(find(&store, &at).await?.turn)))
 }
 
 /// Follow a turn's text
@@ -97,26 +103,53 @@ pub(crate) async fn get(store: Store, At(at): At<TurnPath>) -> Result<Json<Turn>
 #[utoipa::path(get, path = "/v1/projects/{project}/conversations/{id}/turns/{turn}/stream", operation_id = "stream_turn",
     params(TurnPath, ("Last-Event-ID" = Option<String>, Header, description = "Resume after this event, on any gateway")),
     responses((status = 200, description = "Server-sent events", content_type = "text/event-stream", body = String)))]
-pub(crate) async fn stream(store: Store, At(at): At<TurnPath>, headers: HeaderMap) -> Result<Response> {
+pub(crate) async fn stream(
+    store: Store,
+    caller: Caller,
+    At(at): At<TurnPath>,
+    headers: HeaderMap,
+) -> Result<Response> {
     let resumed = header(&headers, "Last-Event-ID")?.filter(|id| !id.is_empty());
     let shown = resumed.map_or(Ok::<_, Invalid>(Position::default()), str::parse)?;
     let Found { stream, id, .. } = find(&store, &at).await?;
-    Ok(event_stream(Turns(stream).watch(id, shown).map(|update| {
-        let (position, update) = update?;
-        let event = Event::default().id(position.to_string());
-        Ok(match update {
-            Update::Text(delta) => with_json(event.event("text"), &json!({"delta": delta})),
-            Update::Reset(text) => with_json(event.event("reset"), &json!({"text": text})),
-            Update::Tool(call) => with_json(event.event("tool"), &call),
-            Update::Done(turn) => with_json(event.event("done"), &turn),
-        })
-    })))
+    Ok(event_stream(
+        caller.clone(),
+        Turns(stream).watch(id, shown).map(move |update| {
+            let (position, update) = update?;
+            let event = Event::default().id(position.to_string());
+            Ok(match update {
+                Update::Text(delta) => with_json(event.event("text"), &json!({"delta": delta})),
+                Update::Reset(text) => with_json(event.event("reset"), &json!({"text": text})),
+                Update::Tool(call) => with_json(event.event("tool"), &caller.shown_call(*call)),
+                Update::Done(turn) => with_json(event.event("done"), &caller.shown(*turn)),
+            })
+        }),
+    ))
 }
 
-/// A failure after the headers have gone out becomes a last event, `error`, that holds the problem.
-pub(crate) fn event_stream(events: impl futures::Stream<Item = Result<Event>> + Send + 'static) -> Response {
+/// A failure after the headers have gone out, such as the end of the caller's token, becomes a last
+/// event, `error`, that holds the problem.
+pub(crate) fn event_stream(
+    caller: Caller,
+    events: impl futures::Stream<Item = Result<Event>> + Send + 'static,
+) -> Response {
     let failed = |problem: Problem| with_json(Event::default().event("error"), problem.document());
-    let events = events.map(move |event| Ok::<_, Infallible>(event.unwrap_or_else(failed)));
+    let events = async_stream::stream! {
+        let (mut events, mut lapsed) = (pin!(events), pin!(caller.lapsed()));
+        loop {
+            let next = tokio::select! {
+                biased;
+                problem = &mut lapsed => Some(Err(problem)),
+                next = events.next() => next,
+            };
+            let Some(event) = next else { break };
+            let is_last = event.is_err();
+            yield Ok::<_, Infallible>(event.unwrap_or_else(failed));
+            if is_last {
+                break;
+            }
+        }
+    };
     ([("X-Accel-Buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response()
 }
 
@@ -130,16 +163,16 @@ pub(crate) fn with_json(event: Event, data: &impl Serialize) -> Event {
 /// The text so far is kept. Turns that are answered together end together. Repeats are harmless.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/turns/{turn}/cancel", operation_id = "cancel_turn",
     params(TurnPath), responses((status = 200, description = "The turn; still running if no agent answered in two seconds", body = Turn)))]
-pub(crate) async fn cancel(store: Store, At(at): At<TurnPath>) -> Result<Json<Turn>> {
+pub(crate) async fn cancel(store: Store, caller: Caller, At(at): At<TurnPath>) -> Result<Json<Turn>> {
     let Found { stream, incarnation, id, turn } = find(&store, &at).await?;
     if !turn.status.is_open() {
-        return Ok(Json(turn));
+        return Ok(Json(caller.shown(turn)));
     }
     let event = NewEvent::new(gateway(), &CancelRequested { turn: id })?.with_key(format!("cancel#{id}"));
     let append = Append { incarnation: Some(incarnation), trace: current_trace(), ..Append::of([event]) };
     let _stored_or_removed = store.promptly(async { Ok(stream.append(append).await?) }).await?;
     let ended = tokio::time::timeout(CANCEL_WAIT, Turns(stream).ended(id)).await.unwrap_or(Ok(Some(turn)))?;
-    Ok(Json(ended.ok_or_else(conversations::not_found)?))
+    Ok(Json(caller.shown(ended.ok_or_else(conversations::not_found)?)))
 }
 
 /// Retry a failed turn
@@ -150,6 +183,7 @@ pub(crate) async fn cancel(store: Store, At(at): At<TurnPath>) -> Result<Json<Tu
     responses((status = 202, description = "The new turn", body = Turn), (status = 200, description = "The new turn has ended", body = Turn)))]
 pub(crate) async fn retry(
     store: Store,
+    caller: Caller,
     At(at): At<TurnPath>,
     Query(Wait { wait }): Query<Wait>,
 ) -> Result<(StatusCode, Json<Turn>)> {
@@ -161,11 +195,14 @@ pub(crate) async fn retry(
         let original = stream.event_at(id).await?.and_then(|event| event.payload.decode::<Message>().ok());
         let original = original.ok_or_else(conversations::not_found)?;
         let agent = turn.agent.or(original.agent);
+        if caller.pin().is_some_and(|pin| agent.as_ref() != Some(&pin.agent)) {
+            return Err(forbidden("this turn was for another agent than this token's"));
+        }
         let message =
             Message { agent, policy: Policy::Queue, debounce_ms: None, retry_of: Some(id), ..original };
         let event = NewEvent::new(gateway(), &message)?.with_key(format!("retry#{id}"));
-        conversations::submit(&store, &stream, &message, event, Some(incarnation)).await
+        messages::submit(&store, &stream, &message, event, Some(incarnation), &[]).await
     };
     let new_turn = store.promptly(resubmitting).await?;
-    conversations::answer(&store, stream, new_turn, wait).await
+    messages::answer(&store, caller, stream, new_turn, wait).await
 }

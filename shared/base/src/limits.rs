@@ -82,6 +82,11 @@ pub const SCRIPT_ENGINES: usize = 4;
 pub const SECRET_BYTES: usize = 16 * KIB;
 pub const SECRET_ORIGINS: usize = 64;
 
+pub const PROJECT_NAME_BYTES: usize = 64;
+pub const CHAT_TOKEN_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// What a person writes with a verdict.
+pub const COMMENT_BYTES: usize = 4 * KIB;
+
 pub const CROSS_POST_HOPS: usize = 5;
 /// Attempts of one obligation whose worker died or panicked.
 pub const LOST_ATTEMPTS: u32 = 10;

@@ -52,6 +52,22 @@ impl Journal {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Listing> {
+        self.list_matching(project, &escape(kind), cursor, limit).await
+    }
+
+    /// A project's most recently active streams, of any kind.
+    pub async fn latest_streams(&self, project: &str, limit: usize) -> Result<Vec<StreamId>> {
+        let listing = self.list_matching(project, "*", None, limit).await?;
+        Ok(listing.items.into_iter().map(|item| item.stream).collect())
+    }
+
+    async fn list_matching(
+        &self,
+        project: &str,
+        kind_token: &str,
+        cursor: Option<&str>,
+        limit: usize,
+    ) -> Result<Listing> {
         let shards = self.layout().shards;
         let mut bounds = match cursor {
             Some(cursor) => {
@@ -64,7 +80,7 @@ impl Journal {
             }
         };
         let filter =
-            self.names().subject(Space::Catalogue, &format!("*.{}.*.{}.*", escape(kind), escape(project)));
+            self.names().subject(Space::Catalogue, &format!("*.{kind_token}.*.{}.*", escape(project)));
         let reads = (0..shards)
             .zip(&bounds)
             .map(|(shard, bound)| self.newest_entries(shard, &filter, *bound, limit + 1));

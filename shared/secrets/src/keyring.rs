@@ -118,6 +118,10 @@ impl Keyring {
         self.current().is_ok()
     }
 
+    pub fn is_rotating(&self) -> bool {
+        self.has_key() && self.secret_key_previous.is_some_and(|given| given.0.is_some())
+    }
+
     fn current(&self) -> Result<Key> {
         self.secret_key.and_then(|given| given.0).ok_or(Error::NoKey)
     }

@@ -5,12 +5,12 @@ use everturn_base::{
     system::{RESERVED_PREFIX, Resumed},
 };
 use everturn_contracts::conversation::{self, CancelRequested, Message};
-use everturn_journal::{Append, NewEvent};
+use everturn_journal::{Append, NewEvent, Stream};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::{
-    conversations::birth,
+    conversations::{birth, messages},
     input::strictly,
     problem::{Code, Problem, Result},
 };
@@ -47,7 +47,12 @@ pub(super) fn events(id: &StreamId, submitted: Vec<Submitted>) -> Result<Admitte
             |invalid: Invalid| Invalid::new(format!("events[{index}].{}", invalid.field), invalid.reason);
         let payload = match (id.kind(), event.r#type.as_str()) {
             (_, Resumed::TYPE) => typed::<Resumed>(&event.payload, |_| Ok(())).map_err(within)?,
-            (conversation::KIND, Message::TYPE) => typed(&event.payload, Message::check).map_err(within)?,
+            (conversation::KIND, Message::TYPE) => {
+                let check = |message: &Message| {
+                    messages::refuse_files(message).and_then(|()| messages::check(message))
+                };
+                typed(&event.payload, check).map_err(within)?
+            }
             (conversation::KIND, CancelRequested::TYPE) => {
                 typed::<CancelRequested>(&event.payload, |_| Ok(())).map_err(within)?
             }
@@ -82,6 +87,23 @@ pub(super) fn events(id: &StreamId, submitted: Vec<Submitted>) -> Result<Admitte
         events.insert(0, birth()?);
     }
     Ok(Admitted { events, births: is_birth.into() })
+}
+
+/// Holds the messages among a client's events to their conversation's principal.
+pub(super) async fn speakers(stream: &Stream, events: &[NewEvent]) -> Result<()> {
+    let mut checked = None;
+    for (index, event) in events.iter().enumerate() {
+        if stream.id().kind() == conversation::KIND
+            && event.event_type == Message::TYPE
+            && let Ok(message) = event.payload.decode::<Message>()
+            && message.principal != checked
+        {
+            let blame = |problem: Problem| problem.field(format!("events[{index}].payload.principal"));
+            messages::check_speaker(stream, &message).await.map_err(blame)?;
+            checked = message.principal;
+        }
+    }
+    Ok(())
 }
 
 /// Stores what the type itself would write, so that both routes to an event give one body.

@@ -9,6 +9,7 @@ use axum::{
     response::{IntoResponse, Response, sse},
 };
 use everturn_base::{Author, Invalid, Payload, StoredEvent, StreamId, Timestamp};
+use everturn_contracts::conversation;
 use everturn_journal::{Append, Outcome, Stream};
 use everturn_telemetry::current_trace;
 use futures::StreamExt;
@@ -18,11 +19,12 @@ use utoipa::{IntoParams, ToSchema};
 use self::admit::{APP, Admitted, Submitted};
 use crate::{
     App,
-    conversations::ProjectPath,
+    access::{Caller, Level},
+    conversations::{self, ProjectPath},
     input::{At, Body, Query, header},
     page::{Page, Paging, limit},
     problem::{Code, Problem, Result},
-    store::{GATEWAY, Store, append_work, project},
+    store::{GATEWAY, Store, append_work},
     turns::{event_stream, with_json},
 };
 
@@ -44,7 +46,11 @@ impl FromRequestParts<App> for Named {
         // Decoding has made `%2F` and `/` alike, so use the path as it was sent. Generated clients
         // encode it whole; no stream has a single segment, so that is unambiguous.
         let sent = parts.uri.path().splitn(6, '/').nth(5).filter(|sent| sent.contains('/'));
-        Ok(Self(StreamId::parse(project(&decoded.project)?, sent.unwrap_or(&decoded.path))?))
+        let id = StreamId::parse(&decoded.project, sent.unwrap_or(&decoded.path))?;
+        if ![APP, conversation::KIND].contains(&id.kind()) {
+            Caller::from_request_parts(parts, app).await?.require(Level::Admin)?;
+        }
+        Ok(Self(id))
     }
 }
 
@@ -128,7 +134,7 @@ pub(crate) async fn list(
     At(at): At<ProjectPath>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Listed>>> {
-    let listing = store.0.list(project(&at.project)?, APP, paging.cursor.as_deref(), limit(paging.limit)?);
+    let listing = store.0.list(&at.project, APP, paging.cursor.as_deref(), limit(paging.limit)?);
     let listing = store.promptly(async { Ok(listing.await?) }).await?;
     let items =
         listing.items.into_iter().map(|item| Listed { path: item.stream.path(), active_at: item.active_at });
@@ -145,6 +151,7 @@ pub(crate) async fn list(
 pub(crate) async fn read(
     State(app): State<App>,
     store: Store,
+    caller: Caller,
     Named(id): Named,
     Query(range): Query<Range>,
     headers: HeaderMap,
@@ -163,7 +170,7 @@ pub(crate) async fn read(
             let event = event?;
             Ok(with_json(sse::Event::default().id(event.offset.to_string()), &Event::from(&*event)))
         });
-        return Ok(event_stream(events));
+        return Ok(event_stream(caller, events));
     }
     let events = store.promptly(async { Ok(stream.read_page(after, limit).await?) }).await?;
     let next = events.last().filter(|last| last.offset < head.offset).map(|last| last.offset.to_string());
@@ -182,14 +189,15 @@ pub(crate) async fn append(store: Store, Named(id): Named, body: Body) -> Result
     let Admitted { events, births } = admit::events(&id, events)?;
     let appending = async {
         if id.kind() != APP && births == 0 && stream.refresh().await?.is_empty() {
-            return Err(crate::conversations::not_found());
+            return Err(conversations::not_found());
         }
         // Offsets go on after a removal, but to a client the stream is as empty as a new one.
         let expect_offset = match expect_offset {
             Some(0) => Some(stream.refresh().await?.incarnation),
             other => other,
         };
-        match append_work(&stream, Append { expect_offset, ..Append::of(events) }, body.bytes(), Ok(()))
+        let admitted = admit::speakers(&stream, &events[births..]).await;
+        match append_work(&stream, Append { expect_offset, ..Append::of(events) }, body.bytes(), admitted)
             .await?
         {
             Outcome::Committed(offsets) | Outcome::Duplicate(offsets) => {
@@ -235,6 +243,11 @@ fn removed() -> Problem {
     params(StreamPath), responses((status = 204, description = "It is gone, or never was")))]
 pub(crate) async fn remove(store: Store, Named(id): Named) -> Result<StatusCode> {
     admit::path(&id)?;
-    store.promptly(async { Ok(store.0.stream(&id).remove(GATEWAY, current_trace()).await?) }).await?;
+    let stream = store.0.stream(&id);
+    if id.kind() == conversation::KIND {
+        conversations::remove_with_tasks(&store, &stream).await?;
+    } else {
+        store.promptly(async { Ok(stream.remove(GATEWAY, current_trace()).await?) }).await?;
+    }
     Ok(StatusCode::NO_CONTENT)
 }

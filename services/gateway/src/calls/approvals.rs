@@ -1,0 +1,243 @@
+//! Showing a person the calls that wait for them, and taking their verdict.
+
+use axum::Json;
+use everturn_base::{Payload, StreamId, Timestamp, check_id, limits};
+use everturn_contracts::{
+    approval::{self, Decided, Decider, Reason, Verdict},
+    calls::{ApprovalStatus, Call},
+    conversation::Principal,
+    inbox::Tray,
+};
+use everturn_journal::{Append, NewEvent, Outcome, Stream};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{inbox::Search, track::Tracked};
+use crate::{
+    access::{Caller, forbidden},
+    conversations::{self, ProjectPath},
+    input::{At, Body, Query, check_size},
+    page::{Page, limit},
+    problem::{Code, Problem, Result},
+    store::{Store, append, gateway},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct ApprovalPath {
+    project: String,
+    /// The approval's `id`.
+    approval: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Filter {
+    status: Option<ApprovalStatus>,
+    conversation: Option<String>,
+    user: Option<String>,
+    tenant: Option<String>,
+    /// The `next` of the page before.
+    #[serde(alias = "after")]
+    cursor: Option<u64>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub(crate) struct Decision {
+    verdict: Verdict,
+    /// With a rejection, the model reads it.
+    comment: Option<String>,
+    /// The person who decided.
+    by: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Approval {
+    id: String,
+    status: ApprovalStatus,
+    conversation: String,
+    call: String,
+    turns: Vec<String>,
+    tool: String,
+    /// Exactly what the tool gets if the call is approved.
+    #[schema(value_type = Value)]
+    arguments: Payload,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    principal: Option<Principal>,
+    reason: Reason,
+    user_may_approve: bool,
+    #[schema(value_type = String, format = DateTime)]
+    created_at: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    expires_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decided_by: Option<Decider>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comment: Option<String>,
+}
+
+impl Approval {
+    /// `None` until a person has been asked.
+    fn of(conversation: &StreamId, call: Call, now: Timestamp) -> Option<Self> {
+        let approval = call.approval?;
+        let is_overdue = approval.status == ApprovalStatus::Pending && approval.expires_at <= now;
+        Some(Self {
+            id: approval.id?,
+            status: if is_overdue { ApprovalStatus::Expired } else { approval.status },
+            conversation: conversations::id_of(conversation),
+            call: call.id,
+            turns: call.turns,
+            tool: call.tool,
+            arguments: call.arguments,
+            principal: call.principal,
+            reason: approval.reason,
+            user_may_approve: approval.user_may_approve,
+            created_at: call.created_at,
+            expires_at: approval.expires_at,
+            decided_by: approval.decided_by,
+            comment: approval.comment,
+        })
+    }
+
+    /// A chat token sees only what its user may approve, and nothing of the staff.
+    fn shown_to(self, caller: &Caller) -> Option<Self> {
+        match caller.pin() {
+            None => Some(self),
+            Some(_) => self.user_may_approve.then_some(Self {
+                principal: None,
+                decided_by: None,
+                comment: None,
+                ..self
+            }),
+        }
+    }
+}
+
+fn is_undecided(call: &Call) -> bool {
+    call.approval
+        .as_ref()
+        .is_some_and(|approval| approval.status == ApprovalStatus::Pending || approval.id.is_none())
+}
+
+fn not_found() -> Problem {
+    Problem::new(Code::ApprovalNotFound, "there is no such approval")
+}
+
+fn not_the_users() -> Problem {
+    forbidden("this call is not for the conversation's user to approve")
+}
+
+/// The conversation and the call. A chat token reaches those of its conversation, and of that one's tasks.
+async fn locate(store: &Store, caller: &Caller, at: &ApprovalPath) -> Result<(Stream, u64)> {
+    let (id, call) = approval::parse_id(&at.project, &at.approval).ok_or_else(not_found)?;
+    let stream = store.0.stream(&id);
+    let Some(pin) = caller.pin() else { return Ok((stream, call)) };
+    let (own, mut above) = (store.conversation(&at.project, &pin.conversation)?, stream.clone());
+    for _ in 0..=limits::TASK_DEPTH {
+        if above.id() == own.id() {
+            return Ok((stream, call));
+        }
+        let Some(task) = conversations::overview(&above).await?.state.task.clone() else { break };
+        above = store.0.stream(&task.parent);
+    }
+    Err(forbidden("this token is for another conversation"))
+}
+
+/// The approval, and the offset that it was read up to.
+async fn read(stream: &Stream, call: u64) -> Result<(Approval, u64)> {
+    let Tracked { call, position, .. } =
+        Tracked::read(stream, call, is_undecided).await?.ok_or_else(not_found)?;
+    Ok((Approval::of(stream.id(), call, stream.journal().host().now()).ok_or_else(not_found)?, position))
+}
+
+/// List approvals, newest first
+///
+/// A chat token sees those of its conversation that its user may give.
+#[utoipa::path(get, path = "/v1/projects/{project}/approvals", operation_id = "list_approvals",
+    params(ProjectPath, Filter), responses((status = 200, description = "A page", body = Page<Approval>)))]
+pub(crate) async fn list(
+    store: Store,
+    caller: Caller,
+    At(at): At<ProjectPath>,
+    Query(filter): Query<Filter>,
+) -> Result<Json<Page<Approval>>> {
+    let own = caller.pin().map(|pin| store.conversation(&at.project, &pin.conversation)).transpose()?;
+    let search = Search {
+        tray: Tray::Approvals,
+        is_open: filter.status == Some(ApprovalStatus::Pending),
+        conversation: caller
+            .pin()
+            .map(|pin| &pin.conversation)
+            .or(filter.conversation.as_ref())
+            .map(String::as_str),
+        user: filter.user.as_deref(),
+        tenant: filter.tenant.as_deref(),
+        before: filter.cursor,
+        limit: limit(filter.limit)?,
+        may_matter: is_undecided,
+    };
+    let show = |conversation: &StreamId, call| {
+        let approval = Approval::of(conversation, call, store.0.host().now())?;
+        let is_wanted = filter.status.is_none_or(|status| approval.status == status)
+            && own.as_ref().is_none_or(|own| own.id() == conversation);
+        approval.shown_to(&caller).filter(|_| is_wanted)
+    };
+    search.run(&store, &at.project, show).await.map(Json)
+}
+
+/// Read an approval
+#[utoipa::path(get, path = "/v1/projects/{project}/approvals/{approval}", operation_id = "get_approval",
+    params(ApprovalPath), responses((status = 200, description = "The approval", body = Approval)))]
+pub(crate) async fn get(store: Store, caller: Caller, At(at): At<ApprovalPath>) -> Result<Json<Approval>> {
+    let (stream, call) = store.promptly(locate(&store, &caller, &at)).await?;
+    let (approval, _) = store.promptly(read(&stream, call)).await?;
+    approval.shown_to(&caller).map(Json).ok_or_else(not_the_users)
+}
+
+/// Approve or reject a call
+///
+/// The first verdict wins. The same verdict again is harmless, and another gets 409.
+#[utoipa::path(post, path = "/v1/projects/{project}/approvals/{approval}", operation_id = "decide_approval",
+    params(ApprovalPath), request_body = Decision, responses((status = 200, description = "The approval", body = Approval)))]
+pub(crate) async fn decide(
+    store: Store,
+    caller: Caller,
+    At(at): At<ApprovalPath>,
+    body: Body,
+) -> Result<Json<Approval>> {
+    let (stream, call) = store.promptly(locate(&store, &caller, &at)).await?;
+    let Decision { verdict, comment, by } = body.parse()?;
+    check_size("comment", comment.as_deref(), limits::COMMENT_BYTES)?;
+    by.as_ref().map_or(Ok(()), |by| check_id("by", by))?;
+    if by.is_some() && caller.pin().is_some() {
+        return Err(forbidden("a chat token speaks for its conversation's principal").field("by"));
+    }
+    let deciding = async {
+        loop {
+            let (approval, position) = read(&stream, call).await?;
+            let user = caller.pin().and(approval.principal.as_ref()).map(|principal| principal.user.clone());
+            let approval = approval.shown_to(&caller).ok_or_else(not_the_users)?;
+            let closed_as = match (approval.status, verdict) {
+                (ApprovalStatus::Approved, Verdict::Approve)
+                | (ApprovalStatus::Rejected, Verdict::Reject) => {
+                    return Ok(Json(approval));
+                }
+                (ApprovalStatus::Pending, _) => None,
+                (ApprovalStatus::Approved, _) => Some("was approved"),
+                (ApprovalStatus::Rejected, _) => Some("was rejected"),
+                (ApprovalStatus::Expired, _) => Some("has expired"),
+                (ApprovalStatus::Cancelled, _) => Some("was cancelled"),
+            };
+            if let Some(closed_as) = closed_as {
+                return Err(Problem::new(Code::ApprovalClosed, format!("this request {closed_as}")));
+            }
+            let decided =
+                Decided { call, verdict, by: caller.decider(user.or(by.clone())), comment: comment.clone() };
+            let decision =
+                Append { expect_offset: Some(position), ..Append::of([NewEvent::new(gateway(), &decided)?]) };
+            let _read_again: Outcome = append(&stream, decision).await?;
+        }
+    };
+    store.promptly(deciding).await
+}

@@ -1,0 +1,164 @@
+//! Outcomes that come from outside: a job's report, and a person's word on an uncertain call.
+
+use axum::Json;
+use everturn_base::{
+    Invalid, Payload, check_id, limits,
+    obligation::{Fault, Outcome, Settled},
+};
+use everturn_contracts::{
+    approval::Decider,
+    calls::{Call, CallStatus, Resolved, ToolCall, ToolResult},
+};
+use everturn_journal::{Append, NewEvent, Stream};
+use serde::{Deserialize, Deserializer};
+use utoipa::ToSchema;
+
+use super::{CallPath, find, track::Tracked};
+use crate::{
+    access::Caller,
+    input::{At, Body, check_size},
+    problem::{Code, Problem, Result},
+    store::{Store, append, gateway},
+};
+
+/// The code of a call whose job reported an error.
+const JOB_FAILED: &str = "job_failed";
+
+/// One of the two.
+#[derive(Deserialize, ToSchema)]
+pub(crate) struct Report {
+    /// Any JSON. The model reads a string as it is.
+    #[serde(default, deserialize_with = "even_null")]
+    #[schema(value_type = Option<Value>)]
+    result: Option<Payload>,
+    /// Why the job did nothing.
+    error: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub(crate) struct Resolution {
+    happened: bool,
+    /// Its result, or whatever else the model should know.
+    #[schema(value_type = Option<Value>)]
+    result: Option<Payload>,
+    /// The person who found out.
+    by: Option<String>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(json: D) -> std::result::Result<Option<Payload>, D::Error> {
+    Payload::deserialize(json).map(Some)
+}
+
+fn as_text(json: Payload) -> String {
+    json.decode().unwrap_or_else(|_| json.json().to_owned())
+}
+
+fn excerpt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(limits::EXCERPT_BYTES)]
+}
+
+impl Report {
+    /// Settles a call, or resolves it if it has gone uncertain meanwhile.
+    pub async fn record(self, stream: &Stream, id: u64, by: Decider) -> Result<Call> {
+        let (happened, text) = match (self.result, self.error) {
+            (Some(result), None) => (true, as_text(result)),
+            (Some(result), Some(error)) if result == Payload::default() => (false, error),
+            (None, Some(error)) => (false, error),
+            _ => return Err(Invalid::new("body", "must hold either `result` or `error`").into()),
+        };
+        loop {
+            let Tracked { call, attempt, position, .. } = find(stream, id).await?;
+            let event = match call.status {
+                CallStatus::Running if attempt > 0 => {
+                    let outcome = outcome(stream, happened, &text).await?;
+                    NewEvent::settlement(gateway(), &Settled::<ToolCall> { request: id, attempt, outcome })?
+                }
+                CallStatus::Uncertain if !call.hosted => {
+                    let result = Some(excerpt(&text).to_owned());
+                    NewEvent::new(gateway(), &Resolved { call: id, happened, result, by: by.clone() })?
+                }
+                _ if shows(&call, happened, &text) => return Ok(call),
+                _ => {
+                    let why = if call.ended_at.is_some() {
+                        "has ended with another outcome"
+                    } else {
+                        "has not started"
+                    };
+                    return Err(Problem::new(Code::CallNotRunning, format!("this call {why}")));
+                }
+            };
+            let _read_again =
+                append(stream, Append { expect_offset: Some(position), ..Append::of([event]) }).await?;
+        }
+    }
+}
+
+async fn outcome(stream: &Stream, happened: bool, text: &str) -> Result<Outcome<ToolResult>> {
+    if !happened {
+        return Ok(Outcome::Failed(Fault::new(JOB_FAILED, excerpt(text))));
+    }
+    let put = |bytes: Vec<u8>| async move { stream.put_blob(&bytes.into()).await };
+    Ok(Outcome::Succeeded(ToolResult::new(text.to_owned(), put).await?))
+}
+
+/// Whether the call has ended as a report says.
+fn shows(call: &Call, happened: bool, text: &str) -> bool {
+    let said = call.result.as_deref().or(call.error.as_ref().map(|error| error.message.as_str()));
+    call.status == status_of(happened) && said == Some(excerpt(text))
+}
+
+fn status_of(happened: bool) -> CallStatus {
+    if happened { CallStatus::Succeeded } else { CallStatus::Failed }
+}
+
+/// Report a call's outcome
+///
+/// For a job that answered 202. It settles a running call, and resolves an uncertain one. Repeats are harmless.
+#[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/calls/{call}/result", operation_id = "report_call",
+    params(CallPath), request_body = Report, responses((status = 200, description = "The call", body = Call)))]
+pub(crate) async fn report(
+    store: Store,
+    caller: Caller,
+    At(at): At<CallPath>,
+    body: Body,
+) -> Result<Json<Call>> {
+    let ((stream, id), report) = (at.locate(&store)?, body.parse::<Report>()?);
+    store.promptly(report.record(&stream, id, caller.decider(None))).await.map(Json)
+}
+
+/// Say what became of an uncertain call
+///
+/// The first word wins. The same again is harmless, and another gets 409.
+#[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/calls/{call}/resolve", operation_id = "resolve_call",
+    params(CallPath), request_body = Resolution, responses((status = 200, description = "The call", body = Call)))]
+pub(crate) async fn resolve(
+    store: Store,
+    caller: Caller,
+    At(at): At<CallPath>,
+    body: Body,
+) -> Result<Json<Call>> {
+    let ((stream, id), Resolution { happened, result, by }) = (at.locate(&store)?, body.parse()?);
+    by.as_ref().map_or(Ok(()), |by| check_id("by", by))?;
+    let resolved = Resolved { call: id, happened, result: result.map(as_text), by: caller.decider(by) };
+    check_size("result", resolved.result.as_deref(), limits::EXCERPT_BYTES)?;
+    let resolving = async {
+        loop {
+            let Tracked { call, position, .. } = find(&stream, id).await?;
+            if call.resolved_by.is_some()
+                && call.status == status_of(happened)
+                && call.result == resolved.result
+            {
+                return Ok(Json(call));
+            }
+            if call.status != CallStatus::Uncertain || call.hosted {
+                let why =
+                    if call.resolved_by.is_some() { "was resolved otherwise" } else { "is not uncertain" };
+                return Err(Problem::new(Code::CallNotUncertain, format!("this call {why}")));
+            }
+            let event = NewEvent::new(gateway(), &resolved)?;
+            let _read_again =
+                append(&stream, Append { expect_offset: Some(position), ..Append::of([event]) }).await?;
+        }
+    };
+    store.promptly(resolving).await
+}

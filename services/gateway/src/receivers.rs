@@ -1,0 +1,64 @@
+//! What a tool's own server calls. It has no bearer token.
+
+use axum::{
+    Json,
+    extract::{FromRequest, Request, State},
+    http::StatusCode,
+};
+use everturn_contracts::approval::Decider;
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::IntoParams;
+
+use crate::{
+    App,
+    calls::outcomes::Report,
+    conversations::ProjectPath,
+    definitions::projects::project_since,
+    input::{At, Body},
+    problem::Result,
+    store::Store,
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct CallbackPath {
+    project: String,
+    /// From the request that began the job.
+    token: String,
+}
+
+/// Read the keys that sign a project's requests to tools
+#[utoipa::path(get, path = "/jwks/{project}", operation_id = "get_jwks", security(()),
+    params(ProjectPath), responses((status = 200, description = "A JSON Web Key Set", body = Object)))]
+pub(crate) async fn jwks(
+    State(app): State<App>,
+    store: Store,
+    At(at): At<ProjectPath>,
+) -> Result<Json<Value>> {
+    let reading = async {
+        project_since(&store, &at.project).await?;
+        Ok(Json(app.vault(&store).jwks(&at.project).await?))
+    };
+    store.promptly(reading).await
+}
+
+/// Report a job's outcome
+///
+/// It settles a running call, and resolves an uncertain one. Repeats are harmless.
+#[utoipa::path(post, path = "/callbacks/{project}/{token}", operation_id = "call_back", security(()),
+    params(CallbackPath), request_body = Report, responses((status = 200, description = "The outcome is recorded")))]
+pub(crate) async fn callback(
+    State(app): State<App>,
+    store: Store,
+    At(at): At<CallbackPath>,
+    request: Request,
+) -> Result<StatusCode> {
+    let verifying = async { Ok(app.vault(&store).verify_callback(&at.project, &at.token).await?) };
+    let callback = store.promptly(verifying).await?;
+    // Only now, so that a stranger cannot make the gateway hold a body.
+    let report: Report = Body::from_request(request, &app).await?.parse()?;
+    let by = Decider { token: "callback".to_owned(), user: None };
+    store.promptly(report.record(&store.0.stream(&callback.conversation), callback.call, by)).await?;
+    Ok(StatusCode::OK)
+}
