@@ -63,6 +63,8 @@ enum Service {
         process: ProcessSettings,
         #[command(flatten)]
         gateway: GatewaySettings,
+        #[command(flatten)]
+        keyring: everturn_secrets::Keyring,
     },
     /// The agent domain
     Agent {
@@ -76,9 +78,9 @@ enum Service {
 fn main() -> ExitCode {
     let Everturn { json, command } = everturn_service::parse();
     match command {
-        Command::Serve(Service::Gateway { process, gateway }) => {
+        Command::Serve(Service::Gateway { process, gateway, keyring }) => {
             everturn_service::main("everturn-gateway", process, async |process| {
-                Gateway::bind(gateway).await?.serve(process).await
+                Gateway::bind(gateway).await?.serve(process, keyring).await
             })
         }
         Command::Serve(Service::Agent { process, agent }) => {

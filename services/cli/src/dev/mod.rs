@@ -81,8 +81,12 @@ impl Dev {
             is_default_folder: self.data_dir.is_none(),
             model: self.agent.model.clone(),
         };
-        let services =
-            async { tokio::try_join!(gateway.serve(&process), everturn_agent::run(&process, self.agent)) };
+        let services = async {
+            tokio::try_join!(
+                gateway.serve(&process, Default::default()),
+                everturn_agent::run(&process, self.agent)
+            )
+        };
         let welcoming = async {
             while !process.is_ready() {
                 tokio::time::sleep(Duration::from_millis(10)).await;
