@@ -23,15 +23,15 @@ const SILENCE: Duration = Duration::from_secs(45);
 #[command(next_help_heading = "Gateway")]
 pub struct Connection {
     /// The gateway [default: that of the last `everturn dev`]
-    #[arg(long, env = "EVERTURN_URL")]
+    #[arg(long, global = true, env = "EVERTURN_URL")]
     pub url: Option<Url>,
     /// The gateway's token [default: that of the last `everturn dev`]
-    #[arg(long, env = "EVERTURN_TOKEN", hide_env_values = true)]
+    #[arg(long, global = true, env = "EVERTURN_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// Use the `everturn dev` that runs on this folder
-    #[arg(long, env = "EVERTURN_DATA_DIR")]
+    #[arg(long, global = true, env = "EVERTURN_DATA_DIR")]
     pub data_dir: Option<PathBuf>,
-    #[arg(long, env = "EVERTURN_PROJECT", default_value = everturn_contracts::DEFAULT)]
+    #[arg(long, global = true, env = "EVERTURN_PROJECT", default_value = everturn_contracts::DEFAULT)]
     project: String,
 }
 
@@ -93,7 +93,11 @@ pub fn segment(text: &str) -> Result<String> {
         !matches!(text, "" | "." | ".."),
         "{text:?} cannot be part of a URL, so this command cannot name it"
     );
-    Ok(utf8_percent_encode(text, NON_ALPHANUMERIC).to_string())
+    Ok(encode(text))
+}
+
+pub fn encode(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
 impl Client {
@@ -106,9 +110,12 @@ impl Client {
         Ok(Self { http: http.build()?, url, token: token.to_owned(), project: segment(project)? })
     }
 
-    /// `path` is under the project.
+    /// `path` is under the project, unless it begins with `/`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.root(method, &format!("projects/{}/{path}", self.project))
+        match path.strip_prefix('/') {
+            Some(path) => self.root(method, path),
+            None => self.root(method, &format!("projects/{}/{path}", self.project)),
+        }
     }
 
     pub fn root(&self, method: Method, path: &str) -> RequestBuilder {

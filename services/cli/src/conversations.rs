@@ -1,29 +1,77 @@
 //! `everturn conversations`
 
 use anyhow::Result;
+use reqwest::Method;
 use serde_json::Value;
 
-use crate::{client::Connection, terminal};
+use crate::{
+    client::{Connection, segment},
+    listing::{self, Column, cell},
+};
 
 #[derive(clap::Args)]
 pub struct Conversations {
+    #[command(subcommand)]
+    action: Option<Action>,
     /// How many to list
     #[arg(long, default_value_t = 50)]
     limit: usize,
+    /// List only those whose principal is this user
+    #[arg(long)]
+    user: Option<String>,
+    /// List only those whose principal has this tenant
+    #[arg(long)]
+    tenant: Option<String>,
     #[command(flatten)]
     connection: Connection,
 }
 
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Start no model call or tool call until it is resumed
+    Pause { id: String },
+    /// Go on after a pause, or after the step limit
+    Resume { id: String },
+    /// Give an exhausted context's recovery all its attempts again
+    ClearExhaustion { id: String },
+}
+
 impl Conversations {
     pub async fn run(self, json: bool) -> Result<()> {
-        let mut rows = vec![["ACTIVE".to_owned(), "ID".to_owned()]];
-        let take = |conversation: Value| {
-            rows.push(
-                ["active_at", "id"].map(|field| conversation[field].as_str().unwrap_or_default().to_owned()),
-            );
-            if json { terminal::json(&conversation) } else { Ok(()) }
+        let client = self.connection.client()?;
+        let (method, id, route, done) = match &self.action {
+            Some(Action::Pause { id }) => (Method::POST, id, "pause", "paused"),
+            Some(Action::Resume { id }) => (Method::POST, id, "resume", "resumed"),
+            Some(Action::ClearExhaustion { id }) => (Method::DELETE, id, "context-exhausted", "cleared"),
+            None => {
+                let filters = [("user", &self.user), ("tenant", &self.tenant)];
+                let filters = filters
+                    .map(|(name, value)| Some(format!("{name}={}", crate::client::encode(value.as_ref()?))));
+                let path =
+                    format!("conversations?{}", filters.into_iter().flatten().collect::<Vec<_>>().join("&"));
+                let columns: [Column; 4] = [
+                    ("ACTIVE", |it| cell(&it["active_at"])),
+                    ("ID", |it| cell(&it["id"])),
+                    ("NEEDS", needs),
+                    ("TITLE", |it| cell(&it["title"])),
+                ];
+                return listing::print(&client, &path, self.limit, columns, json).await;
+            }
         };
-        self.connection.client()?.each("conversations", None, self.limit, take).await?;
-        if json { Ok(()) } else { terminal::table(&rows) }
+        let request = client.request(method, &format!("conversations/{}/{route}", segment(id)?));
+        listing::confirm(&client, request, done, json).await
     }
+}
+
+fn needs(conversation: &Value) -> String {
+    let waits_for = |kind| {
+        conversation["waiting_for"].as_array().is_some_and(|all| all.iter().any(|it| it["kind"] == kind))
+    };
+    let needs = [
+        ("approval", waits_for("approval")),
+        ("resume", waits_for("resume") || conversation["paused"] == true),
+        ("check", conversation["uncertain_calls"].as_array().is_some_and(|calls| !calls.is_empty())),
+        ("room", conversation["context_exhausted"] == true),
+    ];
+    needs.iter().filter(|(_, is_needed)| *is_needed).map(|(need, _)| *need).collect::<Vec<_>>().join(",")
 }

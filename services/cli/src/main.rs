@@ -1,21 +1,23 @@
 //! The everturn command.
 
+mod access;
 mod apply;
+mod approvals;
 mod bench;
+mod calls;
 mod chat;
 mod client;
 mod conversations;
 mod dev;
 mod fleet;
+mod listing;
+mod services;
 mod stream;
 mod terminal;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use everturn_agent::AgentSettings;
-use everturn_gateway::{Gateway, GatewaySettings};
-use everturn_service::ProcessSettings;
 
 /// A durable runtime for AI agents.
 #[derive(Parser)]
@@ -34,9 +36,19 @@ enum Command {
     Dev(dev::Dev),
     /// Talk to an agent
     Chat(chat::Chat),
-    /// Declare agents from a TOML file
+    /// Declare agents, tools, secrets and more from a TOML file
     Apply(apply::Apply),
-    /// List conversations, latest activity first
+    /// List what waits for a person's approval, and answer it
+    Approvals(approvals::Approvals),
+    /// List the tool calls whose outcome is uncertain, and record what happened
+    Calls(calls::Calls),
+    /// Set, list and delete secrets
+    Secrets(access::Within<access::Secrets>),
+    /// Issue, list and revoke tokens
+    Tokens(access::Within<access::Tokens>),
+    /// Create, list and delete projects
+    Projects(access::Within<access::Projects>),
+    /// List conversations, latest activity first, or pause and resume one
     Conversations(conversations::Conversations),
     /// Read, append to and follow streams
     #[command(subcommand)]
@@ -47,7 +59,7 @@ enum Command {
     Verify(fleet::Source),
     /// Run one service, as its own binary does
     #[command(subcommand)]
-    Serve(Service),
+    Serve(services::Service),
     /// Measure a throw-away installation on this machine
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -55,42 +67,18 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Subcommand)]
-enum Service {
-    /// The HTTP API
-    Gateway {
-        #[command(flatten)]
-        process: ProcessSettings,
-        #[command(flatten)]
-        gateway: GatewaySettings,
-        #[command(flatten)]
-        keyring: everturn_secrets::Keyring,
-    },
-    /// The agent domain
-    Agent {
-        #[command(flatten)]
-        process: ProcessSettings,
-        #[command(flatten)]
-        agent: AgentSettings,
-    },
-}
-
 fn main() -> ExitCode {
     let Everturn { json, command } = everturn_service::parse();
     match command {
-        Command::Serve(Service::Gateway { process, gateway, keyring }) => {
-            everturn_service::main("everturn-gateway", process, async |process| {
-                Gateway::bind(gateway).await?.serve(process, keyring).await
-            })
-        }
-        Command::Serve(Service::Agent { process, agent }) => {
-            everturn_service::main("everturn-agent", process, async |process| {
-                everturn_agent::run(process, agent).await
-            })
-        }
+        Command::Serve(service) => service.main(),
         Command::Dev(dev) => dev.main(json),
         Command::Chat(chat) => run(chat.run(json)),
         Command::Apply(apply) => run(apply.run(json)),
+        Command::Approvals(approvals) => run(approvals.run(json)),
+        Command::Calls(calls) => run(calls.run(json)),
+        Command::Secrets(secrets) => run(secrets.run(json)),
+        Command::Tokens(tokens) => run(tokens.run(json)),
+        Command::Projects(projects) => run(projects.run(json)),
         Command::Conversations(conversations) => run(conversations.run(json)),
         Command::Stream(stream) => run(stream.run(json)),
         Command::Fleet(source) => run(source.fleet(json)),

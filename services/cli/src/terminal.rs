@@ -25,6 +25,16 @@ pub fn harmless(text: &str) -> String {
     text.replace('\r', "").replace(is_harmful, "\u{fffd}")
 }
 
+/// Spells out whatever would break the line, or is invisible, or turns the text around.
+pub fn one_line(text: &str) -> String {
+    let is_hidden = |character: char| character.escape_debug().len() > 2 || character.is_control();
+    let spelled = text.chars().map(|character| match is_hidden(character) {
+        true => character.escape_debug().to_string(),
+        false => character.to_string(),
+    });
+    spelled.collect()
+}
+
 pub fn write(text: &str) -> Result<()> {
     let mut out = std::io::stdout().lock();
     let written = match out.is_terminal() {
@@ -62,6 +72,11 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn what_is_shown_on_one_line_hides_nothing() {
+        assert_eq!(super::one_line("\"é日\"\n\u{202e}01\u{200b}"), r#""é日"\n\u{202e}01\u{200b}"#);
+    }
+
     #[test]
     fn escape_sequences_are_defused_and_layout_is_kept() {
         assert_eq!(super::harmless("a\u{1b}[2J\u{9b}b\r\n\tc"), "a\u{fffd}[2J\u{fffd}b\n\tc");

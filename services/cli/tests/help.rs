@@ -5,10 +5,17 @@ use std::process::Command;
 /// A debug build of clap checks a command's arguments for clashes only when that command is used.
 #[test]
 fn every_command_has_help_that_shows_no_secret() {
-    let commands = "dev,chat,apply,conversations,stream read,stream tail,stream append,fleet,verify,serve gateway,serve agent,\
+    let commands = "dev,chat,apply,conversations,stream read,stream tail,stream append,fleet,verify,serve gateway,serve agent,serve tools,\
+        serve projects,approvals approve,calls resolve,secrets set,tokens issue,projects create,conversations pause,\
         bench turns,bench failover,completions";
-    let secrets = ["EVERTURN_TOKEN", "EVERTURN_NATS_URL", "EVERTURN_NATS_TOKEN", "OPENAI_API_KEY"]
-        .map(|name| (name, "hush"));
+    let secrets = [
+        "EVERTURN_TOKEN",
+        "EVERTURN_NATS_URL",
+        "EVERTURN_NATS_TOKEN",
+        "OPENAI_API_KEY",
+        "EVERTURN_SECRET_KEY",
+    ]
+    .map(|name| (name, "hush"));
     for command in commands.split(',') {
         let output = Command::new(env!("CARGO_BIN_EXE_everturn"))
             .args(command.split(' '))

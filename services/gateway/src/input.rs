@@ -168,7 +168,7 @@ impl Body {
 }
 
 /// Stored types accept unknown fields, for the sake of later builds. From a client they are mistakes.
-pub(crate) fn strictly<'de, T: DeserializeOwned>(
+pub fn strictly<'de, T: DeserializeOwned>(
     input: impl serde::Deserializer<'de>,
     whole: &str,
     read_only: &[&str],

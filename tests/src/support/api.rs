@@ -53,6 +53,12 @@ impl Api {
         body
     }
 
+    pub async fn put(&self, path: &str, body: Value) -> Value {
+        let (status, body) = self.call(Method::PUT, path, body).await;
+        assert_eq!(status, 200, "{path}: {body}");
+        body
+    }
+
     /// One field of each item of a list.
     pub async fn each(&self, path: &str, field: &str) -> Vec<Value> {
         self.get(path).await["items"].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
@@ -144,6 +150,7 @@ impl Viewer {
             "reset" => {
                 (self.text, self.resets) = (data["text"].as_str().unwrap().to_owned(), self.resets + 1)
             }
+            "tool" => {}
             "done" => return Some(data),
             other => panic!("an event named {other}: {data}"),
         }

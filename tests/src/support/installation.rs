@@ -49,7 +49,11 @@ impl Installation {
     }
 
     pub fn agent(&self) -> Program {
-        Program::spawn(&mut self.command("everturn-agent"))
+        self.service("agent")
+    }
+
+    pub fn service(&self, domain: &str) -> Program {
+        Program::spawn(&mut self.command(&format!("everturn-{domain}")))
     }
 
     pub async fn gateway(&self) -> (Program, Api) {

@@ -2,14 +2,21 @@
 
 use std::{collections::BTreeMap, fmt, ops::Range};
 
-use everturn_base::{check_id, limits};
-use everturn_contracts::agent::Agent;
+use everturn_base::{Invalid, limits};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use toml::{
     Spanned,
     de::{DeTable, DeValue, ValueDeserializer},
 };
+
+use super::sections::{SECTIONS, Section};
+
+/// JSON of the user's own, in which `{ env = … }` means nothing special.
+const VERBATIM: [&str; 3] = ["parameters", "response_schema", "arguments"];
+
+/// The bodies to send, by section and name. The one table of a section with no names has the name "".
+pub type Declared = BTreeMap<&'static str, BTreeMap<String, Value>>;
 
 #[derive(Debug, PartialEq)]
 pub struct Mistake {
@@ -29,24 +36,23 @@ struct Reader<'a, E> {
     mistakes: Vec<Mistake>,
 }
 
-pub fn parse(
-    text: &str,
-    environment: impl Fn(&str) -> Option<String>,
-) -> Result<BTreeMap<String, Agent>, Vec<Mistake>> {
+pub fn parse(text: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Declared, Vec<Mistake>> {
     // Otherwise a multi-line string would hold the line endings of whoever saved the file.
     let text = &text.replace("\r\n", "\n");
     let mut reader = Reader { text, environment, mistakes: Vec::new() };
-    let agents = match DeTable::parse(text) {
+    let declared = match DeTable::parse(text) {
         Ok(file) => reader.file(file.get_ref()),
         Err(error) => {
             let span = error.span().unwrap_or_default();
             let written = text.lines().nth(reader.line(&span) - 1).unwrap_or_default();
-            reader.note(&span, written.split('=').next().unwrap_or_default().trim(), error.message());
-            BTreeMap::new()
+            // Only a key is quoted: the rest of a line may be a credential.
+            let key = written.split_once('=').map(|(key, _)| key.trim()).filter(|key| !key.is_empty());
+            reader.note(&span, key.unwrap_or("syntax"), error.message());
+            Declared::new()
         }
     };
     reader.mistakes.sort_by_key(|mistake| mistake.line);
-    if reader.mistakes.is_empty() { Ok(agents) } else { Err(reader.mistakes) }
+    if reader.mistakes.is_empty() { Ok(declared) } else { Err(reader.mistakes) }
 }
 
 impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
@@ -58,79 +64,105 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
         self.mistakes.push(Mistake { line: self.line(span), message: format!("{key}: {reason}") });
     }
 
-    fn file(&mut self, file: &DeTable) -> BTreeMap<String, Agent> {
-        let mut agents = BTreeMap::new();
-        for (section, value) in file {
-            match (section.get_ref().as_ref(), value.get_ref()) {
-                ("agents", DeValue::Table(table)) => {
-                    for (name, value) in table {
-                        agents.extend(
-                            self.agent(name.get_ref(), &name.span(), value)
-                                .map(|agent| (name.get_ref().to_string(), agent)),
-                        );
-                    }
+    fn file(&mut self, file: &DeTable) -> Declared {
+        let mut declared = Declared::new();
+        for (key, value) in file {
+            let section = SECTIONS.iter().find(|section| section.table == key.get_ref());
+            let (Some(section), DeValue::Table(tables)) = (section, value.get_ref()) else {
+                self.note(
+                    &key.span(),
+                    key.get_ref(),
+                    format!("the file holds only the tables {}", headings()),
+                );
+                continue;
+            };
+            let bodies = declared.entry(section.table).or_default();
+            let Some(check_name) = section.check_name else {
+                bodies.extend(
+                    self.table(section, section.table, &key.span(), value).map(|body| (String::new(), body)),
+                );
+                continue;
+            };
+            for (name, value) in tables {
+                let (span, name) = (name.span(), name.get_ref().to_string());
+                let key = format!("{}.{name}", section.table);
+                let named = check_name("the name", &name).map_err(anyhow::Error::from);
+                if let Err(error) = named.and_then(|()| crate::client::segment(&name)) {
+                    self.note(&span, &key, error);
                 }
-                (key, _) => self.note(&section.span(), key, "the file holds only tables named [agents.NAME]"),
+                bodies.extend(self.table(section, &key, &span, value).map(|body| (name, body)));
             }
         }
-        agents
+        declared
     }
 
-    fn agent(&mut self, name: &str, span: &Range<usize>, value: &Spanned<DeValue>) -> Option<Agent> {
-        let key = format!("agents.{name}");
-        let named = check_id("the name", name)
-            .map_err(anyhow::Error::from)
-            .and_then(|()| crate::client::segment(name));
-        if let Err(error) = named {
-            self.note(span, &key, error);
-        }
+    /// A faulty field is taken out and the rest is judged again, so that one mistake hides no other.
+    fn table(
+        &mut self,
+        section: &Section,
+        key: &str,
+        span: &Range<usize>,
+        value: &Spanned<DeValue>,
+    ) -> Option<Value> {
         let DeValue::Table(table) = value.get_ref() else {
-            self.note(span, &key, format!("must be a table: write [{key}]"));
+            self.note(span, key, format!("must be a table: write [{key}]"));
             return None;
         };
         let mut fields = Map::new();
         for (field, value) in table {
-            match self.field(field.get_ref(), value) {
+            match self.field(section, field.get_ref(), value) {
                 Ok(value) => drop(fields.insert(field.get_ref().to_string(), value)),
                 Err(reason) => self.note(&field.span(), &format!("{key}.{}", field.get_ref()), reason),
             }
         }
-        let fields = Value::Object(fields);
-        if fields.to_string().len() > limits::REQUEST_BYTES {
-            self.note(span, &key, format!("is larger than {} bytes", limits::REQUEST_BYTES));
+        loop {
+            let Invalid { field: path, reason } = match (section.read)(fields.clone().into()) {
+                Ok(body) if body.to_string().len() <= limits::REQUEST_BYTES => return Some(body),
+                Ok(_) => Invalid::new("", format!("is larger than {} bytes", limits::REQUEST_BYTES)),
+                Err(invalid) => invalid,
+            };
+            let field = path.split(['.', '[']).next().unwrap_or_default();
+            let (written, was_judged) =
+                (table.iter().find(|(name, _)| name.get_ref() == field), fields.remove(field));
+            // One that is missing because it was faulty has been reported.
+            if was_judged.is_some() || written.is_none() {
+                let span = written.map_or(span.clone(), |(name, _)| name.span());
+                self.note(&span, format!("{key}.{path}").trim_end_matches('.'), reason);
+            }
+            was_judged?;
         }
-        serde_json::from_value(fields).map_err(|error| self.note(span, &key, error)).ok()
     }
 
-    /// Each field is judged alone, so that one mistake hides no other.
-    fn field(&self, name: &str, value: &Spanned<DeValue>) -> Result<Value, String> {
+    fn field(&self, section: &Section, name: &str, value: &Spanned<DeValue>) -> Result<Value, String> {
+        let (keys, table) = ((section.keys)(), section.table);
+        if !keys.iter().any(|key| key == name) {
+            let hint =
+                if value.get_ref().is_table() { "; put quotes around a name that holds a dot" } else { "" };
+            return Err(format!("is not a key of {table}; those are {}{hint}", keys.join(", ")));
+        }
         let value = toml::Value::deserialize(ValueDeserializer::from(value.clone()))
             .map_err(|error| error.message().to_owned())?;
-        let value = self.resolve(value)?;
-        let mut is_known = true;
-        let agent: Agent = serde_ignored::deserialize(json!({name: value}), |_| is_known = false)
-            .map_err(|error| error.to_string())?;
-        agent.check().map_err(|invalid| invalid.reason)?;
-        if !is_known && value.is_object() {
-            return Err("is not a key of an agent; put quotes around a name that holds a dot".to_owned());
-        }
-        if is_known {
-            Ok(value)
-        } else {
-            Err(format!("is not a key of an agent; those are {}", known_keys()))
-        }
+        self.resolve(value, !VERBATIM.contains(&name))
     }
 
     /// Replaces `{ env = "NAME" }` by that variable's text.
-    fn resolve(&self, value: toml::Value) -> Result<Value, String> {
+    fn resolve(&self, value: toml::Value, has_variables: bool) -> Result<Value, String> {
         match value {
-            toml::Value::Table(table) if table.len() == 1 && table.contains_key("env") => {
+            toml::Value::Table(table) if has_variables && table.len() == 1 && table.contains_key("env") => {
                 let name = table["env"].as_str().ok_or("`env` must name a variable")?;
                 (self.environment)(name)
                     .map(Value::String)
                     .ok_or_else(|| format!("the variable {name} is not set"))
             }
-            toml::Value::Array(items) => items.into_iter().map(|item| self.resolve(item)).collect(),
+            toml::Value::Table(table) => {
+                let members =
+                    table.into_iter().map(|(key, value)| Ok((key, self.resolve(value, has_variables)?)));
+                members.collect::<Result<Map<_, _>, String>>().map(Value::Object)
+            }
+            toml::Value::Array(items) => {
+                items.into_iter().map(|item| self.resolve(item, has_variables)).collect()
+            }
+            toml::Value::Datetime(time) => Ok(time.to_string().into()),
             // JSON would turn these into null, which means "not set".
             toml::Value::Float(number) if !number.is_finite() => Err("must be a finite number".to_owned()),
             other => serde_json::to_value(other).map_err(|error| error.to_string()),
@@ -138,53 +170,84 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
     }
 }
 
-fn known_keys() -> String {
-    let schema = schemars::schema_for!(Agent);
-    let keys = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys);
-    keys.cloned().collect::<Vec<_>>().join(", ")
+fn headings() -> String {
+    let heading =
+        |section: &Section| format!("[{}{}]", section.table, section.check_name.map_or("", |_| ".NAME"));
+    SECTIONS.iter().map(heading).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    fn parse(text: &str) -> Result<BTreeMap<String, Agent>, Vec<String>> {
+    fn parse(text: &str) -> Result<Declared, Vec<String>> {
         let environment = |name: &str| (name == "MODEL").then(|| "openai/m".to_owned());
         super::parse(text, environment).map_err(|mistakes| mistakes.iter().map(ToString::to_string).collect())
+    }
+
+    fn assert_mistakes(text: &str, expected: &[&str]) {
+        let mistakes = parse(text).unwrap_err();
+        assert_eq!(mistakes.len(), expected.len(), "{mistakes:#?}");
+        for (mistake, start) in mistakes.iter().zip(expected) {
+            assert!(mistake.starts_with(start) && !mistake.contains("1234"), "{mistake}");
+        }
     }
 
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
         let clean = "[agents.\"a b\"]\ninstructions = \"\"\"\nOne\nTwo\"\"\"\nmodel = { env = \"MODEL\" }\ntemperature = 1\n";
-        let agents = parse(clean).unwrap();
-        assert_eq!(agents["a b"].instructions.as_deref(), Some("One\nTwo"));
-        assert_eq!(agents["a b"].model, Some("openai/m".parse().unwrap()));
-        assert_eq!(agents["a b"].temperature, Some(1.0));
-        assert_eq!(parse(&format!("\u{feff}\r\n{}\r\n\r\n", clean.replace('\n', "\r\n"))).unwrap(), agents);
+        let declared = parse(clean).unwrap();
+        assert_eq!(
+            declared["agents"]["a b"],
+            json!({"instructions": "One\nTwo", "model": "openai/m", "temperature": 1.0})
+        );
+        assert_eq!(parse(&format!("\u{feff}\r\n{}\r\n\r\n", clean.replace('\n', "\r\n"))).unwrap(), declared);
+    }
+
+    #[test]
+    fn a_variable_is_taken_anywhere_but_in_a_schema() {
+        let text = "[tools.a]\nkind = 'http'\nurl = 'http://a'\nheaders.X = { env = 'MODEL' }\nparameters.default = { env = 'MODEL' }";
+        let tool = &parse(text).unwrap()["tools"]["a"];
+        assert_eq!(
+            (&tool["headers"]["X"], &tool["parameters"]["default"]),
+            (&json!("openai/m"), &json!({"env": "MODEL"}))
+        );
     }
 
     #[test]
     fn every_mistake_is_reported_with_its_line_and_key() {
-        let text = "[agents.a]\nmodle = 'demo'\ntemperature = nan\n\n[agents.b]\nmodel = 'gpt'\ncontext_window = 0\n\
-            instructions = { env = 'UNSET' }\ndeadline_seconds = 'long'\n[tools.c]\n";
-        let mistakes = parse(text).unwrap_err();
-        let expected = [
-            "2: agents.a.modle: is not a key of an agent; those are instructions, model,",
-            "3: agents.a.temperature: must be a finite number",
-            "6: agents.b.model: a model is `openai/NAME`",
-            "7: agents.b.context_window: must be from 1 to",
-            "8: agents.b.instructions: the variable UNSET is not set",
-            "9: agents.b.deadline_seconds: invalid type: string",
-            "10: tools: the file holds only",
-        ];
-        assert_eq!(mistakes.len(), expected.len(), "{mistakes:#?}");
-        for (mistake, start) in mistakes.iter().zip(expected) {
-            assert!(mistake.starts_with(start), "{mistake}");
-        }
+        assert_mistakes(
+            "[agents.a]\nmodle = 'demo'\ntemperature = nan\n\n[agents.b]\nmodel = 'gpt'\ncontext_window = 0\n\
+             instructions = { env = 'UNSET' }\ndeadline_seconds = 'long'\n[tool.c]\n",
+            &[
+                "2: agents.a.modle: is not a key of agents; those are instructions, model,",
+                "3: agents.a.temperature: must be a finite number",
+                "6: agents.b.model: a model is `openai/NAME`",
+                "7: agents.b.context_window: must be from 1 to",
+                "8: agents.b.instructions: the variable UNSET is not set",
+                "9: agents.b.deadline_seconds: invalid type: string",
+                "10: tool: the file holds only the tables [secrets.NAME], [egress], [tools.NAME]",
+            ],
+        );
+        assert_mistakes(
+            "[tools.a]\nkind = 'http'\n[tools.'b c']\nkind = 'http'\nurl = 'ftp://b'\ntimeout_seconds = 0\n\
+             [[egress.rules]]\naction = 'allow'\nhost = 'https://a'\n[secrets.s]\nvalue = 1234",
+            &[
+                "1: tools.a.url: is required",
+                "3: tools.b c: the name: must be up to 64",
+                "5: tools.b c.url: must start with http",
+                "6: tools.b c.timeout_seconds: must be from 1",
+                "7: egress.rules[0].host: must be a host",
+                "11: secrets.s.value: must be text",
+            ],
+        );
     }
 
     #[test]
-    fn a_syntax_error_names_its_line_and_key() {
-        assert!(parse("[agents.a]\nmodel = demo\n").unwrap_err()[0].starts_with("2: model: "));
+    fn a_syntax_error_names_its_line_and_key_and_no_value() {
+        assert_mistakes("[agents.a]\nmodel = demo\n", &["2: model: "]);
+        assert_mistakes("[secrets.a]\nsk-1234\n", &["2: syntax: "]);
     }
 }

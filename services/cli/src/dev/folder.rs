@@ -8,6 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use everturn_base::Host;
 use reqwest::Url;
 
 const URL: &str = "url";
@@ -75,6 +77,16 @@ impl Folder {
 
     pub fn saved_token(&self) -> Option<String> {
         read(&self.token_path())
+    }
+
+    /// Made once. A file that cannot be read is never replaced, since the secrets would go with it.
+    pub fn secret_key(&self) -> Result<[u8; 32]> {
+        let path = self.path.join("secret-key");
+        if !path.try_exists()? {
+            replace(&path, BASE64_STANDARD.encode(Host::system().random::<32>()).as_bytes())?;
+        }
+        let key = read(&path).and_then(|text| BASE64_STANDARD.decode(text).ok()?.try_into().ok());
+        key.with_context(|| format!("{} does not hold 32 bytes in base64", path.display()))
     }
 
     /// For running a domain of one's own beside `dev`. It holds the password, which is new at each start.

@@ -11,14 +11,16 @@ use std::{
 };
 
 use anyhow::Result;
-use everturn_agent::AgentSettings;
 use everturn_base::Host;
 use everturn_gateway::{Gateway, GatewaySettings};
 use everturn_local_broker::{LocalBroker, locate};
+use everturn_secrets::Keyring;
 use everturn_service::{BrokerSettings, Process, ProcessSettings};
 use everturn_telemetry::Telemetry;
 pub use folder::Folder;
 use reqwest::Url;
+
+use crate::services::Domains;
 
 /// A person is waiting, and whatever is cut off is completed at the next start.
 const DRAIN_SECONDS: u32 = 5;
@@ -44,7 +46,9 @@ pub struct Dev {
     #[arg(long, env = "EVERTURN_STORAGE_MIB", value_parser = clap::value_parser!(u32).range(8..))]
     storage_mib: Option<u32>,
     #[command(flatten)]
-    agent: AgentSettings,
+    keyring: Keyring,
+    #[command(flatten)]
+    domains: Domains,
 }
 
 impl Dev {
@@ -57,13 +61,15 @@ impl Dev {
         everturn_service::report(run())
     }
 
-    async fn run(self, telemetry: &Telemetry, json: bool) -> Result<()> {
+    async fn run(mut self, telemetry: &Telemetry, json: bool) -> Result<()> {
         let folder = Folder::claim(self.data_dir.as_deref())?;
         let token = self.token.filter(|token| !token.trim().is_empty()).or_else(|| folder.saved_token());
         let token = token.unwrap_or_else(|| hex::encode(Host::system().random::<24>()));
-        let gateway =
-            Gateway::bind(GatewaySettings { listen: self.listen, token: Some(token.clone()) }).await?;
+        let keyring = self.keyring.or(Keyring::of(folder.secret_key()?));
+        let settings = GatewaySettings { listen: self.listen, token: Some(token.clone()) };
+        let gateway = Gateway::bind(settings).await?;
         let url = url_of(gateway.address()?)?;
+        self.domains.tools.callback_url.get_or_insert_with(|| url.clone());
 
         let binary = locate(self.nats_server.as_deref()).await?;
         let store = folder.path.join("nats");
@@ -79,13 +85,10 @@ impl Dev {
             url: &url,
             folder: &folder,
             is_default_folder: self.data_dir.is_none(),
-            model: self.agent.model.clone(),
+            model: self.domains.agent.model.clone(),
         };
         let services = async {
-            tokio::try_join!(
-                gateway.serve(&process, Default::default()),
-                everturn_agent::run(&process, self.agent)
-            )
+            tokio::try_join!(gateway.serve(&process, keyring.clone()), self.domains.run(&process, &keyring))
         };
         let welcoming = async {
             while !process.is_ready() {

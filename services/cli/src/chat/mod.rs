@@ -1,19 +1,24 @@
 //! `everturn chat`
 
+mod attend;
+mod input;
+mod screen;
+
 use std::io::IsTerminal;
 
 use anyhow::{Result, bail};
 use everturn_base::{Host, check_id};
 use everturn_contracts::{
+    calls::CallStatus,
     conversation::Message,
     turns::{Status, Turn},
 };
 use futures::TryStreamExt;
 use reqwest::Method;
-use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
 use serde::Deserialize;
-use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
+use tokio::sync::Notify;
 
+use self::{attend::attend, input::Input, screen::Screen};
 use crate::{
     client::{Client, Connection, Page, segment},
     terminal,
@@ -58,9 +63,13 @@ impl Chat {
             json,
         };
         // Also shows at once that nothing is listening, where a message would be retried.
-        let running =
-            talk.client.request(Method::GET, &format!("{}/turns?status=running&limit=1", talk.path));
-        let running: Page<Turn> = talk.client.json(running).await?;
+        let mut under_way = Vec::new();
+        for status in ["running", "waiting"] {
+            let request =
+                talk.client.request(Method::GET, &format!("{}/turns?status={status}&limit=1", talk.path));
+            under_way.extend(talk.client.json::<Page<Turn>>(request).await?.items);
+        }
+        let input = &mut Input::new()?;
         let is_interactive = self.message.is_none() && std::io::stdin().is_terminal();
         if is_interactive {
             eprintln!("Conversation {id}. Ctrl-C stops a reply, and Ctrl-D leaves.");
@@ -68,49 +77,22 @@ impl Chat {
             eprintln!("Conversation {id}");
         }
         if let Some(message) = self.message {
-            return verdict(&talk.say(message).await?);
+            if under_way.iter().any(|turn| turn.status == Status::Waiting) {
+                eprintln!("[an earlier turn waits for a person; see `everturn approvals`]");
+            }
+            return verdict(&talk.say(message, input).await?);
         }
-        if let Some(turn) = running.items.first() {
-            warn(verdict(&talk.follow(&turn.id).await?));
+        if let Some(turn) = under_way.first() {
+            warn(verdict(&talk.follow(&turn.id, input).await?));
         }
 
-        let mut input = Input::new(is_interactive)?;
-        while let Some(line) = input.next().await? {
+        while let Some(line) = input.message().await? {
             if !line.trim().is_empty() {
-                let answered = talk.say(line).await.and_then(|turn| verdict(&turn));
+                let answered = talk.say(line, input).await.and_then(|turn| verdict(&turn));
                 if is_interactive { warn(answered) } else { answered? }
             }
         }
         Ok(())
-    }
-}
-
-enum Input {
-    /// A terminal's own line editing cuts long lines and passes arrow keys on as text.
-    Editor(Box<DefaultEditor>),
-    Piped(Lines<BufReader<Stdin>>),
-}
-
-impl Input {
-    fn new(is_interactive: bool) -> Result<Self> {
-        let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
-        Ok(match is_interactive {
-            true => Self::Editor(DefaultEditor::with_config(config)?.into()),
-            false => Self::Piped(BufReader::new(tokio::io::stdin()).lines()),
-        })
-    }
-
-    async fn next(&mut self) -> Result<Option<String>> {
-        match self {
-            Self::Editor(editor) => match tokio::task::block_in_place(|| editor.readline("> ")) {
-                Err(ReadlineError::Eof | ReadlineError::Interrupted) => Ok(None),
-                line => Ok(Some(line?)),
-            },
-            Self::Piped(lines) => tokio::select! {
-                line = lines.next_line() => Ok(line?.map(|line| line.trim_start_matches('\u{feff}').to_owned())),
-                _ = tokio::signal::ctrl_c() => Ok(None),
-            },
-        }
     }
 }
 
@@ -129,7 +111,7 @@ fn warn(result: Result<()>) {
 }
 
 impl Talk {
-    async fn say(&self, text: String) -> Result<Turn> {
+    async fn say(&self, text: String, input: &mut Input) -> Result<Turn> {
         let (message, key) = (
             Message { agent: self.agent.clone(), ..Message::new(text) },
             hex::encode(self.host.random::<16>()),
@@ -144,11 +126,11 @@ impl Talk {
             response = self.client.persist(request) => response?.json().await?,
             _ = tokio::signal::ctrl_c() => bail!("interrupted"),
         };
-        self.follow(&turn.id).await
+        self.follow(&turn.id, input).await
     }
 
-    async fn follow(&self, turn: &str) -> Result<Turn> {
-        let path = format!("{}/turns/{}", self.path, segment(turn)?);
+    async fn follow(&self, turn: &str, input: &mut Input) -> Result<Turn> {
+        let (path, news) = (format!("{}/turns/{}", self.path, segment(turn)?), Notify::new());
         let cancelling = async {
             tokio::signal::ctrl_c().await?;
             tokio::select! {
@@ -159,32 +141,22 @@ impl Talk {
             bail!("interrupted")
         };
         tokio::select! {
-            turn = self.print_reply(format!("{path}/stream")) => turn,
+            turn = self.print_reply(format!("{path}/stream"), &news) => turn,
             stopped = cancelling => stopped,
-            never = self.explain_silence(&path) => match never {},
+            failed = attend(&self.client, &path, input, &news) => failed,
         }
     }
 
-    /// A turn may retry for minutes, as when the model's address is wrong. Say why it is quiet.
-    async fn explain_silence(&self, path: &str) -> std::convert::Infallible {
-        let mut said = None;
-        loop {
-            tokio::time::sleep(std::time::Duration::from_secs(3)).await;
-            if let Ok(Turn { last_error: Some(error), text, .. }) =
-                self.client.json(self.client.request(Method::GET, path)).await
-                && text.is_empty()
-                && said.replace(error.code.clone()).as_ref() != Some(&error.code)
-            {
-                eprintln!("[trying again: {}]", terminal::harmless(&error.message));
-            }
-        }
-    }
-
-    async fn print_reply(&self, path: String) -> Result<Turn> {
+    async fn print_reply(&self, path: String, news: &Notify) -> Result<Turn> {
         #[derive(Deserialize)]
         struct Data {
             #[serde(alias = "delta")]
             text: String,
+        }
+        #[derive(Deserialize)]
+        struct Call {
+            tool: String,
+            status: CallStatus,
         }
         let (mut events, mut screen) = (self.client.events(path), Screen::default());
         while let Some(event) = events.try_next().await? {
@@ -195,6 +167,18 @@ impl Talk {
                     }
                     screen.text.push_str(&serde_json::from_str::<Data>(&event.data)?.text);
                     screen.show(false)?;
+                }
+                "tool" => {
+                    let Call { tool, status } = serde_json::from_str(&event.data)?;
+                    screen.end_line()?;
+                    match status {
+                        CallStatus::Waiting => news.notify_one(),
+                        _ => eprintln!(
+                            "[{}: {}]",
+                            terminal::one_line(&tool),
+                            crate::listing::cell(&serde_json::to_value(status)?)
+                        ),
+                    }
                 }
                 "done" => {
                     let turn = serde_json::from_str(&event.data)?;
@@ -209,33 +193,5 @@ impl Talk {
             }
         }
         bail!("the reply's stream ended early")
-    }
-}
-
-/// What is printed cannot be taken back, so a new attempt is silent for as long as it says the same.
-#[derive(Default)]
-struct Screen {
-    text: String,
-    printed: String,
-}
-
-impl Screen {
-    fn show(&mut self, is_final: bool) -> Result<()> {
-        if self.printed.starts_with(&self.text) && !is_final {
-            return Ok(());
-        }
-        match self.text.strip_prefix(&self.printed) {
-            Some(new) => terminal::write(new)?,
-            None => {
-                terminal::write("\n")?;
-                eprintln!(
-                    "[that reply was cut off{}]",
-                    if self.text.is_empty() { "" } else { "; this one replaces it" }
-                );
-                terminal::write(&self.text)?;
-            }
-        }
-        self.printed.clone_from(&self.text);
-        if is_final && !self.text.is_empty() { terminal::write("\n") } else { Ok(()) }
     }
 }

@@ -1,0 +1,98 @@
+//! `everturn approvals`
+
+use anyhow::Result;
+use everturn_base::Payload;
+use everturn_contracts::{
+    approval::{Reason, Verdict},
+    calls::ApprovalStatus,
+};
+use reqwest::{Method, RequestBuilder};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    client::{Client, Connection, segment},
+    listing, terminal,
+};
+
+#[derive(clap::Args)]
+pub struct Approvals {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List those that are pending (the default)
+    List,
+    /// Let the call run, with exactly the arguments shown
+    Approve(Answer),
+    /// Refuse the call
+    Reject(Answer),
+}
+
+#[derive(clap::Args)]
+struct Answer {
+    id: String,
+    /// With a rejection, the model reads it
+    #[arg(long)]
+    comment: Option<String>,
+    /// The person who decides
+    #[arg(long, env = "USER")]
+    by: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Approval {
+    pub id: String,
+    pub status: ApprovalStatus,
+    conversation: String,
+    tool: String,
+    /// Not parsed, so that no number is shown rounded.
+    arguments: Payload,
+    reason: Reason,
+}
+
+impl Approval {
+    pub fn call(&self) -> String {
+        let warning = match self.reason {
+            Reason::Tool => "",
+            Reason::EgressRule => " (held by an egress rule)",
+            Reason::EarlierCallUncertain => " (an earlier call to this tool may already have happened)",
+        };
+        terminal::one_line(&format!("{} {}{warning}", self.tool, self.arguments.json()))
+    }
+}
+
+pub fn request(client: &Client, method: Method, id: &str) -> Result<RequestBuilder> {
+    Ok(client.request(method, &format!("approvals/{}", segment(id)?)))
+}
+
+impl Approvals {
+    pub async fn run(self, json: bool) -> Result<()> {
+        let client = self.connection.client()?;
+        let (verdict, Answer { id, comment, by }, done) = match self.action.unwrap_or(Action::List) {
+            Action::List => return list(&client, json).await,
+            Action::Approve(answer) => (Verdict::Approve, answer, "approved"),
+            Action::Reject(answer) => (Verdict::Reject, answer, "rejected"),
+        };
+        let decision = json!({"verdict": verdict, "comment": comment, "by": by});
+        listing::confirm(&client, request(&client, Method::POST, &id)?.json(&decision), done, json).await
+    }
+}
+
+async fn list(client: &Client, json: bool) -> Result<()> {
+    const PENDING: &str = "approvals?status=pending";
+    if json {
+        return listing::print(client, PENDING, usize::MAX, [], json).await;
+    }
+    let mut rows = vec![["ID", "CONVERSATION", "CALL"].map(str::to_owned)];
+    let take = |approval: Approval| {
+        rows.push([approval.id.clone(), terminal::one_line(&approval.conversation), approval.call()]);
+        Ok(())
+    };
+    client.each(PENDING, None, usize::MAX, take).await?;
+    terminal::table(&rows)
+}

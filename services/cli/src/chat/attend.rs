@@ -1,0 +1,74 @@
+//! Telling the person why a turn is quiet, and asking them what it needs to know.
+
+use std::{collections::HashSet, time::Duration};
+
+use anyhow::Result;
+use everturn_contracts::{
+    calls::ApprovalStatus,
+    turns::{Turn, Wait},
+};
+use reqwest::Method;
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::input::Input;
+use crate::{
+    approvals::{self, Approval},
+    client::Client,
+    terminal,
+};
+
+const LOOK_AGAIN: Duration = Duration::from_secs(3);
+
+/// Ends only with an error. `news` makes it look at once.
+pub async fn attend(client: &Client, turn_path: &str, input: &mut Input, news: &Notify) -> Result<Turn> {
+    let mut said = HashSet::new();
+    loop {
+        let _or_news = tokio::time::timeout(LOOK_AGAIN, news.notified()).await;
+        let Ok(turn) = client.json::<Turn>(client.request(Method::GET, turn_path)).await else { continue };
+        // A turn may retry for minutes, as when the model's address is wrong.
+        if let Some(error) =
+            turn.last_error.filter(|error| turn.text.is_empty() && said.insert(error.code.clone()))
+        {
+            eprintln!("[trying again: {}]", terminal::harmless(&error.message));
+        }
+        for wait in turn.waiting_for {
+            match wait {
+                Wait::Approval { id } if said.insert(id.clone()) => {
+                    super::warn(ask(client, &id, input).await)
+                }
+                Wait::Resume { .. } if said.insert("resume".to_owned()) => {
+                    eprintln!("[paused until `everturn conversations resume`]");
+                }
+                Wait::Approval { .. } | Wait::Resume { .. } => {}
+            }
+        }
+    }
+}
+
+async fn ask(client: &Client, id: &str, input: &mut Input) -> Result<()> {
+    let read = async || client.json::<Approval>(approvals::request(client, Method::GET, id)?).await;
+    let approval = read().await?;
+    if approval.status != ApprovalStatus::Pending {
+        return Ok(());
+    }
+    let answered_elsewhere = async {
+        while !read().await.is_ok_and(|now| now.status != ApprovalStatus::Pending) {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    };
+    let question = format!("Approve {}? [y/n]", approval.call());
+    let verdict = tokio::select! {
+        verdict = input.verdict(&question) => verdict?,
+        () = answered_elsewhere => return Ok(()),
+    };
+    match verdict {
+        Some(verdict) => drop(
+            client
+                .send(approvals::request(client, Method::POST, id)?.json(&json!({"verdict": verdict})))
+                .await?,
+        ),
+        None => eprintln!("[waiting for `everturn approvals approve {id}`, or `reject`]"),
+    }
+    Ok(())
+}

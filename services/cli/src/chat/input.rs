@@ -1,0 +1,85 @@
+//! What the person types: messages, and answers to requests for approval.
+
+use std::{
+    fs::File,
+    io::{IsTerminal, Read},
+    os::unix::fs::OpenOptionsExt,
+};
+
+use anyhow::Result;
+use everturn_contracts::approval::Verdict;
+use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
+use tokio::io::{AsyncBufReadExt, BufReader, Interest, Lines, Stdin, unix::AsyncFd};
+
+pub enum Input {
+    /// A terminal's own line editing cuts long lines and passes arrow keys on as text.
+    Editor(Box<DefaultEditor>),
+    Piped {
+        lines: Lines<BufReader<Stdin>>,
+        unread: Option<String>,
+    },
+}
+
+impl Input {
+    pub fn new() -> Result<Self> {
+        let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
+        Ok(match std::io::stdin().is_terminal() {
+            true => Self::Editor(DefaultEditor::with_config(config)?.into()),
+            false => Self::Piped { lines: BufReader::new(tokio::io::stdin()).lines(), unread: None },
+        })
+    }
+
+    pub async fn message(&mut self) -> Result<Option<String>> {
+        match self {
+            Self::Editor(editor) => match tokio::task::block_in_place(|| editor.readline("> ")) {
+                Err(ReadlineError::Eof | ReadlineError::Interrupted) => Ok(None),
+                line => Ok(Some(line?)),
+            },
+            Self::Piped { unread, .. } if unread.is_some() => Ok(unread.take()),
+            Self::Piped { lines, .. } => tokio::select! {
+                line = lines.next_line() => Ok(line?.map(|line| line.trim_start_matches('\u{feff}').to_owned())),
+                _ = tokio::signal::ctrl_c() => Ok(None),
+            },
+        }
+    }
+
+    /// `None` if there is no answer to be had here. Dropping it, because somebody else has answered, loses no input.
+    pub async fn verdict(&mut self, question: &str) -> Result<Option<Verdict>> {
+        match self {
+            Self::Editor(_) => ask_terminal(question).await,
+            Self::Piped { unread: Some(_), .. } => Ok(None),
+            Self::Piped { lines, unread } => {
+                eprintln!("{question}");
+                *unread = lines.next_line().await?;
+                let verdict = unread.as_deref().and_then(read_verdict);
+                unread.take_if(|_| verdict.is_some());
+                Ok(verdict)
+            }
+        }
+    }
+}
+
+fn read_verdict(answer: &str) -> Option<Verdict> {
+    match answer.trim_start_matches('\u{feff}').trim().to_lowercase().as_str() {
+        "y" | "yes" => Some(Verdict::Approve),
+        "n" | "no" => Some(Verdict::Reject),
+        _ => None,
+    }
+}
+
+/// The editor's read cannot be given up, so this reads the terminal by itself.
+async fn ask_terminal(question: &str) -> Result<Option<Verdict>> {
+    let flags = rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY;
+    let terminal = File::options().read(true).custom_flags(flags.bits().cast_signed()).open("/dev/stdin")?;
+    let (terminal, mut line) = (AsyncFd::new(terminal)?, [0; 256]);
+    // What was typed before the question is no answer to it.
+    while terminal.get_ref().read(&mut line).is_ok_and(|bytes| bytes > 0) {}
+    loop {
+        eprint!("{question} ");
+        let bytes = terminal.async_io(Interest::READABLE, |mut file| file.read(&mut line)).await?;
+        let verdict = read_verdict(&String::from_utf8_lossy(&line[..bytes]));
+        if verdict.is_some() || bytes == 0 {
+            return Ok(verdict);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The services, each alone for `everturn serve`, and all domains together for `everturn dev`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use everturn_agent::AgentSettings;
+use everturn_gateway::{Gateway, GatewaySettings};
+use everturn_secrets::Keyring;
+use everturn_service::{Process, ProcessSettings, WorkerOptions, main};
+use everturn_tools::ToolsSettings;
+use futures::FutureExt;
+
+#[derive(clap::Subcommand)]
+pub enum Service {
+    /// The HTTP API
+    Gateway {
+        #[command(flatten)]
+        process: ProcessSettings,
+        #[command(flatten)]
+        gateway: GatewaySettings,
+        #[command(flatten)]
+        keyring: Keyring,
+    },
+    /// The agent domain
+    Agent {
+        #[command(flatten)]
+        process: ProcessSettings,
+        #[command(flatten)]
+        agent: AgentSettings,
+    },
+    /// The tools domain
+    Tools {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        tools: ToolsSettings,
+    },
+    /// The projects domain
+    Projects(Common),
+}
+
+/// The settings of a domain that uses secrets.
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    process: ProcessSettings,
+    #[command(flatten)]
+    keyring: Keyring,
+    #[command(flatten)]
+    worker: WorkerOptions,
+}
+
+impl Service {
+    pub fn main(self) -> ExitCode {
+        match self {
+            Self::Gateway { process, gateway, keyring } => {
+                main("everturn-gateway", process, async |process| {
+                    Gateway::bind(gateway).await?.serve(process, keyring).await
+                })
+            }
+            Self::Agent { process, agent } => {
+                main("everturn-agent", process, async |process| everturn_agent::run(process, agent).await)
+            }
+            Self::Tools { common: Common { process, keyring, worker }, tools } => {
+                main("everturn-tools", process, async |process| {
+                    everturn_tools::run(process, tools, keyring, &worker).await
+                })
+            }
+            Self::Projects(Common { process, keyring, worker }) => {
+                main("everturn-projects", process, async |process| {
+                    everturn_projects::run(process, keyring, worker).await
+                })
+            }
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Domains {
+    #[command(flatten)]
+    pub agent: AgentSettings,
+    #[command(flatten)]
+    pub tools: ToolsSettings,
+}
+
+impl Domains {
+    pub async fn run(self, process: &Process, keyring: &Keyring) -> Result<()> {
+        let worker = self.agent.worker.clone();
+        let domains = [
+            everturn_agent::run(process, self.agent).boxed_local(),
+            everturn_tools::run(process, self.tools, keyring.clone(), &worker).boxed_local(),
+            everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),
+        ];
+        futures::future::try_join_all(domains).await.map(drop)
+    }
+}
