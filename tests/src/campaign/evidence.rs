@@ -1,25 +1,26 @@
 //! All that the judges see: what clients were told, what vendors received, and what the API shows at the end.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::Result;
 use everturn_base::obligation::Outcome;
+use everturn_contracts::calls::ToolResult;
 use everturn_contracts::turns::Status;
 use everturn_fakes::Payment;
 use everturn_journal::Verification;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
 
 use super::gateways::{Gateways, PATIENCE, PROJECT};
 use super::load::Told;
 use super::vendors::{ModelCall, Vendors};
 
-pub const RETURNED: &str = "shop/item-returned";
-pub const REQUESTED: &str = "shop/refund-requested";
-pub const SETTLED: &str = "shop/refund-settled";
+pub const MESSAGE: &str = "conversation/message-received";
+pub const REQUESTED: &str = "tool/call-requested";
+pub const DECIDED: &str = "approval/decided";
+pub const STARTED: &str = "tool/call-started";
+pub const SETTLED: &str = "tool/call-settled";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Event {
@@ -39,7 +40,7 @@ pub struct Turn {
     pub text: String,
 }
 
-/// A returned item, and what its stream says became of it.
+/// A refund that was asked for, and what its stream says became of the first tries.
 #[derive(Debug)]
 pub struct Refund {
     pub cents: u32,
@@ -59,37 +60,24 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// Gives open work time to end. Whatever is open after that is for the judges.
+    /// Each client has waited for its turns, so whatever is still open is for the judges.
     pub async fn gather(gateways: &Gateways, vendors: &Vendors, told: Told) -> Result<Self> {
-        let (mut evidence, deadline) = (Self { told, ..Self::default() }, Instant::now() + PATIENCE);
-        let (conversations, others): (Vec<_>, Vec<_>) =
-            evidence.told.streams.iter().cloned().partition(|stream| is_conversation(stream));
-        // Clients wait for their turns, but not for their refunds.
-        loop {
-            evidence.read_streams(gateways, &others).await?;
-            if evidence.refunds().iter().all(|refund| !refund.outcomes.is_empty())
-                || Instant::now() > deadline
-            {
-                break;
+        let mut evidence = Self::default();
+        for stream in &told.streams {
+            evidence
+                .streams
+                .insert(stream.clone(), gateways.list(&format!("{PROJECT}/streams/{stream}")).await?);
+            if is_conversation(stream) {
+                evidence
+                    .turns
+                    .insert(stream.clone(), gateways.list(&format!("{PROJECT}/{stream}/turns")).await?);
             }
-            sleep(Duration::from_secs(1)).await;
         }
-        evidence.read_streams(gateways, &conversations).await?;
-        for stream in conversations {
-            let turns = gateways.list(&format!("{PROJECT}/{stream}/turns")).await?;
-            evidence.turns.insert(stream, turns);
-        }
+        evidence.told = told;
         evidence.verification =
             gateways.call(Method::POST, "/v1/verify", |request| request.timeout(PATIENCE)).await?;
         evidence.told.wrong_answers.extend(gateways.wrong_answers());
         Ok(Self { model_calls: vendors.model_calls(), payments: vendors.payments(), ..evidence })
-    }
-
-    async fn read_streams(&mut self, gateways: &Gateways, streams: &[String]) -> Result<()> {
-        for stream in streams {
-            self.streams.insert(stream.clone(), gateways.list(&format!("{PROJECT}/streams/{stream}")).await?);
-        }
-        Ok(())
     }
 
     pub fn event(&self, stream: &str, offset: u64) -> Option<&Event> {
@@ -108,18 +96,22 @@ impl Evidence {
         let mut refunds = Vec::new();
         for events in self.streams.values() {
             let of = |kind| events.iter().filter(move |event| event.kind == kind);
-            for cents in of(RETURNED).map(|event| &event.payload["cents"]) {
-                let requests: Vec<_> =
-                    of(REQUESTED).filter(|event| event.payload["cents"] == *cents).collect();
+            for cents in of(MESSAGE).filter_map(|event| refund_asked_in(event.payload["text"].as_str()?)) {
+                let requests: Vec<_> = of(REQUESTED)
+                    .filter(|event| {
+                        event.payload["arguments"]["cents"] == cents
+                            && event.payload["approval"]["reason"] == "tool"
+                    })
+                    .collect();
                 let outcomes = of(SETTLED)
                     .filter(|event| requests.iter().any(|request| event.payload["request"] == request.offset))
-                    .map(|event| Outcome::deserialize(&event.payload["outcome"]).unwrap())
+                    .map(|event| {
+                        Outcome::<ToolResult>::deserialize(&event.payload["outcome"])
+                            .unwrap()
+                            .map(|result| result.text)
+                    })
                     .collect();
-                refunds.push(Refund {
-                    cents: u32::deserialize(cents).unwrap(),
-                    requests: requests.len(),
-                    outcomes,
-                });
+                refunds.push(Refund { cents, requests: requests.len(), outcomes });
             }
         }
         refunds
@@ -128,4 +120,8 @@ impl Evidence {
 
 pub fn is_conversation(stream: &str) -> bool {
     stream.starts_with("conversations/")
+}
+
+pub fn refund_asked_in(message: &str) -> Option<u32> {
+    message.strip_prefix("refund ")?.parse().ok()
 }

@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use everturn_fakes::{FakeBank, FakeModel, Payment, Reply};
+use reqwest::Method;
+use serde_json::{Value, json};
 
+use super::evidence::refund_asked_in;
+use super::gateways::{Gateways, PROJECT};
 use crate::support::brokers::eventually;
 
 const WORDS: usize = 10;
@@ -30,6 +34,15 @@ impl Vendors {
         let (model, calls) = (FakeModel::start_on(ip).await, Arc::new(Mutex::new(Vec::new())));
         let record = calls.clone();
         model.respond_with(move |request| {
+            // After an uncertain outcome it tries once more, as a careless model would.
+            let wants_refund = match request.results()[..] {
+                [] => true,
+                [only] => only.contains("uncertain"),
+                _ => false,
+            };
+            if let Some(cents) = refund_asked_in(request.last_user_text()).filter(|_| wants_refund) {
+                return Reply::call("refund", json!({"cents": cents}));
+            }
             let mut calls = record.lock().unwrap();
             // Each word names its call, so that text which mixes two attempts equals neither.
             let words: Vec<_> = (0..WORDS).map(|word| format!("[{}.{word}]", calls.len())).collect();
@@ -41,9 +54,17 @@ impl Vendors {
 
     /// The variables that point a worker at them.
     pub fn env(&self) -> Vec<(&'static str, String)> {
-        let own =
-            [("EVERTURN_MODEL", "openai/campaign".to_owned()), ("BANK_URL", self.bank.url().to_owned())];
-        self.model.env().into_iter().chain(own).collect()
+        self.model.env().into_iter().chain([("EVERTURN_MODEL", "openai/campaign".to_owned())]).collect()
+    }
+
+    pub async fn declare(&self, gateways: &Gateways) -> Result<()> {
+        let refund = json!({"kind": "http", "url": self.bank.url(), "approval": true});
+        for (path, body) in [("tools/refund", refund), ("agents/default", json!({"tools": ["refund"]}))] {
+            gateways
+                .call::<Value>(Method::PUT, &format!("{PROJECT}/{path}"), |request| request.json(&body))
+                .await?;
+        }
+        Ok(())
     }
 
     pub fn model_calls(&self) -> Vec<ModelCall> {

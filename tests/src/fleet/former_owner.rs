@@ -1,12 +1,8 @@
 //! The owner is frozen, another worker takes over, and then the former owner wakes.
 
-use std::sync::{Arc, Mutex};
-
-use axum::{Json, Router, routing::post};
-use everturn_fakes::{Gate, Reply};
-use reqwest::Method;
+use everturn_fakes::{FakeTool, Gate, Reply, ToolReply};
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{api::Api, installation::Stack, program::Program, until};
 
@@ -63,90 +59,61 @@ async fn a_former_owner_publishes_no_streamed_output() {
     assert_eq!(site.logs(0).await["live"]["state"]["messages"], 2);
 }
 
-/// Takes payments, and answers those over 100 cents only once its gate opens.
-struct Bank {
-    url: String,
-    payments: Arc<Mutex<Vec<u64>>>,
-    gate: Gate,
+/// A tool, an agent that has it, and a model that calls it once a turn.
+async fn with_tool(stack: &Stack) -> FakeTool {
+    let tool = FakeTool::start().await;
+    stack.api.put("tools/pay", json!({"kind": "http", "url": tool.url("/")})).await;
+    stack.api.put("tools/check", json!({"kind": "http", "url": tool.url("/")})).await;
+    stack.api.put("agents/default", json!({"tools": ["pay", "check"]})).await;
+    stack.site.model.respond_with(|request| match request.last_results()[..] {
+        [] => Reply::call(request.last_user_text(), json!({})),
+        _ => Reply::text("done"),
+    });
+    tool
 }
 
-impl Bank {
-    async fn start() -> Self {
-        let (listener, gate) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Gate::new());
-        let bank = Self {
-            url: format!("http://{}", listener.local_addr().unwrap()),
-            payments: Arc::default(),
-            gate: gate.clone(),
-        };
-        let payments = bank.payments.clone();
-        let pay = async move |Json(refund): Json<Value>| {
-            payments.lock().unwrap().push(refund["cents"].as_u64().unwrap());
-            if refund["cents"].as_u64() > Some(100) {
-                gate.opened().await;
-            }
-            "receipt"
-        };
-        tokio::spawn(axum::serve(listener, Router::new().route("/", post(pay))).into_future());
-        bank
-    }
-
-    fn worker(&self, stack: &Stack) -> Program {
-        Program::spawn(stack.site.command("refunds").env("BANK_URL", &self.url))
-    }
-
-    async fn has(&self, payments: &[u64]) {
-        until("the payments", async || (*self.payments.lock().unwrap() == payments).then_some(())).await;
-    }
-}
-
-async fn give_back(api: &Api, cents: u64) {
-    let events = json!({"events": [{"type": "shop/item-returned", "payload": {"cents": cents}}]});
-    assert_eq!(api.call(Method::POST, "streams/app/orders/1", events).await.0, 200);
-}
-
-async fn outcomes(api: &Api, count: usize) -> Vec<String> {
-    until("the settlements", async || {
-        let payloads = api.each("streams/app/orders/1", "payload").await;
-        let outcomes =
-            payloads.iter().filter_map(|payload| payload["outcome"].as_object()?.keys().next().cloned());
-        Some(outcomes.collect::<Vec<_>>()).filter(|outcomes| outcomes.len() >= count)
-    })
-    .await
+async fn statuses_become(api: &Api, wanted: &[&str]) {
+    until("the calls", async || (api.each("conversations/c/calls", "status").await == wanted).then_some(()))
+        .await;
 }
 
 #[tokio::test]
 async fn a_former_owner_starts_no_tool() {
-    let (stack, bank) = (Stack::start().await, Bank::start().await);
-    let former = bank.worker(&stack);
-    stack.api.owned_by("shop", 1).await;
+    let stack = Stack::start().await;
+    let (Stack { api, site, .. }, tool) = (&stack, with_tool(&stack).await);
+    let former = site.service("tools");
+    api.owned_by("tools", 1).await;
     freeze(&former);
     // The request waits in the frozen worker's socket, and no successor has marked the stream yet.
-    give_back(&stack.api, 5).await;
-    let successor = Program::spawn(stack.site.command("refunds").env("BANK_URL", &bank.url).arg("--standby"));
-    stack.api.owned_by("shop", 0).await;
+    api.send("c", "pay").await;
+    statuses_become(api, &["running"]).await;
+    let successor = Program::spawn(site.command("everturn-tools").arg("--standby"));
+    api.owned_by("tools", 0).await;
     wake(&former).await;
-    assert_eq!(stack.api.each("streams/app/orders/1", "type").await, ["shop/item-returned"]);
+    assert_eq!(api.each("streams/conversations/c", "type").await.last().unwrap(), "tool/call-requested");
 
     successor.signal(Signal::USR1);
-    assert_eq!(outcomes(&stack.api, 1).await, ["succeeded"]);
-    bank.has(&[5]).await;
+    statuses_become(api, &["succeeded"]).await;
+    assert_eq!(tool.requests().len(), 1);
 }
 
 #[tokio::test]
 async fn a_former_owner_fails_no_interrupted_tool() {
-    let (stack, bank) = (Stack::start().await, Bank::start().await);
-    let former = bank.worker(&stack);
-    give_back(&stack.api, 101).await;
-    bank.has(&[101]).await;
+    let stack = Stack::start().await;
+    let (Stack { api, site, .. }, tool, gate) = (&stack, with_tool(&stack).await, Gate::new());
+    tool.otherwise(ToolReply::ok("receipt").after(&gate));
+    let former = site.service("tools");
+    api.send("c", "pay").await;
+    tool.received(1).await;
     freeze(&former);
-    let _successor = bank.worker(&stack);
-    assert_eq!(outcomes(&stack.api, 1).await, ["uncertain"]);
+    let _successor = site.service("tools");
+    statuses_become(api, &["uncertain"]).await;
     // To the former owner, the successor's attempt looks like one whose worker is gone.
-    give_back(&stack.api, 102).await;
-    bank.has(&[101, 102]).await;
+    api.send("c", "check").await;
+    tool.received(2).await;
     wake(&former).await;
 
-    bank.gate.open();
-    assert_eq!(outcomes(&stack.api, 2).await, ["uncertain", "succeeded"]);
-    bank.has(&[101, 102]).await;
+    gate.open();
+    statuses_become(api, &["succeeded", "uncertain"]).await;
+    assert_eq!(tool.requests().len(), 2);
 }

@@ -27,6 +27,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn of(cluster: &Cluster, acknowledged: usize, uncertain: usize, repeated: usize) -> Self {
+        let (moves, deaths) = (cluster.history.moves.lock().len(), cluster.history.deaths.lock().len());
+        Self { seeds: 1, acknowledged, moves, deaths, uncertain, repeated }
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.seeds += other.seeds;
         self.acknowledged += other.acknowledged;
@@ -95,10 +100,8 @@ pub async fn judge(cluster: &Cluster, was_gentle: bool) -> Tally {
     assert!(!was_gentle || uncertain + repeated == 0, "a planned move interrupted an attempt");
     let flaws = cluster.journal.verify().await.unwrap().flaws;
     assert!(flaws.is_empty(), "the journal has flaws: {flaws:?}");
-    let (acknowledged, moves, deaths) =
-        (history.acknowledged.lock().len(), history.moves.lock().len(), history.deaths.lock().len());
     idle_is_free(cluster).await;
-    Tally { seeds: 1, acknowledged, moves, deaths, uncertain, repeated }
+    Tally::of(cluster, history.acknowledged.lock().len(), uncertain, repeated)
 }
 
 fn nothing_acknowledged_is_lost_or_doubled(cluster: &Cluster, story: &Story) {
@@ -149,7 +152,7 @@ fn effects_match_their_outcomes(cluster: &Cluster, story: &Story) -> (usize, usi
     (uncertain, repeated)
 }
 
-async fn idle_is_free(cluster: &Cluster) {
+pub async fn idle_is_free(cluster: &Cluster) {
     let heads = async || {
         futures::future::try_join_all(
             (0..cluster.journal.layout().shards).map(|it| cluster.journal.shard_head(it)),

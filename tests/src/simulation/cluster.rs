@@ -44,7 +44,8 @@ pub struct Cluster {
     /// A connection with no faults, for the checkers.
     pub journal: Journal,
     pub nodes: Vec<Node>,
-    client: Journal,
+    /// A connection in the same weather as the workers'.
+    pub client: Journal,
     partitions: u32,
     _recorder: Task,
 }
@@ -154,13 +155,22 @@ impl Cluster {
         Self { broker, weather, history, journal, nodes: Vec::new(), client, partitions, _recorder: recorder }
     }
 
-    /// `skew` is added to its wall clock, less five seconds.
     pub fn start(&mut self, skew: Duration, settings: WorkerSettings) -> usize {
+        let calls = self.history.calls.clone();
+        self.start_domain(skew, settings, |host| Domain::new("sim").with(Servant { calls, host }))
+    }
+
+    /// `skew` is added to its wall clock, less five seconds.
+    pub fn start_domain(
+        &mut self,
+        skew: Duration,
+        settings: WorkerSettings,
+        domain: impl FnOnce(Host) -> Domain,
+    ) -> usize {
         let now = Timestamp::from_micros(self.journal.host().now().as_micros() - 5_000_000) + skew;
         let host = Host::simulated(self.weather.below(u64::MAX), now);
-        let servant = Servant { calls: self.history.calls.clone(), host: host.clone() };
         let worker = Arc::new(Worker::new(
-            Domain::new("sim").with(servant),
+            domain(host.clone()),
             WorkerSettings { host: self.nodes.len().to_string(), ..settings },
         ));
         let wire = Wire::new(&self.weather, &self.history);
@@ -183,12 +193,12 @@ impl Cluster {
     /// As if the worker's clock had stopped with it: it is dead, and trusts the rest of its lease.
     pub async fn mark_dead_unnoticed(&self, node: usize) {
         let report = everturn_fleet::report(&self.journal).await.unwrap();
-        for worker in
-            report.domains.iter().flat_map(|domain| &domain.workers).filter(|it| it.host == node.to_string())
-        {
+        let workers =
+            report.domains.iter().flat_map(|domain| domain.workers.iter().map(|it| (&domain.name, it)));
+        for (domain, worker) in workers.filter(|(_, worker)| worker.host == node.to_string()) {
             *self.nodes[node].wire.deaf_until.lock() = Instant::now() + LEASE;
             self.history.unnoticed.lock().push(worker.id.clone());
-            let entry = self.journal.bucket().get(&format!("worker.sim.{}", worker.id)).await.unwrap();
+            let entry = self.journal.bucket().get(&format!("worker.{domain}.{}", worker.id)).await.unwrap();
             let Some(heartbeat) = &entry.value else { continue };
             let mut heartbeat: Value = serde_json::from_slice(heartbeat).unwrap();
             heartbeat["mode"] = "dead".into();

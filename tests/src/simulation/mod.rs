@@ -4,8 +4,10 @@
 
 mod checkers;
 mod cluster;
+mod crew;
 mod races;
 mod storm;
+mod support_desk;
 mod weather;
 mod workload;
 
@@ -21,7 +23,16 @@ use self::checkers::Tally;
 
 #[test]
 fn the_promises_hold_for_every_seed() {
-    let seeds = std::env::var("EVERTURN_SIM_SEEDS").unwrap_or_else(|_| "0..500".to_owned());
+    for_seeds("0..500", storm::run);
+}
+
+#[test]
+fn tools_and_approvals_keep_the_promises_for_every_seed() {
+    for_seeds("0..100", support_desk::run);
+}
+
+fn for_seeds(default: &str, run: fn(u64) -> (Tally, String)) {
+    let seeds = std::env::var("EVERTURN_SIM_SEEDS").unwrap_or_else(|_| default.to_owned());
     let (first, end) = seeds.split_once("..").expect("EVERTURN_SIM_SEEDS is FIRST..END");
     let (next, end): (AtomicU64, u64) = (first.parse::<u64>().unwrap().into(), end.parse().unwrap());
     let (total, failed) = (Mutex::new(Tally::default()), Mutex::new(Vec::new()));
@@ -30,7 +41,7 @@ fn the_promises_hold_for_every_seed() {
             && seed < end
             && failed.lock().len() < 5
         {
-            match catch_unwind(AssertUnwindSafe(|| storm::run(seed))) {
+            match catch_unwind(AssertUnwindSafe(|| run(seed))) {
                 Ok((tally, _)) => total.lock().add(&tally),
                 Err(_) => failed.lock().push(seed),
             }
@@ -51,6 +62,9 @@ fn the_promises_hold_for_every_seed() {
 fn one_seed_gives_one_run() {
     for seed in 0..20 {
         assert!(storm::run(seed).1 == storm::run(seed).1, "seed {seed} gave two runs");
+    }
+    for seed in 0..4 {
+        assert!(support_desk::run(seed).1 == support_desk::run(seed).1, "seed {seed} gave two runs");
     }
     assert_ne!(storm::run(1).1, storm::run(2).1);
 }

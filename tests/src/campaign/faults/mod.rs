@@ -60,9 +60,7 @@ impl fmt::Display for Kind {
 impl Target {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Replica(Service::Gateway, _) => "gateway",
-            Self::Replica(Service::Agent, _) => "agent",
-            Self::Replica(Service::Refunds, _) => "refunds",
+            Self::Replica(service, _) => service.program().trim_start_matches("everturn-"),
             Self::Broker(Role::FleetLeader) => "fleet leader",
             Self::Broker(Role::ShardLeader(_)) => "shard leader",
             Self::Broker(Role::MetaLeader) => "meta leader",

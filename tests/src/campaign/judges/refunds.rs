@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use everturn_base::obligation::Outcome;
 
-use crate::campaign::evidence::Evidence;
+use crate::campaign::evidence::{DECIDED, Evidence, STARTED};
 
 fn receipts(evidence: &Evidence) -> BTreeMap<u32, Vec<&str>> {
     let mut receipts = BTreeMap::<_, Vec<_>>::new();
@@ -38,11 +38,26 @@ pub fn misreported(evidence: &Evidence) -> Vec<String> {
     }
     let returned: BTreeSet<_> = refunds.iter().map(|refund| refund.cents).collect();
     let unasked = receipts.keys().filter(|cents| !returned.contains(cents));
-    cases.extend(unasked.map(|cents| format!("{cents} cents were paid for no returned item")));
+    cases.extend(unasked.map(|cents| format!("{cents} cents were paid, and nobody had asked")));
     cases
 }
 
 pub fn open(evidence: &Evidence) -> Vec<String> {
     let open = evidence.refunds().into_iter().filter(|refund| refund.outcomes.is_empty());
     open.map(|refund| format!("{refund:?}")).collect()
+}
+
+pub fn unapproved(evidence: &Evidence) -> Vec<String> {
+    let mut cases = Vec::new();
+    for (stream, events) in &evidence.streams {
+        for started in events.iter().filter(|event| event.kind == STARTED) {
+            let mut verdicts =
+                events.iter().filter(|event| event.kind == DECIDED && event.offset < started.offset);
+            let first = verdicts.find(|event| event.payload["call"] == started.payload["request"]);
+            if first.is_none_or(|event| event.payload["verdict"] != "approve") {
+                cases.push(format!("{stream} starts a call at {} after {first:?}", started.offset));
+            }
+        }
+    }
+    cases
 }

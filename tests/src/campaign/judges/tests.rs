@@ -6,7 +6,7 @@ use everturn_journal::Flaw;
 use serde_json::{Value, json};
 
 use super::judge;
-use crate::campaign::evidence::{Event, Evidence, REQUESTED, RETURNED, SETTLED, Turn};
+use crate::campaign::evidence::{DECIDED, Event, Evidence, MESSAGE, REQUESTED, SETTLED, STARTED, Turn};
 use crate::campaign::load::{Ack, Reading};
 use crate::campaign::vendors::ModelCall;
 
@@ -30,8 +30,22 @@ fn send(evidence: &mut Evidence, stream: &str, kind: &str, payload: Value) -> u6
 }
 
 fn request_refund(evidence: &mut Evidence, cents: u32) -> u64 {
-    send(evidence, ORDER, RETURNED, json!({"cents": cents}));
-    store(evidence, ORDER, "processor", REQUESTED, json!({"cents": cents}))
+    ask_for_refund(evidence, cents);
+    call(evidence, cents)
+}
+
+fn ask_for_refund(evidence: &mut Evidence, cents: u32) {
+    send(evidence, ORDER, MESSAGE, json!({"text": format!("refund {cents}")}));
+}
+
+fn call(evidence: &mut Evidence, cents: u32) -> u64 {
+    store(
+        evidence,
+        ORDER,
+        "processor",
+        REQUESTED,
+        json!({"arguments": {"cents": cents}, "approval": {"reason": "tool"}}),
+    )
 }
 
 fn refund(evidence: &mut Evidence, cents: u32, outcome: Value) {
@@ -51,7 +65,7 @@ fn sound() -> Evidence {
     let mut evidence = Evidence::default();
     for number in 0..10 {
         send(&mut evidence, NOTES, "note", json!({"number": number}));
-        refund(&mut evidence, number, json!({"succeeded": format!("receipt-{number}")}));
+        refund(&mut evidence, number, json!({"succeeded": {"text": format!("receipt-{number}")}}));
         pay(&mut evidence, number);
 
         let (prompt, text) = (format!("message {number}"), format!("reply {number}"));
@@ -138,10 +152,20 @@ fn a_second_payment_or_request_is_caught_even_behind_an_uncertain_outcome() {
         pay(evidence, 99);
     });
     assert_eq!(found, twice);
-    assert_eq!(
-        charges(|evidence| store(evidence, ORDER, "processor", REQUESTED, json!({"cents": 3}))),
-        twice
-    );
+    assert_eq!(charges(|evidence| call(evidence, 3)), twice);
+}
+
+#[test]
+fn a_call_may_start_only_if_its_first_verdict_approves() {
+    for (verdicts, charged) in [(&["approve", "reject"][..], 0), (&["reject", "approve"], 1), (&[], 1)] {
+        let found = charges(|evidence| {
+            for verdict in verdicts {
+                store(evidence, ORDER, "service", DECIDED, json!({"call": 2, "verdict": verdict}));
+            }
+            store(evidence, ORDER, "processor", STARTED, json!({"request": 2}));
+        });
+        assert_eq!(found, ["calls made without approval"][..charged]);
+    }
 }
 
 #[test]
@@ -159,10 +183,7 @@ fn an_outcome_must_agree_with_what_the_bank_did() {
 
 #[test]
 fn a_refund_that_was_never_requested_or_never_settled_is_open() {
-    assert_eq!(
-        charges(|evidence| send(evidence, ORDER, RETURNED, json!({"cents": 99}))),
-        ["refunds left open"]
-    );
+    assert_eq!(charges(|evidence| ask_for_refund(evidence, 99)), ["refunds left open"]);
     assert_eq!(charges(|evidence| request_refund(evidence, 99)), ["refunds left open"]);
 }
 

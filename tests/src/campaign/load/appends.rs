@@ -1,34 +1,22 @@
-//! Keyed appends: plain notes, and returned items that cause refunds.
+//! Keyed appends.
 
 use anyhow::{Context, Result};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Ack, Client, MOST_STEPS, sendings};
-use crate::campaign::evidence::RETURNED;
+use super::{Ack, Client, sendings};
 use crate::campaign::gateways::PROJECT;
 
 /// Few, so that clients on different gateways race for the same stream.
 const NOTEBOOKS: u32 = 4;
-const ORDERS: u32 = 32;
 
 impl Client {
     pub(super) async fn append_notes(&mut self, step: u32) -> Result<()> {
         let notes = (0..=step % 3).map(|index| json!({"client": self.id, "step": step, "index": index}));
-        self.append(format!("app/notes/{}", step % NOTEBOOKS), "note", notes.collect(), step).await
-    }
-
-    pub(super) async fn return_item(&mut self, step: u32) -> Result<()> {
-        // The amount is all that the bank learns, so it identifies the refund.
-        let cents = self.id as u32 * MOST_STEPS + step;
-        self.append(format!("app/orders/{}", step % ORDERS), RETURNED, vec![json!({"cents": cents})], step)
-            .await
-    }
-
-    async fn append(&mut self, stream: String, kind: &str, payloads: Vec<Value>, step: u32) -> Result<()> {
+        let (stream, payloads) = (format!("app/notes/{}", step % NOTEBOOKS), notes.collect::<Vec<_>>());
         let key = |index| format!("{}-{step}-{index}", self.id);
         let event =
-            |(index, payload)| json!({"type": kind, "payload": payload, "idempotency_key": key(index)});
+            |(index, payload)| json!({"type": "note", "payload": payload, "idempotency_key": key(index)});
         let body = json!({"events": payloads.iter().enumerate().map(event).collect::<Vec<_>>()});
         let path = format!("{PROJECT}/streams/{stream}");
         self.told.streams.insert(stream.clone());

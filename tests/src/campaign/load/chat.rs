@@ -15,9 +15,20 @@ const TURNS_A_CONVERSATION: u32 = 4;
 impl Client {
     pub(super) async fn chat(&mut self, step: u32) -> Result<()> {
         let stream = format!("conversations/{}-{}", self.id, step / TURNS_A_CONVERSATION);
-        let key = format!("{}-{step}", self.id);
-        let payload = json!({"text": format!("message {key}")});
-        self.told.streams.insert(stream.clone());
+        let turn = self.send(&stream, format!("message {}-{step}", self.id), step).await?;
+        let hang_up_every = match (self.id + step as usize) % 3 {
+            0 => return self.poll(&format!("{PROJECT}/{stream}/turns/{turn}")).await,
+            1 => usize::MAX,
+            _ => 3,
+        };
+        self.told.readings.push(reader::follow(&self.gateways, stream, turn, hang_up_every).await?);
+        Ok(())
+    }
+
+    /// Returns the turn's id.
+    pub(super) async fn send(&mut self, stream: &str, text: String, step: u32) -> Result<String> {
+        let (key, payload) = (format!("{}-{step}", self.id), json!({"text": text}));
+        self.told.streams.insert(stream.to_owned());
         let (path, mut turn) = (format!("{PROJECT}/{stream}/messages"), String::new());
         for _ in 0..sendings(step) {
             let sending = self
@@ -27,19 +38,13 @@ impl Client {
             // A turn's id is its message's offset.
             let offset = turn.parse()?;
             self.told.acks.push(Ack {
-                stream: stream.clone(),
+                stream: stream.to_owned(),
                 offset,
                 key: key.clone(),
                 payload: payload.clone(),
             });
         }
-        let hang_up_every = match (self.id + step as usize) % 3 {
-            0 => return self.poll(&format!("{PROJECT}/{stream}/turns/{turn}")).await,
-            1 => usize::MAX,
-            _ => 3,
-        };
-        self.told.readings.push(reader::follow(&self.gateways, stream, turn, hang_up_every).await?);
-        Ok(())
+        Ok(turn)
     }
 
     async fn poll(&self, path: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 mod appends;
 mod chat;
 mod reader;
+mod refunds;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,9 +21,9 @@ use crate::support::brokers::eventually;
 /// A client stops by itself after this many steps, which no campaign of some hours reaches.
 const MOST_STEPS: u32 = 100_000;
 
-const CLIENTS: [Job; 10] = {
+const CLIENTS: [Job; 12] = {
     use Job::{Append, Chat, Refund};
-    [Chat, Chat, Chat, Chat, Chat, Append, Append, Append, Refund, Refund]
+    [Chat, Chat, Chat, Chat, Chat, Append, Append, Append, Refund, Refund, Refund, Refund]
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -122,7 +123,7 @@ impl Client {
             let (done, rest) = match CLIENTS[self.id] {
                 Job::Chat => (self.chat(step).await, 50),
                 Job::Append => (self.append_notes(step).await, 150),
-                Job::Refund => (self.return_item(step).await, 250),
+                Job::Refund => (self.ask_for_refund(step).await, 50),
             };
             if let Err(error) = done {
                 self.gateways.note_wrong_answer(format!("client {} gave up: {error:#}", self.id));

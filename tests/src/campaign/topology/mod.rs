@@ -29,17 +29,19 @@ const DISK_MEBIBYTES: u32 = 256;
 pub enum Service {
     Gateway,
     Agent,
-    Refunds,
+    Tools,
+    Projects,
 }
 
 impl Service {
-    pub const ALL: [Self; 3] = [Self::Gateway, Self::Agent, Self::Refunds];
+    pub const ALL: [Self; 4] = [Self::Gateway, Self::Agent, Self::Tools, Self::Projects];
 
     pub fn program(self) -> &'static str {
         match self {
             Self::Gateway => "everturn-gateway",
             Self::Agent => "everturn-agent",
-            Self::Refunds => "refunds",
+            Self::Tools => "everturn-tools",
+            Self::Projects => "everturn-projects",
         }
     }
 }
@@ -66,7 +68,7 @@ impl Topology {
         // The gateways bring the outside network into being, and with it the vendors' address.
         let mut replicas = launch(Service::Gateway, &[("EVERTURN_TOKEN", TOKEN.to_owned())]).await;
         let vendors = Vendors::start_on(address_on(outside.as_deref()).await).await;
-        for service in [Service::Agent, Service::Refunds] {
+        for service in Service::ALL.into_iter().skip(1) {
             replicas.extend(launch(service, &vendors.env()).await);
         }
         Self { replicas, brokers, vendors, _programs: programs }

@@ -36,6 +36,8 @@ enum Body {
     Process(Box<Process>),
 }
 
+const SECRET_KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
+
 impl Replica {
     pub(super) async fn launch(
         site: &Site<'_>,
@@ -47,7 +49,15 @@ impl Replica {
         let program = site.programs.join(service.program());
         let env_with = |ip: &str, brokers: String| {
             let listen = if service == Service::Gateway { "EVERTURN_LISTEN" } else { "EVERTURN_OPS_LISTEN" };
-            [env, &[(listen, format!("{ip}:{}", port.number)), ("EVERTURN_NATS_URL", brokers)]].concat()
+            [
+                env,
+                &[
+                    (listen, format!("{ip}:{}", port.number)),
+                    ("EVERTURN_NATS_URL", brokers),
+                    ("EVERTURN_SECRET_KEY", SECRET_KEY.to_owned()),
+                ],
+            ]
+            .concat()
         };
         let body = match Mode::get().await {
             Mode::Containers(image) => {
