@@ -2,14 +2,17 @@
 
 use std::{
     fs::File,
-    io::{IsTerminal, Read},
+    io::{ErrorKind, IsTerminal, Read},
     os::unix::fs::OpenOptionsExt,
+    time::Duration,
 };
 
 use anyhow::Result;
 use everturn_contracts::approval::Verdict;
 use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
-use tokio::io::{AsyncBufReadExt, BufReader, Interest, Lines, Stdin, unix::AsyncFd};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
+
+const KEY_CHECK: Duration = Duration::from_millis(50);
 
 pub enum Input {
     /// A terminal's own line editing cuts long lines and passes arrow keys on as text.
@@ -70,13 +73,19 @@ fn read_verdict(answer: &str) -> Option<Verdict> {
 /// The editor's read cannot be given up, so this reads the terminal by itself.
 async fn ask_terminal(question: &str) -> Result<Option<Verdict>> {
     let flags = rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY;
-    let terminal = File::options().read(true).custom_flags(flags.bits().cast_signed()).open("/dev/stdin")?;
-    let (terminal, mut line) = (AsyncFd::new(terminal)?, [0; 256]);
+    let mut terminal =
+        File::options().read(true).custom_flags(flags.bits().cast_signed()).open("/dev/stdin")?;
+    let mut line = [0; 256];
     // What was typed before the question is no answer to it.
-    while terminal.get_ref().read(&mut line).is_ok_and(|bytes| bytes > 0) {}
+    while terminal.read(&mut line).is_ok_and(|bytes| bytes > 0) {}
     loop {
         eprint!("{question} ");
-        let bytes = terminal.async_io(Interest::READABLE, |mut file| file.read(&mut line)).await?;
+        let bytes = loop {
+            match terminal.read(&mut line) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => tokio::time::sleep(KEY_CHECK).await,
+                read => break read?,
+            }
+        };
         let verdict = read_verdict(&String::from_utf8_lossy(&line[..bytes]));
         if verdict.is_some() || bytes == 0 {
             return Ok(verdict);
