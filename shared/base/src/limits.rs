@@ -87,6 +87,19 @@ pub const CHAT_TOKEN_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// What a person writes with a verdict.
 pub const COMMENT_BYTES: usize = 4 * KIB;
 
+/// A connection's name is part of its conversations' ids.
+pub const CONNECTION_NAME_BYTES: usize = 128;
+/// A connection's fields, apart from its credentials.
+pub const CONNECTION_BYTES: usize = 64 * KIB;
+/// How long what a vendor has sent waits for its domain.
+pub const DELIVERY_LIFE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// A reply that has not reached its channel by then is dropped.
+pub const REPLY_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+/// One file that comes through a channel.
+pub const CHANNEL_FILE_BYTES: usize = 10 * MIB;
+/// Messages of bots that are answered in a thread with no person between them.
+pub const BOT_MESSAGES: u32 = 5;
+
 pub const CROSS_POST_HOPS: usize = 5;
 /// Attempts of one obligation whose worker died or panicked.
 pub const LOST_ATTEMPTS: u32 = 10;

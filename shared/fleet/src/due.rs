@@ -39,6 +39,8 @@ pub enum Waiting {
     NewerBuild,
     /// For `stream/resumed`, after it ran away.
     Resume,
+    /// For nothing: it has a job that its owner keeps running, such as a connection to a vendor.
+    Kept,
     /// For a running attempt to end.
     #[default]
     #[serde(other)]

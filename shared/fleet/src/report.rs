@@ -96,7 +96,8 @@ pub async fn report(journal: &Journal) -> Result<FleetReport> {
                 until: Some(due.at).filter(|at| ![Timestamp::default(), Timestamp::NEVER].contains(at)),
                 reason: due.stopped.map(|stopped| stopped.reason),
             };
-            records.owed.extend(decode(&entry).map(|due| (entry.key.clone(), owed(due))));
+            let due = decode(&entry).filter(|due: &Due| due.waiting != Waiting::Kept);
+            records.owed.extend(due.map(|due| (entry.key.clone(), owed(due))));
         } else {
             records.view.apply(&entry);
         }

@@ -1,5 +1,7 @@
 //! Large values. A blob belongs to one incarnation of one stream, and is named by its content.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use everturn_base::Blob;
 use everturn_broker::{Error as BrokerError, Expect, Write};
@@ -18,14 +20,38 @@ impl Stream {
         self.put_blob_in(self.refresh().await?.incarnation, bytes).await
     }
 
+    /// For content that only passes through: [`Stream::discard_blob`] it once it is dealt with. It
+    /// lapses after `life` in any case, so that no crash leaves a copy which nothing refers to.
+    pub async fn put_passing_blob(&self, bytes: &Bytes, life: Duration) -> Result<Blob> {
+        self.write_blob(self.head().await?.incarnation, bytes, Some(life)).await
+    }
+
+    /// Safe to repeat.
+    pub async fn discard_blob(&self, blob: &Blob) -> Result<()> {
+        let chunks = format!("{}.{}.*", blob.incarnation, escape(&blob.digest));
+        Ok(self
+            .broker()
+            .purge(&self.names().blobs(), &self.subject_under(Space::Blobs, &chunks), None)
+            .await?)
+    }
+
     pub(crate) async fn put_blob_in(&self, incarnation: u64, bytes: &Bytes) -> Result<Blob> {
+        self.write_blob(incarnation, bytes, None).await
+    }
+
+    async fn write_blob(
+        &self,
+        incarnation: u64,
+        bytes: &Bytes,
+        time_to_live: Option<Duration>,
+    ) -> Result<Blob> {
         let blob =
             Blob { incarnation, digest: hex::encode(Sha256::digest(bytes)), bytes: bytes.len() as u64 };
         for (index, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
             let (subject, payload) = (self.chunk_subject(&blob, index as u64), bytes.slice_ref(chunk));
             match self
                 .broker()
-                .write(Write { subject, payload, expect: Expect::Subject(0), ..Write::default() })
+                .write(Write { subject, payload, expect: Expect::Subject(0), time_to_live, label: None })
                 .await
             {
                 Ok(_) => self.journal().note_written(&self.names().blobs(), chunk.len()),

@@ -49,4 +49,13 @@ impl Lease {
     pub async fn held(&self) {
         self.0.wait_for(LeaseState::is_held).await;
     }
+
+    /// Waits until the worker is suspended, or the lease is lost.
+    pub async fn lapsed(&self) {
+        while let LeaseState::Until(deadline) = self.0.get()
+            && Instant::now() < deadline
+        {
+            tokio::time::sleep_until(deadline).await;
+        }
+    }
 }

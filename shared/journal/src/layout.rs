@@ -175,7 +175,10 @@ impl Names {
         let announce = |from, to| Some((self.subject(from, ""), self.subject(to, "")));
         let live_bytes = percent(6).min(LIVE_BYTES);
         let mut logs = vec![
-            log(self.blobs(), whole(Space::Blobs), percent(18), Keeping::Durable),
+            LogSpec {
+                last_only: true,
+                ..log(self.blobs(), whole(Space::Blobs), percent(18), Keeping::Durable)
+            },
             log(self.checkpoints(), whole(Space::Checkpoints), percent(7), Keeping::Cache),
             LogSpec {
                 republish: announce(Space::Live, Space::LiveAnnounced),

@@ -3,7 +3,7 @@
 use std::{any::TypeId, sync::Arc};
 
 use everturn_base::{
-    Author, Event, Hop, Includes, StoredEvent, StreamId, Timestamp, limits, system::CrossPostRefused,
+    Author, Blob, Event, Hop, Includes, StoredEvent, StreamId, Timestamp, limits, system::CrossPostRefused,
 };
 use everturn_journal::{NewEvent, Result};
 use futures::future::BoxFuture;
@@ -19,6 +19,7 @@ pub trait Background<J>: Processor {
 pub(crate) enum Blocking {
     Emit(NewEvent),
     Post { target: StreamId, event: NewEvent, caused_at: Timestamp },
+    Discard(Blob),
     Purge,
 }
 
@@ -85,6 +86,11 @@ impl<'a, P: Processor> Effects<'a, P> {
         P::Emits: Includes<E>,
     {
         self.cross_post(target, NewEvent::birth(Author::CrossPost, &event));
+    }
+
+    /// Deletes a blob of this stream whose content was only passing through.
+    pub fn discard(&mut self, blob: Blob) {
+        self.blocking.push(Ok(Blocking::Discard(blob)));
     }
 
     /// Uses the *background lane*, which never holds the stream. One job of a type runs at a time and

@@ -3,7 +3,7 @@
 use std::{
     any::{Any, TypeId},
     collections::{BTreeMap, BTreeSet},
-    marker::PhantomData,
+    sync::Arc,
 };
 
 use everturn_base::{
@@ -13,7 +13,11 @@ use everturn_base::{
 use everturn_journal::{Journal, NewEvent, Result, Revision};
 use futures::future::BoxFuture;
 
-use crate::{Performs, Processor, own_event, own_settlement};
+use crate::{
+    Keeps, Performs, Processor,
+    keep::{Job, Typed},
+    own_event, own_settlement,
+};
 
 /// The answer to [`Plan::definition`].
 #[derive(Clone, Debug, PartialEq)]
@@ -39,7 +43,7 @@ pub struct Plan<'a, P> {
     resolved: &'a Resolved,
     running: Vec<u64>,
     pub(crate) wishes: Wishes,
-    processor: PhantomData<P>,
+    pub(crate) kept: Vec<Arc<dyn Job<P>>>,
 }
 
 #[derive(Default)]
@@ -60,7 +64,7 @@ impl<'a, P: Processor> Plan<'a, P> {
         resolved: &'a Resolved,
         running: Vec<u64>,
     ) -> Self {
-        Self { now, stream, resolved, running, wishes: Wishes::default(), processor: PhantomData }
+        Self { now, stream, resolved, running, wishes: Wishes::default(), kept: Vec::new() }
     }
 
     pub fn stream(&self) -> &'a StreamId {
@@ -110,6 +114,14 @@ impl<'a, P: Processor> Plan<'a, P> {
     /// Starts no attempt of the request at this offset for now. It still expires.
     pub fn hold(&mut self, request: u64) {
         self.wishes.held.insert(request);
+    }
+
+    /// Runs a job for as long as each plan asks for an equal one.
+    pub fn keep<J: PartialEq + Send + Sync + 'static>(&mut self, job: J)
+    where
+        P: Keeps<J>,
+    {
+        self.kept.push(Arc::new(Typed(job)));
     }
 
     /// A durable timer: whether `time` has come. If not, the runner reconciles again when it has.

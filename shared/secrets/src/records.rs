@@ -77,7 +77,7 @@ impl Vault {
         }
     }
 
-    async fn keys(&self, filter: String) -> Vec<String> {
+    pub(crate) async fn keys(&self, filter: String) -> Vec<String> {
         let (mut entries, mut keys) = (self.journal.secrets().watch(&[filter]), Vec::new());
         while let Some(Some(entry)) = entries.next().await {
             keys.extend(entry.value.map(|_| entry.key));

@@ -14,6 +14,7 @@ use super::{
     background::Lanes,
     breakers::{Allowance, Stop},
     fold::Fold,
+    kept::Kept,
 };
 use crate::{Processor, effects::Blocking, obligations::Kinds};
 
@@ -40,6 +41,7 @@ pub(crate) struct Actor<P: Processor> {
     pub(super) trace: Option<TraceContext>,
     pub(super) attempts: Attempts,
     pub(super) background: Lanes<P>,
+    pub(super) kept: Kept<P>,
     pub(super) allowance: Allowance,
     pub(super) stop: Option<Stop>,
 }
@@ -87,6 +89,7 @@ impl<P: Processor> Actor<P> {
             trace: None,
             attempts: Attempts::new(),
             background: Lanes::default(),
+            kept: Kept::default(),
             allowance: Allowance::new(P::BURST),
             stop: Stop::of(seat.slot.due(), &seat.roster.settings.build),
             seat,
@@ -116,6 +119,7 @@ impl<P: Processor> Actor<P> {
                     tracing::warn!(stream = %self.seat.stream.id(), "a later owner has this stream; dropping its work");
                     self.attempts = Attempts::new();
                     self.background = Lanes::default();
+                    self.kept = Kept::default();
                     if self.seat.mailbox.is_leaving() {
                         self.seat.roster.vacate(&self.seat);
                     }
@@ -149,6 +153,9 @@ impl<P: Processor> Actor<P> {
 
     /// Does what can be done now. `None` means that the actor may end.
     async fn tend(&mut self, wants_sleep: bool) -> Result<Option<Owed>, Halt> {
+        if self.seat.mailbox.is_leaving() {
+            self.kept = Kept::default();
+        }
         let passed = AssertUnwindSafe(self.pass()).catch_unwind().await;
         let mut owed = match passed.unwrap_or_else(|panic| Err(Halt::Panic(super::breakers::describe(panic))))
         {
@@ -159,7 +166,11 @@ impl<P: Processor> Actor<P> {
             Err(halt) => Box::pin(self.trip(halt)).await?,
         };
         if self.stop.is_some() {
+            self.kept = Kept::default();
             Box::pin(self.wind_down_attempts(&mut owed)).await?;
+        }
+        if self.kept.is_running() {
+            owed.now.get_or_insert(Waiting::Kept);
         }
         if self.attempts.is_empty() {
             self.seat.mailbox.end_work();
@@ -173,7 +184,8 @@ impl<P: Processor> Actor<P> {
             return Ok(Some(owed));
         }
         let sleeps = wants_sleep && owed.now.is_none();
-        self.cover(owed, sleeps).await?;
+        // A job may run for months, so it holds the cursor no longer than an idle stream does.
+        self.cover(owed, sleeps || (wants_sleep && owed.now == Some(Waiting::Kept))).await?;
         if sleeps {
             Box::pin(self.checkpoint_before_sleep()).await;
         }
@@ -206,6 +218,7 @@ impl<P: Processor> Actor<P> {
         let Self { seat, attempts, .. } = self;
         let (roster, is_leaving) = (&seat.roster, seat.mailbox.is_leaving());
         let may_sleep = owed.now.is_none();
+        let is_uncovered = owed.now == Some(Waiting::Kept) && seat.mailbox.held().is_some();
         if may_sleep && roster.is_crowded() {
             return true;
         }
@@ -222,7 +235,7 @@ impl<P: Processor> Actor<P> {
             () = seat.host().sleep_until(owed.timer.map(|(time, _)| time).unwrap_or_default()), if owed.timer.is_some() => false,
             () = lingering, if is_leaving && self.stop.is_none() => false,
             () = roster.crowded.notified(), if may_sleep => roster.is_crowded(),
-            () = tokio::time::sleep(IDLE), if may_sleep => true,
+            () = tokio::time::sleep(IDLE), if may_sleep || is_uncovered => true,
         }
     }
 

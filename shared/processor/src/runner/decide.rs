@@ -79,8 +79,11 @@ impl<P: Processor> Actor<P> {
             if fold.is_born {
                 self.processor.reconcile(&fold.folded.state, &mut plan);
             }
-            let wishes = plan.wishes;
+            let Plan { wishes, kept, .. } = plan;
             if wishes.wanted.is_empty() {
+                if !self.seat.mailbox.is_leaving() {
+                    self.kept.align(kept, &self.processor, &self.seat, fold.folded.incarnation);
+                }
                 return Ok(wishes);
             }
             for (wanted, resolve) in wishes.wanted {

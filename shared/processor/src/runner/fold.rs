@@ -150,6 +150,7 @@ impl<P: Processor> Actor<P> {
                 outcome
             }
             Blocking::Post { target, event, caused_at } => self.cross_post(&target, event, caused_at).await?,
+            Blocking::Discard(blob) => return Ok(self.seat.stream.discard_blob(&blob).await?),
             Blocking::Purge => return Ok(self.seat.stream.purge_removed().await?),
         };
         if let Outcome::Conflict { winner, .. } = outcome {

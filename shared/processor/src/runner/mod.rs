@@ -9,6 +9,7 @@ mod cover;
 mod decide;
 mod feeds;
 mod fold;
+mod kept;
 mod mailbox;
 mod partition;
 mod roster;
