@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use everturn_base::limits;
 use everturn_contracts::{
+    built_in,
     mounts::{Function, Listed, Listing, Mounts},
     tool::{self, Kind, READ_RESULT, SERVER_SEPARATOR, Tool, ToolRef},
     turns::TurnError,
@@ -30,7 +31,8 @@ pub struct Offer<'a> {
 }
 
 impl Toolbox {
-    /// The tools that these names mean now. A name that means none is left out.
+    /// The tools that these names mean now. A built-in tool or set counts where nothing of its name is
+    /// declared, and a name that means none is left out.
     /// `None` means that the plan must end here, to be made again.
     pub fn resolve<'a, P: Processor>(
         plan: &mut Plan<P>,
@@ -38,19 +40,28 @@ impl Toolbox {
         names: impl IntoIterator<Item = &'a String>,
     ) -> Option<Self> {
         let (mut tools, mut is_pending) = (Vec::<(ToolRef, Tool)>::new(), false);
+        let mut declared = |name: &str| match mounts.tools.get(name) {
+            Some((revision, tool)) => Some(entry(name, *revision, true, tool.clone())),
+            None => match plan.definition::<Tool>(name, None) {
+                Lookup::Found(latest) => Some(entry(name, latest.number, false, latest.definition.clone())),
+                lookup => {
+                    is_pending |= lookup == Lookup::Pending;
+                    None
+                }
+            },
+        };
         for name in names {
-            let (revision, tool, is_mounted) = match mounts.tools.get(name) {
-                _ if tools.iter().any(|(known, _)| known.name == *name) => continue,
-                Some((revision, tool)) => (*revision, tool, true),
-                None => match plan.definition::<Tool>(name, None) {
-                    Lookup::Found(latest) => (latest.number, &latest.definition, false),
-                    lookup => {
-                        is_pending |= lookup == Lookup::Pending;
-                        continue;
-                    }
-                },
+            let meant = match declared(name).or_else(|| undeclared(name)) {
+                Some(tool) => vec![tool],
+                None => built_in::members(name)
+                    .filter_map(|member| declared(member).filter(may_stand_in).or_else(|| undeclared(member)))
+                    .collect(),
             };
-            tools.push((ToolRef { name: name.clone(), revision, is_mounted }, tool.clone()));
+            for (source, tool) in meant {
+                if tools.iter().all(|(known, _)| known.name != source.name) {
+                    tools.push((source, tool));
+                }
+            }
         }
         (!is_pending).then_some(Self(tools))
     }
@@ -111,6 +122,19 @@ impl Toolbox {
             .iter()
             .filter_map(|(source, _)| Some((&*source.name, TurnError::of(listing(mounts, source)?)?.message)))
     }
+}
+
+fn entry(name: &str, revision: u64, is_mounted: bool, tool: Tool) -> (ToolRef, Tool) {
+    (ToolRef { name: name.to_owned(), revision, is_mounted }, built_in::completed(name, tool))
+}
+
+fn undeclared(name: &str) -> Option<(ToolRef, Tool)> {
+    Some(entry(name, built_in::REVISION, false, built_in::tool(name)?))
+}
+
+/// Naming a set must not grant a project's own tool that happens to have a member's name.
+fn may_stand_in((source, tool): &(ToolRef, Tool)) -> bool {
+    source.is_mounted || built_in::is_adjusted_by(&source.name, tool)
 }
 
 fn listing<'a>(mounts: &'a Mounts, server: &ToolRef) -> Option<&'a Outcome<Vec<Function>>> {

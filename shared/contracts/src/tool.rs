@@ -103,7 +103,7 @@ impl Definition for Tool {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolRef {
     pub name: String,
-    /// For a mount, its offset in the conversation.
+    /// For a mount, its offset in the conversation. For a built-in tool, 0.
     pub revision: u64,
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_mounted: bool,

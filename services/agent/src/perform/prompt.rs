@@ -4,6 +4,7 @@ use everturn_base::limits;
 use everturn_capabilities::{Toolbox, read_result};
 use everturn_contracts::{
     agent::Agent,
+    built_in,
     conversation::ModelCall,
     model::ModelName,
     mounts::{Function, Mounted},
@@ -87,9 +88,10 @@ async fn toolbox(attempt: &Call) -> Result<Toolbox, Failure> {
     for source in &attempt.request.tools {
         let tool = match source.is_mounted {
             true => attempt.event::<Mounted>(source.revision).await?.map(|mounted| mounted.tool),
+            false if source.revision == built_in::REVISION => built_in::tool(&source.name),
             false => Some(attempt.definition::<Tool>(&source.name, source.revision).await?.definition),
         };
-        tools.extend(tool.map(|tool| (source.clone(), tool)));
+        tools.extend(tool.map(|tool| (source.clone(), built_in::completed(&source.name, tool))));
     }
     Ok(Toolbox(tools))
 }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod brakes;
+mod built_in;
 mod compaction;
 mod definitions;
 mod exhaustion;

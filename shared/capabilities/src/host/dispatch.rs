@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use everturn_base::{Event, limits, system::DefinitionDeleted};
 use everturn_contracts::{
+    built_in,
     calls::ToolCall,
     mounts::Mounted,
     tool::{Tool, ToolRef},
@@ -26,6 +27,9 @@ pub async fn definition<P: Processor, O>(
         let is_live = state.mounted.get(&tool.name).is_some_and(|live| live.contains(&tool.revision));
         let mounted = attempt.event::<Mounted>(tool.revision).await?;
         return mounted.filter(|_| is_live).map(|mounted| mounted.tool).ok_or_else(revoked);
+    }
+    if tool.revision == built_in::REVISION {
+        return built_in::tool(&tool.name).ok_or_else(revoked);
     }
     let is_deleted_since = || async {
         let stream = attempt.journal().definition::<Tool>(attempt.stream().project(), &tool.name)?;

@@ -50,8 +50,18 @@ obligation!(ToolCall = "tool/call" => ToolResult);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
-    Model { request: u64, index: usize },
-    Script { call: u64, index: usize },
+    Model {
+        request: u64,
+        index: usize,
+    },
+    Script {
+        call: u64,
+        index: usize,
+    },
+    /// The call belongs to no turn. `firing` is the offset of the event that called for it.
+    Schedule {
+        firing: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

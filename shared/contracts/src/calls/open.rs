@@ -145,7 +145,7 @@ impl OpenCall {
     pub fn script(&self) -> Option<u64> {
         match self.request.origin {
             Origin::Script { call, .. } => Some(call),
-            Origin::Model { .. } => None,
+            Origin::Model { .. } | Origin::Schedule { .. } => None,
         }
     }
 
