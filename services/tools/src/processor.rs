@@ -6,17 +6,19 @@ use everturn_capabilities::host;
 use everturn_contracts::{
     calls::{Target, ToolCall, ToolResult},
     conversation,
+    mounts::{Function, Listing},
 };
 use everturn_processor::{Attempt, Failure, Nothing, Performs, Plan, Processor, Streams, Terms};
 use everturn_secrets::Keyring;
 
-use crate::{Transport, dispatch::Dispatch, http, read_result::read_result};
+use crate::{Transport, dispatch::Dispatch, http, mcp, read_result::read_result};
 
 pub(crate) struct Tools {
     pub keyring: Keyring,
     /// Its URL, with no final slash.
     pub gateway: String,
     pub transport: Arc<dyn Transport>,
+    pub servers: mcp::Servers,
 }
 
 impl Processor for Tools {
@@ -24,7 +26,7 @@ impl Processor for Tools {
     const STREAMS: Streams = Streams::Kind(conversation::KIND);
     type State = host::State;
     type Emits = Nothing;
-    type Performs = (ToolCall,);
+    type Performs = (ToolCall, Listing);
 
     fn reconcile(&self, state: &host::State, plan: &mut Plan<Self>) {
         state.reconcile(plan);
@@ -33,7 +35,7 @@ impl Processor for Tools {
 
 impl Performs<ToolCall> for Tools {
     fn claims(&self, call: &ToolCall) -> bool {
-        matches!(call.target, Target::Http(_) | Target::Fetch(_) | Target::ReadResult)
+        matches!(call.target, Target::Http(_) | Target::Fetch(_) | Target::Mcp { .. } | Target::ReadResult)
     }
 
     fn terms(&self, call: &ToolCall) -> Terms {
@@ -45,12 +47,24 @@ impl Performs<ToolCall> for Tools {
     }
 }
 
+impl Performs<Listing> for Tools {
+    fn terms(&self, _: &Listing) -> Terms {
+        mcp::listing_terms()
+    }
+
+    async fn perform(&self, attempt: &Attempt<Self, Listing>) -> Result<Vec<Function>, Failure> {
+        let mut dispatch = Dispatch::new(self, attempt, &attempt.request.server).await?;
+        mcp::list(&mut dispatch).await.map_err(|failure| dispatch.cleaned(failure))
+    }
+}
+
 impl Tools {
     async fn call(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
         let Some(tool) = attempt.request.target.tool() else { return read_result(attempt).await };
         let mut dispatch = Dispatch::new(self, attempt, tool).await?;
         let answer = match &attempt.request.target {
             Target::Fetch(_) => http::fetch(&mut dispatch).await,
+            Target::Mcp { function, .. } => mcp::call(&mut dispatch, function).await,
             _ => http::post(&mut dispatch).await,
         };
         dispatch.conclude(answer).await

@@ -22,6 +22,7 @@ use reqwest::{
 };
 
 use self::redirects::Exchange;
+pub(crate) use self::transport::client_builder;
 pub use self::transport::{Network, Request, Response, SendError, Transport};
 use crate::dispatch::{Answer, Dispatch};
 

@@ -1,0 +1,95 @@
+//! What rmcp's errors say about a call's effect.
+
+use everturn_processor::Failure;
+use reqwest::StatusCode;
+use rmcp::{
+    ServiceError,
+    model::ErrorCode,
+    service::ClientInitializeError,
+    transport::{DynamicTransportError, streamable_http_client::StreamableHttpError},
+};
+
+use crate::{SendError, http::status_failure};
+
+/// The server answered, at too great a length.
+pub(super) const TOO_LARGE: &str = "answer_too_large";
+
+/// With these, a server turns a request down before it acts.
+const REFUSALS: [ErrorCode; 4] = [
+    ErrorCode::PARSE_ERROR,
+    ErrorCode::INVALID_REQUEST,
+    ErrorCode::METHOD_NOT_FOUND,
+    ErrorCode::INVALID_PARAMS,
+];
+
+pub(super) fn unreadable(reason: impl ToString) -> Failure {
+    Failure::unknown("tool_failed", format!("the server's answer is unreadable: {}", reason.to_string()))
+}
+
+fn too_large() -> Failure {
+    Failure::permanent(TOO_LARGE, "the server's answer is too large")
+}
+
+pub(super) fn of_request(error: ServiceError) -> Failure {
+    match error {
+        ServiceError::McpError(error) if REFUSALS.contains(&error.code) => {
+            Failure::permanent("tool_refused", error)
+        }
+        ServiceError::McpError(error) => Failure::unknown("tool_failed", error),
+        ServiceError::TransportSend(error) => of_transport(&error),
+        ServiceError::ResponseTooLarge { .. } => too_large(),
+        ServiceError::Timeout { timeout } => {
+            Failure::unknown("tool_timeout", format!("the tool gave no answer in {} s", timeout.as_secs()))
+        }
+        ServiceError::TransportClosed => SendError::Interrupted("the server is gone".to_owned()).into(),
+        other => unreadable(other),
+    }
+}
+
+/// No call has been sent yet, so nothing is in doubt.
+pub(super) fn of_start(error: ClientInitializeError) -> Failure {
+    let failure = match error {
+        ClientInitializeError::TransportError { error, .. } => of_transport(&error),
+        other => Failure::unknown("tool_unreachable", format!("the server did not start a session: {other}")),
+    };
+    match failure {
+        Failure::Unknown(fault) => Failure::Transient { fault, retry_after: None },
+        Failure::Permanent(fault) => Failure::permanent("tool_refused", fault.message),
+        other => other,
+    }
+}
+
+fn of_transport(error: &DynamicTransportError) -> Failure {
+    let with_status = |status: u16, retry_after, body| match StatusCode::from_u16(status) {
+        Ok(status) if status.is_redirection() => Failure::unknown(
+            "redirect_refused",
+            format!("the server answered {status}: declare its final address"),
+        ),
+        Ok(status) => status_failure(status, retry_after, body),
+        Err(error) => unreadable(error),
+    };
+    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(error)) => SendError::of(error).into(),
+        Some(StreamableHttpError::HttpStatus(error)) => {
+            with_status(error.status, error.retry_after.as_deref(), "")
+        }
+        Some(StreamableHttpError::AuthRequired(_)) => with_status(401, None, ""),
+        Some(StreamableHttpError::InsufficientScope(_)) => with_status(403, None, ""),
+        Some(StreamableHttpError::ResponseBodyTooLarge { .. }) => too_large(),
+        Some(StreamableHttpError::ReservedHeaderConflict(name)) => {
+            Failure::permanent("invalid_header", format!("the header {name} is one that MCP sets"))
+        }
+        Some(StreamableHttpError::UnexpectedServerResponse(text))
+            if let Some((status, body)) = status_in(text) =>
+        {
+            with_status(status, None, body)
+        }
+        _ => SendError::Interrupted(error.error.to_string()).into(),
+    }
+}
+
+/// rmcp gives most statuses only as `HTTP 400 Bad Request: body`.
+fn status_in(text: &str) -> Option<(u16, &str)> {
+    let (status, body) = text.strip_prefix("HTTP ")?.split_once(": ")?;
+    Some((status.get(..3)?.parse().ok()?, body))
+}

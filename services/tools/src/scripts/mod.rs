@@ -1,0 +1,133 @@
+//! JavaScript tools, made durable by replay.
+//!
+//! A script is a pure function of its arguments and of the recorded results of its calls. Each step runs
+//! it from the start, and the calls that have no result yet become tool calls like any other. So a
+//! script that waits holds no engine, and a crash loses nothing.
+
+mod engine;
+mod state;
+mod step;
+
+use std::sync::Arc;
+
+use everturn_base::limits;
+use everturn_capabilities::{Asking, Caller, Toolbox, host, request_calls};
+use everturn_contracts::{
+    calls::{Gate, OpenCall, Origin, Refused, ToolCall},
+    conversation,
+    mounts::Listing,
+    tool::Kind,
+};
+use everturn_processor::{
+    Attempt, Failure, Fault, Outcome, Performs, Plan, Processor, Recovery, Settled, Streams, Terms, events,
+};
+use tokio::sync::Semaphore;
+
+use self::state::{Progress, Run, State, Step, Wanted};
+
+events! {
+    pub(crate) enum Emitted {
+        Step(Step),
+        Call(ToolCall),
+        Refused(Refused),
+        Settled(Settled<ToolCall>),
+        Listing(Listing),
+        Listed(Settled<Listing>),
+    }
+}
+
+pub(crate) struct Scripts {
+    engines: Arc<Semaphore>,
+}
+
+impl Default for Scripts {
+    fn default() -> Self {
+        Self { engines: Arc::new(Semaphore::new(limits::SCRIPT_ENGINES)) }
+    }
+}
+
+impl Processor for Scripts {
+    const NAME: &'static str = "scripts";
+    const STREAMS: Streams = Streams::Kind(conversation::KIND);
+    type State = State;
+    type Emits = Emitted;
+    type Performs = (Step,);
+
+    fn reconcile(&self, state: &State, plan: &mut Plan<Self>) {
+        for (step, _) in state.steps.iter().filter(|(_, script)| !state.runs.contains_key(script)) {
+            plan.cancel(*step);
+        }
+        let open = |(id, run)| Some((id, run, state.host.calls.open.get(id)?));
+        let mut has_requested = false;
+        for (id, run, call) in state.runs.iter().filter_map(open) {
+            if call.is_abandoned {
+                plan.settle::<ToolCall>(*id, 0, Outcome::Cancelled { output: String::new() });
+            } else if let Some(wanted) = &run.wanted {
+                // One script's at a time, so that a plan fits a commit and asks for a listing once.
+                if !std::mem::replace(&mut has_requested, true) {
+                    request(state, plan, *id, call, run.calls.len() - wanted.calls.len(), wanted);
+                }
+            } else if call.may_start() {
+                advance(state, plan, *id, call, run);
+            }
+        }
+    }
+}
+
+fn advance(state: &State, plan: &mut Plan<Scripts>, id: u64, call: &OpenCall, run: &Run) {
+    let is_stepping = state.steps.values().any(|script| *script == id);
+    let is_overdue = run.seen.is_none() && plan.now() >= call.overdue_at;
+    let outcome = match &run.verdict {
+        Some(Ok(result)) => Outcome::Succeeded(result.clone()),
+        // The error is to say how each call ended, so those under way are waited for.
+        Some(Err(_)) if state.host.calls.made_by(id).any(|(_, made)| made.gate == Gate::Open) => return,
+        Some(Err(fault)) => Outcome::Failed(run.explain(fault.clone())),
+        None if is_stepping || is_overdue || run.seen == Some(run.ended.len()) => return,
+        None => return plan.start(Step { script: id, results: run.ended.len() }),
+    };
+    plan.settle::<ToolCall>(id, 0, outcome);
+}
+
+fn request(
+    state: &State,
+    plan: &mut Plan<Scripts>,
+    id: u64,
+    script: &OpenCall,
+    first: usize,
+    wanted: &Wanted,
+) {
+    let Some(mut toolbox) = Toolbox::resolve(plan, &state.mounts, &wanted.capabilities) else { return };
+    toolbox.0.retain(|(_, tool)| !matches!(tool.kind, Kind::Script | Kind::Agent));
+    let ToolCall { turns, principal, .. } = &script.request;
+    if !toolbox.is_listed(plan, &state.mounts, turns.first().copied().unwrap_or(id)) {
+        return;
+    }
+    let caller = Caller {
+        turns,
+        principal: principal.as_ref(),
+        offers: &toolbox.offers(&state.mounts),
+        doubted: &state.host.calls.doubted().collect::<Vec<_>>(),
+        task_steps: Err(Fault::new("tool_not_found", "a script cannot hand out tasks")),
+    };
+    let calls = (first..).zip(&wanted.calls).map(|(index, call)| Asking {
+        origin: Origin::Script { call: id, index },
+        name: &call.tool,
+        arguments: Ok(&call.arguments),
+    });
+    plan.caused_by(id);
+    request_calls(plan, &caller, &calls.collect::<Vec<_>>());
+}
+
+impl Performs<Step> for Scripts {
+    fn terms(&self, _: &Step) -> Terms {
+        Terms { recovery: Recovery::Repeat, ..Terms::default() }
+    }
+
+    async fn perform(&self, attempt: &Attempt<Self, Step>) -> Result<Progress, Failure> {
+        let (id, state) = (attempt.request.script, &attempt.state);
+        let open = state.host.calls.open.get(&id).zip(state.runs.get(&id));
+        let (call, run) = open.ok_or_else(|| Failure::permanent("cancelled", "the script has ended"))?;
+        let stepping = step::perform(self, attempt, &call.request, run);
+        host::traced(id, &call.request.tool, stepping).await.map_err(host::bounded)
+    }
+}
