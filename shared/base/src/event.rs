@@ -98,7 +98,7 @@ macro_rules! events {
                 $(<$event as $crate::EventSet>::contains(event_type))||+
             }
 
-            fn decode(event: &$crate::StoredEvent) -> Option<Result<Self, $crate::Skip>> {
+            fn decode(event: &$crate::StoredEvent) -> Option<::std::result::Result<Self, $crate::Skip>> {
                 None$(.or_else(|| Some(<$event as $crate::EventSet>::decode(event)?.map(Self::$variant))))+
             }
         }

@@ -135,6 +135,11 @@ impl Fault {
     pub fn new(code: &str, message: impl ToString) -> Self {
         Self { code: code.to_owned(), message: message.to_string() }
     }
+
+    /// Why dangerous work that was open in a backup is uncertain.
+    pub fn restored() -> Self {
+        Self::new("restored", "the journal was restored from a backup, and this may have been done since")
+    }
 }
 
 impl<O: Obligation> Event for Started<O> {

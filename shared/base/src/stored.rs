@@ -14,6 +14,23 @@ pub struct StoredEvent {
     /// The cross-posts that led to this event, oldest first.
     pub chain: Vec<Hop>,
     pub trace: Option<TraceContext>,
+    pub lineage: Lineage,
+}
+
+/// How an event stands to restores and imports. Each restore begins a new era.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The era in which it was written.
+    pub era: u64,
+    /// The era of the input that led to it. If that has ended, the same input may have led to the
+    /// same event before, in the time that the restore lost.
+    pub cause_era: u64,
+    /// It came from a file, and causes nothing.
+    pub is_imported: bool,
+}
+
+impl Lineage {
+    pub const FIRST_ERA: u64 = 1;
 }
 
 /// Who appended an event. A client cannot choose this.

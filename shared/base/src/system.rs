@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event;
+use crate::{StreamId, event};
 
 /// Types with this prefix are Everturn's own on every stream.
 pub const RESERVED_PREFIX: &str = "stream/";
@@ -12,6 +12,29 @@ pub const RESERVED_PREFIX: &str = "stream/";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Removed {}
 event!(Removed = "stream/removed");
+
+/// Another stream of this project is removed whenever this one is. Append it before writing there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DependentAdded {
+    pub stream: StreamId,
+}
+event!(DependentAdded = "stream/dependent-added");
+
+/// Another stream of this project refers to this one, and gets [`ReferentRemoved`] when it is removed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReferrerAdded {
+    pub stream: StreamId,
+}
+event!(ReferrerAdded = "stream/referrer-added");
+
+/// A stream that this one refers to was removed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReferentRemoved {
+    pub stream: StreamId,
+    /// The offset of its tombstone. A reference to a later event still holds.
+    pub offset: u64,
+}
+event!(ReferentRemoved = "stream/referent-removed");
 
 /// A processor stopped on this stream, and tries again with growing pauses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -53,6 +53,8 @@ pub struct Append {
     pub incarnation: Option<u64>,
     pub fence: Option<Fence>,
     pub trace: Option<TraceContext>,
+    /// The era of the input that led to these events, if that may be an earlier one.
+    pub cause_era: Option<u64>,
 }
 
 impl Append {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use everturn_base::{Author, Blob, Hop, Payload, StoredEvent, StreamId, Timestamp, TraceContext};
+use everturn_base::{Author, Blob, Hop, Lineage, Payload, StoredEvent, StreamId, Timestamp, TraceContext};
 use prost::Message;
 
 use crate::{Epoch, Error, NewEvent, Result, layout::FORMAT};
@@ -33,6 +33,12 @@ pub(crate) struct Commit {
     pub body: Bytes,
     #[prost(message, optional, tag = "9")]
     pub spilled: Option<Blob>,
+    /// The layout's era when it was written.
+    #[prost(uint64, tag = "10")]
+    pub era: u64,
+    /// The last offset of the import that began this incarnation, or 0.
+    #[prost(uint64, tag = "11")]
+    pub imported: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -60,6 +66,9 @@ struct WireEvent {
     /// An index into the body's traces.
     #[prost(uint32, optional, tag = "8")]
     trace: Option<u32>,
+    /// Absent when it is the commit's own.
+    #[prost(uint64, optional, tag = "9")]
+    cause_era: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
@@ -116,6 +125,7 @@ impl Commit {
         if events.len() != self.count as usize {
             return Err(damaged("its events do not match their count"));
         }
+        let era = self.era.max(Lineage::FIRST_ERA);
         let stored = |(event, offset): (WireEvent, u64)| {
             let hop = |hop: WireHop| {
                 let stream = StreamId::try_from(hop.stream).map_err(damaged)?;
@@ -137,6 +147,11 @@ impl Commit {
                 chain: event.chain.into_iter().map(hop).collect::<Result<_>>()?,
                 trace: trace
                     .map(|WireTrace { traceparent, tracestate }| TraceContext { traceparent, tracestate }),
+                lineage: Lineage {
+                    era,
+                    cause_era: event.cause_era.unwrap_or(era),
+                    is_imported: offset <= self.imported,
+                },
             }))
         };
         events.into_iter().zip(self.first_offset..).map(stored).collect()
@@ -144,7 +159,7 @@ impl Commit {
 }
 
 impl Body {
-    pub fn push(&mut self, event: &NewEvent, trace: Option<&TraceContext>) {
+    pub fn push(&mut self, event: &NewEvent, trace: Option<&TraceContext>, cause_era: Option<u64>) {
         let trace = trace.cloned().map(|TraceContext { traceparent, tracestate }| {
             let trace = WireTrace { traceparent, tracestate };
             if self.traces.last() != Some(&trace) {
@@ -169,6 +184,7 @@ impl Body {
             },
             chain: event.chain.iter().map(hop).collect(),
             trace,
+            cause_era,
         });
     }
 
@@ -205,7 +221,7 @@ mod tests {
             chain: vec![hop.clone()],
         };
         let mut body = Body::default();
-        body.push(&event, Some(&trace));
+        body.push(&event, Some(&trace), None);
         let commit = Commit {
             min_reader: 1,
             id: Bytes::from_static(b"id"),
@@ -216,14 +232,25 @@ mod tests {
             epochs: [("agent".to_owned(), Epoch { era: 1, revision: 2 })].into(),
             body: body.encode_to_vec().into(),
             spilled: None,
+            era: 0,
+            imported: 0,
         };
         assert_eq!(hex::encode(commit.encode_to_vec()), GOLDEN);
 
         let read = Commit::parse(&hex::decode(GOLDEN).unwrap().into()).unwrap();
         let NewEvent { event_type, payload, key, author, chain } = event;
         let time = Timestamp::from_micros(7);
-        let expected =
-            StoredEvent { offset: 5, time, event_type, payload, key, author, chain, trace: Some(trace) };
+        let expected = StoredEvent {
+            offset: 5,
+            time,
+            event_type,
+            payload,
+            key,
+            author,
+            chain,
+            trace: Some(trace),
+            lineage: Lineage { era: 1, cause_era: 1, is_imported: false },
+        };
         assert_eq!(read.events(&read.body).unwrap(), [Arc::new(expected)]);
     }
 

@@ -68,11 +68,13 @@ impl Delivery {
     }
 
     pub fn may_hold(&self, wanted: impl Fn(&str) -> bool) -> bool {
-        let Some(label) = &self.message.label else { return true };
-        label
-            .split(',')
-            .any(|token| crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type)))
+        may_hold(&self.message, wanted)
     }
+}
+
+pub(crate) fn may_hold(message: &Message, wanted: impl Fn(&str) -> bool) -> bool {
+    let Some(label) = &message.label else { return true };
+    label.split(',').any(|token| crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type)))
 }
 
 /// The distinct event types of a commit.

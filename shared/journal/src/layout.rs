@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, sync::Arc, time::Duration};
 
-use everturn_base::StreamId;
+use everturn_base::{StreamId, Timestamp};
 use everturn_broker::{Broker, Bucket, Keeping, LogSpec};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -26,6 +26,11 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// A restore names its era after its own time, so that two restores of one backup differ.
+    pub fn restored_at(self) -> Timestamp {
+        Timestamp::from_micros(i64::try_from(self.era).unwrap_or(i64::MAX))
+    }
+
     pub fn partition_of(self, id: &StreamId) -> u32 {
         let digest =
             Sha256::new().chain_update(id.project()).chain_update([0]).chain_update(id.path()).finalize();

@@ -1,6 +1,6 @@
 //! Removing a stream: a tombstone at once, and then a purge of what preceded it.
 
-use everturn_base::{Author, TraceContext, system::Removed};
+use everturn_base::{Author, StreamId, TraceContext, system::Removed};
 
 use crate::{Append, NewEvent, Outcome, Result, Stream, commit::Commit, layout::Space};
 
@@ -9,21 +9,36 @@ impl Stream {
     ///
     /// The tombstone stays, since an empty subject would accept a stale writer's "expect nothing".
     pub async fn remove(&self, service: &str, trace: Option<TraceContext>) -> Result<bool> {
-        let append = Append {
-            trace,
-            ..Append::of([NewEvent::new(Author::Service(service.to_owned()), &Removed {})?])
-        };
+        self.bury(service, None, Append { trace, ..Append::default() }).await
+    }
+
+    /// Like [`Stream::remove`], but only while `offset` is the stream's last.
+    pub async fn remove_at(&self, service: &str, offset: u64) -> Result<bool> {
+        self.bury(service, None, Append { expect_offset: Some(offset), ..Append::default() }).await
+    }
+
+    pub(crate) async fn bury(&self, service: &str, key: Option<String>, terms: Append) -> Result<bool> {
+        let tombstone = NewEvent { key, ..NewEvent::new(Author::Service(service.to_owned()), &Removed {})? };
+        let append = Append { events: vec![tombstone], ..terms };
         Ok(matches!(self.enqueue(append, vec![None], true).await?, Outcome::Committed(_)))
     }
 
-    /// Deletes the commits, blobs, checkpoints and live output of earlier incarnations. Safe to repeat.
+    /// Deletes the commits, blobs, checkpoints and live output of earlier incarnations, and the streams
+    /// that depended on them. Safe to repeat.
     pub async fn purge_removed(&self) -> Result<()> {
+        self.purge_within(&[]).await
+    }
+
+    /// `owners` are the streams whose removal led here.
+    pub(crate) async fn purge_within(&self, owners: &[StreamId]) -> Result<()> {
         let incarnation = self.head().await?.incarnation;
         if incarnation == 0 {
             return Ok(());
         }
-        self.purge_derived(incarnation).await?;
         let tombstone = self.sequence_of(incarnation).await?;
+        // First, since the commits that are about to go are the only record of them.
+        self.follow_ties(incarnation, tombstone, owners).await?;
+        self.purge_derived(incarnation).await?;
         Ok(self.broker().purge(&self.log(), &self.subject(), Some(tombstone)).await?)
     }
 

@@ -83,6 +83,8 @@ pub(crate) struct Tip {
     pub incarnation: u64,
     #[prost(btree_map = "string, message", tag = "4")]
     pub epochs: BTreeMap<String, Epoch>,
+    #[prost(uint64, tag = "5")]
+    pub imported: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,7 +119,8 @@ impl Known {
             *self = Self::default();
         }
         let (offset, incarnation) = (commit.last_offset(), commit.incarnation);
-        self.tip = Tip { offset, sequence, incarnation, epochs: commit.epochs.clone() };
+        self.tip =
+            Tip { offset, sequence, incarnation, epochs: commit.epochs.clone(), imported: commit.imported };
         self.index.add(commit.first_offset, sequence, &events);
         let bytes = events.iter().map(|event| event.payload.json().len() + size_of::<StoredEvent>()).sum();
         self.recent.push_back(Recent { events, bytes });

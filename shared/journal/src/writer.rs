@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use bytes::Bytes;
-use everturn_base::{limits, retry::Backoff};
+use everturn_base::{Invalid, limits, retry::Backoff};
 use everturn_broker::{Error as BrokerError, Expect, Write};
 use prost::Message;
 use tokio::sync::oneshot;
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Leaves room in a message for the envelope and the label.
-const INLINE_BYTES: usize = limits::COMMIT_BYTES - 16 * 1024;
+pub(crate) const INLINE_BYTES: usize = limits::COMMIT_BYTES - 16 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Queue {
@@ -161,7 +161,12 @@ impl Stream {
         if append.incarnation.is_some_and(|incarnation| incarnation != base.incarnation) {
             return Ok(Verdict::Decided(Outcome::Removed));
         }
-        if waiting.is_tombstone && base.head().is_empty() {
+        if base.offset < base.imported && !waiting.is_tombstone {
+            let reason = "is only partly imported: run the import again, or delete the stream";
+            return Err(Invalid::new("stream", reason).into());
+        }
+        // A keyed tombstone is a dependent's. Even on an empty stream it stops posts that are on their way.
+        if waiting.is_tombstone && base.head().is_empty() && append.events[0].key.is_none() {
             return Ok(Verdict::Decided(Outcome::Duplicate(vec![head])));
         }
 
@@ -191,7 +196,8 @@ impl Stream {
         if append.expect_offset.is_some_and(|expected| expected != head) {
             return Ok(Verdict::Decided(Outcome::Moved { head }));
         }
-        new.into_iter().for_each(|event| draft.body.push(event, append.trace.as_ref()));
+        let cause_era = append.cause_era.filter(|era| *era < self.journal().layout().era);
+        new.into_iter().for_each(|event| draft.body.push(event, append.trace.as_ref(), cause_era));
         draft.keys.extend(new_keys);
         Ok(Verdict::Decided(Outcome::Committed(offsets)))
     }
@@ -221,6 +227,8 @@ impl Stream {
             epochs: base.epochs,
             body: Bytes::new(),
             spilled: None,
+            era: self.journal().layout().era,
+            imported: if batch[0].is_tombstone { 0 } else { base.imported },
         };
         commit.epochs.extend(fence.map(|fence| (fence.domain.clone(), fence.epoch)));
         if encoded.len() > INLINE_BYTES {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use everturn_base::{
-    Blob, Definition, Event, EventSet, Includes, Obligation, StreamId, Timestamp,
+    Blob, Definition, Event, EventSet, Includes, Lineage, Obligation, StreamId, Timestamp,
     obligation::{Outcome, Settled},
     retry::Backoff,
 };
@@ -30,6 +30,8 @@ pub struct Attempt<P: Processor, O> {
     pub output: Tap,
     pub(crate) stream: Stream,
     pub(crate) incarnation: u64,
+    /// In which the request was written.
+    pub(crate) era: u64,
     pub(crate) fence: Fence,
 }
 
@@ -40,7 +42,9 @@ impl<P: Processor, O> Attempt<P, O> {
 
     /// The same for every attempt of this request, and for no other request. It is printable ASCII.
     pub fn idempotency_key(&self) -> String {
-        format!("{}.{}", self.stream.journal().layout().address(self.stream()), self.id)
+        let key = format!("{}.{}", self.stream.journal().layout().address(self.stream()), self.id);
+        // A restore rewinds offsets, so the offset alone could be that of a request which it lost.
+        if self.era == Lineage::FIRST_ERA { key } else { format!("{key}.{}", self.era) }
     }
 
     /// A later owner's is higher, so a receiver can refuse a former one.

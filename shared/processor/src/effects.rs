@@ -3,7 +3,8 @@
 use std::{any::TypeId, sync::Arc};
 
 use everturn_base::{
-    Author, Blob, Event, Hop, Includes, StoredEvent, StreamId, Timestamp, limits, system::CrossPostRefused,
+    Author, Blob, Event, Hop, Includes, StoredEvent, StreamId, Timestamp, limits,
+    system::{CrossPostRefused, DependentAdded, ReferrerAdded},
 };
 use everturn_journal::{NewEvent, Result};
 use futures::future::BoxFuture;
@@ -91,6 +92,22 @@ impl<'a, P: Processor> Effects<'a, P> {
     /// Deletes a blob of this stream whose content was only passing through.
     pub fn discard(&mut self, blob: Blob) {
         self.blocking.push(Ok(Blocking::Discard(blob)));
+    }
+
+    /// Has `stream` removed whenever this one is. Call it before the first post there.
+    pub fn add_dependent(&mut self, stream: &StreamId) {
+        self.tie(&DependentAdded { stream: stream.clone() }, stream);
+    }
+
+    /// Has `stream` told, with [`ReferentRemoved`](crate::system::ReferentRemoved), when this one is removed.
+    pub fn add_referrer(&mut self, stream: &StreamId) {
+        self.tie(&ReferrerAdded { stream: stream.clone() }, stream);
+    }
+
+    /// Keyed by the other stream, so it is stored once however many events ask for it.
+    fn tie<E: Event>(&mut self, event: &E, other: &StreamId) {
+        let key = key(P::NAME, E::TYPE, Some(other), 0);
+        self.blocking.push(own_event::<P, E>(event).map(|event| Blocking::Emit(event.with_key(key))));
     }
 
     /// Uses the *background lane*, which never holds the stream. One job of a type runs at a time and

@@ -42,6 +42,7 @@ pub struct Plan<'a, P> {
     stream: &'a StreamId,
     resolved: &'a Resolved,
     running: Vec<u64>,
+    pub(crate) restored_through: u64,
     pub(crate) wishes: Wishes,
     pub(crate) kept: Vec<Arc<dyn Job<P>>>,
 }
@@ -54,6 +55,9 @@ pub(crate) struct Wishes {
     pub held: BTreeSet<u64>,
     pub wake: Option<Timestamp>,
     pub cause: Option<u64>,
+    /// The earliest timer that has rung.
+    pub rung: Option<Timestamp>,
+    pub is_new_work: bool,
     pub wanted: Vec<(Wanted, Resolve)>,
 }
 
@@ -64,7 +68,15 @@ impl<'a, P: Processor> Plan<'a, P> {
         resolved: &'a Resolved,
         running: Vec<u64>,
     ) -> Self {
-        Self { now, stream, resolved, running, wishes: Wishes::default(), kept: Vec::new() }
+        Self {
+            now,
+            stream,
+            resolved,
+            running,
+            restored_through: 0,
+            wishes: Wishes::default(),
+            kept: Vec::new(),
+        }
     }
 
     pub fn stream(&self) -> &'a StreamId {
@@ -129,13 +141,27 @@ impl<'a, P: Processor> Plan<'a, P> {
     pub fn is_due(&mut self, time: Timestamp) -> bool {
         if time > self.now {
             self.wishes.wake = Some(self.wishes.wake.map_or(time, |earliest| earliest.min(time)));
+        } else {
+            self.wishes.rung = Some(self.wishes.rung.map_or(time, |earliest| earliest.min(time)));
         }
         time <= self.now
     }
 
     /// Puts this plan's events in the trace of the event at `offset`, not that of the latest one.
+    /// They are also as old as that event, when a restore asks whether they may have happened before.
     pub fn caused_by(&mut self, offset: u64) {
         self.wishes.cause = Some(offset);
+    }
+
+    /// Whether the event at `offset` may have been acted on already, in the time that a restore lost.
+    pub fn predates_restore(&self, offset: u64) -> bool {
+        offset <= self.restored_through
+    }
+
+    /// Dangerous requests that follow from events before a restore are settled as uncertain. This
+    /// spares those of this plan, for a processor that guards them itself.
+    pub fn take_as_new_work(&mut self) {
+        self.wishes.is_new_work = true;
     }
 
     /// A definition in this stream's project: a given revision, or the one in force.

@@ -25,6 +25,11 @@ pub(super) fn request(state: &Conversation, run: &Run, step: &Step, tools: &Tool
         }
     };
     let offers = tools.offers(&state.mounts);
+    // The turn may have gone on after the backup was taken, and made any of these calls.
+    if plan.predates_restore(run.turns[0]) {
+        doubted.extend(offers.iter().map(|offer| offer.function.name.as_str()));
+        plan.take_as_new_work();
+    }
     let caller = Caller {
         turns: &run.turns,
         principal: run.principal.as_ref(),
@@ -60,6 +65,10 @@ pub(super) fn settle_ended(state: &Conversation, plan: &mut Plan) -> bool {
     for (id, call) in &state.calls.open {
         let outcome = match state.tasks.handed.get(id) {
             Some(Handed::Finished(outcome)) => outcome.clone().map(|text| ToolResult { text, whole: None }),
+            // Its host says the same, but may be away until the call is overdue. A task at work guards its own calls.
+            None if plan.predates_restore(*id) && !call.request.repeatable => {
+                Outcome::Uncertain(Fault::restored())
+            }
             None if call.is_task() && call.is_abandoned => Outcome::Cancelled { output: String::new() },
             _ if state.calls.made_by(*id).next().is_none() && plan.is_due(call.overdue_at) => overdue(call),
             _ => continue,

@@ -17,6 +17,7 @@ pub(super) fn post(state: &Conversation, effects: &mut Effects<Answerer>) {
         match (post, parent) {
             (Post::Assign { call, steps, message }, _) => {
                 let Ok(task) = task::stream(here, call) else { continue };
+                effects.add_dependent(&task);
                 effects.post_birth(&task, Created {});
                 effects.post(
                     &task,

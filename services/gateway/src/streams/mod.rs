@@ -106,7 +106,7 @@ pub(crate) struct Listed {
 
 impl From<&StoredEvent> for Event {
     fn from(event: &StoredEvent) -> Self {
-        let StoredEvent { offset, time, event_type, payload, key, author, chain, trace } = event.clone();
+        let StoredEvent { offset, time, event_type, payload, key, author, chain, trace, .. } = event.clone();
         let chain = chain.into_iter().map(|hop| Hop {
             processor: hop.processor,
             path: hop.stream.path(),

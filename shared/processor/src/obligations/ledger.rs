@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use everturn_base::{
-    Author, Hop, Payload, Skip, StoredEvent, Timestamp, TraceContext,
+    Author, Hop, Lineage, Payload, Skip, StoredEvent, Timestamp, TraceContext,
     obligation::{AttemptFailed, Deferred, Fault, Started},
 };
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,7 @@ pub(crate) struct Open {
     pub trace: Option<TraceContext>,
     /// Its settlement goes on with this, so that a cycle through an obligation is still seen.
     pub chain: Vec<Hop>,
+    pub lineage: Option<Lineage>,
     /// The last attempt that started, or 0.
     pub attempt: u32,
     /// Set until that attempt is known to have failed.
@@ -35,6 +36,13 @@ pub(crate) struct Open {
     pub retry_at: Timestamp,
     pub last_error: Option<Fault>,
     pub deferred_until: Option<Timestamp>,
+}
+
+impl Open {
+    /// It may have been carried out after the backup was taken, whatever the journal shows of it.
+    pub fn predates(&self, era: u64) -> bool {
+        self.lineage.is_some_and(|lineage| lineage.cause_era < era)
+    }
 }
 
 #[derive(Deserialize)]
@@ -55,7 +63,7 @@ impl Ledger {
         }
         let malformed = |error| Skip::because(format!("it is malformed: {error}"));
         if stage == Stage::Requested {
-            if !(kind.claims)(processor, &event.payload).map_err(malformed)? {
+            if event.lineage.is_imported || !(kind.claims)(processor, &event.payload).map_err(malformed)? {
                 return Ok(());
             }
             let open = Open {
@@ -64,6 +72,7 @@ impl Ledger {
                 requested_at: event.time,
                 trace: event.trace.clone(),
                 chain: event.chain.clone(),
+                lineage: Some(event.lineage),
                 ..Open::default()
             };
             self.0.insert(event.offset, open);

@@ -13,7 +13,7 @@ use everturn_journal::{Fence, NewEvent, Result, Stream};
 use everturn_output::Tap;
 use futures::future::BoxFuture;
 pub(crate) use ledger::{Ledger, Open};
-pub(crate) use policy::{Ending, Step, Verdict, abort_reason, next_step, verdict};
+pub(crate) use policy::{Ending, Step, Verdict, abort_reason, after_restore, next_step, verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -152,7 +152,9 @@ fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Resul
     let Launch { processor, state, stream, fence, id, incarnation, open, terms } = launch;
     let live = stream.live(id, open.attempt);
     let output = Tap::new(stream.journal().host(), live, Some(fence.lease.clone()), processor.coalescer());
+    let era = stream.journal().layout().era;
     let attempt = Attempt {
+        era: open.lineage.map_or(era, |lineage| lineage.era),
         request: open.request.decode::<O>()?,
         state,
         id,
@@ -164,7 +166,7 @@ fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Resul
         incarnation,
         fence,
     };
-    let must_read_back = open.is_in_doubt && terms.recovery == Recovery::ReadBack;
+    let must_read_back = (open.is_in_doubt || open.predates(era)) && terms.recovery == Recovery::ReadBack;
     Ok((output, Box::pin(async move { attempt_once(&*processor, &attempt, must_read_back).await })))
 }
 

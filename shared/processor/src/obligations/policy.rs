@@ -36,6 +36,16 @@ pub(crate) enum Verdict {
     Defer(Timestamp),
 }
 
+/// For an obligation from before a restore: the outcome that it must have at once, if any.
+pub(crate) fn after_restore(open: &Open, terms: &Terms, now: Timestamp) -> Option<Outcome<Value>> {
+    let is_unknowable = match terms.recovery {
+        Recovery::Uncertain => true,
+        Recovery::ReadBack => now >= open.expires_at(terms),
+        Recovery::Repeat => false,
+    };
+    is_unknowable.then(|| Outcome::Uncertain(Fault::restored()))
+}
+
 /// For an obligation with no attempt running here. If the journal shows one open, its worker is gone.
 pub(crate) fn next_step(
     open: &Open,

@@ -179,9 +179,9 @@ impl Attempts {
         self.unrecorded.extend(self.running.remove(&id).map(|attempt| attempt.end(id, settled)));
     }
 
-    /// Aborts the attempts of requests that a tombstone has removed.
-    pub fn forget_before(&mut self, tombstone: u64) {
-        self.running.retain(|id, _| *id > tombstone);
+    /// Aborts the attempts of requests that a tombstone has removed. Says whether there was one.
+    pub fn forget_before(&mut self, tombstone: u64) -> bool {
+        self.running.extract_if(..=tombstone, |_, _| true).count() > 0
     }
 
     /// Aborts the attempts of requests that somebody else has settled.
@@ -224,9 +224,14 @@ impl<P: Processor> Actor<P> {
             };
             self.attempts.unrecorded.push_back(attempt.end(id, event));
         }
-        while let Some(Unrecorded { event, incarnation, trace, .. }) = self.attempts.unrecorded.front() {
-            let append =
-                Append { incarnation: *incarnation, trace: trace.clone(), ..Append::of([event.clone()]) };
+        while let Some(Unrecorded { event, incarnation, trace, open, .. }) = self.attempts.unrecorded.front()
+        {
+            let append = Append {
+                incarnation: *incarnation,
+                trace: trace.clone(),
+                cause_era: open.lineage.map(|it| it.cause_era),
+                ..Append::of([event.clone()])
+            };
             match (self.append(append).await, self.attempts.unrecorded.front_mut()) {
                 (Err(Halt::Journal(Error::Invalid(invalid))), Some(Unrecorded { event, id, open, .. }))
                     if let Some((kind, _)) = kinds.find(&open.request_type) =>

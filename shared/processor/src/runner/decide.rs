@@ -29,6 +29,7 @@ struct Decision {
     wished: usize,
     /// Of the first request that it moves on.
     trace: Option<TraceContext>,
+    cause_era: Option<u64>,
 }
 
 impl<P: Processor> Actor<P> {
@@ -42,6 +43,12 @@ impl<P: Processor> Actor<P> {
 
     async fn decide_on(&mut self, fold: &Fold<P>, resolved: &mut Resolved) -> Result<Option<Owed>, Halt> {
         self.launch_committed(fold)?;
+        if fold.is_imported {
+            return Ok(Some(Owed::default()));
+        }
+        if self.settle_restored(fold).await? {
+            return Ok(None);
+        }
         let mut wishes = self.reconcile(fold, resolved).await?;
         let (mut owed, mut decision) = (Owed::default(), Decision::default());
         if let Some(time) = wishes.wake {
@@ -58,10 +65,15 @@ impl<P: Processor> Actor<P> {
             self.attempts.drop_spare_permit();
             return Ok((!self.attempts.has_endings()).then_some(owed));
         }
-        let trace = match wishes.cause {
-            Some(offset) => self.seat.stream.event_at(offset).await?.and_then(|event| event.trace.clone()),
+        let cause = match wishes.cause {
+            Some(offset) => self.seat.stream.event_at(offset).await?,
+            None => None,
+        };
+        let trace = match &cause {
+            Some(cause) => cause.trace.clone(),
             None => decision.trace.take().or_else(|| self.trace.clone()),
         };
+        decision.cause_era = self.cause_era(fold, &wishes, cause.as_deref());
         let span = tracing::info_span!(
             "process stream",
             otel.kind = "consumer",
@@ -76,6 +88,7 @@ impl<P: Processor> Actor<P> {
         let id = self.seat.stream.id().clone();
         loop {
             let mut plan = Plan::new(self.seat.host().now(), &id, resolved, self.attempts.running_ids());
+            plan.restored_through = fold.restored_through;
             if fold.is_born {
                 self.processor.reconcile(&fold.folded.state, &mut plan);
             }
@@ -101,12 +114,14 @@ impl<P: Processor> Actor<P> {
         wishes: &mut Wishes,
         decision: &mut Decision,
     ) -> Result<(), Halt> {
+        // After a restore the ledger judges each request before it starts.
+        let may_start = fold.restored_through == 0;
         for (event, starts_at_once) in wishes.events.drain(..) {
             let event = event?;
             let open = Open { request_type: event.event_type.clone(), ..Open::default() };
             decision.events.push(event);
             decision.wished += 1;
-            if starts_at_once {
+            if starts_at_once && may_start {
                 self.try_start(fold.offset() + decision.events.len() as u64, &open, decision)?;
             }
         }
@@ -174,23 +189,26 @@ impl<P: Processor> Actor<P> {
     async fn commit(
         &mut self,
         fold: &Fold<P>,
-        Decision { events, starts, wished, .. }: Decision,
+        Decision { events, starts, wished, cause_era, .. }: Decision,
     ) -> Result<(), Halt> {
         self.allowance.check(wished)?;
-        let append = Append { expect_offset: Some(fold.offset()), ..Append::of(events) };
+        let append = Append { expect_offset: Some(fold.offset()), cause_era, ..Append::of(events) };
         match self.append(append).await? {
             Outcome::Committed(_) => self.allowance.spend(wished),
-            // A settlement's key is taken. Unless that is news, the ledger could not read what took it.
-            Outcome::Duplicate(_) | Outcome::Conflict { .. }
-                if self.seat.stream.head().await?.offset == fold.offset() =>
-            {
-                return Err(
-                    Error::Damaged("a settlement's key belongs to an unreadable event".to_owned()).into()
-                );
+            Outcome::Duplicate(_) | Outcome::Conflict { .. } => {
+                return self.check_settlement_is_news(fold).await;
             }
             _ => return Ok(()),
         }
         self.attempts.starting.extend(starts);
+        Ok(())
+    }
+
+    /// A settlement's key is taken. Unless that is news, the ledger could not read what took it.
+    pub(super) async fn check_settlement_is_news(&mut self, fold: &Fold<P>) -> Result<(), Halt> {
+        if self.seat.stream.head().await?.offset == fold.offset() {
+            return Err(Error::Damaged("a settlement's key belongs to an unreadable event".to_owned()).into());
+        }
         Ok(())
     }
 
@@ -225,6 +243,6 @@ impl<P: Processor> Actor<P> {
     }
 }
 
-fn unreadable(error: serde_json::Error) -> Error {
+pub(super) fn unreadable(error: serde_json::Error) -> Error {
     Invalid::new("request", error.to_string()).into()
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use everturn_base::{Author, Event, Reducer, StoredEvent, StreamId, Timestamp, limits, system::Removed};
-use everturn_journal::{Append, Error, Folded, NewEvent, Outcome, report_skip};
+use everturn_base::{
+    Author, Event, Lineage, Reducer, StoredEvent, StreamId, Timestamp, limits, system::Removed,
+};
+use everturn_journal::{Append, Error, Folded, Outcome, report_skip};
 use everturn_telemetry::{continue_trace, current_trace};
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
@@ -23,6 +25,12 @@ pub(super) struct Fold<P: Processor> {
     pub folded: Folded<P::State>,
     pub ledger: Ledger,
     pub is_born: bool,
+    /// The last event was imported, so nothing is owed for the state.
+    pub is_imported: bool,
+    /// Of the last event. What the processor appends next goes on with it.
+    pub cause_era: Option<u64>,
+    /// The last event that came from a backup, or that is an input which such an event led to.
+    pub restored_through: u64,
     /// What the ledger and `is_born` were folded for.
     contract: (Vec<String>, Option<String>),
     #[serde(skip)]
@@ -32,6 +40,14 @@ pub(super) struct Fold<P: Processor> {
 impl<P: Processor> Fold<P> {
     pub fn offset(&self) -> u64 {
         self.folded.offset
+    }
+
+    fn follow_lineage(&mut self, event: &StoredEvent, era: u64) {
+        let Lineage { era: written_in, cause_era, is_imported } = event.lineage;
+        (self.is_imported, self.cause_era) = (is_imported, Some(cause_era));
+        if written_in < era || (cause_era < era && !matches!(event.author, Author::Processor(_))) {
+            self.restored_through = event.offset;
+        }
     }
 }
 
@@ -76,6 +92,9 @@ impl<P: Processor> Actor<P> {
                 folded: Folded::default(),
                 ledger: Ledger::default(),
                 is_born: false,
+                is_imported: false,
+                cause_era: None,
+                restored_through: 0,
                 contract,
                 saved_at: 0,
             },
@@ -99,8 +118,12 @@ impl<P: Processor> Actor<P> {
         let stream = self.seat.stream.id().clone();
         if event.event_type == Removed::TYPE {
             (fold.ledger, fold.is_born) = (Ledger::default(), false);
-            self.attempts.forget_before(event.offset);
+            if self.attempts.forget_before(event.offset) {
+                // They may have streamed output since the purge.
+                self.blocking.push_back(Ok(Blocking::Purge));
+            }
         }
+        fold.follow_lineage(event, self.seat.stream.journal().layout().era);
         fold.is_born |= P::BIRTH.is_none_or(|birth| birth == event.event_type);
         if let Err(skip) = fold.ledger.apply(&*self.processor, &self.kinds, event) {
             report_skip(&stream, event, &skip);
@@ -113,7 +136,7 @@ impl<P: Processor> Actor<P> {
         if !matches!(event.author, Author::Processor(_)) {
             self.allowance.credit_input();
         }
-        let Some(recorded) = recorded.filter(|_| fold.is_born) else { return };
+        let Some(recorded) = recorded.filter(|_| fold.is_born && !fold.is_imported) else { return };
         let mut effects = Effects::new(&stream, event);
         self.processor.on_event(&fold.folded.state, &recorded, &mut effects);
         self.blocking.extend(effects.blocking);
@@ -133,23 +156,29 @@ impl<P: Processor> Actor<P> {
         while let Some(effect) = self.blocking.front().cloned() {
             let span = tracing::info_span!("process event", otel.kind = "consumer", processor = P::NAME);
             let span = continue_trace(span, self.trace.as_ref());
-            Box::pin(self.carry_out(effect?, fold.folded.incarnation).instrument(span)).await?;
+            Box::pin(self.carry_out(effect?, fold).instrument(span)).await?;
             self.blocking.pop_front();
         }
         self.position = self.position.max(fold.offset());
         Ok(())
     }
 
-    async fn carry_out(&mut self, effect: Blocking, incarnation: u64) -> Result<(), Halt> {
+    async fn carry_out(&mut self, effect: Blocking, fold: &Fold<P>) -> Result<(), Halt> {
+        let (incarnation, cause_era) = (Some(fold.folded.incarnation), fold.cause_era);
         let outcome = match effect {
             Blocking::Emit(event) => {
                 self.allowance.check(1)?;
-                let outcome =
-                    self.append(Append { incarnation: Some(incarnation), ..Append::of([event]) }).await?;
+                let outcome = self.append(Append { incarnation, cause_era, ..Append::of([event]) }).await?;
+                if outcome == Outcome::Removed {
+                    // A post that follows could reach a dependent of which the removal knew nothing.
+                    self.blocking.clear();
+                }
                 self.allowance.spend(usize::from(matches!(outcome, Outcome::Committed(_))));
                 outcome
             }
-            Blocking::Post { target, event, caused_at } => self.cross_post(&target, event, caused_at).await?,
+            Blocking::Post { target, event, caused_at } => {
+                self.cross_post(&target, Append { cause_era, ..Append::of([event]) }, caused_at).await?
+            }
             Blocking::Discard(blob) => return Ok(self.seat.stream.discard_blob(&blob).await?),
             Blocking::Purge => return Ok(self.seat.stream.purge_removed().await?),
         };
@@ -168,7 +197,7 @@ impl<P: Processor> Actor<P> {
     async fn cross_post(
         &mut self,
         target: &StreamId,
-        event: NewEvent,
+        post: Append,
         caused_at: Timestamp,
     ) -> Result<Outcome, Halt> {
         let target = self.seat.roster.journal.stream(target);
@@ -178,11 +207,7 @@ impl<P: Processor> Actor<P> {
                 return Ok(Outcome::Removed);
             }
             self.seat.fence.lease.held().await;
-            let append = Append {
-                incarnation: Some(incarnation),
-                trace: current_trace(),
-                ..Append::of([event.clone()])
-            };
+            let append = Append { incarnation: Some(incarnation), trace: current_trace(), ..post.clone() };
             match target.append(append).await? {
                 Outcome::Removed => {}
                 outcome => return Ok(outcome),

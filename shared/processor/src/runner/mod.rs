@@ -12,6 +12,7 @@ mod fold;
 mod kept;
 mod mailbox;
 mod partition;
+mod restored;
 mod roster;
 mod seat;
 mod worker;

@@ -1,0 +1,97 @@
+//! What a removal does to other streams: it removes the dependents, and tells the referrers.
+
+use std::collections::BTreeSet;
+
+use everturn_base::{
+    Author, EventSet, StreamId, events,
+    system::{DependentAdded, ReferentRemoved, ReferrerAdded},
+};
+
+use crate::{Append, Error, NewEvent, Result, Stream, commit::Commit, feed::may_hold, sync::READ_COMMITS};
+
+const AUTHOR: &str = "purger";
+
+events! {
+    enum Tie { Dependent(DependentAdded), Referrer(ReferrerAdded) }
+}
+
+#[derive(Default)]
+struct Ties {
+    dependents: BTreeSet<StreamId>,
+    referrers: BTreeSet<StreamId>,
+}
+
+impl Stream {
+    /// `offset` and `sequence` are the tombstone's.
+    pub(crate) async fn follow_ties(&self, offset: u64, sequence: u64, owners: &[StreamId]) -> Result<()> {
+        let Ties { dependents, referrers } = self.ties_before(sequence).await?;
+        let owners = [owners, &[self.id().clone()]].concat();
+        let is_followed =
+            |other: &&StreamId| other.project() == self.id().project() && !owners.contains(other);
+        let key = format!("{AUTHOR}@{}#{offset}", self.id());
+
+        for dependent in dependents.iter().filter(is_followed) {
+            let dependent = self.journal().stream(dependent);
+            dependent.remove_once(&key).await?;
+            Box::pin(dependent.purge_within(&owners)).await?;
+        }
+        let notice = ReferentRemoved { stream: self.id().clone(), offset };
+        let notice = NewEvent::new(Author::Service(AUTHOR.to_owned()), &notice)?.with_key(key);
+        for referrer in referrers.iter().filter(is_followed) {
+            let referrer = self.journal().stream(referrer);
+            let head = referrer.refresh().await?;
+            if !head.is_empty() {
+                let append = Append { incarnation: Some(head.incarnation), ..Append::of([notice.clone()]) };
+                let _told_or_gone = referrer.append(append).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The key spares a stream that was born again after an earlier try had removed it.
+    async fn remove_once(&self, key: &str) -> Result<()> {
+        loop {
+            let incarnation = self.refresh().await?.incarnation;
+            let tombstone = self.event_at(incarnation).await?;
+            let is_done = tombstone.is_some_and(|tombstone| tombstone.key.as_deref() == Some(key));
+            let terms = Append { incarnation: Some(incarnation), ..Append::default() };
+            if is_done || self.bury(AUTHOR, Some(key.to_owned()), terms).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn ties_before(&self, tombstone: u64) -> Result<Ties> {
+        let (mut ties, mut position) = (Ties::default(), 0);
+        while position < tombstone {
+            for message in self.read_from(position + 1, READ_COMMITS).await? {
+                position = message.sequence;
+                if position >= tombstone || !may_hold(&message, Tie::contains) {
+                    continue;
+                }
+                let events = match async { self.stored_events(&Commit::parse(&message.payload)?).await }.await
+                {
+                    Ok(events) => events,
+                    // A damaged stream must still be removable.
+                    Err(Error::Damaged(_)) => continue,
+                    Err(error) => return Err(error),
+                };
+                for tie in events.iter().filter_map(|event| Tie::decode(event)?.ok()) {
+                    match tie {
+                        Tie::Dependent(added) => ties.dependents.insert(added.stream),
+                        Tie::Referrer(added) => ties.referrers.insert(added.stream),
+                    };
+                }
+            }
+        }
+        Ok(ties)
+    }
+
+    /// The events of a commit of any incarnation: none if a purge has taken its blob.
+    pub(crate) async fn stored_events(&self, commit: &Commit) -> Result<crate::Events> {
+        match &commit.spilled {
+            None => commit.events(&commit.body),
+            Some(blob) => self.blob(blob).await?.map_or(Ok(Vec::new()), |body| commit.events(&body)),
+        }
+    }
+}
