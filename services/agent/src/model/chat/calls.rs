@@ -87,9 +87,8 @@ impl<'a> Calls<'a> {
         let is_named = !delta.name.is_empty();
         if !delta.id.is_empty() && delta.id != call.id {
             // Some servers give each delta an id of its own, or give the id late.
-            let goes_on = !is_named
-                || (delta.name == call.name
-                    && (call.id.is_empty() || !delta.opens_arguments() && !delta.arguments.is_empty()));
+            let is_middle = !delta.arguments.is_empty() && !delta.opens_arguments();
+            let goes_on = !is_named || (delta.name == call.name && (call.id.is_empty() || is_middle));
             return !goes_on || is_whole(call);
         }
         if is_named && delta.name != call.name {

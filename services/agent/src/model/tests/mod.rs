@@ -1,15 +1,26 @@
 //! `Providers` against the fake model, over real sockets.
 
+mod bounds;
+mod calls;
 mod demo;
 mod failures;
+mod files;
+mod histories;
+mod hosted;
 mod requests;
 mod settings;
+mod stalls;
 mod streams;
+mod thinking;
 
 use std::time::Duration;
 
-use everturn_contracts::model::{Finish, ModelName, Provider, Usage};
-use everturn_fakes::{FakeModel, Format, Gate, Reply};
+use everturn_contracts::{
+    model::{AskedCall, Finish, ModelName, Provider, Usage},
+    mounts::Function,
+};
+use everturn_fakes::{FakeModel, Format, Gate, Reply, Stop};
+use serde_json::{Value, json};
 
 use super::{
     Completion, Exchange, File, Hosted, Listener, Message, ModelError, Models, Prompt, ProviderSettings,
@@ -76,6 +87,28 @@ impl Rig {
         self.ask(&prompt(format)).await
     }
 
+    /// Plays a reply, and adds it to the prompt with the result `ok` for each of its calls.
+    async fn step(&self, prompt: &mut Prompt, reply: Reply) -> Completion {
+        self.fake.script(reply);
+        let (text, outcome) = self.ask(prompt).await;
+        let completion = outcome.unwrap();
+        let answer =
+            |call: &AskedCall| Exchange { call: call.clone().into(), result: "ok".into(), is_error: false };
+        prompt.messages.push(Message::Assistant(Said {
+            text: text.into(),
+            exchanges: completion.calls.iter().map(answer).collect(),
+            model: Some(prompt.model.clone()),
+            native: completion.native.clone().into(),
+        }));
+        completion
+    }
+
+    /// The request that this prompt makes, which the fake must accept.
+    async fn accepted(&self, prompt: &Prompt) -> everturn_fakes::Request {
+        self.ask(prompt).await.1.unwrap();
+        self.fake.requests().pop().unwrap()
+    }
+
     async fn fail(&self, format: Format, reply: Reply) -> ModelError {
         self.play(format, reply).await.1.unwrap_err()
     }
@@ -107,6 +140,19 @@ fn prompt(format: Format) -> Prompt {
         max_output_tokens: None,
         stall_timeout: Duration::from_secs(600),
     }
+}
+
+fn function(name: &str) -> Function {
+    let parameters = json!({ "type": "object", "properties": { "city": { "type": "string" } } });
+    Function { name: name.to_owned(), description: "Looks it up.".to_owned(), parameters }
+}
+
+fn with_tools(format: Format) -> Prompt {
+    Prompt { functions: vec![function("get_weather"), function("get_time")], ..prompt(format) }
+}
+
+fn events(data: impl IntoIterator<Item = impl std::fmt::Display>) -> Reply {
+    Reply::raw(200, data.into_iter().map(|data| format!("data: {data}\n\n")))
 }
 
 fn user(text: &str) -> Message {

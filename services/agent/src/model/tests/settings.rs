@@ -33,6 +33,7 @@ fn base_urls_mean_what_they_mean_to_each_vendor() {
         (OpenAi, "http://h/v1/", "http://h/v1/chat/completions"),
         (OpenAi, "http://h", "http://h/chat/completions"),
         (OpenAi, "http://h/d?api-version=1", "http://h/d/chat/completions?api-version=1"),
+        (Provider::OpenAiResponses, "http://h/v1/", "http://h/v1/responses"),
         (Anthropic, " ", "https://api.anthropic.com/v1/messages"),
         (Anthropic, "http://h/", "http://h/v1/messages"),
         (Anthropic, "http://h/v1/", "http://h/v1/messages"),
@@ -71,6 +72,7 @@ fn the_vendors_own_service_needs_a_key_and_the_error_names_its_variable() {
     for (provider, base, variable) in [
         (Provider::OpenAi, "", "OPENAI_API_KEY"),
         (Provider::OpenAi, "https://api.openai.com/v1/", "OPENAI_API_KEY"),
+        (Provider::OpenAiResponses, "", "OPENAI_API_KEY"),
         (Provider::Anthropic, "", "ANTHROPIC_API_KEY"),
         (Provider::Gemini, "", "GEMINI_API_KEY"),
     ] {

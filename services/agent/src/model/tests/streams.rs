@@ -1,10 +1,4 @@
-use everturn_fakes::Stop;
-
 use super::*;
-
-fn events(data: &[&str]) -> Reply {
-    Reply::raw(200, data.iter().map(|data| format!("data: {data}\n\n")))
-}
 
 fn completion(finish: Finish, input_tokens: u64, output_tokens: u64) -> Outcome {
     plain(finish, Some(Usage { input_tokens, output_tokens }))
@@ -155,7 +149,7 @@ async fn the_dialects_of_compatible_servers_give_all_their_text() {
 
 #[tokio::test]
 async fn usage_after_the_finish_reason_is_kept_without_done() {
-    let reply = events(&[
+    let reply = events([
         r#"{"choices":[{"delta":{},"finish_reason":"length"}]}"#,
         r#"{"choices":[{"delta":{}}],"usage":{"prompt_tokens":5,"completion_tokens":6}}"#,
     ]);
@@ -165,7 +159,7 @@ async fn usage_after_the_finish_reason_is_kept_without_done() {
 #[tokio::test]
 async fn a_prompt_that_gemini_blocks_is_a_refusal() {
     let reply =
-        events(&[r#"{"promptFeedback":{"blockReason":"OTHER"},"usageMetadata":{"promptTokenCount":4}}"#]);
+        events([r#"{"promptFeedback":{"blockReason":"OTHER"},"usageMetadata":{"promptTokenCount":4}}"#]);
     assert_eq!(Rig::start().await.play(Format::Gemini, reply).await.1, completion(Finish::Refusal, 4, 0));
 }
 
@@ -179,7 +173,7 @@ async fn done_does_not_rescue_a_broken_reply() {
         (r#"{"error":{"code":400,"type":"exceed_context_size_error"}}"#, "overflow"),
     ] {
         assert_eq!(
-            verdict(&rig.fail(Format::OpenAi, events(&[broken, "[DONE]"])).await),
+            verdict(&rig.fail(Format::OpenAi, events([broken, "[DONE]"])).await),
             expected,
             "{broken}"
         );
@@ -199,64 +193,16 @@ async fn a_success_that_is_not_a_stream_says_so() {
 }
 
 #[tokio::test]
-async fn silence_before_or_after_the_headers_is_a_stall() {
-    for format in Format::ALL {
-        for reply in [Reply::silence(), Reply::stream().hang(), Reply::stream().delta("a").hang()] {
-            let rig = Rig::start().await;
-            rig.fake.script(reply);
-            let (_, outcome) =
-                rig.ask(&Prompt { stall_timeout: Duration::from_millis(50), ..prompt(format) }).await;
-            assert_eq!(verdict(&outcome.unwrap_err()), "transient model_stalled");
-        }
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn reasoning_for_longer_than_the_stall_timeout_is_not_a_stall() {
-    // A paused clock jumps whenever the runtime waits for a socket, unless a blocking task is running.
-    let (_release, held) = std::sync::mpsc::channel::<()>();
-    tokio::task::spawn_blocking(move || held.recv());
-
-    let rig = Rig::start().await;
-    for (earlier, format) in Format::ALL.into_iter().enumerate() {
-        let gates: Vec<_> = (0..100).map(|_| Gate::new()).collect();
-        let thinking = gates.iter().fold(Reply::stream(), |reply, gate| reply.wait(gate).thought("hmm"));
-        let clock = async {
-            rig.fake.wait_for_requests(earlier + 1).await;
-            for gate in &gates {
-                gate.open();
-                tokio::time::advance(prompt(format).stall_timeout / 25).await;
-            }
-        };
-        let ((text, outcome), ()) = tokio::join!(rig.play(format, thinking.delta("a").finish()), clock);
-        assert_eq!((text.as_str(), outcome.unwrap().finish), ("a", Finish::Stop));
-    }
+async fn a_surrogate_pair_that_is_split_between_events_is_joined() {
+    let delta = |text: &str| format!(r#"{{"choices":[{{"delta":{{"content":"{text}"}}}}]}}"#);
+    let halves = [r"a\ud83d\ude42\\ud83d\ud83d", "", r"\ude42b\n", r"\ude42"].map(delta);
+    let reply = events(halves.into_iter().chain(["[DONE]".to_owned()]));
+    assert_eq!(Rig::start().await.play(Format::OpenAi, reply).await.0, "a🙂\\ud83d🙂b\n\u{fffd}");
 }
 
 #[tokio::test]
-async fn keep_alives_neither_hold_a_finished_reply_nor_hide_a_stall() {
-    let (listener, chunk) = (
-        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        r#"{"choices":[{"delta":{"content":"a"}"#,
-    );
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let rig = Rig::with(|settings| settings.openai_base_url = Some(url)).await;
-    for (ending, stall_timeout, expected) in
-        [(r#","finish_reason":"stop"}]}"#, 3600, None), ("}]}", 1, Some("transient model_stalled"))]
-    {
-        // After its one event it sends keep-alive comments for ever, which are no progress.
-        let serving = async {
-            use tokio::io::{AsyncReadExt, AsyncWriteExt};
-            let (mut socket, _) = listener.accept().await.unwrap();
-            assert!(socket.read(&mut [0; 65536]).await.unwrap() > 0);
-            let mut next = format!("HTTP/1.1 200 OK\r\n\r\ndata: {chunk}{ending}\n\n");
-            while socket.write_all(next.as_bytes()).await.is_ok() {
-                next = ": keep-alive\n\n".to_owned();
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        };
-        let prompt = Prompt { stall_timeout: Duration::from_secs(stall_timeout), ..prompt(Format::OpenAi) };
-        let ((_, outcome), ()) = tokio::join!(rig.ask(&prompt), serving);
-        assert_eq!(outcome.err().map(|error| verdict(&error)).as_deref(), expected);
-    }
+async fn other_fields_and_data_on_several_lines_are_read_as_the_standard_says() {
+    let body = "id: 1\nretry: x\nother\nx-note: y\ndata:{\"choices\":\ndata: [{\"delta\":{\"content\":\"a\"}}]}\n\ndata: [DONE]";
+    let played = Rig::start().await.play(Format::OpenAi, Reply::raw(200, [body])).await;
+    assert_eq!(played, ("a".to_owned(), plain(Finish::Stop, None)));
 }
