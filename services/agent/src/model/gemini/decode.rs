@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 use crate::model::{
     draft::{Decode, Draft},
     failure::Failure,
-    history::unless_blank,
     json::{append, embedded, items, string, sum},
 };
 
@@ -129,12 +128,7 @@ impl Decode for Decoder {
         for (_, place) in self.running.drain(..).rev() {
             self.parts.remove(place);
         }
-        let is_content = |part: &Value| {
-            part["functionCall"].is_object()
-                || (part["thought"] != true && unless_blank(string(&part["text"])).is_some())
-        };
-        let is_needed =
-            self.has_hosted_result || (self.parts.iter().any(is_signed) && self.parts.iter().any(is_content));
+        let is_needed = self.has_hosted_result || self.parts.iter().any(is_signed);
         if is_needed { std::mem::take(&mut self.parts) } else { Vec::new() }
     }
 }

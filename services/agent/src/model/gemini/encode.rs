@@ -6,7 +6,7 @@ use crate::model::{
     Prompt,
     files::Part,
     functions::declarations,
-    history::{Call, Turn, push_reply, turns},
+    history::{Call, Turn, push_reply, turns, unless_blank},
     options::compact,
 };
 
@@ -45,6 +45,9 @@ fn contents(prompt: &Prompt, needs_signatures: bool) -> Vec<Value> {
             Turn::Assistant(reply) => {
                 let is_call = |part: &Value| part["functionCall"].is_object();
                 let mut parts = reply.blocks(text, is_call, call);
+                if !parts.iter().any(is_content) {
+                    continue;
+                }
                 let first = parts.iter_mut().find(|part| is_call(part));
                 if let Some(first) =
                     first.filter(|first| needs_signatures && first["thoughtSignature"].is_null())
@@ -59,6 +62,11 @@ fn contents(prompt: &Prompt, needs_signatures: bool) -> Vec<Value> {
         }
     }
     contents
+}
+
+/// A turn of thoughts and signatures alone is refused as empty.
+fn is_content(part: &Value) -> bool {
+    part["text"].as_str().is_none_or(|text| part["thought"] != true && unless_blank(text).is_some())
 }
 
 fn from_user(parts: impl Iterator<Item = Value>) -> Value {
