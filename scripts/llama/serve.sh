@@ -4,7 +4,7 @@
 #   scripts/llama/serve.sh [PORT]
 #   OPENAI_BASE_URL=http://127.0.0.1:18080/v1 EVERTURN_MODEL=openai/smollm2 everturn dev
 #
-# The same server speaks Anthropic's format: ANTHROPIC_BASE_URL=http://127.0.0.1:18080.
+# The same server speaks the Responses format, and Anthropic's: ANTHROPIC_BASE_URL=http://127.0.0.1:18080.
 # The first run installs into the user's cache. Later runs need no network.
 set -euo pipefail
 
@@ -47,4 +47,4 @@ fi
 
 # A small window and one slot keep it usable on two cores, and make overflow easy to reach.
 exec "$cache/env/bin/llama-server" --model "$model" --alias smollm2 --host 127.0.0.1 --port "$port" \
-  --ctx-size 2048 --parallel 1 --jinja --offline
+  --ctx-size 2048 --parallel 1 --jinja --offline --chat-template-file "$here/tools.jinja"
