@@ -49,10 +49,8 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let slow = || Problem::new(Code::RequestTimeout, "the body did not arrive in time").field("body");
         let (caller, started) = (request.extensions().get::<Caller>().cloned(), tokio::time::Instant::now());
-        let bytes =
-            tokio::time::timeout(limits::REQUEST_BODY_TIME, receive(request)).await.map_err(|_| slow())??;
+        let bytes = raw_body(request, limits::REQUEST_BYTES).await?;
         if let Some(caller) = caller.filter(|_| started.elapsed() > CHECK_HOLDS_FOR) {
             caller.confirm().await?;
         }
@@ -85,42 +83,40 @@ impl<S: Sync> FromRequest<S> for Body {
     }
 }
 
+/// A body of `most` bytes at most, as it was sent.
+pub(crate) async fn raw_body(request: Request, most: usize) -> Result<Vec<u8>> {
+    let slow = || Problem::new(Code::RequestTimeout, "the body did not arrive in time").field("body");
+    tokio::time::timeout(limits::REQUEST_BODY_TIME, receive(request, most)).await.map_err(|_| slow())?
+}
+
 /// A client that is still sending when the connection closes sees a reset and not the answer, so a
 /// body that is somewhat too large is read to its end and thrown away.
-async fn receive(request: Request) -> Result<Vec<u8>> {
+async fn receive(request: Request, most: usize) -> Result<Vec<u8>> {
     const DISCARDED_BYTES: usize = 16 * limits::REQUEST_BYTES;
-    let too_large = || {
-        Problem::new(
-            Code::RequestTooLarge,
-            format!("the body is larger than {} bytes", limits::REQUEST_BYTES),
-        )
-        .field("body")
-    };
+    let too_large =
+        || Problem::new(Code::RequestTooLarge, format!("the body is larger than {most} bytes")).field("body");
     let declared = request
         .headers()
         .get(CONTENT_LENGTH)
         .and_then(|length| length.to_str().ok()?.parse().ok())
         .unwrap_or(0);
     let is_asking_first = request.headers().contains_key("expect");
-    if declared > DISCARDED_BYTES || (is_asking_first && declared > limits::REQUEST_BYTES) {
+    if declared > DISCARDED_BYTES || (is_asking_first && declared > most) {
         return Err(too_large());
     }
     let (mut chunks, mut bytes, mut received) = (request.into_body().into_data_stream(), Vec::new(), 0);
-    let patience = if declared > limits::REQUEST_BYTES {
-        std::time::Duration::from_millis(500)
-    } else {
-        limits::REQUEST_BODY_TIME
-    };
+    let patience =
+        if declared > most { std::time::Duration::from_millis(500) } else { limits::REQUEST_BODY_TIME };
     while received <= DISCARDED_BYTES
         && let Ok(Some(chunk)) = tokio::time::timeout(patience, chunks.next()).await
     {
         let chunk = chunk.map_err(|error| Invalid::new("body", format!("was cut off: {error}")))?;
         received += chunk.len();
-        if received.max(declared) <= limits::REQUEST_BYTES {
+        if received.max(declared) <= most {
             bytes.extend_from_slice(&chunk);
         }
     }
-    if received.max(declared) > limits::REQUEST_BYTES { Err(too_large()) } else { Ok(bytes) }
+    if received.max(declared) > most { Err(too_large()) } else { Ok(bytes) }
 }
 
 /// Of valid JSON as it is written, which is what gets stored: parsing would drop a repeated key's first value.

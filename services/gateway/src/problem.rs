@@ -32,6 +32,7 @@ pub(crate) enum Code {
     ToolNotFound,
     TokenNotFound,
     SecretNotFound,
+    ConnectionNotFound,
     ApprovalNotFound,
     CallNotFound,
     MethodNotAllowed,
@@ -45,6 +46,7 @@ pub(crate) enum Code {
     CallNotUncertain,
     CallHasNoResult,
     ProjectBeingRemoved,
+    ThreadNotOpened,
     RequestTooLarge,
     JournalUnreadable,
     BrokerUnavailable,
@@ -67,6 +69,7 @@ impl Code {
             | Self::ToolNotFound
             | Self::TokenNotFound
             | Self::SecretNotFound
+            | Self::ConnectionNotFound
             | Self::ApprovalNotFound
             | Self::CallNotFound => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
@@ -80,6 +83,7 @@ impl Code {
             | Self::CallNotUncertain
             | Self::CallHasNoResult
             | Self::ProjectBeingRemoved => StatusCode::CONFLICT,
+            Self::ThreadNotOpened => StatusCode::BAD_GATEWAY,
             Self::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::JournalUnreadable => StatusCode::INTERNAL_SERVER_ERROR,
             Self::BrokerUnavailable | Self::UpgradeNeeded | Self::SecretKeyUnusable => {

@@ -31,8 +31,8 @@ use crate::{
     access::{self, Caller, Level, cors, tokens},
     calls::{self, approvals, outcomes},
     conversations,
-    definitions::{agents, egress, projects, secrets, tools},
-    fleet,
+    definitions::{agents, connections, egress, projects, secrets, tools},
+    fleet, hooks,
     problem::{self, Code, Problem},
     receivers, streams, turns,
 };
@@ -71,6 +71,9 @@ fn api() -> OpenApiRouter<App> {
         routes!(calls::result, outcomes::report),
         routes!(outcomes::resolve),
         routes!(egress::get),
+        routes!(connections::list),
+        routes!(connections::get),
+        routes!(hooks::open_thread),
         routes!(secrets::list),
         routes!(secrets::get),
         routes!(tokens::list, tokens::issue),
@@ -83,6 +86,7 @@ fn api() -> OpenApiRouter<App> {
         routes!(egress::put, egress::delete),
         routes!(secrets::put, secrets::delete),
         routes!(secrets::audit),
+        routes!(connections::put, connections::delete),
     ];
     let root = [
         routes!(projects::list),
@@ -96,6 +100,7 @@ fn api() -> OpenApiRouter<App> {
         .with(Level::Admin, admin)
         .with(Level::Root, root);
     let without_token = OpenApiRouter::with_openapi(Api::openapi())
+        .routes(routes!(hooks::receive))
         .routes(routes!(receivers::jwks))
         .routes(routes!(receivers::callback));
     [own, agents::routes(), tools::routes()].into_iter().fold(without_token, |all, more| all.merge(more.0))
@@ -166,6 +171,12 @@ impl Modify for Common {
         for (path, mut item) in std::mem::take(&mut document.paths.paths) {
             for operation in operations(&mut item) {
                 operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+                if path.contains("/conversations/{id}") {
+                    operation
+                        .parameters
+                        .get_or_insert_default()
+                        .extend(conversations::channel::documented().into_iter().map(Into::into));
+                }
             }
             document.paths.paths.insert(path.replace("{*", "{"), item);
         }

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::{
     App,
+    conversations::channel::InChannel,
     page::{Page, Paging, limit},
     problem::{Code, Problem, Result},
 };
@@ -24,13 +25,14 @@ pub(crate) const READ_TOGETHER: usize = 50;
 /// A list that has searched for this long answers with what it has, and a cursor.
 pub(crate) const FILLING_TIME: Duration = Duration::from_secs(3);
 
-pub(crate) struct Store(pub Journal);
+/// The second field is the channel of the conversation in the request's path.
+pub(crate) struct Store(pub Journal, pub Option<InChannel>);
 
 impl FromRequestParts<App> for Store {
     type Rejection = Problem;
 
-    async fn from_request_parts(_: &mut Parts, app: &App) -> Result<Self> {
-        Self::of(app)
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        Ok(Self(Self::of(app)?.0, parts.extensions.get().cloned()))
     }
 }
 
@@ -39,7 +41,7 @@ impl Store {
         let journal = app.journal.get().filter(|journal| journal.is_connected());
         journal
             .cloned()
-            .map(Self)
+            .map(|journal| Self(journal, None))
             .ok_or_else(|| Problem::new(Code::BrokerUnavailable, "the broker is away; nothing was written"))
     }
 

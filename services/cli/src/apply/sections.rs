@@ -4,11 +4,13 @@ use everturn_base::{Invalid, check_id};
 use everturn_capabilities::schema;
 use everturn_contracts::{
     agent::Agent,
+    connection,
     egress::Egress,
     secret::{self, Secret},
     tool::{self, Tool},
 };
 use everturn_gateway::strictly;
+use everturn_hooks::Declaration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -68,6 +70,15 @@ pub const SECTIONS: &[Section] = &[
         read: |table| read(table, schema::check_agent),
         stored: stored::<Agent>,
         keys: keys::<Agent>,
+        may_prune: |_| true,
+    },
+    Section {
+        table: "connections",
+        noun: "connection",
+        check_name: Some(connection::check_name),
+        read: |table| Declaration::parse(table.as_object().cloned().unwrap_or_default()).map(|_| table),
+        stored: |_| None,
+        keys: everturn_hooks::fields,
         may_prune: |_| true,
     },
 ];

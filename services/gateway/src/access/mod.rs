@@ -20,6 +20,7 @@ use serde::Serialize;
 pub(crate) use self::caller::Caller;
 use crate::{
     App,
+    conversations::channel,
     input::At,
     problem::{Code, Problem, Result},
 };
@@ -66,6 +67,9 @@ pub(crate) async fn guard(
     }
     if caller.pin().zip(path.get("id")).is_some_and(|(pin, id)| pin.conversation != *id) {
         return Err(forbidden("this token is for another conversation"));
+    }
+    if let Some((project, id)) = path.get("project").zip(path.get("id")) {
+        channel::select(&app, &caller, project, id, &mut request).await?;
     }
     request.extensions_mut().insert(caller);
     Ok(next.run(request).await)

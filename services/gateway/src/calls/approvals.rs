@@ -57,6 +57,9 @@ pub(crate) struct Approval {
     id: String,
     status: ApprovalStatus,
     conversation: String,
+    /// Set if the conversation is a thread in a channel, such as `slack`. Pass it as `?channel=` to reach that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    channel: Option<String>,
     call: String,
     turns: Vec<String>,
     tool: String,
@@ -86,6 +89,7 @@ impl Approval {
             id: approval.id?,
             status: if is_overdue { ApprovalStatus::Expired } else { approval.status },
             conversation: conversations::id_of(conversation),
+            channel: conversations::channel_of(conversation),
             call: call.id,
             turns: call.turns,
             tool: call.tool,

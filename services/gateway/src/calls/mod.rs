@@ -66,6 +66,9 @@ pub(crate) struct ProjectFilter {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ProjectCall {
     conversation: String,
+    /// Set if the conversation is a thread in a channel, such as `slack`. Pass it as `?channel=` to reach that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    channel: Option<String>,
     #[serde(flatten)]
     call: Call,
 }
@@ -108,8 +111,11 @@ pub(crate) async fn uncertain(
         may_matter: may_change,
     };
     let show = |stream: &StreamId, call: Call| {
-        (call.status == CallStatus::Uncertain)
-            .then(|| ProjectCall { conversation: conversations::id_of(stream), call })
+        (call.status == CallStatus::Uncertain).then(|| ProjectCall {
+            conversation: conversations::id_of(stream),
+            channel: conversations::channel_of(stream),
+            call,
+        })
     };
     search.run(&store, &at.project, show).await.map(Json)
 }

@@ -1,6 +1,7 @@
 //! Conversations: reading, describing and removing them.
 
 mod attachments;
+pub(crate) mod channel;
 pub(crate) mod controls;
 pub(crate) mod messages;
 pub(crate) mod mounts;
@@ -19,6 +20,7 @@ use everturn_telemetry::current_trace;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use self::channel::InChannel;
 use crate::{
     input::{At, Body, Query},
     page::{Page, limit},
@@ -43,6 +45,8 @@ pub(crate) struct ConversationPath {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Filter {
+    /// Only those of this channel.
+    channel: Option<String>,
     /// The principal's.
     user: Option<String>,
     tenant: Option<String>,
@@ -63,6 +67,9 @@ pub(crate) struct Description {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Conversation {
     id: String,
+    /// Set if the conversation is a thread in a channel, such as `slack`. Pass it as `?channel=` to reach that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    channel: Option<String>,
     /// The one that was set, or else the beginning of the first message.
     title: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,6 +94,9 @@ pub(crate) struct Conversation {
 #[derive(Serialize, ToSchema)]
 struct Parent {
     conversation: String,
+    /// Set if the conversation is a thread in a channel, such as `slack`. Pass it as `?channel=` to reach that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    channel: Option<String>,
     call: String,
 }
 
@@ -96,12 +106,14 @@ impl Conversation {
         let Some(last) = stream.event_at(offset).await?.filter(|_| offset > incarnation) else {
             return Ok(None);
         };
-        let parent = state
-            .task
-            .as_ref()
-            .map(|task| Parent { conversation: id_of(&task.parent), call: task.call.to_string() });
+        let parent = state.task.as_ref().map(|task| Parent {
+            conversation: id_of(&task.parent),
+            channel: channel_of(&task.parent),
+            call: task.call.to_string(),
+        });
         Ok(Some(Self {
             id: id_of(stream.id()),
+            channel: channel_of(stream.id()),
             title: state.title.clone(),
             principal: state.principal.clone(),
             waiting_for: state.waiting_for(),
@@ -121,7 +133,10 @@ impl Conversation {
 
 impl Store {
     pub fn conversation(&self, project: &str, id: &str) -> Result<Stream> {
-        Ok(self.0.stream(&conversation::stream(project, id)?))
+        Ok(self.0.stream(&match &self.1 {
+            Some(InChannel { channel }) => StreamId::new(project, [conversation::KIND, channel, id])?,
+            None => conversation::stream(project, id)?,
+        }))
     }
 }
 
@@ -134,9 +149,11 @@ pub(crate) fn birth() -> Result<NewEvent> {
 }
 
 pub(crate) fn id_of(stream: &StreamId) -> String {
-    let segments: Vec<_> =
-        stream.channel().into_iter().chain(stream.rest().iter().map(String::as_str)).collect();
-    segments.join("/")
+    stream.name().to_owned()
+}
+
+pub(crate) fn channel_of(stream: &StreamId) -> Option<String> {
+    stream.channel().map(str::to_owned)
 }
 
 /// With every commit that was acknowledged before this call.
@@ -210,8 +227,9 @@ pub(crate) async fn list(
     Query(filter): Query<Filter>,
 ) -> Result<Json<Page<Conversation>>> {
     let (user, tenant, limit) = (filter.user.as_deref(), filter.tenant.as_deref(), limit(filter.limit)?);
+    let channel = filter.channel.as_deref();
     let read = |stream: Stream| async move {
-        if stream.id().channel().is_some() {
+        if channel.is_some() && stream.id().channel() != channel {
             return Ok(None);
         }
         Ok(Conversation::read(&stream).await?.filter(|found| is_of(found.principal.as_ref(), user, tenant)))

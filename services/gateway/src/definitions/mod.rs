@@ -1,6 +1,7 @@
 //! Whatever is declared whole under a name, and kept as revisions.
 
 pub(crate) mod agents;
+pub(crate) mod connections;
 pub(crate) mod egress;
 pub(crate) mod projects;
 mod routes;

@@ -59,6 +59,17 @@ impl Kind for Slack {
         &[BOT_TOKEN, SIGNING_SECRET, APP_TOKEN]
     }
 
+    fn settings(&self) -> &'static [&'static str] {
+        &[
+            "allowed_users",
+            "allowed_channels",
+            "guests",
+            "approvers",
+            "ambient_channels",
+            "ambient_pause_seconds",
+        ]
+    }
+
     fn check(&self, settings: &Map<String, Value>, credentials: &Credentials) -> Result<(), Invalid> {
         let settings: Settings = parse_settings(settings)?;
         if !credentials.contains_key(BOT_TOKEN) {

@@ -1,0 +1,162 @@
+//! What comes in for a connection: its vendor's webhooks, and requests for new threads.
+
+use std::pin::pin;
+
+use axum::{
+    Json,
+    extract::{Request, State},
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
+};
+use everturn_base::{
+    Event, EventSet, Invalid, check_id,
+    obligation::{Outcome, Settled},
+    system::Removed,
+};
+use everturn_contracts::{
+    connection::Connection,
+    conversation::Message,
+    hook::{self, OpenThread, Opening, Routed},
+    turns::TurnError,
+};
+use everturn_hooks::{Connected, Connections, Refusal, Verified};
+use everturn_journal::Stream;
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::{
+    App,
+    access::Caller,
+    definitions::{self, NamePath, agents, projects::project_since},
+    input::{At, Body, Query, header, raw_body},
+    problem::{Code, Problem, Result},
+    store::Store,
+};
+
+const KEY_HEADER: &str = "Idempotency-Key";
+
+#[derive(Deserialize, ToSchema)]
+pub(crate) struct NewThread {
+    /// Where, in the vendor's terms: for Slack, a channel's id.
+    to: String,
+    /// The first message of the thread's conversation.
+    text: String,
+    /// What people see at the head of the thread, in place of `text`.
+    title: Option<String>,
+    /// In place of the connection's.
+    agent: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Wait {
+    /// Answer 200 once the thread is open.
+    #[serde(default)]
+    wait: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Thread {
+    channel: String,
+    /// Its conversation's id, once it is open.
+    conversation: Option<String>,
+}
+
+async fn open(app: &App, store: &Store, at: &NamePath) -> Result<Connected> {
+    let opening = async {
+        project_since(store, &at.project).await?;
+        Ok(Connections::new(&store.0, &app.keyring).open(&at.project, &at.name).await?)
+    };
+    store.promptly(opening).await?.ok_or_else(|| definitions::missing::<Connection>(&at.name))
+}
+
+/// Take a vendor's webhook
+///
+/// It is checked by the vendor's signature, and stored before it is acknowledged.
+#[utoipa::path(post, path = "/hooks/{project}/{name}", operation_id = "receive_hook", security(()),
+    params(NamePath), responses((status = 200, description = "It is stored, was stored before, or is of no use")))]
+pub(crate) async fn receive(
+    State(app): State<App>,
+    store: Store,
+    At(at): At<NamePath>,
+    request: Request,
+) -> Result<Response> {
+    let connected = open(&app, &store, &at).await?;
+    let (kind, headers) = (everturn_hooks::kind(&connected.connection.kind)?, request.headers().clone());
+    let body = raw_body(request, kind.largest_body()).await?.into();
+    let request = everturn_hooks::Request { headers: &headers, body: &body, now: store.0.host().now() };
+    match kind.verify(&connected, &request) {
+        Ok(Verified::Deliver(delivery)) => {
+            store.promptly(async { Ok(delivery.store(&store.0, &connected).await?) }).await?;
+            Ok(StatusCode::OK.into_response())
+        }
+        Ok(Verified::Answer(answer)) => Ok(Json(answer).into_response()),
+        Ok(Verified::Ignore) => Ok(StatusCode::OK.into_response()),
+        Err(Refusal::Unproven(reason)) => Err(Problem::new(Code::Unauthorized, reason)),
+        Err(Refusal::Malformed(invalid)) => Err(invalid.into()),
+    }
+}
+
+/// Open a thread
+///
+/// Its head is posted, the agent answers under it, and people can go on from there.
+#[utoipa::path(post, path = "/v1/projects/{project}/connections/{name}/threads", operation_id = "open_thread",
+    params(NamePath, Wait, ("Idempotency-Key" = Option<String>, Header,
+        description = "The same key and `to` give the same thread, whatever the text")),
+    request_body = NewThread,
+    responses((status = 202, description = "The request is stored", body = Thread), (status = 200, description = "It is open", body = Thread)))]
+pub(crate) async fn open_thread(
+    State(app): State<App>,
+    store: Store,
+    caller: Caller,
+    At(at): At<NamePath>,
+    Query(Wait { wait }): Query<Wait>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Json<Thread>)> {
+    let NewThread { to, text, title, agent } = body.parse()?;
+    let channel = open(&app, &store, &at).await?.connection.kind;
+    everturn_hooks::kind(&channel)?.check_place(&to)?;
+    Message::new(&text).check()?;
+    if title.as_ref().is_some_and(|title| title.trim().is_empty()) {
+        return Err(Invalid::new("title", "must not be blank").into());
+    }
+    if let Some(agent) = &agent {
+        agents::check_addressee(&store, &at.project, agent, None).await?;
+    }
+    let key = match header(&headers, KEY_HEADER)? {
+        Some(key) => check_id(KEY_HEADER, key).map(|()| key.to_owned())?,
+        None => hex::encode(store.0.host().random::<16>()),
+    };
+    let (router, opening) = (
+        store.0.stream(&hook::stream(&at.project, &channel, &at.name, &to)?),
+        Opening { text, title, agent },
+    );
+    let request =
+        store.promptly(async { Ok(everturn_hooks::request_thread(&router, &key, &opening).await?) }).await?;
+    if !wait {
+        return Ok((StatusCode::ACCEPTED, Json(Thread { channel, conversation: None })));
+    }
+    tokio::select! {
+        opened = opened(&router, request) => Ok((StatusCode::OK, Json(Thread { channel, conversation: Some(opened?) }))),
+        problem = caller.lapsed() => Err(problem),
+    }
+}
+
+async fn opened(router: &Stream, request: u64) -> Result<String> {
+    let mut events = pin!(router.follow(request));
+    let reason = loop {
+        let event = events.try_next().await?.filter(|event| event.event_type != Removed::TYPE);
+        let Some(event) = event else { break None };
+        match Settled::<OpenThread>::decode(&event) {
+            Some(Ok(settled)) if settled.request == request => match settled.outcome {
+                Outcome::Succeeded(Routed::Delivered { conversation }) => return Ok(conversation),
+                Outcome::Succeeded(Routed::Ignored { reason }) => break Some(reason),
+                failure => break TurnError::of(&failure).map(|error| error.message),
+            },
+            _ => {}
+        }
+    };
+    Err(Problem::new(Code::ThreadNotOpened, reason.as_deref().unwrap_or("the request was removed")))
+}
