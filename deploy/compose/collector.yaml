@@ -1,0 +1,14 @@
+receivers:
+  otlp:
+    protocols:
+      http: {endpoint: "0.0.0.0:4318"}
+
+processors:
+  batch: {}
+
+exporters:
+  otlphttp: {endpoint: "http://phoenix:6006"}
+
+service:
+  pipelines:
+    traces: {receivers: [otlp], processors: [batch], exporters: [otlphttp]}

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Fills a folder with all that an image holds: one program, its libraries, and the CA roots.
+set -euo pipefail
+umask 022
+
+program=${1:?usage: root.sh PROGRAM FOLDER}
+root=${2:?usage: root.sh PROGRAM FOLDER}
+name=$(basename "$program")
+
+mkdir -p "$root"/{etc,tmp}
+chmod 1777 "$root/tmp"
+# The time is kept because a worker tells a new build by it.
+install -D --preserve-timestamps "$program" "$root/usr/local/bin/$name"
+# ENTRYPOINT takes no build argument, so every image has its program under one name.
+ln -s "usr/local/bin/$name" "$root/everturn"
+
+# ldd fails on a static program, which needs nothing.
+for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*' || true); do
+    install -D "$library" "$root$library"
+done
+install -D -m 644 {,"$root"}/etc/ssl/certs/ca-certificates.crt
+echo "everturn:x:65532:65532::/tmp:/sbin/nologin" >"$root/etc/passwd"
+echo "everturn:x:65532:" >"$root/etc/group"
+echo "hosts: files dns" >"$root/etc/nsswitch.conf"
