@@ -1,0 +1,136 @@
+# Prometheus loads this file as it is. The chart narrows each job matcher to its own release.
+groups:
+  - name: everturn
+    rules:
+      - alert: EverturnDown
+        expr: absent(up{job="everturn"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No Everturn process answers Prometheus.
+          action: Check that the pods run, and that Prometheus may reach their ops port.
+
+      - alert: EverturnBrokerUnreachable
+        expr: min by (instance) (everturn_broker_connected{job="everturn"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the broker."
+          action: Check the brokers, their volumes and the credentials. Restarting Everturn does not help.
+
+      - alert: EverturnDomainHasNoWorker
+        expr: >-
+          count by (domain) (max_over_time(everturn_partitions_owned{job="everturn"}[6h]))
+          unless count by (domain) (everturn_partitions_owned{job="everturn"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker of {{ $labels.domain }} is running, so its work waits."
+          action: Read its pods' events and last logs. If you switched it off, this ends in six hours.
+
+      - alert: EverturnPartitionsUnowned
+        expr: >-
+          scalar(max(everturn_partitions{job="everturn"}))
+          - sum by (domain) (everturn_partitions_owned{job="everturn"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} partitions of {{ $labels.domain }} have no owner."
+          action: Run `everturn fleet`. Look for workers in standby, or a broker without a quorum.
+
+      - alert: EverturnFeedLagging
+        expr: max by (domain) (everturn_feed_lag_seconds{job="everturn"}) > 30
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.domain }} is {{ $value | humanizeDuration }} behind the journal."
+          action: Give it more replicas or CPU. If every domain lags, look at the brokers' disks.
+
+      - alert: EverturnAttemptsQueued
+        expr: sum by (domain) (everturn_attempts_queued{job="everturn"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} attempts of {{ $labels.domain }} wait for capacity."
+          action: Add a replica, or raise EVERTURN_MAX_ATTEMPTS or the provider's limit.
+
+      # Other domains wait for people, jobs and timers, for days if need be.
+      - alert: EverturnModelCallOverdue
+        expr: max by (domain) (everturn_oldest_open_obligation_age_seconds{job="everturn",domain="agent"}) > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent has owed an outcome for {{ $value | humanizeDuration }}."
+          action: Run `everturn fleet` to find the stream and what it waits for, then mend or cancel its turn.
+
+      - alert: EverturnStreamsStopped
+        expr: sum by (domain) (everturn_stopped_streams{job="everturn"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} streams of {{ $labels.domain }} have stopped."
+          action: Run `everturn fleet` for the cause. Deploy a fix, finish the upgrade, or append `stream/resumed`.
+
+      # A worker that takes over as it starts has counted one before its first scrape, which `increase` misses.
+      - alert: EverturnOutcomeUncertain
+        expr: >-
+          sum by (domain) (
+            increase(everturn_uncertain_outcomes_total{job="everturn"}[15m]) > 0
+            or (everturn_uncertain_outcomes_total{job="everturn"} > 0
+                unless everturn_uncertain_outcomes_total{job="everturn"} offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Nobody knows whether an effect of {{ $labels.domain }} happened."
+          action: Ask the receiver, by the call's idempotency key, and record what really happened.
+
+      - alert: EverturnFrequentTakeovers
+        expr: >-
+          sum by (domain) (changes(everturn_takeovers_total{job="everturn"}[30m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers of {{ $labels.domain }} keep losing their leases."
+          action: Look for kills for want of memory, CPU throttling, and a slow link to the broker.
+
+      - alert: EverturnWritesFenced
+        expr: sum by (domain) (increase(everturn_fenced_writes_total{job="everturn"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Former owners in {{ $labels.domain }} keep trying to write."
+          action: Their writes are refused, so nothing is damaged. Find the worker that stalls, and give it CPU.
+
+      - alert: EverturnAppendsSlow
+        expr: >-
+          histogram_quantile(0.99, sum by (le) (rate(everturn_append_duration_seconds_bucket{job="everturn"}[5m]))) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One append in a hundred takes over {{ $value | humanizeDuration }}."
+          action: Every append waits for a sync. Check the brokers' disks, and that all brokers are up.
+
+      - alert: EverturnModelSlow
+        expr: >-
+          histogram_quantile(0.9,
+            sum by (le) (rate(everturn_model_time_to_first_token_seconds_bucket{job="everturn"}[10m]))) > 20
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One model call in ten is silent for over {{ $value | humanizeDuration }}."
+          action: Check the provider's status, and give the agents fallback models.
+
+      - alert: EverturnStorageFilling
+        expr: max by (log) (everturn_storage_used_ratio{job="everturn",log!~".*_(live|checkpoints)"}) > 0.75
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.log }} is {{ $value | humanizePercentage }} full."
+          action: Raise EVERTURN_STORAGE_MIB (the chart's journal.storageMiB), or remove streams.
+
+      - alert: EverturnStorageFull
+        expr: max by (log) (everturn_storage_used_ratio{job="everturn",log!~".*_(live|checkpoints)"}) > 0.88
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.log }} is {{ $value | humanizePercentage }} full, and at 90% new work is refused."
+          action: Raise EVERTURN_STORAGE_MIB (the chart's journal.storageMiB) now, and the volumes if need be.
