@@ -1,0 +1,11 @@
+# The chart on the local cluster. All else is as it ships.
+image: {tag: before, pullPolicy: Never}
+nats:
+  image: {repository: nats-server, tag: before}
+agent:
+  replicas: 1
+  env:
+    EVERTURN_MODEL: openai/mock
+    OPENAI_BASE_URL: http://10.200.0.1:8080/v1
+credentials:
+  values: {OPENAI_API_KEY: the-models-key}
