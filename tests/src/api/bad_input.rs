@@ -15,6 +15,10 @@ async fn bad_input_gets_a_problem_that_names_the_field_and_nothing_is_written() 
     let on_conversation =
         |name: &str, payload: &str| format!(r#"{{"events": [{{"type": "{name}", "payload": {payload}}}]}}"#);
     let long_id = format!("conversations/{}/messages", "x".repeat(257));
+    let attached = |media_type: &str, data: &str| {
+        json!({"text": "hi", "attachments": [{"name": "a", "media_type": media_type, "data": data}]})
+            .to_string()
+    };
     let hi = || r#"{"text": "hi"}"#.to_owned();
     let (get, post, put, delete) = (&Method::GET, &Method::POST, &Method::PUT, &Method::DELETE);
     let cases: Vec<(&Method, &str, String, u16, &str)> = vec![
@@ -52,7 +56,24 @@ async fn bad_input_gets_a_problem_that_names_the_field_and_nothing_is_written() 
         (put, "agents/a", r#"{"model": "gpt"}"#.into(), 400, "model"),
         (put, "agents/a", r#"{"fallback_models": ["demo", "x"]}"#.into(), 400, "fallback_models[1]"),
         (put, "agents/a", r#"{"context_window": 0}"#.into(), 400, "context_window"),
-        (put, "agents/a", r#"{"tools": ["search"]}"#.into(), 400, "tools"),
+        (put, "agents/a", r#"{"tools": ["a b"]}"#.into(), 400, "tools[0]"),
+        (put, "agents/a", r#"{"response_schema": {"type": 1}}"#.into(), 400, "response_schema"),
+        (post, MESSAGES, r#"{"text": "hi", "response_schema": []}"#.into(), 400, "response_schema"),
+        (post, MESSAGES, attached("image/png", "*"), 400, "attachments[0].data"),
+        (post, MESSAGES, attached("png", "eA=="), 400, "attachments[0].media_type"),
+        (post, MESSAGES, r#"{"text": "hi", "attachments": [{}]}"#.into(), 400, "attachments[0].name"),
+        (put, "tools/a.b", r#"{"kind": "fetch"}"#.into(), 400, "name"),
+        (put, "tools/t", r#"{"kind": "http"}"#.into(), 400, "url"),
+        (put, "conversations/c/tools/t", r#"{"kind": "fetch", "aproval": true}"#.into(), 400, "aproval"),
+        (put, "egress", r#"{"rules": [{"action": "deny", "host": "a/b"}]}"#.into(), 400, "rules[0].host"),
+        (put, "conversations/c", r#"{"title": ""}"#.into(), 400, "title"),
+        (put, "/v1/projects/a.b", "{}".into(), 400, "project"),
+        (delete, "/v1/projects/default", String::new(), 400, "project"),
+        (post, "tokens", r#"{"scope": "chat"}"#.into(), 400, "conversation"),
+        (post, "tokens", r#"{"scope": "admin", "conversation": "c"}"#.into(), 400, "conversation"),
+        (post, "tokens", r#"{"scope": "admin", "expires_in_seconds": 0}"#.into(), 400, "expires_in_seconds"),
+        (post, "tokens", r#"{"scope": "chat", "conversation": "c", "agent": "x"}"#.into(), 404, "agent"),
+        (get, "calls?status=running", String::new(), 400, "status"),
         (put, "agents/a", r#"{"name": "b"}"#.into(), 400, "name"),
         (post, "streams/app/s", nested(70).replace("]}]}", r#"], "payload": 1}]}"#), 400, "events"),
         (post, "agents/a/rollback", r#"{"revision": 1}"#.into(), 404, "revision"),
@@ -122,6 +143,9 @@ async fn bad_input_gets_a_problem_that_names_the_field_and_nothing_is_written() 
         (get, "conversations/c/turns/x", "turn_not_found"),
         (get, "conversations/c/turns/18446744073709551615/stream", "turn_not_found"),
         (post, "conversations/c/turns/0/cancel", "turn_not_found"),
+        (get, "conversations/c/calls/0", "call_not_found"),
+        (get, "approvals/x", "approval_not_found"),
+        (get, "tokens/x", "token_not_found"),
         (get, "nowhere", "not_found"),
         (put, MESSAGES, "method_not_allowed"),
     ] {
@@ -137,32 +161,4 @@ async fn bad_input_gets_a_problem_that_names_the_field_and_nothing_is_written() 
         200,
         "the deepest that is allowed"
     );
-}
-
-#[tokio::test]
-async fn every_route_but_the_probes_needs_the_token() {
-    let Stack { api, .. } = &Stack::start().await;
-    let document = api.get("/v1/openapi.json").await;
-    let mut routes = vec![(Method::GET, "/v1/openapi.json".to_owned()), (Method::GET, "/nowhere".to_owned())];
-    for (path, item) in document["paths"].as_object().unwrap() {
-        routes.extend(
-            item.as_object()
-                .unwrap()
-                .keys()
-                .map(|method| (method.to_uppercase().parse().unwrap(), path.replace(['{', '}'], ""))),
-        );
-    }
-    assert!(routes.len() > 20);
-    for (method, path) in routes {
-        let request = || api.http.request(method.clone(), format!("{}{path}", api.url));
-        for request in [
-            request(),
-            request().bearer_auth("test-toke"),
-            request().bearer_auth(""),
-            request().basic_auth("test-token", None::<&str>),
-        ] {
-            assert_eq!(answer(request).await.0, 401, "{method} {path}");
-        }
-    }
-    assert_eq!((api.probe("/healthz").await, api.probe("/readyz").await), (200, 200));
 }

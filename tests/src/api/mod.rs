@@ -1,8 +1,18 @@
 //! The gateway and the agent as separate processes, through HTTP.
 
 mod agents;
+mod approvals;
+mod attachments;
 mod bad_input;
+mod calls;
+mod chat_tokens;
+mod controls;
 mod conversations;
+mod definitions;
+mod desk;
 mod outages;
+mod projects;
+mod scopes;
+mod secrets;
 mod streams;
 mod turns;

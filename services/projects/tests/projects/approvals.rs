@@ -1,0 +1,169 @@
+use everturn_base::Payload;
+use everturn_contracts::{
+    approval::{self, Asked, Decided, Decider, Needed, Reason, Verdict},
+    calls::{APPROVAL_EXPIRED, Origin, REJECTED, Resolved, Target, ToolCall, ToolResult},
+    conversation::{CancelRequested, Created, Message},
+    inbox::{InboxEvent, OpenItems, Tray},
+};
+use everturn_processor::{Event, Fault, Outcome, Settled, StreamId};
+use everturn_testkit::{Sim, crash_at_every_step, simulate};
+
+use crate::{MINUTE, deploy};
+
+const TURN: u64 = 2;
+
+async fn conversation(sim: &Sim) -> StreamId {
+    deploy(sim).await;
+    sim.stream("conversations/c")
+}
+
+fn gated(sim: &Sim) -> ToolCall {
+    ToolCall {
+        turns: vec![TURN],
+        origin: Origin::Model { request: 3, index: 0 },
+        tool: "refund".to_owned(),
+        arguments: Payload::default(),
+        target: Target::ReadResult,
+        principal: None,
+        repeatable: false,
+        timeout_seconds: 60,
+        approval: Some(Needed {
+            reason: Reason::Tool,
+            expires_at: sim.now() + 5 * MINUTE,
+            user_may_approve: false,
+        }),
+    }
+}
+
+fn operator() -> Decider {
+    Decider { token: "admin".to_owned(), user: None }
+}
+
+fn verdict(call: u64, verdict: Verdict) -> Decided {
+    Decided { call, verdict, by: operator(), comment: Some("too much".to_owned()) }
+}
+
+fn settled(request: u64, outcome: Outcome<ToolResult>) -> Settled<ToolCall> {
+    Settled { request, attempt: 0, outcome }
+}
+
+fn tray(tray: Tray) -> StreamId {
+    tray.stream("default").unwrap()
+}
+
+async fn listed(sim: &Sim, which: Tray) -> Vec<u64> {
+    sim.state::<OpenItems>(&tray(which)).await.0.values().map(|item| item.call).collect()
+}
+
+async fn outcomes(sim: &Sim, stream: &StreamId) -> Vec<(u64, Outcome<ToolResult>)> {
+    let settled = sim.events::<Settled<ToolCall>>(stream).await;
+    settled.into_iter().map(|it| (it.event.request, it.event.outcome)).collect()
+}
+
+#[test]
+fn through_any_crash_each_call_is_asked_once_and_ends_as_its_verdict_or_its_timer_says() {
+    crash_at_every_step(async |sim| {
+        let stream = conversation(sim).await;
+        let mut calls = Vec::new();
+        for _ in 0..3 {
+            calls.push(sim.append(&stream, gated(sim)).await);
+        }
+        assert_eq!(listed(sim, Tray::Approvals).await, calls);
+        sim.append(&stream, verdict(calls[0], Verdict::Approve)).await;
+        sim.append(&stream, verdict(calls[1], Verdict::Reject)).await;
+        sim.append(&stream, verdict(calls[0], Verdict::Reject)).await;
+        assert_eq!(listed(sim, Tray::Approvals).await, [calls[2]]);
+        sim.advance(6 * MINUTE).await;
+
+        match &outcomes(sim, &stream).await[..] {
+            [(second, Outcome::Failed(rejected)), (third, Outcome::Failed(expired))] => {
+                assert_eq!((*second, &*rejected.code), (calls[1], REJECTED));
+                assert!(rejected.message.ends_with("too much"));
+                assert_eq!((*third, &*expired.code), (calls[2], APPROVAL_EXPIRED));
+            }
+            other => panic!("{other:?}"),
+        }
+        let asked: Vec<_> =
+            sim.events::<Asked>(&stream).await.into_iter().map(|asked| asked.event.id).collect();
+        assert_eq!(asked, calls.iter().map(|call| approval::id(&stream, *call)).collect::<Vec<_>>());
+        assert_eq!(sim.events::<InboxEvent>(&tray(Tray::Approvals)).await.len(), 6);
+        assert!(listed(sim, Tray::Approvals).await.is_empty() && sim.owed().await.is_empty());
+    });
+}
+
+#[test]
+fn a_call_is_listed_before_a_person_is_asked_even_if_the_listing_fails_at_first() {
+    simulate(async |sim| {
+        let stream = conversation(sim).await;
+        sim.refuse_next::<everturn_contracts::inbox::Opened>();
+        sim.append(&stream, gated(sim)).await;
+        sim.advance(MINUTE).await;
+        let story = sim.story();
+        let last_listing = story.iter().rposition(|line| line.contains("inbox/opened")).unwrap();
+        assert!(last_listing < story.iter().position(|line| line.contains(Asked::TYPE)).unwrap());
+    });
+}
+
+#[test]
+fn a_cancel_or_a_settlement_closes_the_approval() {
+    crash_at_every_step(async |sim| {
+        let stream = conversation(sim).await;
+        let cancelled = sim.append(&stream, gated(sim)).await;
+        let other_turns = sim.append(&stream, ToolCall { turns: vec![TURN + 1], ..gated(sim) }).await;
+        sim.append(&stream, CancelRequested { turn: TURN }).await;
+        assert_eq!(listed(sim, Tray::Approvals).await, [other_turns]);
+        assert_eq!(outcomes(sim, &stream).await, [(cancelled, Outcome::Cancelled { output: String::new() })]);
+        sim.append(&stream, settled(other_turns, Outcome::Expired { last_error: None })).await;
+        assert!(listed(sim, Tray::Approvals).await.is_empty());
+    });
+}
+
+#[test]
+fn an_uncertain_call_is_listed_until_it_is_resolved_and_other_calls_never_are() {
+    crash_at_every_step(async |sim| {
+        let stream = conversation(sim).await;
+        let plain = ToolCall { approval: None, ..gated(sim) };
+        let (failed, call) = (sim.append(&stream, plain.clone()).await, sim.append(&stream, plain).await);
+        sim.append(&stream, settled(failed, Outcome::Failed(Fault::new("refused", "")))).await;
+        sim.append(&stream, settled(call, Outcome::Uncertain(Fault::new("timeout", "")))).await;
+        assert_eq!(listed(sim, Tray::UncertainCalls).await, [call]);
+        sim.append(&stream, Resolved { call, happened: true, result: None, by: operator() }).await;
+        assert!(listed(sim, Tray::UncertainCalls).await.is_empty());
+        assert!(sim.events::<InboxEvent>(&tray(Tray::Approvals)).await.is_empty());
+    });
+}
+
+#[test]
+fn waiting_costs_nothing_and_a_request_that_expires_during_an_outage_ends_after_it() {
+    simulate(async |sim| {
+        let stream = conversation(sim).await;
+        sim.append(&stream, gated(sim)).await;
+        sim.advance(2 * MINUTE).await;
+        let requests = sim.requests();
+        sim.advance(2 * MINUTE).await;
+        assert_eq!((sim.requests(), outcomes(sim, &stream).await.len()), (requests, 0));
+        sim.crash_for(10 * MINUTE).await;
+        assert_eq!(outcomes(sim, &stream).await.len(), 1);
+        sim.replay(&[&stream, &tray(Tray::Approvals)]).await;
+    });
+}
+
+#[test]
+fn a_call_from_before_the_domain_was_first_deployed_is_asked_about() {
+    simulate(async |sim| {
+        let call = sim.append_undelivered(&sim.stream("conversations/c"), gated(sim)).await;
+        deploy(sim).await;
+        assert_eq!(listed(sim, Tray::Approvals).await, [call]);
+    });
+}
+
+#[test]
+fn a_turn_without_tools_does_not_wake_it() {
+    simulate(async |sim| {
+        let stream = conversation(sim).await;
+        let requests = sim.requests();
+        sim.append(&stream, Created {}).await;
+        sim.append(&stream, Message::new("hi")).await;
+        assert_eq!(sim.requests(), requests);
+    });
+}

@@ -1,0 +1,19 @@
+#![allow(clippy::unwrap_used)]
+
+mod approvals;
+mod removal;
+
+use std::time::Duration;
+
+use everturn_secrets::Keyring;
+use everturn_testkit::Sim;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn keyring() -> Keyring {
+    Keyring::of([7; 32])
+}
+
+async fn deploy(sim: &Sim) {
+    sim.deploy(|| everturn_projects::domain(keyring())).await;
+}

@@ -1,0 +1,46 @@
+use base64::{Engine, prelude::BASE64_STANDARD};
+use everturn_fakes::Reply;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::desk::text;
+use crate::support::{api::answer, installation::Stack};
+
+const MESSAGES: &str = "conversations/c/messages?wait=true";
+
+fn with_image(bytes: &str) -> Value {
+    let image =
+        json!({"name": "a.png", "media_type": "image/png", "data": BASE64_STANDARD.encode(bytes) + "\r\n"});
+    json!({"text": "What is this?", "attachments": [image]})
+}
+
+#[tokio::test]
+async fn an_attachment_reaches_the_model_once_a_key_survives_a_retry_and_is_not_stored_if_refused() {
+    let Stack { api, site, .. } = &Stack::start().await;
+    let send = async |body: Value| {
+        answer(api.request(Method::POST, MESSAGES).header("Idempotency-Key", "k").json(&body)).await
+    };
+    site.model.script(Reply::status(401));
+    let (_, failed) = send(with_image("pixels")).await;
+    assert_eq!(send(with_image("pixels")).await, (200, failed.clone()));
+    assert_eq!(send(with_image("other pixels")).await.1["code"], "idempotency_conflict");
+    let mut to_nobody = with_image("more pixels");
+    to_nobody["agent"] = json!("nobody");
+    assert_eq!(api.refused(Method::POST, MESSAGES, to_nobody).await, "agent_not_found");
+    assert_eq!(site.logs(0).await["blobs"]["state"]["last_seq"], 1);
+
+    let retry = format!("conversations/c/turns/{}/retry?wait=true", text(&failed["id"]));
+    assert_eq!(api.done(Method::POST, &retry, json!({})).await["status"], "succeeded");
+    assert!(
+        site.model.requests().pop().unwrap().body.to_string().contains(&BASE64_STANDARD.encode("pixels"))
+    );
+
+    let stored = api.each("streams/conversations/c", "payload").await.remove(1);
+    assert_eq!(stored["files"][0]["name"], "a.png");
+    let raw = json!({"events": [{"type": "conversation/message-received", "payload": stored}]});
+    for (path, body, field) in
+        [(MESSAGES, stored, "files"), ("streams/conversations/c", raw, "events[0].payload.files")]
+    {
+        assert_eq!(api.call(Method::POST, path, body).await.1["field"], field);
+    }
+}
