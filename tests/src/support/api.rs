@@ -15,6 +15,7 @@ const HANG: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub struct Api {
     pub url: String,
+    pub token: String,
     pub http: reqwest::Client,
 }
 
@@ -34,13 +35,17 @@ pub async fn answer(request: RequestBuilder) -> (u16, Value) {
 
 impl Api {
     pub fn new(url: String) -> Self {
-        Self { url, http: everturn_http::client_builder().no_proxy().build().unwrap() }
+        Self {
+            url,
+            token: TOKEN.to_owned(),
+            http: everturn_http::client_builder().no_proxy().build().unwrap(),
+        }
     }
 
     /// A path that does not begin with `/` is under the project `default`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let project = if path.starts_with('/') { "" } else { "/v1/projects/default/" };
-        self.http.request(method, format!("{}{project}{path}", self.url)).bearer_auth(TOKEN)
+        self.http.request(method, format!("{}{project}{path}", self.url)).bearer_auth(&self.token)
     }
 
     pub async fn call(&self, method: Method, path: &str, body: Value) -> (u16, Value) {
