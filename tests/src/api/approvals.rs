@@ -13,7 +13,7 @@ fn path(approval: &Value) -> String {
 async fn parallel_calls_are_answered_separately_and_the_first_verdict_wins() {
     let desk = Desk::open(json!({"approval": true})).await;
     let api = &desk.api;
-    api.done(Method::PUT, "conversations/c", json!({"principal": {"user": "ann", "tenant": "shop"}})).await;
+    api.put("conversations/c", json!({"principal": {"user": "ann", "tenant": "shop"}})).await;
     let turn = desk.refund("c", &[100, 900]).await;
     let [large, small] = api.awaited(PENDING, 2).await.try_into().unwrap();
     assert_eq!(
@@ -61,7 +61,7 @@ async fn parallel_calls_are_answered_separately_and_the_first_verdict_wins() {
 #[tokio::test]
 async fn of_verdicts_that_race_on_two_gateways_one_is_recorded() {
     let desk = Desk::open(json!({"approval": true})).await;
-    let (_gateway, other) = desk.stack.site.gateway().await;
+    let (_gateway, other) = desk.site.gateway().await;
     let turn = desk.refund("c", &[100]).await;
     let approval = path(&desk.api.awaited(PENDING, 1).await[0]);
     let racing = (0..8).map(|n| {

@@ -21,7 +21,7 @@ async fn streamed(api: &Api, turn: &str) -> String {
 #[tokio::test]
 async fn a_chat_token_talks_to_its_agent_and_chooses_nothing_else() {
     let Stack { api, site, .. } = &Stack::start().await;
-    api.done(Method::PUT, "agents/shop", json!({"instructions": "Sell."})).await;
+    api.put("agents/shop", json!({"instructions": "Sell."})).await;
     let token = issue(api, json!({"agent": "shop", "principal": {"user": "ann"}})).await;
     assert!(token["expires_at"].is_string());
     let chat = holding(api, &token);
@@ -52,7 +52,7 @@ async fn a_chat_token_talks_to_its_agent_and_chooses_nothing_else() {
 #[tokio::test]
 async fn a_chat_token_sees_no_model_usage_error_text_arguments_or_results() {
     let desk = Desk::open(json!({})).await;
-    let (api, model) = (&desk.api, &desk.stack.site.model);
+    let (api, model) = (&desk.api, &desk.site.model);
     let chat = holding(api, &issue(api, json!({})).await);
     model.script(Reply::call("refund", json!({"cents": 4711})));
     model.script(Reply::stream().delta("Done.").usage(11, 2).finish());
@@ -89,7 +89,7 @@ async fn a_chat_token_approves_only_what_its_user_may_in_its_own_conversation() 
     let staffs_turn = desk.refund("c", &[1]).await;
     let staffs = newest(1).await;
     let tool = json!({"kind": "http", "url": desk.tool.url(""), "approval": true, "user_may_approve": true});
-    api.done(Method::PUT, "tools/refund", tool).await;
+    api.put("tools/refund", tool).await;
     desk.refund("d", &[2]).await;
     for approval in [staffs, newest(2).await] {
         for method in [Method::GET, Method::POST] {
@@ -113,7 +113,7 @@ async fn a_chat_token_approves_only_what_its_user_may_in_its_own_conversation() 
 
 #[tokio::test]
 async fn revocation_holds_on_every_gateway_and_it_and_expiry_end_streams_and_waits() {
-    let Stack { api, site, .. } = &Stack::start().await;
+    let Desk { api, site, .. } = &Desk::start().await;
     let (_gateway, other) = site.gateway().await;
     site.model.script(Reply::stream().wait(&Gate::new()).finish());
     let token = issue(api, json!({})).await;

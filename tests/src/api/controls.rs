@@ -9,8 +9,8 @@ use crate::support::installation::Stack;
 async fn a_principal_cannot_be_changed_or_spoken_over_and_lists_filter_by_it() {
     let Stack { api, .. } = &Stack::start().await;
     let (ann, bo) = (json!({"user": "ann", "tenant": "shop"}), json!({"user": "bo", "tenant": "shop"}));
-    api.done(Method::PUT, "conversations/a", json!({"principal": ann})).await;
-    api.done(Method::PUT, "conversations/b", json!({"principal": bo, "title": "Returns"})).await;
+    api.put("conversations/a", json!({"principal": ann})).await;
+    api.put("conversations/b", json!({"principal": bo, "title": "Returns"})).await;
     api.ask("a", json!({"text": "Where is it?\nIt is late.", "principal": ann})).await;
     api.ask("c", json!({"text": "Anybody?"})).await;
     let message = json!({"text": "hi", "principal": bo});
@@ -27,7 +27,7 @@ async fn a_principal_cannot_be_changed_or_spoken_over_and_lists_filter_by_it() {
     }
     assert_eq!(api.each("conversations?tenant=shop", "title").await, ["Where is it?", "Returns"]);
     assert_eq!(api.each("conversations?user=bo&limit=1", "id").await, ["b"]);
-    let renamed = api.done(Method::PUT, "conversations/a", json!({"principal": ann, "title": "Late"})).await;
+    let renamed = api.put("conversations/a", json!({"principal": ann, "title": "Late"})).await;
     assert_eq!((&renamed["title"], &renamed["principal"]), (&json!("Late"), &ann));
 }
 
@@ -35,7 +35,7 @@ async fn a_principal_cannot_be_changed_or_spoken_over_and_lists_filter_by_it() {
 async fn a_paused_conversation_says_what_it_waits_for_and_goes_on_when_resumed() {
     let Stack { api, site, .. } = &Stack::start().await;
     assert_eq!(api.refused(Method::POST, "conversations/c/pause", json!({})).await, "conversation_not_found");
-    api.done(Method::PUT, "conversations/c", json!({})).await;
+    api.put("conversations/c", json!({})).await;
     assert_eq!(api.done(Method::POST, "conversations/c/pause", json!({})).await["paused"], true);
     let turn = api.send("c", "hi").await;
     api.reaches(&turn, "waiting").await;
@@ -68,8 +68,8 @@ async fn context_exhausted_is_true_or_absent_and_an_operator_clears_it() {
 #[tokio::test]
 async fn removing_a_conversation_removes_its_tasks_and_theirs() {
     let Stack { api, site, .. } = &Stack::start().await;
-    api.done(Method::PUT, "tools/delegate", json!({"kind": "agent", "agent": "default"})).await;
-    api.done(Method::PUT, "agents/default", json!({"tools": ["delegate"]})).await;
+    api.put("tools/delegate", json!({"kind": "agent", "agent": "default"})).await;
+    api.put("agents/default", json!({"tools": ["delegate"]})).await;
     for path in ["conversations/c", "streams/conversations/c"] {
         for task in ["first", "second"] {
             site.model.script(Reply::call("delegate", json!({"task": task})));

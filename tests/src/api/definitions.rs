@@ -6,16 +6,16 @@ use crate::support::installation::Stack;
 #[tokio::test]
 async fn tools_and_mounts_are_put_back_unchanged_and_a_late_revocation_spares_a_newer_one() {
     let Stack { api, site, .. } = &Stack::start().await;
-    api.done(Method::PUT, "agents/default", json!({"tools": ["look"]})).await;
+    api.put("agents/default", json!({"tools": ["look"]})).await;
     let offered = async || {
         api.ask("c", json!({"text": "hi"})).await;
         site.model.requests().pop().unwrap().functions.contains(&"look".to_owned())
     };
     for list in ["conversations/c/tools", "tools"] {
         let path = format!("{list}/look");
-        let old = api.done(Method::PUT, &path, json!({"kind": "fetch"})).await;
-        assert_eq!(api.done(Method::PUT, &path, api.get(&path).await).await, old);
-        let new = api.done(Method::PUT, &path, json!({"kind": "fetch", "approval": true})).await;
+        let old = api.put(&path, json!({"kind": "fetch"})).await;
+        assert_eq!(api.put(&path, api.get(&path).await).await, old);
+        let new = api.put(&path, json!({"kind": "fetch", "approval": true})).await;
         api.done(Method::DELETE, &format!("{path}?revision={}", old["revision"]), json!({})).await;
         assert_eq!(api.get(list).await["items"], json!([new]));
         assert!(offered().await);
@@ -48,7 +48,7 @@ async fn egress_rules_are_replaced_whole_and_are_empty_until_declared() {
     let Stack { api, .. } = &Stack::start().await;
     let rules = json!([{"action": "hold", "host": "*.example.com", "methods": ["POST"]}]);
     assert_eq!(api.get("egress").await["rules"], json!([]));
-    api.done(Method::PUT, "egress", json!({"rules": rules})).await;
+    api.put("egress", json!({"rules": rules})).await;
     assert_eq!(api.get("egress").await["rules"], rules);
     api.done(Method::DELETE, "egress", json!({})).await;
     assert_eq!(api.get("egress").await["rules"], json!([]));

@@ -1,19 +1,25 @@
 //! A support desk: every domain, a model that calls what it is told to, and a tool.
 
-use everturn_fakes::{FakeTool, Reply};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use everturn_fakes::{FakeModel, FakeTool, Reply};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::{
     api::{Api, answer},
-    installation::Stack,
+    brokers::Brokers,
+    installation::Installation,
+    program::Program,
     until,
 };
 
+const DOMAINS: [&str; 3] = ["agent", "tools", "projects"];
+
 pub struct Desk {
-    pub stack: Stack,
     pub api: Api,
     pub tool: FakeTool,
+    _programs: Vec<Program>,
+    pub site: Installation,
 }
 
 /// The same gateway, with another token.
@@ -55,14 +61,29 @@ impl Api {
 }
 
 impl Desk {
-    /// `settings` go into the tool `refund`.
+    pub async fn start() -> Self {
+        let site = Installation { brokers: Brokers::single().await, model: FakeModel::start().await };
+        let keyed = |name: &str| {
+            let mut command = site.command(&format!("everturn-{name}"));
+            command.env("EVERTURN_SECRET_KEY", BASE64_STANDARD.encode([7; 32]));
+            command
+        };
+        let mut programs = Vec::from(DOMAINS.map(|domain| Program::spawn(&mut keyed(domain))));
+        let (gateway, api) = Installation::serve(&mut keyed("gateway")).await;
+        programs.push(gateway);
+        for domain in DOMAINS {
+            api.owned_by(domain, 1).await;
+        }
+        Self { api, tool: FakeTool::start().await, _programs: programs, site }
+    }
+
+    /// With the tool `refund`, which has these settings.
     pub async fn open(mut settings: Value) -> Self {
-        let (stack, tool) = (Stack::start().await, FakeTool::start().await);
-        let api = stack.api.clone();
-        (settings["kind"], settings["url"]) = (json!("http"), json!(tool.url("/refund")));
-        api.done(Method::PUT, "agents/default", json!({"tools": ["refund"]})).await;
-        api.done(Method::PUT, "tools/refund", settings).await;
-        Self { stack, api, tool }
+        let desk = Self::start().await;
+        (settings["kind"], settings["url"]) = (json!("http"), json!(desk.tool.url("/refund")));
+        desk.api.put("agents/default", json!({"tools": ["refund"]})).await;
+        desk.api.put("tools/refund", settings).await;
+        desk
     }
 
     /// Makes the model call `refund` once for each amount. Returns the turn's path.
@@ -70,12 +91,12 @@ impl Desk {
         let calls = amounts
             .iter()
             .fold(Reply::stream(), |reply, cents| reply.call("refund", json!({"cents": cents})));
-        self.stack.site.model.script(calls.finish());
+        self.site.model.script(calls.finish());
         self.api.send(conversation, "my money, please").await
     }
 
     /// What the model was last told of its calls.
     pub fn told(&self) -> String {
-        self.stack.site.model.requests().pop().unwrap().results().join("\n")
+        self.site.model.requests().pop().unwrap().results().join("\n")
     }
 }

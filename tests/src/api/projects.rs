@@ -1,21 +1,21 @@
 use reqwest::Method;
 use serde_json::json;
 
-use super::desk::holding;
-use crate::support::{installation::Stack, until};
+use super::desk::{Desk, holding};
+use crate::support::until;
 
 const ACME: &str = "/v1/projects/acme";
 const LISTS: [&str; 6] = ["conversations", "tools", "secrets", "streams", "tokens", "conversations/c/turns"];
 
 #[tokio::test]
 async fn a_project_shares_nothing_and_leaves_nothing_to_the_next_of_its_name() {
-    let Stack { api, .. } = &Stack::start().await;
+    let Desk { api, .. } = &Desk::start().await;
     let under = |path: &str| format!("{ACME}/{path}");
-    assert_eq!(api.done(Method::PUT, ACME, json!({"title": "Acme"})).await["title"], "Acme");
+    assert_eq!(api.put(ACME, json!({"title": "Acme"})).await["title"], "Acme");
     assert_eq!(api.each("/v1/projects", "name").await, ["default", "acme"]);
     let admin = holding(api, &api.done(Method::POST, &under("tokens"), json!({"scope": "admin"})).await);
-    admin.done(Method::PUT, &under("tools/fetch"), json!({"kind": "fetch"})).await;
-    admin.done(Method::PUT, &under("secrets/key"), json!({"value": "sesame"})).await;
+    admin.put(&under("tools/fetch"), json!({"kind": "fetch"})).await;
+    admin.put(&under("secrets/key"), json!({"value": "sesame"})).await;
     admin.done(Method::POST, &under("streams/app/s"), json!({"events": [{"type": "t", "payload": 1}]})).await;
     let turn =
         admin.done(Method::POST, &under("conversations/c/messages?wait=true"), json!({"text": "hi"})).await;

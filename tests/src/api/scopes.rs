@@ -53,7 +53,7 @@ async fn issue(api: &Api, project: &str, scope: &str, conversation: &str) -> Api
 #[tokio::test]
 async fn every_route_is_open_to_exactly_its_scopes_and_to_no_other_project() {
     let Stack { api, .. } = &Stack::start().await;
-    api.done(Method::PUT, "/v1/projects/other", json!({})).await;
+    api.put("/v1/projects/other", json!({})).await;
     let (routes, mut allowed) = (routes(api).await, Vec::new());
     for (scope, added) in SCOPES {
         allowed.extend(added.split_whitespace());

@@ -10,8 +10,7 @@ use crate::support::{api::answer, brokers::Brokers, installation::Installation, 
 async fn a_secret_reaches_its_tool_is_audited_and_is_in_no_answer() {
     let desk = Desk::open(json!({"headers": {"authorization": "Bearer {{secret:bank}}"}})).await;
     let (api, origins) = (&desk.api, json!([desk.tool.url("")]));
-    let mut seen =
-        vec![api.done(Method::PUT, "secrets/bank", json!({"value": "sesame", "origins": origins})).await];
+    let mut seen = vec![api.put("secrets/bank", json!({"value": "sesame", "origins": origins})).await];
     api.reaches(&desk.refund("c", &[1]).await, "succeeded").await;
     assert_eq!(desk.tool.requests()[0].header("authorization"), Some("Bearer sesame"));
     assert_eq!(api.each("secrets", "origins").await, [origins]);
@@ -61,7 +60,7 @@ async fn the_projects_domain_reseals_and_says_when_the_previous_key_can_be_dropp
     );
     let (_gateway, old) = Installation::serve(&mut with_keys("everturn-gateway", &[1])).await;
     let (_gateway, new) = Installation::serve(&mut with_keys("everturn-gateway", &[2])).await;
-    old.done(Method::PUT, "secrets/bank", json!({"value": "sesame"})).await;
+    old.put("secrets/bank", json!({"value": "sesame"})).await;
     let signing_keys = old.get("/jwks/default").await;
     assert_eq!(new.refused(Method::GET, "/jwks/default", json!({})).await, "secret_key_unusable");
 
