@@ -66,7 +66,8 @@ impl Store {
                 (limit - page.items.len()).min(READ_TOGETHER),
             );
             let listing = self.promptly(async { Ok(listing.await?) }).await?;
-            let reads: Vec<_> = listing.items.iter().map(|item| read(self.0.stream(&item.stream))).collect();
+            let reads: Vec<_> =
+                listing.items.iter().map(|item| unless_damaged(read(self.0.stream(&item.stream)))).collect();
             page.items.extend(self.promptly(try_join_all(reads)).await?.into_iter().flatten());
             page.next = listing.next;
             if page.next.is_none() || page.items.len() == limit || started.elapsed() > FILLING_TIME {
@@ -106,6 +107,14 @@ impl Store {
                 "the broker did not answer; a write may still land, so repeat it with the same idempotency key",
             )),
         }
+    }
+}
+
+/// One damaged stream must not make a whole list fail. The damage is logged, and reading that stream reports it.
+pub(crate) async fn unless_damaged<T: Default>(reading: impl Future<Output = Result<T>>) -> Result<T> {
+    match reading.await {
+        Err(problem) if problem.code() == Code::JournalUnreadable => Ok(T::default()),
+        read => read,
     }
 }
 

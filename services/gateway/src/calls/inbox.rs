@@ -15,7 +15,7 @@ use crate::{
     conversations::{self, is_of},
     page::Page,
     problem::Result,
-    store::{FILLING_TIME, READ_TOGETHER, Store, append, gateway},
+    store::{FILLING_TIME, READ_TOGETHER, Store, append, gateway, unless_damaged},
 };
 
 pub(super) struct Search<'a> {
@@ -48,8 +48,10 @@ impl Search<'_> {
                 return Ok(Page { items, next: Some(before.to_string()) });
             }
             let (references, reached) = store.promptly(self.references(&tray, before)).await?;
-            let reads: Vec<_> =
-                references.iter().map(|(offset, item)| self.read(&tray, *offset, item)).collect();
+            let reads: Vec<_> = references
+                .iter()
+                .map(|(offset, item)| unless_damaged(self.read(&tray, *offset, item)))
+                .collect();
             for ((offset, item), call) in references.iter().zip(store.promptly(try_join_all(reads)).await?) {
                 let Some(call) = call.filter(|call| self.is_for(call.principal.as_ref())) else { continue };
                 let size = call.arguments.json().len();

@@ -5,6 +5,7 @@ pub(crate) mod channel;
 pub(crate) mod controls;
 pub(crate) mod messages;
 pub(crate) mod mounts;
+mod removal;
 
 use axum::{Json, http::StatusCode};
 use everturn_base::{StreamId, Timestamp, check_id};
@@ -12,20 +13,19 @@ use everturn_contracts::{
     conversation::{self, Created, Principal, PrincipalSet, Titled},
     model::Usage,
     overview::Overview,
-    task,
     turns::Wait,
 };
 use everturn_journal::{Append, Folded, NewEvent, Outcome, Stream};
-use everturn_telemetry::current_trace;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use self::channel::InChannel;
+pub(crate) use self::removal::remove_with_tasks;
 use crate::{
     input::{At, Body, Query},
     page::{Page, limit},
     problem::{Code, Problem, Result},
-    store::{GATEWAY, Store, append_work, gateway},
+    store::{Store, append_work, gateway},
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -199,23 +199,6 @@ pub(crate) async fn describe(
             return Ok(());
         }
     }
-}
-
-/// Tasks go first, since only their parent knows of them: a removal that is cut short can be repeated.
-pub(crate) async fn remove_with_tasks(store: &Store, stream: &Stream) -> Result<()> {
-    let before = store.promptly(overview(stream)).await?;
-    remove_tasks(store, stream, &before.state.tasks).await?;
-    // A running turn may have handed out more meanwhile.
-    let since = store.promptly(overview(stream)).await?;
-    store.promptly(async { Ok(stream.remove(GATEWAY, current_trace()).await?) }).await?;
-    remove_tasks(store, stream, since.state.tasks.get(before.state.tasks.len()..).unwrap_or_default()).await
-}
-
-async fn remove_tasks(store: &Store, parent: &Stream, calls: &[u64]) -> Result<()> {
-    for call in calls {
-        Box::pin(remove_with_tasks(store, &store.0.stream(&task::stream(parent.id(), *call)?))).await?;
-    }
-    Ok(())
 }
 
 /// List conversations, latest activity first

@@ -56,7 +56,11 @@ pub(crate) async fn project_since(store: &Store, name: &str) -> Result<u64> {
     stream.refresh().await?;
     match registration(&stream).await? {
         Registration::Active { since } => Ok(since),
-        _ => Err(missing()),
+        _ => {
+            // Anybody may ask for a project's keys, and their guesses must not fill the memory with handles.
+            stream.release().await;
+            Err(missing())
+        }
     }
 }
 

@@ -1,0 +1,27 @@
+use everturn_contracts::task;
+use everturn_journal::Stream;
+use everturn_telemetry::current_trace;
+
+use super::overview;
+use crate::{
+    problem::Result,
+    store::{GATEWAY, Store, unless_damaged},
+};
+
+/// Tasks go first, since only their parent knows of them: a removal that is cut short can be repeated.
+pub(crate) async fn remove_with_tasks(store: &Store, stream: &Stream) -> Result<()> {
+    let tasks = || store.promptly(unless_damaged(async { Ok(overview(stream).await?.state.tasks.clone()) }));
+    let known = tasks().await?;
+    remove_tasks(store, stream, &known).await?;
+    // A running turn may have handed out more meanwhile.
+    let all = if known.is_empty() { Vec::new() } else { tasks().await? };
+    store.promptly(async { Ok(stream.remove(GATEWAY, current_trace()).await?) }).await?;
+    remove_tasks(store, stream, all.get(known.len()..).unwrap_or_default()).await
+}
+
+async fn remove_tasks(store: &Store, parent: &Stream, calls: &[u64]) -> Result<()> {
+    for call in calls {
+        Box::pin(remove_with_tasks(store, &store.0.stream(&task::stream(parent.id(), *call)?))).await?;
+    }
+    Ok(())
+}
