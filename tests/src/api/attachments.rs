@@ -8,9 +8,13 @@ use crate::support::{api::answer, installation::Stack};
 
 const MESSAGES: &str = "conversations/c/messages?wait=true";
 
-fn with_image(bytes: &str) -> Value {
-    let image =
-        json!({"name": "a.png", "media_type": "image/png", "data": BASE64_STANDARD.encode(bytes) + "\r\n"});
+/// The agent shows a model only what begins as an image does.
+fn png(pixels: &str) -> String {
+    BASE64_STANDARD.encode([b"\x89PNG\r\n\x1a\n", pixels.as_bytes()].concat())
+}
+
+fn with_image(pixels: &str) -> Value {
+    let image = json!({"name": "a.png", "media_type": "image/png", "data": png(pixels) + "\r\n"});
     json!({"text": "What is this?", "attachments": [image]})
 }
 
@@ -31,9 +35,7 @@ async fn an_attachment_reaches_the_model_once_a_key_survives_a_retry_and_is_not_
 
     let retry = format!("conversations/c/turns/{}/retry?wait=true", text(&failed["id"]));
     assert_eq!(api.done(Method::POST, &retry, json!({})).await["status"], "succeeded");
-    assert!(
-        site.model.requests().pop().unwrap().body.to_string().contains(&BASE64_STANDARD.encode("pixels"))
-    );
+    assert!(site.model.requests().pop().unwrap().body.to_string().contains(&png("pixels")));
 
     let stored = api.each("streams/conversations/c", "payload").await.remove(1);
     assert_eq!(stored["files"][0]["name"], "a.png");

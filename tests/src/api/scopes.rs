@@ -9,7 +9,7 @@ use crate::support::{
     installation::Stack,
 };
 
-const WITHOUT_TOKEN: &str = "get_jwks call_back";
+const WITHOUT_TOKEN: &str = "get_jwks call_back receive_hook";
 /// What each scope adds to the one before. Whatever is not named is for the root token alone.
 const SCOPES: [(&str, &str); 3] = [
     ("chat", "send_message list_turns get_turn stream_turn cancel_turn retry_turn list_approvals get_approval decide_approval"),
@@ -19,12 +19,12 @@ const SCOPES: [(&str, &str); 3] = [
          resume_conversation clear_context_exhausted list_mounts get_mount list_uncertain_calls list_calls get_call
          get_call_result report_call resolve_call get_egress list_secrets get_secret list_tokens issue_token get_token
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
-         list_agent_revisions list_tools get_tool list_tool_revisions",
+         list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread",
     ),
     (
         "admin",
         "put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
-         put_egress delete_egress put_secret delete_secret list_secret_uses",
+         put_egress delete_egress put_secret delete_secret list_secret_uses put_connection delete_connection",
     ),
 ];
 
