@@ -43,7 +43,7 @@ impl Performs<ToolCall> for Tools {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
-        host::traced(attempt.id, &attempt.request.tool, self.call(attempt)).await
+        host::traced(attempt.id, &attempt.request.tool, Box::pin(self.call(attempt))).await
     }
 }
 
@@ -54,7 +54,7 @@ impl Performs<Listing> for Tools {
 
     async fn perform(&self, attempt: &Attempt<Self, Listing>) -> Result<Vec<Function>, Failure> {
         let mut dispatch = Dispatch::new(self, attempt, &attempt.request.server).await?;
-        mcp::list(&mut dispatch).await.map_err(|failure| dispatch.cleaned(failure))
+        Box::pin(mcp::list(&mut dispatch)).await.map_err(|failure| dispatch.cleaned(failure))
     }
 }
 
@@ -64,7 +64,7 @@ impl Tools {
         let mut dispatch = Dispatch::new(self, attempt, tool).await?;
         let answer = match &attempt.request.target {
             Target::Fetch(_) => http::fetch(&mut dispatch).await,
-            Target::Mcp { function, .. } => mcp::call(&mut dispatch, function).await,
+            Target::Mcp { function, .. } => Box::pin(mcp::call(&mut dispatch, function)).await,
             _ => http::post(&mut dispatch).await,
         };
         dispatch.conclude(answer).await

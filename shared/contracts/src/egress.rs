@@ -136,3 +136,78 @@ fn read_loosely(path: &str) -> Vec<String> {
     }
     segments
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn rules(rules: Value) -> Egress {
+        serde_json::from_value(json!({"rules": rules})).unwrap()
+    }
+
+    fn judge(rules: &Egress, method: &str, url: &str) -> Action {
+        rules.judge(method, &Url::parse(url).unwrap(), Address::Chosen)
+    }
+
+    #[test]
+    fn the_first_rule_that_matches_decides_and_with_none_only_a_declared_address_is_allowed() {
+        let rules = rules(json!([
+            {"action": "hold", "host": "API.example.com", "methods": ["post"]},
+            {"action": "allow", "host": "*.example.com"},
+            {"action": "allow", "host": "bücher.example"},
+        ]));
+        for (method, url, action) in [
+            ("POST", "https://api.example.com.:8443/", Action::Hold),
+            ("GET", "https://api.example.com/", Action::Allow),
+            ("GET", "https://a.b.example.com/", Action::Allow),
+            ("GET", "https://xn--bcher-kva.example/", Action::Allow),
+            ("GET", "https://example.com/", Action::Deny),
+            ("GET", "https://notexample.com/", Action::Deny),
+            ("GET", "https://api.example.com.other.example/", Action::Deny),
+        ] {
+            assert_eq!(judge(&rules, method, url), action, "{method} {url}");
+        }
+        let unlisted = Url::parse("https://other.example/").unwrap();
+        assert_eq!(rules.judge("POST", &unlisted, Address::Declared), Action::Allow);
+    }
+
+    #[test]
+    fn a_path_is_stopped_if_any_reading_matches_and_allowed_only_if_all_do() {
+        let stopping = rules(json!([
+            {"action": "deny", "host": "*", "path": "/admin"},
+            {"action": "allow", "host": "*"},
+        ]));
+        let allowing = rules(json!([{"action": "allow", "host": "*", "path": "/admin/"}]));
+        for (path, is_stopped, is_allowed) in [
+            ("/admin", true, true),
+            ("//%61dmin/users?x=1", true, true),
+            ("/other/../admin", true, true),
+            ("/ADMIN", true, false),
+            ("/admin;v=1", true, false),
+            ("/other/..%2Fadmin", true, false),
+            ("/admin/..%2Fother", true, false),
+            ("/administrators", false, false),
+        ] {
+            let url = format!("https://example.com{path}");
+            assert_eq!(judge(&stopping, "GET", &url) == Action::Deny, is_stopped, "{path}");
+            assert_eq!(judge(&allowing, "GET", &url) == Action::Allow, is_allowed, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_rule_that_could_never_match_is_refused() {
+        for (field, value) in [
+            ("host", json!("https://example.com")),
+            ("host", json!("example.com:443")),
+            ("host", json!("api.*.com")),
+            ("methods", json!(["GET, POST"])),
+            ("path", json!("/v1/*")),
+        ] {
+            let mut rule = json!({"action": "deny", "host": "*"});
+            rule[field] = value;
+            assert_eq!(rules(json!([rule])).check().unwrap_err().field, format!("rules[0].{field}"));
+        }
+    }
+}

@@ -61,11 +61,12 @@ impl<'a, O> Dispatch<'a, O> {
             }
         };
         host::may_act(self.attempt).await?;
+        // Unboxed, the handshake is copied into every future above it, and overflows a thread's stack.
         let start = async {
             if tool.command.is_empty() {
-                self.connect(&audience, &filled).await
+                Box::pin(self.connect(&audience, &filled)).await
             } else {
-                self.start(&filled).await
+                Box::pin(self.start(&filled)).await
             }
         };
         let start = async {

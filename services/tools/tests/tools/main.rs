@@ -1,0 +1,13 @@
+#![expect(clippy::unwrap_used, reason = "a failure here is a test's failure")]
+
+mod egress;
+mod http;
+mod live;
+mod mcp_http;
+mod mcp_stdio;
+mod network;
+mod recovery;
+mod results;
+mod script_calls;
+mod script_engine;
+mod world;
