@@ -8,7 +8,8 @@ WORKDIR /source
 COPY . .
 RUN CARGO_PROFILE_RELEASE_STRIP=symbols cargo build --release --locked --workspace --bins \
     && mkdir /programs \
-    && deploy/images/programs.sh target/release | xargs cp -p -t /programs
+    && programs=$(deploy/images/programs.sh target/release) \
+    && cp -p $programs /programs
 
 # With `--target programs --output DIR`, the binaries alone.
 FROM scratch AS programs

@@ -26,6 +26,17 @@ def expect(actual: object, expected: object, what: str) -> None:
         raise Failure(f"{what}: expected {expected!r}, got {actual!r}")
 
 
+def expect_failure(action: Callable[[], object], cause: str) -> None:
+    try:
+        action()
+    except Failure as failure:
+        # The first line is the command.
+        if cause not in str(failure).partition("\n")[2]:
+            raise
+    else:
+        raise Failure(f"expected a failure that says {cause}")
+
+
 def wait_for(what: str, condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():

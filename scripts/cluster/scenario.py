@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import kube
@@ -15,6 +16,7 @@ from vendors import BANK_KEY, RECEIPT, REFUND_REQUEST, Vendors, answer_to
 BEGAN = time.monotonic()
 UPGRADED = "image.tag=after"
 BROKERS_UPGRADED = "nats.image.tag=after"
+NEW_KEY = f"credentials.values.EVERTURN_SECRET_KEY={base64.b64encode(os.urandom(32)).decode()}"
 
 
 def report(line: str) -> None:
@@ -131,15 +133,19 @@ class Scenario:
         report("with no broker, every pod was unready and none was restarted")
 
     def try_harmful_upgrades(self) -> None:
-        new_key = f"credentials.values.EVERTURN_SECRET_KEY={base64.b64encode(os.urandom(32)).decode()}"
-        for setting, cause in [(new_key, "EVERTURN_SECRET_KEY_PREVIOUS"), ("nats.replicas=1", "must stay 3")]:
-            try:
-                kube.deploy(UPGRADED, BROKERS_UPGRADED, setting)
-            except Failure as refusal:
-                expect(cause in str(refusal), True, str(refusal))
-            else:
-                raise Failure(f"{setting} was accepted")
+        for setting, cause in [(NEW_KEY, "EVERTURN_SECRET_KEY_PREVIOUS"), ("nats.replicas=1", "must stay 3")]:
+            kube.expect_failure(partial(kube.deploy, UPGRADED, BROKERS_UPGRADED, setting), cause)
         report("upgrades that would lose the sealing key or the journal's copies are refused")
+
+    def reinstall(self) -> None:
+        run("helm", "uninstall", "everturn", "--wait")
+        wait_for("the pods to go", kube.is_settled)
+        old_key = self.credentials["EVERTURN_SECRET_KEY"]
+        kube.deploy(NEW_KEY, f"credentials.values.EVERTURN_SECRET_KEY_PREVIOUS={old_key}")
+        expect(kube.credentials()["EVERTURN_TOKEN"], self.api.token, "the token")
+        # The Service is new, and DNS caches still hold the old one's address.
+        self.api.url = f"http://{kube.get('service', 'everturn-gateway')['spec']['clusterIP']}:7420"
+        report("uninstalled, and installed again with a new sealing key beside the old")
 
     def check(self) -> None:
         run("helm", "test", "everturn")
@@ -151,6 +157,20 @@ class Scenario:
 
 def busiest_broker() -> Any:
     return max(pods_of("nats"), key=lambda broker: kube.monitor(broker, "varz")["connections"])
+
+
+def use_the_brokers_as_external_ones() -> None:
+    settings = [
+        "nats.enabled=false,externalNats.url=nats://everturn-nats:4222,journal.namespace=guest,journal.storageMiB=64",
+        "credentials.existingSecret=everturn-credentials,image.tag=before,image.pullPolicy=Never,defaults.replicas=1",
+    ]
+    install = ["helm", "upgrade", "--install", "guest", kube.CHART, "--wait", f"--set={','.join(settings)}"]
+    run(*install)
+    run("helm", "test", "guest")
+    run(*install, "--set=agent.env.EVERTURN_MODEL=anthropic/without-a-key")
+    wait_for("the old pods to go", kube.is_settled)
+    kube.expect_failure(partial(run, "helm", "test", "guest", "--logs"), "ANTHROPIC_API_KEY")
+    report("a release with an external broker and an existing Secret passes helm test, and fails it with no model key")
 
 
 def check_every_option_with_the_api_server() -> None:
@@ -170,14 +190,16 @@ def main() -> None:
     scenario.upgrade()
     scenario.delete_pods()
     scenario.stop_every_broker()
-    scenario.approve_the_refund()
     scenario.try_harmful_upgrades()
+    scenario.reinstall()
+    scenario.approve_the_refund()
     scenario.check()
+    use_the_brokers_as_external_ones()
 
 
 if __name__ == "__main__":
     try:
         main()
-    except Failure as failure:
+    except (Failure, OSError) as failure:
         print(run("kubectl", "get", "pods", "--output", "wide"))
         sys.exit(f"FAILED: {failure}\nThe logs are in {os.environ['STATE']}/log.")
