@@ -6,6 +6,7 @@
 mod api;
 mod campaign;
 mod cli;
+mod data;
 mod docs;
 mod fleet;
 mod harness;

@@ -8,6 +8,7 @@ mod calls;
 mod chat;
 mod client;
 mod conversations;
+mod data;
 mod dev;
 mod fleet;
 mod listing;
@@ -57,6 +58,12 @@ enum Command {
     Fleet(fleet::Source),
     /// Check the whole journal: offsets, epochs, keys and settlements
     Verify(fleet::Source),
+    /// Copy the whole installation into one file, while it runs
+    Backup(data::Backup),
+    /// Make a new installation from a backup
+    Restore(data::Restore),
+    /// Erase a conversation, or all those of a user, with every derived copy
+    Erase(data::Erase),
     /// Run one service, as its own binary does
     #[command(subcommand)]
     Serve(services::Service),
@@ -82,6 +89,9 @@ fn main() -> ExitCode {
         Command::Conversations(conversations) => run(conversations.run(json)),
         Command::Stream(stream) => run(stream.run(json)),
         Command::Fleet(source) => run(source.fleet(json)),
+        Command::Backup(backup) => run(backup.run(json)),
+        Command::Restore(restore) => run(restore.run(json)),
+        Command::Erase(erase) => run(erase.run(json)),
         Command::Verify(source) => run(source.verify(json)),
         Command::Bench(bench) => run(bench.run(json)),
         Command::Completions { shell } => run(async {

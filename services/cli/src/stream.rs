@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     client::{Connection, Page, segment},
-    terminal,
+    data, terminal,
 };
 
 #[derive(clap::Subcommand)]
@@ -23,6 +23,10 @@ pub enum StreamCommand {
     },
     /// Print a stream's events, and then those still to come
     Tail(Range),
+    /// Write a stream, with its files, as JSON Lines
+    Export(data::Export),
+    /// Store an exported stream. That causes no model call, tool call or other effect
+    Import(data::Import),
     /// Append one event
     Append {
         /// Such as app/orders/17
@@ -74,6 +78,8 @@ impl StreamCommand {
                 let (cursor, most) = (Some(after.to_string()), limit.unwrap_or(usize::MAX));
                 connection.client()?.each(&route(&path)?, cursor, most, |event| print(&event, json)).await
             }
+            Self::Export(export) => export.run().await,
+            Self::Import(import) => import.run(json).await,
             Self::Tail(Range { path, after, connection }) => {
                 let (client, route) = (connection.client()?, format!("{}?after={after}", route(&path)?));
                 // Following waits for an absent gateway, which at the start is more likely a mistake.

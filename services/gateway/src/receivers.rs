@@ -16,7 +16,7 @@ use crate::{
     conversations::ProjectPath,
     definitions::projects::project_since,
     input::{At, Body},
-    problem::Result,
+    problem::{Code, Problem, Result},
     store::Store,
 };
 
@@ -59,6 +59,14 @@ pub(crate) async fn callback(
     // Only now, so that a stranger cannot make the gateway hold a body.
     let report: Report = Body::from_request(request, &app).await?.parse()?;
     let by = Decider { token: "callback".to_owned(), user: None };
-    store.promptly(report.record(&store.0.stream(&callback.conversation), callback.call, by)).await?;
+    let stream = store.0.stream(&callback.conversation);
+    let recording = async {
+        stream.refresh().await?;
+        if stream.event_at(callback.call).await?.is_some_and(|request| request.lineage.era != callback.era) {
+            return Err(Problem::new(Code::CallNotFound, "this call was lost in a restore"));
+        }
+        report.record(&stream, callback.call, by).await
+    };
+    store.promptly(recording).await?;
     Ok(StatusCode::OK)
 }

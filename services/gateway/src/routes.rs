@@ -31,8 +31,8 @@ use crate::{
     access::{self, Caller, Level, cors, tokens},
     calls::{self, approvals, outcomes},
     conversations,
-    definitions::{agents, connections, egress, projects, secrets, tools},
-    fleet, hooks,
+    definitions::{agents, connections, egress, projects, retention, secrets, tools},
+    erasures, fleet, hooks,
     problem::{self, Code, Problem},
     receivers, streams, turns,
 };
@@ -74,6 +74,7 @@ fn api() -> OpenApiRouter<App> {
         routes!(connections::list),
         routes!(connections::get),
         routes!(hooks::open_thread),
+        routes!(retention::get),
         routes!(secrets::list),
         routes!(secrets::get),
         routes!(tokens::list, tokens::issue),
@@ -84,6 +85,9 @@ fn api() -> OpenApiRouter<App> {
     let admin = [
         routes!(mounts::put, mounts::delete),
         routes!(egress::put, egress::delete),
+        routes!(retention::put, retention::delete),
+        routes!(erasures::request),
+        routes!(erasures::get),
         routes!(secrets::put, secrets::delete),
         routes!(secrets::audit),
         routes!(connections::put, connections::delete),

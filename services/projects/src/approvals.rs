@@ -81,6 +81,10 @@ impl Processor for Approvals {
     fn reconcile(&self, state: &Attention, plan: &mut Plan<Self>) {
         for (id, call) in &state.calls.open {
             let outcome = match &call.gate {
+                // It may have been approved and made since the backup, so its expiry would prove nothing.
+                Gate::Pending { .. } if plan.predates_restore(*id) && !call.request.repeatable => {
+                    Outcome::Uncertain(Fault::restored())
+                }
                 Gate::Rejected(decided) => Outcome::Failed(rejection(decided)),
                 Gate::Pending { .. } if call.is_abandoned => Outcome::Cancelled { output: String::new() },
                 Gate::Pending { expires_at } if plan.is_due(*expires_at) => Outcome::Failed(Fault::new(

@@ -20,6 +20,8 @@ pub const EVENTS_PER_COMMIT: usize = 1000;
 pub const COMMIT_BYTES: usize = 512 * KIB;
 /// All payloads of one append.
 pub const APPEND_BYTES: usize = 16 * MIB;
+/// One line of an exported stream: an event, or a blob in base64.
+pub const IMPORT_LINE_BYTES: usize = 64 * MIB;
 pub const PAGE_ITEMS_DEFAULT: usize = 100;
 pub const PAGE_ITEMS: usize = 1000;
 /// A page of events ends early once it holds this much.

@@ -34,7 +34,7 @@ impl Lineage {
 }
 
 /// Who appended an event. A client cannot choose this.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", content = "name", rename_all = "snake_case")]
 pub enum Author {
     /// A caller of the API. Its idempotency keys never meet those of the other authors.

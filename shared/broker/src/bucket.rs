@@ -77,7 +77,7 @@ impl Bucket {
         Write { subject: self.subject(key), expect: Expect::Subject(revision), ..Write::default() }
     }
 
-    fn subject(&self, key: &str) -> String {
+    pub fn subject(&self, key: &str) -> String {
         format!("{}{key}", self.prefix)
     }
 }

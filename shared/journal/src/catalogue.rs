@@ -14,6 +14,7 @@ use crate::{
     Journal, Result,
     commit::Commit,
     layout::{Names, Space, escape},
+    scan::Scan,
     sync::STALE_READS,
 };
 
@@ -59,6 +60,32 @@ impl Journal {
     pub async fn latest_streams(&self, project: &str, limit: usize) -> Result<Vec<StreamId>> {
         let listing = self.list_matching(project, "*", None, limit).await?;
         Ok(listing.items.into_iter().map(|item| item.stream).collect())
+    }
+
+    /// A project's streams of a kind, from each shard's least recently active to its first that is not old.
+    pub fn oldest<'a>(
+        &'a self,
+        project: &str,
+        kind: &str,
+        is_old: impl Fn(Timestamp) -> bool + 'a,
+    ) -> impl futures::Stream<Item = Result<Listed>> + 'a {
+        let filter =
+            self.names().subject(Space::Catalogue, &format!("*.{}.*.{}.*", escape(kind), escape(project)));
+        async_stream::try_stream! {
+            'shards: for shard in 0..self.layout().shards {
+                let (log, until) = (self.names().catalogue(shard), self.update_catalogue(shard).await?);
+                let mut scan = Scan { journal: self, log, filter: filter.clone(), after: 0, until };
+                while let Some(messages) = scan.next().await? {
+                    for listed in messages.iter().filter_map(|message| self.listed(message)) {
+                        let is_last = !is_old(listed.active_at);
+                        yield listed;
+                        if is_last {
+                            continue 'shards;
+                        }
+                    }
+                }
+            }
+        }
     }
 
     async fn list_matching(

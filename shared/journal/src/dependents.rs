@@ -69,8 +69,10 @@ impl Stream {
                 if position >= tombstone || !may_hold(&message, Tie::contains) {
                     continue;
                 }
-                let events = match async { self.stored_events(&Commit::parse(&message.payload)?).await }.await
-                {
+                let reading = async {
+                    self.journal().stored_events(self.id(), &Commit::parse(&message.payload)?).await
+                };
+                let events = match reading.await {
                     Ok(events) => events,
                     // A damaged stream must still be removable.
                     Err(Error::Damaged(_)) => continue,
@@ -85,13 +87,5 @@ impl Stream {
             }
         }
         Ok(ties)
-    }
-
-    /// The events of a commit of any incarnation: none if a purge has taken its blob.
-    pub(crate) async fn stored_events(&self, commit: &Commit) -> Result<crate::Events> {
-        match &commit.spilled {
-            None => commit.events(&commit.body),
-            Some(blob) => self.blob(blob).await?.map_or(Ok(Vec::new()), |body| commit.events(&body)),
-        }
     }
 }

@@ -165,6 +165,11 @@ impl Names {
         storage_bytes / 100 * 4
     }
 
+    /// The storage that a bucket of this size is a share of.
+    pub fn storage_bytes(bucket_bytes: u64) -> u64 {
+        (bucket_bytes / 4).saturating_mul(100)
+    }
+
     /// Every log but the buckets. With them, those on disk add up to `storage_bytes`.
     pub fn logs(&self, layout: Layout, storage_bytes: u64) -> Vec<LogSpec> {
         let percent = |share: u64| storage_bytes / 100 * share;

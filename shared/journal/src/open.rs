@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use everturn_base::Host;
 use everturn_broker::{Broker, Bucket, LogSpec};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Error, Journal, Layout, Result, Shared,
     layout::{FORMAT, Names},
 };
 
-const LAYOUT_KEY: &str = "layout";
+pub(crate) const LAYOUT_KEY: &str = "layout";
 const DEFAULT_PARTITIONS: u32 = 64;
 const DEFAULT_SHARDS: u32 = 4;
 const MOST_PARTITIONS: u32 = 1024;
@@ -26,12 +27,31 @@ pub struct Config {
     pub storage_bytes: Option<u64>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LayoutRecord {
+    #[serde(flatten)]
+    pub layout: Layout,
+    /// The checksum of a backup that is not restored whole yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restoring: Option<String>,
+}
+
+impl LayoutRecord {
+    pub fn decode(record: &[u8]) -> Result<Self> {
+        serde_json::from_slice(record).map_err(unreadable)
+    }
+
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        serde_json::to_vec(self).map_err(unreadable)
+    }
+}
+
 impl Config {
     pub fn new(namespace: &str) -> Self {
         Self { namespace: namespace.to_owned(), partitions: None, shards: None, storage_bytes: None }
     }
 
-    fn names(&self) -> Result<Names> {
+    pub(crate) fn names(&self) -> Result<Names> {
         let is_plain = self.namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         if !is_plain || !(1..=32).contains(&self.namespace.len()) {
             return Err(Error::Misconfigured(
@@ -39,6 +59,10 @@ impl Config {
             ));
         }
         Ok(Names { namespace: self.namespace.clone() })
+    }
+
+    fn storage(&self) -> u64 {
+        self.storage_bytes.unwrap_or(DEFAULT_STORAGE_BYTES)
     }
 
     fn new_layout(&self) -> Result<Layout> {
@@ -53,7 +77,16 @@ impl Config {
     }
 
     fn accept(&self, record: &[u8]) -> Result<Layout> {
-        let stored: Layout = serde_json::from_slice(record).map_err(unreadable)?;
+        match LayoutRecord::decode(record)? {
+            LayoutRecord { layout, restoring: None } => self.check(layout),
+            LayoutRecord { restoring: Some(_), .. } => Err(Error::Misconfigured(format!(
+                "the namespace {} is half restored: wait for `everturn restore`, or run it again",
+                self.namespace
+            ))),
+        }
+    }
+
+    pub(crate) fn check(&self, stored: Layout) -> Result<Layout> {
         if stored.format > FORMAT {
             return Err(Error::TooNew { needs: stored.format });
         }
@@ -77,22 +110,9 @@ impl Journal {
     /// Safe to call from any number of processes at once, and again after any error.
     pub async fn open(host: Host, broker: Arc<dyn Broker>, config: &Config) -> Result<Self> {
         let names = config.names()?;
-        let storage_bytes = config.storage_bytes.unwrap_or(DEFAULT_STORAGE_BYTES);
-        let ensure = async |log: LogSpec| match broker.ensure(&log, config.storage_bytes.is_some()).await {
-            Err(everturn_broker::Error::Full) => Err(Error::Misconfigured(format!(
-                "the broker has no room for {}: give JetStream more, or ask for less than {} MiB of storage",
-                log.name,
-                storage_bytes >> 20
-            ))),
-            other => Ok(other?),
-        };
-
-        let bucket = names.bucket(broker.clone());
-        ensure(bucket.spec(Names::bucket_bytes(storage_bytes))).await?;
-        let layout = agree_on_layout(&bucket, config).await?;
-        let mut logs = names.logs(layout, storage_bytes);
-        logs.push(names.secrets(broker.clone()).spec(Names::secrets_bytes(storage_bytes)));
-        futures::future::try_join_all(logs.into_iter().map(ensure)).await?;
+        ensure_bucket(&broker, &names, config, config.storage_bytes.is_some()).await?;
+        let layout = agree_on_layout(&names.bucket(broker.clone()), config).await?;
+        ensure_logs(&broker, &names, config, layout).await?;
         Ok(Self::new(host, broker, names, layout))
     }
 
@@ -109,7 +129,7 @@ impl Journal {
         Ok(Self::new(host, broker, names, layout))
     }
 
-    fn new(host: Host, broker: Arc<dyn Broker>, names: Names, layout: Layout) -> Self {
+    pub(crate) fn new(host: Host, broker: Arc<dyn Broker>, names: Names, layout: Layout) -> Self {
         Self(Arc::new(Shared {
             host,
             broker,
@@ -123,13 +143,46 @@ impl Journal {
     }
 }
 
+pub(crate) async fn ensure_bucket(
+    broker: &Arc<dyn Broker>,
+    names: &Names,
+    config: &Config,
+    resize: bool,
+) -> Result<()> {
+    let log = names.bucket(broker.clone()).spec(Names::bucket_bytes(config.storage()));
+    ensure(&**broker, &log, config, resize).await
+}
+
+pub(crate) async fn ensure_logs(
+    broker: &Arc<dyn Broker>,
+    names: &Names,
+    config: &Config,
+    layout: Layout,
+) -> Result<()> {
+    let mut logs = names.logs(layout, config.storage());
+    logs.push(names.secrets(broker.clone()).spec(Names::secrets_bytes(config.storage())));
+    let each = logs.iter().map(|log| ensure(&**broker, log, config, config.storage_bytes.is_some()));
+    futures::future::try_join_all(each).await.map(drop)
+}
+
+async fn ensure(broker: &dyn Broker, log: &LogSpec, config: &Config, resize: bool) -> Result<()> {
+    match broker.ensure(log, resize).await {
+        Err(everturn_broker::Error::Full) => Err(Error::Misconfigured(format!(
+            "the broker has no room for {}: give JetStream more, or ask for less than {} MiB of storage",
+            log.name,
+            config.storage() >> 20
+        ))),
+        other => Ok(other?),
+    }
+}
+
 async fn agree_on_layout(bucket: &Bucket, config: &Config) -> Result<Layout> {
     loop {
         let entry = bucket.get(LAYOUT_KEY).await?;
         if let Some(value) = entry.value {
             return config.accept(&value);
         }
-        let proposal = serde_json::to_vec(&config.new_layout()?).map_err(unreadable)?;
+        let proposal = LayoutRecord { layout: config.new_layout()?, restoring: None }.encode()?;
         match bucket.put(LAYOUT_KEY, proposal, entry.revision).await {
             Ok(_) | Err(everturn_broker::Error::Conflict) => {}
             Err(error) => return Err(error.into()),

@@ -17,6 +17,11 @@ impl Stream {
         self.bury(service, None, Append { expect_offset: Some(offset), ..Append::default() }).await
     }
 
+    /// Like [`Stream::remove`], unless that incarnation is gone already.
+    pub async fn remove_incarnation(&self, service: &str, incarnation: u64) -> Result<bool> {
+        self.bury(service, None, Append { incarnation: Some(incarnation), ..Append::default() }).await
+    }
+
     pub(crate) async fn bury(&self, service: &str, key: Option<String>, terms: Append) -> Result<bool> {
         let tombstone = NewEvent { key, ..NewEvent::new(Author::Service(service.to_owned()), &Removed {})? };
         let append = Append { events: vec![tombstone], ..terms };

@@ -21,6 +21,8 @@ pub struct Attempt<P: Processor, O> {
     pub state: Arc<P::State>,
     /// The request's offset.
     pub id: u64,
+    /// The era in which the request was written. A restore begins another, in which its offset may be used again.
+    pub era: u64,
     /// Counts from 1.
     pub number: u32,
     /// How many earlier attempts failed after they had begun to stream output.
@@ -30,8 +32,6 @@ pub struct Attempt<P: Processor, O> {
     pub output: Tap,
     pub(crate) stream: Stream,
     pub(crate) incarnation: u64,
-    /// In which the request was written.
-    pub(crate) era: u64,
     pub(crate) fence: Fence,
 }
 
@@ -43,7 +43,6 @@ impl<P: Processor, O> Attempt<P, O> {
     /// The same for every attempt of this request, and for no other request. It is printable ASCII.
     pub fn idempotency_key(&self) -> String {
         let key = format!("{}.{}", self.stream.journal().layout().address(self.stream()), self.id);
-        // A restore rewinds offsets, so the offset alone could be that of a request which it lost.
         if self.era == Lineage::FIRST_ERA { key } else { format!("{key}.{}", self.era) }
     }
 

@@ -7,6 +7,7 @@ use crate::{Effects, Processor, effects::Blocking};
 /// Deletes what precedes each tombstone. One domain of an installation hosts it.
 pub struct Purger;
 
+/// The state of a processor that needs none.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Stateless;
 

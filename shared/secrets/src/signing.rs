@@ -23,6 +23,8 @@ pub struct Signer(Ed25519KeyPair);
 pub struct Callback {
     pub conversation: StreamId,
     pub call: u64,
+    /// Of the call's request. After a restore, another call may have its offset.
+    pub era: u64,
     pub expires_at: Timestamp,
 }
 
@@ -36,7 +38,7 @@ impl Signer {
 
     /// One segment of a URL.
     pub fn callback_token(&self, callback: &Callback) -> String {
-        let claims = json!([callback.conversation, callback.call, callback.expires_at]);
+        let claims = json!([callback.conversation, callback.call, callback.era, callback.expires_at]);
         let claims = BASE64.encode(claims.to_string());
         format!("{claims}.{}", BASE64.encode(self.0.sign(format!("{CALLBACK_CONTEXT}{claims}").as_bytes())))
     }
@@ -46,8 +48,9 @@ impl Signer {
         UnparsedPublicKey::new(&ED25519, self.0.public_key())
             .verify(format!("{CALLBACK_CONTEXT}{claims}").as_bytes(), &BASE64.decode(signature).ok()?)
             .ok()?;
-        let (conversation, call, expires_at) = serde_json::from_slice(&BASE64.decode(claims).ok()?).ok()?;
-        Some(Callback { conversation, call, expires_at })
+        let (conversation, call, era, expires_at) =
+            serde_json::from_slice(&BASE64.decode(claims).ok()?).ok()?;
+        Some(Callback { conversation, call, era, expires_at })
     }
 
     /// The members that RFC 7638 hashes, in its order.

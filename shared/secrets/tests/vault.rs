@@ -107,7 +107,7 @@ async fn a_callback_token_holds_only_for_its_project_and_until_it_expires() {
     let (signer, now) = (vault.signer("p").await.unwrap(), journal.host().now());
     vault.signer("q").await.unwrap();
     let conversation = StreamId::parse("p", "conversations/c").unwrap();
-    let callback = Callback { conversation, call: 7, expires_at: now + Duration::from_secs(3600) };
+    let callback = Callback { conversation, call: 7, era: 1, expires_at: now + Duration::from_secs(3600) };
     let token = signer.callback_token(&callback);
     assert_eq!(vault.verify_callback("p", &token).await.as_ref(), Ok(&callback));
     let other = signer.callback_token(&Callback { call: 8, ..callback.clone() });

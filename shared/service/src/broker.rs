@@ -1,9 +1,13 @@
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    io::{Read, Seek},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use clap::value_parser;
 use everturn_base::{Host, retry::Backoff};
 use everturn_broker::{Access, NatsBroker};
-use everturn_journal::{Config, Error, Journal};
+use everturn_journal::{BackupError, Config, Contents, Error, Journal};
 
 /// Every twentieth failure is logged: about one in ten seconds.
 const LOG_EVERY: u32 = 20;
@@ -76,6 +80,11 @@ impl BrokerSettings {
     /// Tries once, and creates nothing.
     pub async fn open_existing(&self, host: &Host) -> Result<Journal, Error> {
         Journal::open_existing(host.clone(), Arc::new(self.connect(host).await?), &self.config()).await
+    }
+
+    /// Fills the namespace, which must be empty, from a backup.
+    pub async fn restore(&self, host: &Host, backup: impl Read + Seek) -> Result<Contents, BackupError> {
+        Journal::restore(host.clone(), Arc::new(self.connect(host).await?), &self.config(), backup).await
     }
 
     async fn connect(&self, host: &Host) -> Result<NatsBroker, Error> {

@@ -13,6 +13,7 @@ use everturn_base::Host;
 use reqwest::Url;
 
 const URL: &str = "url";
+const NATS_URL: &str = "nats-url";
 const TOKEN: &str = "token";
 
 /// Held by one `dev` at a time.
@@ -91,7 +92,7 @@ impl Folder {
 
     /// For running a domain of one's own beside `dev`. It holds the password, which is new at each start.
     pub fn note_broker(&self, url: &str) -> Result<()> {
-        replace(&self.path.join("nats-url"), url.as_bytes())
+        replace(&self.path.join(NATS_URL), url.as_bytes())
     }
 
     pub fn announce(&self, url: &Url, token: &str) -> Result<()> {
@@ -106,13 +107,24 @@ impl Folder {
 
     /// The address and token in the given folder, else in the last one used, else in the default one.
     pub fn running(path: Option<&Path>) -> Option<(Url, String)> {
+        Self::find(path, |folder| Some((read(&folder.join(URL))?.parse().ok()?, read(&folder.join(TOKEN))?)))
+    }
+
+    /// The address of the broker of a `dev` that is running.
+    pub fn broker(path: Option<&Path>) -> Option<String> {
+        Self::find(path, |folder| read(&folder.join(URL)).and(read(&folder.join(NATS_URL))))
+    }
+
+    /// Whether this gateway is that of the last `dev`.
+    pub fn serves(url: &str) -> bool {
+        Self::running(None).is_some_and(|(local, _)| url.parse() == Ok(local))
+    }
+
+    fn find<T>(path: Option<&Path>, look: impl Fn(&Path) -> Option<T>) -> Option<T> {
         let last = || Some(PathBuf::from(std::ffi::OsStr::from_bytes(&fs::read(pointer()?).ok()?)));
         let candidates =
             path.map_or_else(|| vec![last(), default_path()], |path| vec![Some(path.to_owned())]);
-        candidates
-            .into_iter()
-            .flatten()
-            .find_map(|folder| Some((read(&folder.join(URL))?.parse().ok()?, read(&folder.join(TOKEN))?)))
+        candidates.into_iter().flatten().find_map(|folder| look(&folder))
     }
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod agents;
 pub(crate) mod connections;
 pub(crate) mod egress;
 pub(crate) mod projects;
+pub(crate) mod retention;
 mod routes;
 pub(crate) mod secrets;
 pub(crate) mod tools;

@@ -87,6 +87,7 @@ fn callback_url(dispatch: &Dispatch<ToolCall>, signer: &Signer) -> String {
     let token = signer.callback_token(&Callback {
         conversation: attempt.stream().clone(),
         call: attempt.id,
+        era: attempt.era,
         expires_at: attempt.now() + dispatch.timeout() + dispatch.tool.job_timeout(),
     });
     let project = utf8_percent_encode(attempt.stream().project(), SEGMENT);

@@ -54,6 +54,7 @@ impl<P: Processor> Actor<P> {
         if let Some(time) = wishes.wake {
             owed.wake_at(time, Waiting::Timer);
         }
+        decision.cause_era = self.ended_era_of(fold, &wishes).await?;
         self.attempts.forget_settled(&fold.ledger);
         self.attempts.stop_wanting_permit();
         if wishes.events.is_empty() || self.seat.mailbox.is_leaving() {
@@ -65,15 +66,10 @@ impl<P: Processor> Actor<P> {
             self.attempts.drop_spare_permit();
             return Ok((!self.attempts.has_endings()).then_some(owed));
         }
-        let cause = match wishes.cause {
-            Some(offset) => self.seat.stream.event_at(offset).await?,
-            None => None,
-        };
-        let trace = match &cause {
-            Some(cause) => cause.trace.clone(),
+        let trace = match wishes.cause {
+            Some(offset) => self.seat.stream.event_at(offset).await?.and_then(|event| event.trace.clone()),
             None => decision.trace.take().or_else(|| self.trace.clone()),
         };
-        decision.cause_era = self.cause_era(fold, &wishes, cause.as_deref());
         let span = tracing::info_span!(
             "process stream",
             otel.kind = "consumer",
@@ -114,8 +110,8 @@ impl<P: Processor> Actor<P> {
         wishes: &mut Wishes,
         decision: &mut Decision,
     ) -> Result<(), Halt> {
-        // After a restore the ledger judges each request before it starts.
-        let may_start = fold.restored_through == 0;
+        // A request that follows from before a restore is judged before it starts.
+        let may_start = decision.cause_era.is_none();
         for (event, starts_at_once) in wishes.events.drain(..) {
             let event = event?;
             let open = Open { request_type: event.event_type.clone(), ..Open::default() };

@@ -1,6 +1,6 @@
 //! Work that may have been done already, in the time between a backup and its restore.
 
-use everturn_base::{StoredEvent, limits};
+use everturn_base::limits;
 use everturn_journal::{Append, Outcome};
 
 use super::{Actor, actor::Halt, decide::unreadable, fold::Fold};
@@ -31,17 +31,21 @@ impl<P: Processor> Actor<P> {
         Ok(true)
     }
 
-    /// A decision is as old as what led to it. A timer that rang after the restore is a new cause.
-    pub(super) fn cause_era(
-        &self,
+    /// The era that a decision follows from, if a restore has ended it. A timer that rang since is a new cause.
+    pub(super) async fn ended_era_of(
+        &mut self,
         fold: &Fold<P>,
         wishes: &Wishes,
-        cause: Option<&StoredEvent>,
-    ) -> Option<u64> {
-        let restored_at = self.seat.stream.journal().layout().restored_at();
-        if wishes.is_new_work || wishes.rung.is_some_and(|time| time > restored_at) {
-            return None;
+    ) -> Result<Option<u64>, Halt> {
+        let layout = self.seat.stream.journal().layout();
+        let has_rung = wishes.rung.is_some_and(|time| time > layout.restored_at());
+        if fold.restored_through == 0 || wishes.is_new_work || has_rung {
+            return Ok(None);
         }
-        cause.map(|cause| cause.lineage.cause_era).or(fold.cause_era)
+        let cause = match wishes.cause {
+            Some(offset) => self.seat.stream.event_at(offset).await?,
+            None => None,
+        };
+        Ok(cause.map(|cause| cause.lineage.cause_era).or(fold.cause_era).filter(|era| *era < layout.era))
     }
 }

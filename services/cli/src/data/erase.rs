@@ -1,0 +1,70 @@
+//! `everturn erase`
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use everturn_base::retry::Backoff;
+use everturn_contracts::{conversation::Principal, erasure::Status, turns::TurnError};
+use reqwest::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{client::Connection, terminal};
+
+const LOOKS: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(1) };
+/// About three seconds.
+const LOOKS_IN_SILENCE: u32 = 8;
+
+#[derive(clap::Args)]
+pub struct Erase {
+    /// This conversation
+    #[arg(long, value_name = "ID", required_unless_present = "user", conflicts_with_all = ["user", "tenant"])]
+    conversation: Option<String>,
+    /// Every conversation that has this principal, or in which it spoke
+    #[arg(long)]
+    user: Option<String>,
+    /// The user's tenant, if they have one
+    #[arg(long, requires = "user")]
+    tenant: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Progress {
+    id: String,
+    status: Status,
+    conversations: Option<u64>,
+    #[serde(skip_serializing)]
+    error: Option<TurnError>,
+}
+
+impl Erase {
+    pub async fn run(self, json: bool) -> Result<()> {
+        let client = self.connection.client()?;
+        let subject = match self.user {
+            Some(user) => json!({"principal": Principal { user, tenant: self.tenant }}),
+            None => json!({"conversation": self.conversation}),
+        };
+        let mut erasure: Progress =
+            client.json(client.request(Method::POST, "erasures").json(&subject)).await?;
+        let (route, mut looks) = (format!("erasures/{}", erasure.id), LOOKS.start());
+        while erasure.status == Status::Running {
+            if looks.failures() == LOOKS_IN_SILENCE {
+                eprintln!(
+                    "[the projects domain is at work on {route}, and goes on if you stop this command]"
+                );
+            }
+            looks.pause().await;
+            erasure = client.persist(|| client.request(Method::GET, &route)).await?.json().await?;
+        }
+        match erasure.conversations {
+            None => {
+                bail!("the erasure failed: {}", erasure.error.map(|error| error.message).unwrap_or_default())
+            }
+            Some(_) if json => terminal::json(&erasure),
+            Some(0) => terminal::line("Done: there was no such conversation to erase."),
+            Some(count) => terminal::line(format!("Done. Conversations erased: {count}.")),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! `everturn stream import`
+
+use std::{fs::File, path::PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use everturn_base::{Event, Host, StoredEvent, limits, system::Removed};
+use everturn_contracts::{
+    DEFAULT,
+    project::{self, Registration},
+};
+use everturn_journal::{Error, Journal, Stream};
+use serde_json::json;
+
+use super::{
+    Site,
+    lines::{Line, Lines},
+    plan::Plan,
+};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// What `everturn stream export` wrote
+    file: PathBuf,
+    /// Import it under this path, in place of its own
+    #[arg(long = "as", value_name = "PATH")]
+    path: Option<String>,
+    #[arg(long, env = "EVERTURN_PROJECT", default_value = DEFAULT)]
+    project: String,
+    #[command(flatten)]
+    site: Site,
+}
+
+impl Import {
+    pub async fn run(self, json: bool) -> Result<()> {
+        let name = self.file.display();
+        let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let plan = Plan::of(&file, &self.project, self.path.as_deref(), Host::system().now())
+            .with_context(|| format!("nothing was imported from {name}"))?;
+        let journal = self.site.open().await?;
+        check_project(&journal, &self.project).await?;
+
+        let target = plan.route.target.clone();
+        let written = write(journal.stream(&target), &file, plan).await?;
+        match (json, written) {
+            (true, _) => terminal::json(
+                &json!({"project": target.project(), "stream": target.path(), "written": written}),
+            ),
+            (false, 0) => terminal::line(format!("{target} has these events already.")),
+            (false, _) => terminal::line(format!("Wrote {written} events to {target}.")),
+        }
+    }
+}
+
+async fn check_project(journal: &Journal, name: &str) -> Result<()> {
+    let registration = journal.stream(&project::stream(name)?).view::<Registration>("registration").await?;
+    ensure!(
+        name == DEFAULT || matches!(*registration.state, Registration::Active { .. }),
+        "there is no project named {name}"
+    );
+    Ok(())
+}
+
+async fn write(stream: Stream, file: &File, Plan { route, last, closing }: Plan) -> Result<usize> {
+    let end = last + closing.len() as u64;
+    let mut batch = Batch { stream: stream.clone(), end, events: Vec::new(), bytes: 0, written: 0 };
+    let mut lines = Lines::of(file)?;
+    while let Some(line) = lines.next()? {
+        match line {
+            Line::Event(event) => batch.push(route.fit(*event)?).await?,
+            Line::Blob(blob) => {
+                batch.flush().await?;
+                let bytes = blob.bytes()?;
+                stream.check_room(bytes.len().max(limits::COMMIT_BYTES)).await?;
+                stream.put_blob(&bytes.into()).await?;
+            }
+        }
+    }
+    batch.flush().await?;
+    // Where the file came from, its open work goes on.
+    if stream.is_partly_imported() {
+        for event in closing {
+            batch.push(event).await?;
+        }
+        batch.flush().await?;
+    }
+    ensure!(!stream.is_partly_imported(), "{} is partly imported from a longer file", stream.id());
+    Ok(batch.written)
+}
+
+/// Gathers events into commits. A commit has one time.
+struct Batch {
+    stream: Stream,
+    end: u64,
+    events: Vec<StoredEvent>,
+    bytes: usize,
+    written: usize,
+}
+
+impl Batch {
+    async fn push(&mut self, event: StoredEvent) -> Result<()> {
+        let bytes = event.payload.json().len();
+        let is_apart = self
+            .events
+            .last()
+            .is_some_and(|last| last.time != event.time || last.event_type == Removed::TYPE);
+        if is_apart
+            || self.events.len() == limits::EVENTS_PER_COMMIT
+            || self.bytes + bytes > limits::APPEND_BYTES
+        {
+            self.flush().await?;
+        }
+        self.bytes += bytes;
+        self.events.push(event);
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.written += self.stream.import(&self.events, self.end).await.map_err(|error| match error {
+            Error::Invalid(taken) => {
+                anyhow!("{} {}; give another path with --as", self.stream.id(), taken.reason)
+            }
+            other => anyhow!(other).context("the import stopped; run it again to go on"),
+        })?;
+        (self.events, self.bytes) = (Vec::new(), 0);
+        Ok(())
+    }
+}

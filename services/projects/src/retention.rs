@@ -1,0 +1,149 @@
+//! Removes finished conversations once their project's period has passed.
+//!
+//! No conversation wakes this. A sweep reads the list of conversations from its old end, and learns
+//! from the first that is too young when the next sweep is due.
+
+use std::time::Duration;
+
+use everturn_contracts::{
+    conversation,
+    overview::Overview,
+    retention::{self, Changed, Retention, Sweep, Swept},
+};
+use everturn_journal::Stream;
+use everturn_processor::{
+    Attempt, Definition, Effects, Failure, Outcome, Performs, Plan, Processor, Recorded, Reducer, Settled,
+    Skip, StreamId, Streams, Terms, Timestamp, events, system::DefinitionDeleted,
+};
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    DOMAIN,
+    removal::{may_pass, until_done},
+};
+
+const AFTER_FAILURE: Duration = Duration::from_secs(60);
+/// Sweeps are a twentieth of the period apart, or this, so that a busy project has none for each conversation.
+const LONGEST_GAP: Duration = Duration::from_secs(60 * 60);
+
+pub(crate) struct Sweeper;
+
+events! {
+    pub(crate) enum RetentionEvent {
+        Revised(Retention),
+        Deleted(DefinitionDeleted),
+        Changed(Changed),
+        Sweep(Sweep),
+        Swept(Settled<Sweep>),
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Schedule {
+    next_at: Option<Timestamp>,
+    is_sweeping: bool,
+}
+
+impl Reducer for Schedule {
+    type Consumes = RetentionEvent;
+
+    fn reduce(&mut self, recorded: &Recorded<RetentionEvent>) -> Result<(), Skip> {
+        match &recorded.event {
+            RetentionEvent::Changed(_) => self.next_at = Some(recorded.time),
+            RetentionEvent::Sweep(_) => *self = Self { next_at: None, is_sweeping: true },
+            RetentionEvent::Swept(settled) => {
+                let found = match &settled.outcome {
+                    Outcome::Succeeded(swept) => swept.next_at,
+                    _ => Some(recorded.time + AFTER_FAILURE),
+                };
+                // A change during the sweep comes first.
+                *self = Self { next_at: self.next_at.or(found), is_sweeping: false };
+            }
+            RetentionEvent::Revised(_) | RetentionEvent::Deleted(_) => {}
+        }
+        Ok(())
+    }
+}
+
+impl Processor for Sweeper {
+    const NAME: &'static str = "retention";
+    const STREAMS: Streams = Streams::Kind(Retention::KIND);
+    const ALL_HISTORY: bool = true;
+
+    type State = Schedule;
+    type Emits = RetentionEvent;
+    type Performs = (Sweep,);
+
+    /// Sweeps have a stream of their own, so that the definition's stays short.
+    fn on_event(&self, _: &Schedule, recorded: &Recorded<RetentionEvent>, effects: &mut Effects<Self>) {
+        if matches!(recorded.event, RetentionEvent::Revised(_) | RetentionEvent::Deleted(_))
+            && let Ok(sweeps) =
+                StreamId::new(effects.stream().project(), [Retention::KIND, retention::SWEEPS])
+        {
+            effects.post(&sweeps, Changed {});
+        }
+    }
+
+    fn reconcile(&self, schedule: &Schedule, plan: &mut Plan<Self>) {
+        if !schedule.is_sweeping && schedule.next_at.is_some_and(|time| plan.is_due(time)) {
+            plan.start(Sweep {});
+        }
+    }
+}
+
+impl Performs<Sweep> for Sweeper {
+    fn terms(&self, _: &Sweep) -> Terms {
+        until_done()
+    }
+
+    async fn perform(&self, attempt: &Attempt<Self, Sweep>) -> Result<Swept, Failure> {
+        let period = async || {
+            let latest = attempt.latest::<Retention>(retention::NAME).await?;
+            Ok::<_, Failure>(latest.and_then(|latest| latest.definition.period()))
+        };
+        let Some(kept_for) = period().await? else { return Ok(Swept::default()) };
+        let (journal, now) = (attempt.journal(), attempt.now());
+        let is_old = move |active_at: Timestamp| active_at + kept_for <= now;
+
+        let (mut removed, mut next_at) = (0, now + kept_for);
+        let mut oldest =
+            std::pin::pin!(journal.oldest(attempt.stream().project(), conversation::KIND, is_old));
+        while let Some(listed) = oldest.try_next().await.map_err(may_pass)? {
+            if !is_old(listed.active_at) {
+                next_at = next_at.min(listed.active_at + kept_for);
+                continue;
+            }
+            if period().await? != Some(kept_for) {
+                break;
+            }
+            attempt.may_act().await;
+            let stream = journal.stream(&listed.stream);
+            match remove_if_finished(&stream, is_old).await {
+                Ok(is_removed) => removed += u64::from(is_removed),
+                Err(error @ everturn_journal::Error::Damaged(_)) => {
+                    tracing::warn!(stream = %listed.stream, %error, "retention passed over a conversation");
+                }
+                Err(error) => return Err(may_pass(error)),
+            }
+            stream.release().await;
+        }
+        Ok(Swept { removed, next_at: Some(next_at.max(now + LONGEST_GAP.min(kept_for / 20))) })
+    }
+}
+
+/// A message that arrives meanwhile saves the conversation.
+async fn remove_if_finished(
+    stream: &Stream,
+    is_old: impl Fn(Timestamp) -> bool,
+) -> everturn_journal::Result<bool> {
+    stream.refresh().await?;
+    let view = stream.view::<Overview>("overview").await?;
+    let Overview { turns, calls, .. } = &*view.state;
+    let is_finished = turns.0.is_empty()
+        && calls.open.is_empty()
+        && calls.uncertain.is_empty()
+        && !stream.is_partly_imported();
+    let is_due = stream.event_at(view.offset).await?.is_some_and(|last| is_old(last.time));
+    Ok(is_finished && is_due && stream.remove_at(DOMAIN, view.offset).await?)
+}
