@@ -16,8 +16,7 @@ tests:
       - {series: 'everturn_attempts_queued{job="everturn",domain="agent"}', values: 0+0x20 50+0x5 0+0x33}
       - {series: 'everturn_feed_lag_seconds{job="everturn",domain="agent"}', values: 0+0x20 60 60 0+0x37}
       - {series: 'everturn_oldest_open_obligation_age_seconds{job="everturn",domain="tools"}', values: 9000+60x60}
-      - {series: 'everturn_storage_used_ratio{job="everturn",log="everturn_checkpoints"}', values: 1+0x60}
-      - {series: 'everturn_storage_used_ratio{job="everturn",log="live_journal_0"}', values: 0.7+0x60}
+      - {series: 'everturn_storage_used_ratio{job="everturn",log="journal_0"}', values: 0.7+0x60}
       - {series: 'everturn_append_duration_seconds_bucket{job="everturn",le="0.1"}', values: 0+100x60}
       - {series: 'everturn_append_duration_seconds_bucket{job="everturn",le="+Inf"}', values: 0+100x60}
       - {series: 'everturn_model_time_to_first_token_seconds_bucket{job="everturn",le="5"}', values: 0+10x60}
@@ -125,14 +124,14 @@ tests:
     interval: 1m
     input_series:
       - *up
-      - {series: 'everturn_storage_used_ratio{job="everturn",log="live_journal_0"}', values: 0.8+0x19 0.89+0x40}
+      - {series: 'everturn_storage_used_ratio{job="everturn",log="journal_0"}', values: 0.8+0x19 0.89+0x40}
     promql_expr_test:
       - expr: *firing
         eval_time: 15m
         exp_samples:
-          - {labels: '{alertname="EverturnStorageFilling",log="live_journal_0"}', value: 1}
+          - {labels: '{alertname="EverturnStorageFilling",log="journal_0"}', value: 1}
       - expr: *firing
         eval_time: 22m
         exp_samples:
-          - {labels: '{alertname="EverturnStorageFilling",log="live_journal_0"}', value: 1}
-          - {labels: '{alertname="EverturnStorageFull",log="live_journal_0"}', value: 1}
+          - {labels: '{alertname="EverturnStorageFilling",log="journal_0"}', value: 1}
+          - {labels: '{alertname="EverturnStorageFull",log="journal_0"}', value: 1}

@@ -11,5 +11,6 @@ mod docs;
 mod fleet;
 mod harness;
 mod journal;
+mod observability;
 mod simulation;
 mod support;

@@ -120,7 +120,7 @@ groups:
           action: Check the provider's status, and give the agents fallback models.
 
       - alert: EverturnStorageFilling
-        expr: max by (log) (everturn_storage_used_ratio{job="everturn",log!~".*_(live|checkpoints)"}) > 0.75
+        expr: max by (log) (everturn_storage_used_ratio{job="everturn"}) > 0.75
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -128,7 +128,7 @@ groups:
           action: Raise EVERTURN_STORAGE_MIB (the chart's journal.storageMiB), or remove streams.
 
       - alert: EverturnStorageFull
-        expr: max by (log) (everturn_storage_used_ratio{job="everturn",log!~".*_(live|checkpoints)"}) > 0.88
+        expr: max by (log) (everturn_storage_used_ratio{job="everturn"}) > 0.88
         for: 1m
         labels: {severity: critical}
         annotations:

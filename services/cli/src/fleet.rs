@@ -20,7 +20,7 @@ pub struct Source {
 }
 
 impl Source {
-    async fn ask<T: DeserializeOwned>(
+    pub async fn ask<T: DeserializeOwned>(
         &self,
         method: Method,
         route: &str,

@@ -10,6 +10,7 @@ mod client;
 mod conversations;
 mod data;
 mod dev;
+mod doctor;
 mod fleet;
 mod listing;
 mod services;
@@ -56,6 +57,8 @@ enum Command {
     Stream(stream::StreamCommand),
     /// Show workers, partitions, lag, and what is owed
     Fleet(fleet::Source),
+    /// Check the broker, the storage, the workers and the model, and say what to do
+    Doctor(doctor::Doctor),
     /// Check the whole journal: offsets, epochs, keys and settlements
     Verify(fleet::Source),
     /// Copy the whole installation into one file, while it runs
@@ -92,6 +95,7 @@ fn main() -> ExitCode {
         Command::Backup(backup) => run(backup.run(json)),
         Command::Restore(restore) => run(restore.run(json)),
         Command::Erase(erase) => run(erase.run(json)),
+        Command::Doctor(doctor) => run(doctor.run(json)),
         Command::Verify(source) => run(source.verify(json)),
         Command::Bench(bench) => run(bench.run(json)),
         Command::Completions { shell } => run(async {

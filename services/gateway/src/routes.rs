@@ -1,17 +1,9 @@
 //! The router and the OpenAPI document, made from one list.
 
 use axum::{
-    Extension, Json, Router,
-    extract::{FromRequestParts, MatchedPath, Request},
-    http::request::Parts,
-    middleware::{self, Next},
-    response::Response,
-    routing::get,
+    Extension, Json, Router, extract::FromRequestParts, http::request::Parts, middleware, routing::get,
 };
-use everturn_base::TraceContext;
-use everturn_telemetry::continue_trace;
 use serde_json::json;
-use tracing::Instrument;
 use utoipa::{
     Modify, OpenApi,
     openapi::{
@@ -32,7 +24,7 @@ use crate::{
     calls::{self, approvals, outcomes},
     conversations,
     definitions::{agents, connections, egress, projects, retention, secrets, tools},
-    erasures, fleet, hooks,
+    erasures, fleet, hooks, observe,
     problem::{self, Code, Problem},
     receivers, streams, turns,
 };
@@ -97,6 +89,7 @@ fn api() -> OpenApiRouter<App> {
         routes!(projects::get, projects::put, projects::delete),
         routes!(fleet::report),
         routes!(fleet::verify),
+        routes!(fleet::checkup),
     ];
     let own = Routes::default()
         .with(Level::Chat, chat)
@@ -143,13 +136,14 @@ impl FromRequestParts<App> for Known {
 }
 
 pub(crate) fn router(app: App) -> Router {
+    observe::declare();
     Router::from(api())
         .route("/v1/openapi.json", get(async |_: Known| Json(openapi())))
         .fallback(async |_: Known| Problem::new(Code::NotFound, "there is no such route"))
         .method_not_allowed_fallback(async |_: Known| {
             Problem::new(Code::MethodNotAllowed, "this route does not take that method")
         })
-        .layer(middleware::from_fn(traced))
+        .layer(middleware::from_fn(observe::traced))
         .layer(middleware::from_fn(cors::allow_any_origin))
         .layer(Extension(app.clone()))
         .with_state(app)
@@ -185,21 +179,4 @@ impl Modify for Common {
             document.paths.paths.insert(path.replace("{*", "{"), item);
         }
     }
-}
-
-/// Continues the caller's trace, so that the commits of this request carry it.
-async fn traced(request: Request, next: Next) -> Response {
-    let headers = request.headers();
-    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
-    let parent = header("traceparent").map(|traceparent| TraceContext {
-        traceparent,
-        tracestate: header("tracestate").filter(|state| state.len() <= 512).unwrap_or_default(),
-    });
-    let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    let span = tracing::info_span!(
-        "request",
-        otel.name = format!("{} {route}", request.method()),
-        otel.kind = "server"
-    );
-    next.run(request).instrument(continue_trace(span, parent.as_ref())).await
 }

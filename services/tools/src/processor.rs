@@ -43,7 +43,7 @@ impl Performs<ToolCall> for Tools {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
-        host::traced(attempt.id, &attempt.request.tool, Box::pin(self.call(attempt))).await
+        host::traced(attempt.id, &attempt.request, Box::pin(self.call(attempt))).await
     }
 }
 

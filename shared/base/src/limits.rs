@@ -109,3 +109,6 @@ pub const LOST_ATTEMPTS: u32 = 10;
 pub const RUNAWAY_BURST: u32 = 1000;
 /// What each second, and each event from outside, adds to that allowance.
 pub const RUNAWAY_REFILL: u32 = 20;
+
+/// Of a prompt, a reply, or a tool's arguments or result, in a span that may hold them.
+pub const SPAN_CONTENT_BYTES: usize = 64 * 1024;

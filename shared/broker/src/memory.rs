@@ -164,7 +164,13 @@ impl Broker for MemoryBroker {
         let mut server = self.0.lock();
         let log = server.log(log)?;
         let last_sequence = log.head.get();
-        Ok(LogState { last_sequence, bytes: log.bytes, max_bytes: log.spec.max_bytes })
+        Ok(LogState {
+            last_sequence,
+            bytes: log.bytes,
+            max_bytes: log.spec.max_bytes,
+            replicas: 1,
+            current_replicas: 1,
+        })
     }
 
     async fn write(&self, write: Write) -> Result<u64> {

@@ -21,6 +21,23 @@ pub struct Due {
     pub waiting: Waiting,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<Stopped>,
+    /// For metrics, so that a sleeping stream need not be read.
+    pub open: Tally,
+}
+
+/// Open obligations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub count: usize,
+    /// When work on the oldest began. Those that are held or deferred wait by design, and are left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+}
+
+impl Tally {
+    pub fn plus(self, other: Self) -> Self {
+        Self { count: self.count + other.count, since: self.since.into_iter().chain(other.since).min() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

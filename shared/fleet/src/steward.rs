@@ -41,11 +41,22 @@ pub(crate) struct Steward {
     pub tenant: Arc<dyn Tenant>,
     pub view: View,
     tenures: BTreeMap<u32, Tenure>,
+    /// Partitions whose last review asked to take them from a dead worker.
+    taking_over: BTreeSet<u32>,
 }
 
 impl Steward {
     pub fn new(domain: String, id: String, layout: Layout, lease: Lease, tenant: Arc<dyn Tenant>) -> Self {
-        Self { domain, id, layout, lease, tenant, view: View::default(), tenures: BTreeMap::new() }
+        Self {
+            domain,
+            id,
+            layout,
+            lease,
+            tenant,
+            view: View::default(),
+            tenures: BTreeMap::new(),
+            taking_over: BTreeSet::new(),
+        }
     }
 
     /// Nothing names this worker any more, and it has said that it is leaving.
@@ -85,6 +96,9 @@ impl Steward {
         let rightful = self.view.rightful_owner(partition).map(str::to_owned);
         let should_be_ours = rightful.as_ref() == Some(&self.id);
 
+        if self.taking_over.remove(&partition) && is_ours {
+            metrics::counter!("everturn_takeovers_total", "domain" => self.domain.clone()).increment(1);
+        }
         self.follow_record(partition, &record, is_ours.then_some(epoch), should_be_ours);
 
         let lingering = self.still_lingering(partition, &record);
@@ -104,6 +118,7 @@ impl Steward {
                 }
             }
             None if should_be_ours && record.owner.as_ref().is_none_or(|owner| self.view.is_dead(owner)) => {
+                self.taking_over.extend(record.owner.is_some().then_some(partition));
                 let last_beat = record
                     .owner
                     .as_ref()

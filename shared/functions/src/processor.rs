@@ -34,7 +34,7 @@ impl Performs<ToolCall> for Functions {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
-        host::traced(attempt.id, &attempt.request.tool, self.call(attempt)).await.map_err(host::bounded)
+        host::traced(attempt.id, &attempt.request, self.call(attempt)).await.map_err(host::bounded)
     }
 }
 

@@ -10,6 +10,7 @@ use everturn_base::{
 use crate::{
     Fence, Result, Stream,
     index::{Fingerprint, fingerprint},
+    observe::Sending,
 };
 
 #[derive(Clone, Debug)]
@@ -134,8 +135,11 @@ pub enum Outcome {
 impl Stream {
     /// Once it has sent the events, this waits for as long as it takes to learn their fate.
     /// If the future is dropped, they may or may not be appended.
-    pub async fn append(&self, append: Append) -> Result<Outcome> {
+    pub async fn append(&self, mut append: Append) -> Result<Outcome> {
         let prints = append.check()?;
-        self.enqueue(append, prints, false).await
+        let sending = Sending::begin(self, &mut append);
+        let verdict = self.enqueue(append, prints, false).await;
+        sending.end(&verdict);
+        verdict
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use everturn_base::StreamId;
+use everturn_base::{StreamId, Timestamp};
 use everturn_broker::{Fed, Message};
 use futures::{StreamExt, stream::BoxStream};
 
@@ -65,6 +65,11 @@ impl Delivery {
     /// `None` when this build cannot read the commit.
     pub fn offsets(&self) -> Option<RangeInclusive<u64>> {
         Commit::parse(&self.message.payload).ok().map(|commit| commit.first_offset..=commit.last_offset())
+    }
+
+    /// By its writer's clock. `None` when this build cannot read the commit.
+    pub fn time(&self) -> Option<Timestamp> {
+        Commit::parse(&self.message.payload).ok().map(|commit| Timestamp::from_micros(commit.time_micros))
     }
 
     pub fn may_hold(&self, wanted: impl Fn(&str) -> bool) -> bool {

@@ -138,6 +138,7 @@ impl Journal {
             streams: Default::default(),
             pages: Default::default(),
             usage: Default::default(),
+            meters: Default::default(),
             cataloguing: (0..layout.shards).map(|_| Default::default()).collect(),
         }))
     }

@@ -248,7 +248,7 @@ impl Stream {
         let Some(sequence) = self.send(write, &commit.id, base.sequence, fence, batch).await? else {
             return Ok(false);
         };
-        metrics::counter!("everturn_commits_total").increment(1);
+        self.journal().count_commit(&events);
         self.learn(sequence, &commit, events);
         self.journal().note_written(&self.log(), bytes);
         self.journal().catalogue_if_due(self.0.shard, sequence);

@@ -1,11 +1,25 @@
 //! Probes and metrics.
 
-use std::net::SocketAddr;
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::Context;
 use axum::{Router, http::StatusCode, routing::get};
+use everturn_journal::{Journal, Meters};
+use everturn_telemetry::Metrics;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::Process;
+
+const COMPACT_EVERY: Duration = Duration::from_secs(10);
+/// However many scrape, the broker is asked about its storage no more often.
+const STORAGE_TRUSTED_FOR: Duration = Duration::from_secs(10);
+/// A broker that is away must not fail the scrape that would say so.
+const STORAGE_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Process {
     /// `/healthz` says that the process answers. A broker outage fails only `/readyz`, so that nobody restarts it.
@@ -21,18 +35,76 @@ impl Process {
         };
         Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
     }
+
+    /// Runs `measure` before each scrape. It must need no I/O.
+    pub fn on_scrape(&self, measure: impl Fn() + Send + 'static) {
+        self.gauges.measures.lock().push(Box::new(measure));
+    }
+
+    /// Makes this process report how full the storage is. One kind of service is enough for that.
+    pub fn measure_storage(&self, journal: Journal) {
+        self.gauges.storage.get_or_init(|| journal);
+    }
+
+    /// Makes a domain's connection and writes show in the metrics, also before it has a journal.
+    pub(crate) fn measure_journal(&self, domain: &str) -> impl FnOnce(&Journal) + use<> {
+        let (meters, labels) = (Meters::new(domain), [("domain", domain.to_owned())]);
+        let opened = Arc::new(OnceLock::<Journal>::new());
+        let journal = opened.clone();
+        self.on_scrape(move || {
+            let is_connected = journal.get().is_some_and(Journal::is_connected);
+            metrics::gauge!("everturn_broker_connected", &labels).set(u8::from(is_connected));
+        });
+        move |journal| {
+            journal.measure_with(meters);
+            opened.get_or_init(|| journal.clone());
+        }
+    }
 }
 
-pub(crate) async fn serve(
-    address: SocketAddr,
-    process: Process,
-    metrics: impl Fn() -> String + Clone + Send + Sync + 'static,
-) -> anyhow::Result<()> {
+/// What is measured at a scrape, so that a process that nobody watches does nothing for it.
+#[derive(Default)]
+pub(crate) struct Gauges {
+    measures: Mutex<Vec<Box<dyn Fn() + Send>>>,
+    storage: OnceLock<Journal>,
+    storage_read_at: tokio::sync::Mutex<Option<Instant>>,
+}
+
+impl Gauges {
+    async fn update(&self) {
+        let _stays_as_it_was = tokio::time::timeout(STORAGE_PATIENCE, self.update_storage()).await;
+        self.measures.lock().iter().for_each(|measure| measure());
+    }
+
+    async fn update_storage(&self) {
+        let Some(journal) = self.storage.get() else { return };
+        let mut read_at = self.storage_read_at.lock().await;
+        if read_at.is_some_and(|at| at.elapsed() < STORAGE_TRUSTED_FOR) {
+            return;
+        }
+        *read_at = Some(Instant::now());
+        for log in journal.log_health().await.unwrap_or_default() {
+            metrics::gauge!("everturn_storage_used_ratio", "log" => log.name.clone()).set(log.used_ratio());
+        }
+    }
+}
+
+pub(crate) async fn serve(address: SocketAddr, process: Process, metrics: Metrics) -> anyhow::Result<()> {
     let listener = tokio::net::TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot serve probes on {address}"))?;
     tracing::info!(address = %listener.local_addr()?, "serving probes");
-    let routes = process.probes().route("/metrics", get(move || std::future::ready(metrics())));
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    let (gauges, rendered) = (process.gauges.clone(), metrics.clone());
+    let scrape = async move || {
+        gauges.update().await;
+        ([("content-type", "text/plain; version=0.0.4; charset=utf-8")], rendered.render())
+    };
+    tokio::spawn(axum::serve(listener, process.probes().route("/metrics", get(scrape))).into_future());
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(COMPACT_EVERY).await;
+            metrics.compact();
+        }
+    });
     Ok(())
 }

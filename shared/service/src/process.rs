@@ -32,6 +32,7 @@ pub struct Process {
     broker: BrokerSettings,
     draining: CancellationToken,
     checks: Arc<Mutex<Vec<Check>>>,
+    pub(crate) gauges: Arc<ops::Gauges>,
 }
 
 impl Process {
@@ -43,6 +44,7 @@ impl Process {
             broker: settings.broker,
             draining: CancellationToken::new(),
             checks: Arc::default(),
+            gauges: Arc::default(),
         };
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -61,7 +63,7 @@ impl Process {
             }
         });
         if let Some(address) = settings.ops_listen {
-            ops::serve(address, process.clone(), telemetry.metrics()).await?;
+            ops::serve(address, process.clone(), telemetry.record_metrics()?).await?;
         }
         Ok(process)
     }
@@ -69,6 +71,12 @@ impl Process {
     /// A connection of its own. `None` if the process began to drain while it waited for the broker.
     pub async fn open_journal(&self) -> anyhow::Result<Option<Journal>> {
         Ok(self.draining.run_until_cancelled(self.broker.open(&self.host)).await.transpose()?)
+    }
+
+    /// The same for a service's main connection, whose state and writes show in the metrics of `domain`.
+    pub async fn open_measured_journal(&self, domain: &str) -> anyhow::Result<Option<Journal>> {
+        let measure = self.measure_journal(domain);
+        Ok(self.open_journal().await?.inspect(measure))
     }
 
     pub fn drain(&self) {

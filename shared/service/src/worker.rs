@@ -32,7 +32,10 @@ impl WorkerOptions {
             max_attempts: self.max_attempts.map_or(defaults.max_attempts, |most| most.get() as usize),
             max_streams: self.max_streams.map_or(defaults.max_streams, |most| most.get() as usize),
         };
+        let name = domain.name().to_owned();
         let worker = Arc::new(Worker::new(domain, settings));
+        let measured = worker.clone();
+        process.on_scrape(move || measured.measure());
         if self.standby {
             worker.set_mode(Mode::Standby);
         }
@@ -50,10 +53,9 @@ impl WorkerOptions {
                 }
             }
         });
-        match process.open_journal().await? {
-            Some(journal) => Ok(worker.run(journal).await?),
-            None => Ok(()),
-        }
+        let Some(journal) = process.open_measured_journal(&name).await? else { return Ok(()) };
+        metrics::gauge!("everturn_partitions", "domain" => name).set(journal.layout().partitions);
+        Ok(worker.run(journal).await?)
     }
 }
 

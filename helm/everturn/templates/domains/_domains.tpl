@@ -27,6 +27,7 @@
 {{- $journal := $.Values.journal -}}
 {{- $env := dict
   "EVERTURN_OPS_LISTEN" (printf "%s:%s" $.Values.listenAddress (include "everturn.opsPort" $))
+  "EVERTURN_LOG_FORMAT" "json"
   "EVERTURN_DRAIN_SECONDS" $domain.drainSeconds
   "EVERTURN_URL" (include "everturn.publicUrl" $)
   "EVERTURN_NAMESPACE" $journal.namespace

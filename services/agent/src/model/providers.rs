@@ -19,6 +19,7 @@ use super::{
 /// How long the end of a body may trail the reply's last event.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 const READ_BACK_TIMEOUT: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const ERROR_BODY_BYTES: usize = 64 * 1024;
 
 pub struct Providers {
@@ -47,6 +48,27 @@ impl Providers {
             anthropic: Route::new(Provider::Anthropic, settings)?,
             gemini: Route::new(Provider::Gemini, settings)?,
         })
+    }
+
+    fn route(&self, provider: Provider) -> &Route {
+        match provider {
+            Provider::OpenAi => &self.chat,
+            Provider::OpenAiResponses => &self.responses,
+            Provider::Anthropic => &self.anthropic,
+            Provider::Gemini => &self.gemini,
+        }
+    }
+
+    /// Tries the address and the key without spending tokens. False if the server lists no models.
+    pub async fn probe(&self, provider: Provider) -> Result<bool, ModelError> {
+        let route = self.route(provider);
+        match send(self.client.get(route.models_url()), route, PROBE_TIMEOUT).await {
+            Ok(_) => Ok(true),
+            Err(Failure::Status {
+                status: StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED, ..
+            }) => Ok(false),
+            Err(failure) => Err(failure.into_error(route)),
+        }
     }
 
     async fn ask(
@@ -161,12 +183,7 @@ impl Models for Providers {
         let ModelName::Hosted { provider, name } = &prompt.model else {
             return Ok(demo::stream(prompt, listener).await);
         };
-        let route = match provider {
-            Provider::OpenAi => &self.chat,
-            Provider::OpenAiResponses => &self.responses,
-            Provider::Anthropic => &self.anthropic,
-            Provider::Gemini => &self.gemini,
-        };
+        let route = self.route(*provider);
         self.ask(route, name, prompt, listener).await.map_err(|failure| failure.into_error(route))
     }
 

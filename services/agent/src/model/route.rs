@@ -66,6 +66,19 @@ impl Route {
         url
     }
 
+    /// The list of models, which costs no tokens to read.
+    pub fn models_url(&self) -> Url {
+        let mut url = self.url("");
+        url.set_query(self.base.query());
+        if let Ok(mut path) = url.path_segments_mut() {
+            if matches!(self.provider, Provider::OpenAi | Provider::Gemini) {
+                path.pop();
+            }
+            path.pop().push("models");
+        }
+        url
+    }
+
     /// Where a stored response is read, with its hosted tools' results.
     pub fn stored_url(&self, response: &str) -> Url {
         let mut url = self.url("");

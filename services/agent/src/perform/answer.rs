@@ -12,10 +12,13 @@ use everturn_contracts::{
     tool::STAY_SILENT,
 };
 use everturn_processor::{Attempt, Failure, Fault, Performs, Recovery, Terms};
+use everturn_telemetry::record_error;
+use tracing::Instrument;
 
 use super::{
     Quiet,
     hosted::Recorder,
+    observe,
     prompt::{Draft, draft},
 };
 use crate::{
@@ -41,9 +44,20 @@ impl Performs<ModelCall> for Answerer {
         }
     }
 
+    async fn perform(&self, attempt: &Call) -> Result<Reply, Failure> {
+        let span = observe::agent_span(attempt.stream(), &attempt.request);
+        let answered = self.answer(attempt).instrument(span.clone()).await;
+        if let Err(Failure::Transient { fault, .. } | Failure::Permanent(fault)) = &answered {
+            record_error(&span, &fault.code);
+        }
+        answered
+    }
+}
+
+impl Answerer {
     /// Tries the models in order until one has begun to answer. Replies are never mixed: after a failure
     /// in mid-reply, the next attempt begins with the next model.
-    async fn perform(&self, attempt: &Call) -> Result<Reply, Failure> {
+    async fn answer(&self, attempt: &Call) -> Result<Reply, Failure> {
         let ModelCall { agent, revision, models, .. } = &attempt.request;
         let agent = match revision {
             0 => Agent::default(),
@@ -65,14 +79,15 @@ impl Performs<ModelCall> for Answerer {
             match self.ask(attempt, &draft, &mut recorder).await {
                 Ok(completion) => return reply_of(attempt, &agent, draft.prompt, completion),
                 Err(Failure::Transient { fault: latest, retry_after }) => {
-                    tracing::warn!(%model, error = latest.message, "a model call failed");
+                    // Only the code: the message quotes the provider, which may quote the prompt.
+                    tracing::warn!(stream = %attempt.stream(), %model, code = latest.code, "a model call failed");
                     retry_after.into_iter().for_each(|pause| self.pauses.note(asked.clone(), pause));
                     soonest = soonest.min(retry_after.unwrap_or_default());
                     fault.get_or_insert(latest);
                 }
                 // A fallback that can never work is no reason to give up on the model itself.
                 Err(Failure::Permanent(fault)) if index > 0 && !recorder.has_begun() => {
-                    tracing::warn!(%model, error = fault.message, "a fallback model is unusable");
+                    tracing::warn!(stream = %attempt.stream(), %model, code = fault.code, "a fallback model is unusable");
                 }
                 Err(failure) => return Err(failure),
             }
@@ -81,9 +96,7 @@ impl Performs<ModelCall> for Answerer {
             .unwrap_or_else(|| Fault::new("model_rate_limited", "every usable model has asked for a pause"));
         Err(Failure::Transient { fault, retry_after: Some(soonest) })
     }
-}
 
-impl Answerer {
     async fn ask(
         &self,
         attempt: &Call,

@@ -3,15 +3,16 @@
 mod answer;
 mod hosted;
 mod lanes;
+mod observe;
 mod pauses;
 mod prompt;
 mod summarise;
+mod transcript;
 
 use everturn_processor::{Attempt, Failure, Fault};
-use tracing::Instrument;
 
 pub use self::lanes::CallLimits;
-pub(crate) use self::{lanes::Lanes, pauses::Pauses};
+pub(crate) use self::{lanes::Lanes, observe::declare_metrics, pauses::Pauses};
 use crate::{
     Answerer,
     model::{Completion, Hosted, Listener, ModelError, Prompt},
@@ -27,9 +28,7 @@ impl Answerer {
     ) -> Result<Completion, ModelError> {
         let _place = self.lanes.enter(&prompt.model).await;
         attempt.may_act().await;
-        let span =
-            tracing::info_span!("chat", otel.name = format!("chat {}", prompt.model), otel.kind = "client");
-        self.models.stream(prompt, listener).instrument(span).await
+        observe::chat(&*self.models, attempt.stream(), prompt, listener).await
     }
 }
 

@@ -82,7 +82,7 @@ pub(crate) async fn fetch(dispatch: &mut Dispatch<'_, ToolCall>) -> Result<Answe
     Ok(Exchange::new(request, key, None).complete(dispatch).await?.into())
 }
 
-fn callback_url(dispatch: &Dispatch<ToolCall>, signer: &Signer) -> String {
+fn callback_url(dispatch: &mut Dispatch<ToolCall>, signer: &Signer) -> String {
     let attempt = dispatch.attempt;
     let token = signer.callback_token(&Callback {
         conversation: attempt.stream().clone(),
@@ -90,6 +90,8 @@ fn callback_url(dispatch: &Dispatch<ToolCall>, signer: &Signer) -> String {
         era: attempt.era,
         expires_at: attempt.now() + dispatch.timeout() + dispatch.tool.job_timeout(),
     });
+    // A tool that echoes its headers must not show the token to the model, or in a span.
+    dispatch.scrubber.add(&Plaintext::new(token.clone()));
     let project = utf8_percent_encode(attempt.stream().project(), SEGMENT);
     format!("{}/callbacks/{project}/{token}", dispatch.tools.gateway)
 }

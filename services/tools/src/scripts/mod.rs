@@ -128,6 +128,6 @@ impl Performs<Step> for Scripts {
         let open = state.host.calls.open.get(&id).zip(state.runs.get(&id));
         let (call, run) = open.ok_or_else(|| Failure::permanent("cancelled", "the script has ended"))?;
         let stepping = step::perform(self, attempt, &call.request, run);
-        host::traced(id, &call.request.tool, stepping).await.map_err(host::bounded)
+        host::traced_step(id, &call.request, stepping).await.map_err(host::bounded)
     }
 }

@@ -27,6 +27,16 @@ struct Usage {
 #[derive(Deserialize)]
 struct Cluster {
     leader: Option<String>,
+    /// All but the leader.
+    #[serde(default)]
+    replicas: Vec<Follower>,
+}
+
+#[derive(Deserialize)]
+struct Follower {
+    current: bool,
+    #[serde(default)]
+    offline: bool,
 }
 
 impl Info {
@@ -35,7 +45,14 @@ impl Info {
             return Err(unavailable("a log has no leader"));
         }
         let max_bytes = self.config["max_bytes"].as_u64().unwrap_or(u64::MAX);
-        Ok(LogState { last_sequence: self.state.last_seq, bytes: self.state.bytes, max_bytes })
+        let followers = self.cluster.iter().flat_map(|cluster| &cluster.replicas);
+        Ok(LogState {
+            last_sequence: self.state.last_seq,
+            bytes: self.state.bytes,
+            max_bytes,
+            replicas: self.config["num_replicas"].as_u64().unwrap_or(1) as usize,
+            current_replicas: 1 + followers.filter(|follower| follower.current && !follower.offline).count(),
+        })
     }
 }
 

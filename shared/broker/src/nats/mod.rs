@@ -21,7 +21,7 @@ use tokio::sync::watch;
 
 use self::api::Failure;
 pub use self::connect::Access;
-use crate::{Broker, Error, Expect, Fed, LogSpec, LogState, Message, Notice, Result, Write};
+use crate::{Broker, Error, Expect, Fed, LogSpec, LogState, Message, Notice, Result, Server, Write};
 
 const LABEL: &str = "Everturn-Label";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -42,6 +42,11 @@ pub struct NatsBroker {
 impl Broker for NatsBroker {
     fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
+    }
+
+    fn server(&self) -> Server {
+        let info = self.client.server_info();
+        Server { version: info.version, is_clustered: info.cluster.is_some() }
     }
 
     async fn ensure(&self, log: &LogSpec, resize: bool) -> Result<()> {

@@ -5,13 +5,14 @@ use std::time::Duration;
 use everturn_base::{Event, limits, system::DefinitionDeleted};
 use everturn_contracts::{
     built_in,
-    calls::ToolCall,
+    calls::{ToolCall, ToolResult},
     mounts::Mounted,
     tool::{Tool, ToolRef},
 };
 use everturn_processor::{Attempt, Failure, Processor, patiently};
+use everturn_telemetry::{record_content, record_error};
 use sha2::{Digest, Sha256};
-use tracing::{Instrument, field::Empty};
+use tracing::{Instrument, Span};
 
 use super::State;
 
@@ -82,28 +83,41 @@ pub async fn within<T>(
     tokio::time::timeout(timeout, effect).await.map_err(late)?
 }
 
-/// Runs `work` in the span of the call at offset `id`. The span holds no arguments and no result.
-pub async fn traced<T>(
+/// Runs `work` in the span of the call at offset `id`. Its result must be scrubbed of secrets already.
+pub async fn traced(
     id: u64,
-    tool: &str,
+    call: &ToolCall,
+    work: impl Future<Output = Result<ToolResult, Failure>>,
+) -> Result<ToolResult, Failure> {
+    let record = |result: &ToolResult| record_text(&Span::current(), "gen_ai.tool.call.result", &result.text);
+    traced_step(id, call, async { work.await.inspect(record) }).await
+}
+
+/// The same for a part of a call, such as one step of a script.
+pub async fn traced_step<T>(
+    id: u64,
+    call: &ToolCall,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let span = tracing::info_span!(
         "execute_tool",
-        otel.name = format!("execute_tool {tool}"),
+        otel.name = format!("execute_tool {}", call.tool),
         otel.kind = "internal",
-        otel.status_code = Empty,
         gen_ai.operation.name = "execute_tool",
-        gen_ai.tool.name = tool,
+        gen_ai.tool.name = call.tool,
         gen_ai.tool.call.id = id.to_string(),
         "gen_ai.tool.type" = "extension",
-        "error.type" = Empty,
     );
+    record_text(&span, "gen_ai.tool.call.arguments", call.arguments.json());
     let ended = work.instrument(span.clone()).await;
     if let Err(Failure::Transient { fault, .. } | Failure::Permanent(fault) | Failure::Unknown(fault)) =
         &ended
     {
-        span.record("error.type", &fault.code).record("otel.status_code", "ERROR");
+        record_error(&span, &fault.code);
     }
     ended
+}
+
+fn record_text(span: &Span, key: &'static str, text: &str) {
+    record_content(span, key, || text[..text.floor_char_boundary(limits::SPAN_CONTENT_BYTES)].to_owned());
 }

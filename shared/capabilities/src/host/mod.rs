@@ -14,7 +14,7 @@ use everturn_processor::{Plan, Processor, Recorded, Recovery, Reducer, Skip, Ter
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    dispatch::{definition, idempotency_key, may_act, traced, within},
+    dispatch::{definition, idempotency_key, may_act, traced, traced_step, within},
     results::{bounded, keep, keep_excerpt},
 };
 

@@ -25,6 +25,7 @@ pub(crate) struct Open {
     pub lineage: Option<Lineage>,
     /// The last attempt that started, or 0.
     pub attempt: u32,
+    pub first_started_at: Option<Timestamp>,
     /// Set until that attempt is known to have failed.
     pub started_at: Option<Timestamp>,
     /// An attempt before that may have taken effect.
@@ -85,6 +86,7 @@ impl Ledger {
         match stage {
             Stage::Started => {
                 open.attempt = event.payload.decode::<Started<Any>>().map_err(malformed)?.attempt;
+                open.first_started_at.get_or_insert(event.time);
                 if open.started_at.replace(event.time).is_some() {
                     open.lost += 1;
                     open.is_in_doubt = true;

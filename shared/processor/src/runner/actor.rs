@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use everturn_base::{Timestamp, TraceContext, retry::Backoff};
-use everturn_fleet::Waiting;
+use everturn_fleet::{Tally, Waiting};
 use everturn_journal::{Append, Error, Outcome};
 use everturn_telemetry::current_trace;
 use futures::FutureExt;
@@ -15,6 +15,7 @@ use super::{
     breakers::{Allowance, Stop},
     fold::Fold,
     kept::Kept,
+    observe::Deliveries,
 };
 use crate::{Processor, effects::Blocking, obligations::Kinds};
 
@@ -39,6 +40,10 @@ pub(crate) struct Actor<P: Processor> {
     pub(super) must_refresh: bool,
     /// Of the last folded event.
     pub(super) trace: Option<TraceContext>,
+    pub(super) latest_event_at: Timestamp,
+    pub(super) deliveries: Deliveries,
+    /// As of the last decision.
+    pub(super) open: Tally,
     pub(super) attempts: Attempts,
     pub(super) background: Lanes<P>,
     pub(super) kept: Kept<P>,
@@ -87,6 +92,9 @@ impl<P: Processor> Actor<P> {
             through: 0,
             must_refresh: false,
             trace: None,
+            latest_event_at: Timestamp::default(),
+            deliveries: Deliveries::default(),
+            open: seat.slot.due().map(|due| due.open).unwrap_or_default(),
             attempts: Attempts::new(),
             background: Lanes::default(),
             kept: Kept::default(),
@@ -98,6 +106,7 @@ impl<P: Processor> Actor<P> {
 
     pub async fn run(mut self) {
         self.find_position();
+        self.seat.mailbox.report(self.open, self.stop.is_some());
         let mut retries = Backoff::BROKER.start();
         let mut wants_sleep = false;
         loop {
@@ -107,7 +116,13 @@ impl<P: Processor> Actor<P> {
                 self.must_refresh |= mail.is_old;
                 wants_sleep = false;
             }
-            match self.tend(wants_sleep).await {
+            let tended = self.tend(wants_sleep).await;
+            self.deliveries.end();
+            self.seat.mailbox.report(self.open, self.stop.is_some());
+            if tended.is_ok() {
+                self.seat.mailbox.mark_processed();
+            }
+            match tended {
                 Ok(Some(owed)) => {
                     retries.reset();
                     wants_sleep = self.wait(owed).await;
@@ -115,7 +130,6 @@ impl<P: Processor> Actor<P> {
                 Ok(None) if self.seat.roster.vacate(&self.seat) => return,
                 Ok(None) => {}
                 Err(Halt::Fenced) => {
-                    metrics::counter!("everturn_fenced_writes_total").increment(1);
                     tracing::warn!(stream = %self.seat.stream.id(), "a later owner has this stream; dropping its work");
                     self.attempts = Attempts::new();
                     self.background = Lanes::default();

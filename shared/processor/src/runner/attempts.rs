@@ -14,7 +14,7 @@ use everturn_base::{
 use everturn_fleet::Waiting;
 use everturn_journal::{Append, Error, NewEvent};
 use everturn_output::Tap;
-use everturn_telemetry::{continue_trace, current_trace};
+use everturn_telemetry::current_trace;
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tracing::Instrument;
@@ -22,6 +22,7 @@ use tracing::Instrument;
 use super::{
     Actor, Seat,
     actor::{Halt, Owed},
+    observe::{attempt_span, record_ending},
     roster::Roster,
 };
 use crate::{
@@ -153,21 +154,13 @@ impl Attempts {
         (output, work): obligations::Running,
         permit: OwnedSemaphorePermit,
     ) {
-        metrics::counter!("everturn_attempts_total", "type" => open.request_type.clone()).increment(1);
-        let span = tracing::info_span!(
-            parent: None,
-            "attempt",
-            otel.name = format!("attempt {}", open.request_type.trim_end_matches("-requested")),
-            stream = %seat.stream.id(),
-            request = id,
-            attempt = open.attempt,
-            epoch = seat.fence.epoch.revision,
-        );
-        let span = continue_trace(span, open.trace.as_ref());
+        seat.roster.attempts_started.increment(1);
+        let span = attempt_span(seat, id, &open);
         let trace = span.in_scope(current_trace);
         let endings = self.endings.0.clone();
         let working = async move {
             let ending = AssertUnwindSafe(work).catch_unwind().await.unwrap_or(Ending::Panicked);
+            record_ending(&ending);
             let _actor_is_gone = endings.send((id, ending));
         };
         let task = seat.host().spawn(working.instrument(span));

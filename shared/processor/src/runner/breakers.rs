@@ -117,7 +117,6 @@ impl<P: Processor> Actor<P> {
             Halt::Fenced => return Err(halt),
         };
         reason.truncate(reason.floor_char_boundary(MESSAGE_BYTES));
-        metrics::counter!("everturn_streams_stopped_total", "processor" => P::NAME).increment(1);
         tracing::error!(stream = %self.seat.stream.id(), processor = P::NAME, reason, "stopped a stream");
 
         let (processor, position) = (P::NAME.to_owned(), self.position);

@@ -18,7 +18,14 @@ impl<P: Processor> Actor<P> {
         let through = self.fold.as_ref().map_or(0, Fold::offset).max(self.through);
         let next = owed.now.map(|waiting| (Timestamp::default(), waiting)).or(owed.timer);
         let stopped = self.stop.as_ref().map(|stop| stop.stopped.clone());
-        let wanted = next.map(|(at, waiting)| Due { position: self.position, through, at, waiting, stopped });
+        let wanted = next.map(|(at, waiting)| Due {
+            position: self.position,
+            through,
+            at,
+            waiting,
+            stopped,
+            open: self.open,
+        });
 
         let (mailbox, slot) = (self.seat.mailbox.clone(), &mut self.seat.slot);
         let held_through = mailbox.held().map_or(0, |mail| mail.through);

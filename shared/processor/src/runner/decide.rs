@@ -4,7 +4,6 @@ use everturn_base::{Invalid, TraceContext, limits, obligation::Outcome as Settle
 use everturn_fleet::Waiting;
 use everturn_journal::{Append, Error, NewEvent, Outcome};
 use everturn_output::stored_text;
-use everturn_telemetry::continue_trace;
 use tracing::Instrument;
 
 use super::{
@@ -50,6 +49,7 @@ impl<P: Processor> Actor<P> {
             return Ok(None);
         }
         let mut wishes = self.reconcile(fold, resolved).await?;
+        self.open = self.tally(&fold.ledger, &wishes.held);
         let (mut owed, mut decision) = (Owed::default(), Decision::default());
         if let Some(time) = wishes.wake {
             owed.wake_at(time, Waiting::Timer);
@@ -70,13 +70,8 @@ impl<P: Processor> Actor<P> {
             Some(offset) => self.seat.stream.event_at(offset).await?.and_then(|event| event.trace.clone()),
             None => decision.trace.take().or_else(|| self.trace.clone()),
         };
-        let span = tracing::info_span!(
-            "process stream",
-            otel.kind = "consumer",
-            processor = P::NAME,
-            offset = fold.offset()
-        );
-        self.commit(fold, decision).instrument(continue_trace(span, trace.as_ref())).await?;
+        let span = self.processing(trace.as_ref());
+        self.commit(fold, decision).instrument(span).await?;
         Ok(None)
     }
 

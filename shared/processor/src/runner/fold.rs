@@ -6,7 +6,7 @@ use everturn_base::{
     Author, Event, Lineage, Reducer, StoredEvent, StreamId, Timestamp, limits, system::Removed,
 };
 use everturn_journal::{Append, Error, Folded, Outcome, report_skip};
-use everturn_telemetry::{continue_trace, current_trace};
+use everturn_telemetry::current_trace;
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
 
@@ -17,7 +17,7 @@ use crate::{Effects, Processor, effects::Blocking, obligations::Ledger};
 const LONG_TAIL: u64 = 512;
 /// A shorter tail is as quick to fold again as a checkpoint is to load.
 const TAIL_WORTH_SAVING: u64 = 24;
-const BACKGROUND_FRESH: Duration = Duration::from_secs(30);
+const FRESH: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
@@ -129,9 +129,15 @@ impl<P: Processor> Actor<P> {
             report_skip(&stream, event, &skip);
         }
         self.trace.clone_from(&event.trace);
+        self.latest_event_at = event.time;
         let recorded = fold.folded.apply(&stream, event);
         if event.offset <= self.position || self.seat.mailbox.is_leaving() {
             return;
+        }
+        // A new processor that reads all history adds no span to the traces of long ago.
+        let is_fresh = self.seat.host().now().since(event.time) < FRESH;
+        if is_fresh {
+            self.note_delivery(event);
         }
         if !matches!(event.author, Author::Processor(_)) {
             self.allowance.credit_input();
@@ -140,7 +146,7 @@ impl<P: Processor> Actor<P> {
         let mut effects = Effects::new(&stream, event);
         self.processor.on_event(&fold.folded.state, &recorded, &mut effects);
         self.blocking.extend(effects.blocking);
-        if self.seat.host().now().since(event.time) < BACKGROUND_FRESH {
+        if is_fresh {
             for (lane, job) in effects.background {
                 self.background.submit(lane, job, &self.processor, &self.seat);
             }
@@ -154,8 +160,7 @@ impl<P: Processor> Actor<P> {
             return Ok(());
         }
         while let Some(effect) = self.blocking.front().cloned() {
-            let span = tracing::info_span!("process event", otel.kind = "consumer", processor = P::NAME);
-            let span = continue_trace(span, self.trace.as_ref());
+            let span = self.processing(self.trace.as_ref());
             Box::pin(self.carry_out(effect?, fold).instrument(span)).await?;
             self.blocking.pop_front();
         }

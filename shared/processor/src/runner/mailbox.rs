@@ -1,5 +1,7 @@
 //! What the roster tells an actor. It has a fixed size: the commits themselves are read from the stream.
 
+use everturn_base::Timestamp;
+use everturn_fleet::Tally;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -12,6 +14,17 @@ pub(super) struct Mail {
     pub through: u64,
     /// They may not be the stream's last, or its handle may not have heard of them.
     pub is_old: bool,
+    /// When the first of them was written.
+    pub time: Timestamp,
+}
+
+/// What a stream adds to its worker's gauges.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Standing {
+    pub open: Tally,
+    pub is_stopped: bool,
+    /// When the first commit that is still to be processed was written.
+    pub behind_since: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -28,6 +41,7 @@ struct Flags {
     is_lagging: bool,
     is_busy: bool,
     is_leaving: bool,
+    standing: Standing,
 }
 
 fn join(earlier: Option<Mail>, later: Mail) -> Mail {
@@ -50,7 +64,23 @@ impl Mailbox {
         let mut flags = self.flags.lock();
         let mail = flags.fresh.take()?;
         flags.held = Some(join(flags.held, mail));
+        flags.standing.behind_since.get_or_insert(mail.time);
         Some(mail)
+    }
+
+    pub fn report(&self, open: Tally, is_stopped: bool) {
+        let standing = &mut self.flags.lock().standing;
+        (standing.open, standing.is_stopped) = (open, is_stopped);
+    }
+
+    /// The collected mail has had its pass, though it may hold the cursor for longer.
+    pub fn mark_processed(&self) {
+        self.flags.lock().standing.behind_since = None;
+    }
+
+    pub fn standing(&self) -> Standing {
+        let Flags { standing, fresh, .. } = *self.flags.lock();
+        Standing { behind_since: standing.behind_since.or(fresh.map(|mail| mail.time)), ..standing }
     }
 
     pub fn held(&self) -> Option<Mail> {

@@ -11,6 +11,7 @@ mod feeds;
 mod fold;
 mod kept;
 mod mailbox;
+mod observe;
 mod partition;
 mod restored;
 mod roster;

@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use everturn_base::{Signal, retry::Backoff};
 use everturn_fleet::{Ended, Member, Mode, Profile, activate};
@@ -7,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::{
     feeds,
-    roster::{Roster, Tenancy},
+    roster::{Gauges, Roster, Tenancy},
 };
 use crate::Domain;
 
@@ -42,11 +45,18 @@ pub struct Worker {
     settings: WorkerSettings,
     mode: Signal<Mode>,
     lease: Mutex<Option<Lease>>,
+    roster: Mutex<Weak<Roster>>,
 }
 
 impl Worker {
     pub fn new(domain: Domain, settings: WorkerSettings) -> Self {
-        Self { domain, settings, mode: Signal::new(Mode::Active), lease: Mutex::default() }
+        Self {
+            domain,
+            settings,
+            mode: Signal::new(Mode::Active),
+            lease: Mutex::default(),
+            roster: Mutex::default(),
+        }
     }
 
     /// Moves between active and standby, or begins to drain. A drain is not undone.
@@ -56,6 +66,15 @@ impl Worker {
 
     pub fn is_ready(&self) -> bool {
         self.mode.get() != Mode::Draining && self.lease.lock().as_ref().is_some_and(Lease::is_held)
+    }
+
+    /// Brings its metrics up to date, from memory alone.
+    pub fn measure(&self) {
+        let (domain, roster) = (&self.domain.name, self.roster.lock().upgrade());
+        roster.map_or_else(Gauges::default, |roster| roster.gauges()).publish(domain);
+        for name in ["everturn_attempts_total", "everturn_takeovers_total", "everturn_expulsions_total"] {
+            metrics::counter!(name, "domain" => domain.clone()).increment(0);
+        }
     }
 
     /// Works until it has drained. An error means that it must not work on this journal at all.
@@ -69,7 +88,7 @@ impl Worker {
         while self.serve(&journal, activations.clone()).await? == Ended::Expelled
             && self.mode.get() != Mode::Draining
         {
-            metrics::counter!("everturn_expulsions_total").increment(1);
+            metrics::counter!("everturn_expulsions_total", "domain" => self.domain.name.clone()).increment(1);
             tracing::warn!("this worker was marked dead; it drops its work and joins again");
         }
         Ok(())
@@ -104,6 +123,7 @@ impl Worker {
             activations,
             member.released(),
         );
+        *self.roster.lock() = Arc::downgrade(&roster);
         let (fatal, mut fatal_errors) = tokio::sync::mpsc::unbounded_channel();
         let feed = |shard| {
             let (roster, fatal) = (roster.clone(), fatal.clone());

@@ -146,7 +146,10 @@ impl Roster {
             let (after, through) =
                 delivery.offsets().map_or((0, 0), |offsets| (offsets.start() - 1, *offsets.end()));
             let is_old = is_backlog || matches!(awake.place, Place::Waiting(_));
-            awake.mailbox.put(Mail { first_sequence: sequence, after, through, is_old });
+            let now = self.journal.host().now();
+            let time = delivery.time().unwrap_or(now);
+            awake.mailbox.put(Mail { first_sequence: sequence, after, through, is_old, time });
+            state.lateness.note(now, time);
         }
     }
 

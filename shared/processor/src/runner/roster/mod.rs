@@ -1,6 +1,7 @@
 //! A worker's streams: which are awake, which wait for room, and when the sleeping ones are due.
 
 mod feeding;
+mod gauges;
 mod seating;
 mod tenancy;
 
@@ -12,6 +13,7 @@ use std::{
 use everturn_base::Timestamp;
 use everturn_fleet::{DueBook, DueSlot};
 use everturn_journal::Journal;
+pub(super) use gauges::Gauges;
 use parking_lot::Mutex;
 pub(super) use tenancy::Tenancy;
 use tokio::sync::{Notify, Semaphore};
@@ -33,6 +35,7 @@ pub(crate) struct Roster {
     pub(super) moves: Vec<Notify>,
     pub(super) attempt_permits: Arc<Semaphore>,
     pub(super) awaiting_permits: AtomicUsize,
+    pub(super) attempts_started: metrics::Counter,
     /// Asks one idle actor to give up its seat.
     pub(super) crowded: Notify,
     released: Arc<Notify>,
@@ -50,6 +53,7 @@ struct State {
     waiting: VecDeque<(u32, Key)>,
     seated: usize,
     timers: BTreeSet<(Timestamp, u32, Key)>,
+    lateness: gauges::Lateness,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -74,6 +78,7 @@ impl Roster {
             moves: (0..shards).map(|_| Notify::new()).collect(),
             attempt_permits: Arc::new(Semaphore::new(settings.max_attempts)),
             awaiting_permits: AtomicUsize::new(0),
+            attempts_started: metrics::counter!("everturn_attempts_total", "domain" => domain.name.clone()),
             crowded: Notify::new(),
             timers_changed: Notify::new(),
             admitted: Notify::new(),

@@ -1,9 +1,6 @@
 //! The roster as the fleet sees it.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, atomic::Ordering},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use everturn_base::StreamId;
 use everturn_fleet::{Cursors, Load, Tenant};
@@ -26,7 +23,6 @@ pub(crate) struct Tenancy(pub Arc<Roster>);
 
 impl Tenant for Tenancy {
     fn take(&self, number: u32, fence: Fence, cursors: Cursors, deferred: BTreeSet<StreamId>) {
-        metrics::counter!("everturn_partitions_taken_total").increment(1);
         let fed = self
             .0
             .domain
@@ -93,15 +89,6 @@ impl Tenant for Tenancy {
     }
 
     fn load(&self) -> Load {
-        let state = self.0.state.lock();
-        let load = Load {
-            streams: state.seated,
-            running: self.0.settings.max_attempts - self.0.attempt_permits.available_permits(),
-            queued: state.waiting.len() + self.0.awaiting_permits.load(Ordering::Relaxed),
-        };
-        metrics::gauge!("everturn_streams_awake").set(load.streams as f64);
-        metrics::gauge!("everturn_attempts_running").set(load.running as f64);
-        metrics::gauge!("everturn_streams_queued").set(load.queued as f64);
-        load
+        self.0.load()
     }
 }

@@ -1,0 +1,147 @@
+//! The variables that set up telemetry. The SDK passes over a bad value in silence, so they are checked here.
+
+use anyhow::{Context, Result, bail, ensure};
+use opentelemetry_sdk::trace::Sampler;
+use url::Url;
+
+const CAPTURE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
+const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
+/// Each follows `OTEL_EXPORTER_OTLP_`, or `OTEL_EXPORTER_OTLP_TRACES_`.
+const OTLP_OPTIONS: [&str; 5] = ["ENDPOINT", "PROTOCOL", "HEADERS", "TIMEOUT", "COMPRESSION"];
+/// The SDK reads these itself.
+const NUMBERS: [&str; 7] = [
+    "OTEL_BSP_SCHEDULE_DELAY",
+    "OTEL_BSP_MAX_QUEUE_SIZE",
+    "OTEL_BSP_MAX_EXPORT_BATCH_SIZE",
+    "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT",
+    "OTEL_SPAN_LINK_COUNT_LIMIT",
+    "OTEL_EXPORTER_OTLP_TIMEOUT",
+    "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT",
+];
+const OTHERS: [&str; 7] = [
+    CAPTURE,
+    "OTEL_SDK_DISABLED",
+    "OTEL_SERVICE_NAME",
+    "OTEL_RESOURCE_ATTRIBUTES",
+    "OTEL_TRACES_EXPORTER",
+    "OTEL_TRACES_SAMPLER",
+    "OTEL_TRACES_SAMPLER_ARG",
+];
+
+pub(crate) struct Settings {
+    pub logs_json: bool,
+    /// Where spans are sent, if anywhere.
+    pub endpoint: Option<Url>,
+    pub sampler: Sampler,
+    pub captures_content: bool,
+}
+
+impl Settings {
+    pub fn read() -> Result<Self> {
+        let logs_json = match variable("EVERTURN_LOG_FORMAT").as_deref() {
+            None | Some("text") => false,
+            Some("json") => true,
+            Some(other) => bail!("EVERTURN_LOG_FORMAT is {other:?}, and must be json or text"),
+        };
+        let endpoint = if switch("OTEL_SDK_DISABLED")? { None } else { endpoint()? };
+        if endpoint.is_some() {
+            check_exporter()?;
+        }
+        Ok(Self { logs_json, endpoint, sampler: sampler()?, captures_content: switch(CAPTURE)? })
+    }
+}
+
+/// An empty one counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// The `OTEL_*` variables that ask for something which nothing here does.
+pub(crate) fn unsupported() -> Vec<String> {
+    let is_met = |name: &str, value: &str| match name {
+        "OTEL_METRICS_EXPORTER" => matches!(value, "none" | "prometheus"),
+        "OTEL_LOGS_EXPORTER" => value == "none",
+        "OTEL_PROPAGATORS" => value == "tracecontext",
+        _ => {
+            let option = name.trim_start_matches("OTEL_EXPORTER_OTLP_").trim_start_matches("TRACES_");
+            OTLP_OPTIONS.contains(&option) || NUMBERS.contains(&name) || OTHERS.contains(&name)
+        }
+    };
+    std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .filter(|name| name.starts_with("OTEL_") && variable(name).is_some_and(|value| !is_met(name, &value)))
+        .collect()
+}
+
+fn switch(name: &str) -> Result<bool> {
+    let Some(value) = variable(name) else { return Ok(false) };
+    value
+        .to_lowercase()
+        .parse()
+        .ok()
+        .with_context(|| format!("{name} is {value:?}, and must be true or false"))
+}
+
+/// The name and the value of the variable that decides an option: the one for traces comes first.
+fn otlp_option(option: &str) -> Option<(String, String)> {
+    [format!("OTEL_EXPORTER_OTLP_TRACES_{option}"), format!("OTEL_EXPORTER_OTLP_{option}")]
+        .into_iter()
+        .find_map(|name| variable(&name).map(|value| (name, value)))
+}
+
+fn endpoint() -> Result<Option<Url>> {
+    let (name, mut address) = match (variable("OTEL_TRACES_EXPORTER").as_deref(), otlp_option("ENDPOINT")) {
+        (Some("none"), _) | (None, None) => return Ok(None),
+        (Some("otlp") | None, Some(given)) => given,
+        (Some("otlp"), None) => (String::new(), DEFAULT_ENDPOINT.to_owned()),
+        (Some(other), _) => bail!("OTEL_TRACES_EXPORTER is {other:?}, and must be otlp or none"),
+    };
+    if !name.contains("TRACES") {
+        address = format!("{}/v1/traces", address.trim_end_matches('/'));
+    }
+    let url = Url::parse(&address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.map(Some).with_context(|| format!("{name} must be a URL such as {DEFAULT_ENDPOINT}"))
+}
+
+fn check_exporter() -> Result<()> {
+    if let Some((name, protocol)) = otlp_option("PROTOCOL") {
+        ensure!(
+            protocol == "http/protobuf",
+            "{name} is {protocol:?}, and only http/protobuf is supported: use the collector's HTTP port, 4318"
+        );
+    }
+    if let Some((name, _)) = otlp_option("COMPRESSION").filter(|(_, value)| value != "none") {
+        bail!("{name} is set, and compression is not supported");
+    }
+    let attributes = "OTEL_RESOURCE_ATTRIBUTES".to_owned();
+    let attributes = variable(&attributes).map(|value| (attributes, value));
+    for (name, pairs) in otlp_option("HEADERS").into_iter().chain(attributes) {
+        // The value may hold a credential, so it is not quoted.
+        let is_list = pairs.split_terminator(',').all(|pair| pair.contains('='));
+        ensure!(is_list, "{name} must be like key=value,key=value");
+    }
+    for name in NUMBERS {
+        ensure!(variable(name).is_none_or(|it| it.parse::<u32>().is_ok()), "{name} must be a whole number");
+    }
+    Ok(())
+}
+
+fn sampler() -> Result<Sampler> {
+    let Some(name) = variable("OTEL_TRACES_SAMPLER") else {
+        return Ok(Sampler::ParentBased(Box::new(Sampler::AlwaysOn)));
+    };
+    let root = name.strip_prefix("parentbased_");
+    let sampler = match root.unwrap_or(&name) {
+        "always_on" => Sampler::AlwaysOn,
+        "always_off" => Sampler::AlwaysOff,
+        "traceidratio" => {
+            let ratio = variable("OTEL_TRACES_SAMPLER_ARG").map_or(Some(1.0), |ratio| ratio.parse().ok());
+            let ratio = ratio.filter(|ratio| (0.0..=1.0).contains(ratio));
+            Sampler::TraceIdRatioBased(ratio.context("OTEL_TRACES_SAMPLER_ARG must be from 0 to 1")?)
+        }
+        _ => bail!(
+            "OTEL_TRACES_SAMPLER is {name:?}, and must be always_on, always_off or traceidratio, with or without parentbased_"
+        ),
+    };
+    Ok(if root.is_some() { Sampler::ParentBased(Box::new(sampler)) } else { sampler })
+}

@@ -1,0 +1,127 @@
+//! The standard variables, and the format of logs.
+
+use everturn_fakes::{FakeModel, Reply};
+use reqwest::Method;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{CALLER, collector::Collector, trace_id};
+use crate::support::{
+    api::{Api, TOKEN, answer},
+    brokers::{Brokers, Port},
+    installation::Installation,
+    program::{Program, command},
+};
+
+/// It answers 503 for want of a broker, which is a request like any other.
+async fn lone_gateway(collector: &str, variables: &[(&str, &str)]) -> (Program, Api, Port) {
+    let no_broker = Port::reserve();
+    let gateway = Program::spawn(
+        command("everturn-gateway")
+            .envs([("EVERTURN_TOKEN", TOKEN), ("EVERTURN_LISTEN", "127.0.0.1:0")])
+            .env("EVERTURN_NATS_URL", format!("nats://127.0.0.1:{}", no_broker.number))
+            .envs([("OTEL_EXPORTER_OTLP_ENDPOINT", collector), ("OTEL_BSP_SCHEDULE_DELAY", "10")])
+            .envs(variables.iter().copied()),
+    );
+    let api = Api::new(format!("http://{}", gateway.word_after("listening address=").await));
+    (gateway, api, no_broker)
+}
+
+async fn request_in(api: &Api, trace: &str, flags: &str) {
+    let request =
+        api.request(Method::GET, "agents").header("traceparent", format!("00-{trace}-{CALLER}-{flags}"));
+    assert_eq!(answer(request).await.0, 503);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_standard_variables_name_the_service_sample_and_authenticate() {
+    let collector = Collector::start().await;
+    let variables = [
+        ("OTEL_SERVICE_NAME", "front"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "deployment.environment.name=staging,service.name=overridden"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20abc"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", ""),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", ""),
+        ("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"),
+        ("OTEL_TRACES_SAMPLER_ARG", "0"),
+        ("OTEL_PROPAGATORS", "b3"),
+    ];
+    let (gateway, api, _port) = lone_gateway(&collector.url, &variables).await;
+    answer(api.request(Method::GET, "agents")).await;
+    request_in(&api, &trace_id('a'), "00").await;
+    request_in(&api, &trace_id('b'), "01").await;
+
+    let span = collector.named(&trace_id('b'), "GET /v1/projects/{project}/agents").await;
+    assert_eq!(collector.spans().len(), 1, "only the trace that its caller sampled is kept");
+    assert!(span.is_error && span.attributes["http.response.status_code"] == 503);
+    assert_eq!(span.attributes["service.name"], "front");
+    assert_eq!(span.attributes["deployment.environment.name"], "staging");
+    assert_eq!(collector.header("authorization"), "Bearer abc");
+    let warned: Vec<_> =
+        gateway.output().lines().filter(|it| it.contains("not supported")).map(str::to_owned).collect();
+    assert!(matches!(&warned[..], [only] if only.contains("OTEL_PROPAGATORS")), "{warned:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_disabled_sdk_sends_nothing() {
+    let collector = Collector::start().await;
+    for off in [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_TRACES_EXPORTER", "none")] {
+        let (mut gateway, api, _port) = lone_gateway(&collector.url, &[off]).await;
+        request_in(&api, &trace_id('c'), "01").await;
+        gateway.signal(Signal::TERM);
+        gateway.ended().await;
+    }
+    assert_eq!(collector.text(), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_collector_is_reported() {
+    let closed = Port::reserve();
+    let (gateway, api, _port) = lone_gateway(&format!("http://127.0.0.1:{}", closed.number), &[]).await;
+    request_in(&api, &trace_id('d'), "01").await;
+    gateway.says("the collector takes no spans").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_setting_that_cannot_be_met_is_refused_by_name() {
+    let collector = Collector::start().await;
+    for (name, value) in [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4317"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "Bearer private"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
+        ("OTEL_TRACES_EXPORTER", "zipkin"),
+        ("OTEL_TRACES_SAMPLER", "xray"),
+        ("OTEL_TRACES_SAMPLER_ARG", "50"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "5s"),
+        ("OTEL_SDK_DISABLED", "yes"),
+        ("EVERTURN_LOG_FORMAT", "yaml"),
+    ] {
+        // With no token, a gateway that took the setting would end too, but for that reason.
+        let mut gateway = command("everturn-gateway");
+        gateway.envs(collector.variables()).env("OTEL_TRACES_SAMPLER", "traceidratio").env(name, value);
+        let said = String::from_utf8(gateway.output().await.unwrap().stderr).unwrap();
+        assert!(said.starts_with(&format!("error: {name} ")) && !said.contains("private"), "{name}: {said}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn json_logs_carry_the_trace_id_even_with_no_collector() {
+    let site = Installation { brokers: Brokers::single().await, model: FakeModel::start().await };
+    let agent = Program::spawn(site.command("everturn-agent").env("EVERTURN_LOG_FORMAT", "json"));
+    let ((_gateway, api), trace) = (site.gateway().await, trace_id('e'));
+    site.model.script(Reply::status(503));
+    let request =
+        api.request(Method::POST, "conversations/c/messages?wait=true").json(&json!({"text": "hi"}));
+    answer(request.header("traceparent", format!("00-{trace}-{CALLER}-01"))).await;
+
+    let lines: Vec<Value> = agent.output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let failure = lines.iter().find(|line| line["message"] == "a model call failed").unwrap();
+    assert_eq!(
+        [&failure["level"], &failure["code"], &failure["trace_id"]],
+        ["warn", "model_unavailable", &trace]
+    );
+    assert!(failure["time"].is_string() && failure["span_id"].is_string());
+}
