@@ -23,7 +23,6 @@ use crate::support::{
     brokers::Brokers,
     installation::Installation,
     program::Program,
-    until,
 };
 
 const DOMAINS: [&str; 3] = ["agent", "tools", "projects"];
@@ -162,7 +161,6 @@ fn succeeded(output: Output) -> String {
 }
 
 trait Steps {
-    async fn reaches(&self, turn: &str, status: &str) -> Value;
     async fn approve(&self, turn: &str);
     async fn exists(&self, conversation: &str) -> bool;
     async fn history(&self, conversation: &str) -> Vec<Value>;
@@ -170,13 +168,6 @@ trait Steps {
 }
 
 impl Steps for Api {
-    async fn reaches(&self, turn: &str, status: &str) -> Value {
-        until(&format!("{turn} to be {status}"), async || {
-            Some(self.get(turn).await).filter(|it| it["status"] == status)
-        })
-        .await
-    }
-
     async fn approve(&self, turn: &str) {
         let waiting = self.reaches(turn, "waiting").await;
         let path = format!("approvals/{}", waiting["waiting_for"][0]["id"].as_str().unwrap());

@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod approvals;
+mod erasure;
 mod removal;
 
 use std::time::Duration;
