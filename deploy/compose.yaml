@@ -67,6 +67,14 @@ services:
     environment:
       <<: [*settings, *sealing]
 
+  scheduler:
+    <<: *domain
+    image: everturn-scheduler:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-scheduler}}
+    environment:
+      <<: *settings
+      EVERTURN_AGENT_INTERVAL_SECONDS:
+
   projects:
     <<: *domain
     image: everturn-projects:${EVERTURN_TAG:-0.1.0}

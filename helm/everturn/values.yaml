@@ -25,6 +25,10 @@ tools:
   credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
   drainSeconds: 120
 
+scheduler:
+  enabled: true
+  image: {name: everturn-scheduler}
+
 projects:
   enabled: true
   image: {name: everturn-projects}

@@ -12,5 +12,6 @@ mod fleet;
 mod harness;
 mod journal;
 mod observability;
+mod scheduler;
 mod simulation;
 mod support;

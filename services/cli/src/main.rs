@@ -13,6 +13,7 @@ mod dev;
 mod doctor;
 mod fleet;
 mod listing;
+mod schedule;
 mod services;
 mod stream;
 mod terminal;
@@ -44,6 +45,9 @@ enum Command {
     Approvals(approvals::Approvals),
     /// List the tool calls whose outcome is uncertain, and record what happened
     Calls(calls::Calls),
+    /// List and trigger schedules, read their history, or try a cron expression
+    #[command(alias = "schedules")]
+    Schedule(schedule::Schedule),
     /// Set, list and delete secrets
     Secrets(access::Within<access::Secrets>),
     /// Issue, list and revoke tokens
@@ -86,6 +90,7 @@ fn main() -> ExitCode {
         Command::Apply(apply) => run(apply.run(json)),
         Command::Approvals(approvals) => run(approvals.run(json)),
         Command::Calls(calls) => run(calls.run(json)),
+        Command::Schedule(schedule) => run(schedule.run(json)),
         Command::Secrets(secrets) => run(secrets.run(json)),
         Command::Tokens(tokens) => run(tokens.run(json)),
         Command::Projects(projects) => run(projects.run(json)),

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use everturn_agent::AgentSettings;
 use everturn_gateway::{Gateway, GatewaySettings};
+use everturn_scheduler::SchedulerSettings;
 use everturn_secrets::Keyring;
 use everturn_service::{Process, ProcessSettings, WorkerOptions, main};
 use everturn_tools::ToolsSettings;
@@ -34,6 +35,15 @@ pub enum Service {
         common: Common,
         #[command(flatten)]
         tools: ToolsSettings,
+    },
+    /// The scheduler domain
+    Scheduler {
+        #[command(flatten)]
+        process: ProcessSettings,
+        #[command(flatten)]
+        scheduler: SchedulerSettings,
+        #[command(flatten)]
+        worker: WorkerOptions,
     },
     /// The projects domain
     Projects(Common),
@@ -66,6 +76,11 @@ impl Service {
                     everturn_tools::run(process, tools, keyring, &worker).await
                 })
             }
+            Self::Scheduler { process, scheduler, worker } => {
+                main("everturn-scheduler", process, async |process| {
+                    everturn_scheduler::run(process, scheduler, &worker).await
+                })
+            }
             Self::Projects(Common { process, keyring, worker }) => {
                 main("everturn-projects", process, async |process| {
                     everturn_projects::run(process, keyring, worker).await
@@ -81,6 +96,8 @@ pub struct Domains {
     pub agent: AgentSettings,
     #[command(flatten)]
     pub tools: ToolsSettings,
+    #[command(flatten)]
+    pub scheduler: SchedulerSettings,
 }
 
 impl Domains {
@@ -89,6 +106,7 @@ impl Domains {
         let domains = [
             everturn_agent::run(process, self.agent).boxed_local(),
             everturn_tools::run(process, self.tools, keyring.clone(), &worker).boxed_local(),
+            everturn_scheduler::run(process, self.scheduler, &worker).boxed_local(),
             everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),
         ];
         futures::future::try_join_all(domains).await.map(drop)

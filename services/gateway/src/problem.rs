@@ -33,6 +33,7 @@ pub(crate) enum Code {
     TokenNotFound,
     SecretNotFound,
     ConnectionNotFound,
+    ScheduleNotFound,
     ApprovalNotFound,
     CallNotFound,
     MethodNotAllowed,
@@ -45,6 +46,7 @@ pub(crate) enum Code {
     CallNotRunning,
     CallNotUncertain,
     CallHasNoResult,
+    ScheduleCannotFire,
     ProjectBeingRemoved,
     ThreadNotOpened,
     RequestTooLarge,
@@ -70,6 +72,7 @@ impl Code {
             | Self::TokenNotFound
             | Self::SecretNotFound
             | Self::ConnectionNotFound
+            | Self::ScheduleNotFound
             | Self::ApprovalNotFound
             | Self::CallNotFound => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
@@ -82,6 +85,7 @@ impl Code {
             | Self::CallNotRunning
             | Self::CallNotUncertain
             | Self::CallHasNoResult
+            | Self::ScheduleCannotFire
             | Self::ProjectBeingRemoved => StatusCode::CONFLICT,
             Self::ThreadNotOpened => StatusCode::BAD_GATEWAY,
             Self::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

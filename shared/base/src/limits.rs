@@ -102,6 +102,20 @@ pub const CHANNEL_FILE_BYTES: usize = 10 * MIB;
 /// Messages of bots that are answered in a thread with no person between them.
 pub const BOT_MESSAGES: u32 = 5;
 
+/// A schedule's text, or its script with the arguments.
+pub const SCHEDULE_BYTES: usize = 64 * KIB;
+pub const CRON_BYTES: usize = 512;
+/// The missed times of a cron schedule are counted up to here.
+pub const MISSED_COUNTED: u64 = 1000;
+/// How long a firing or a trigger that is on record may wait to be carried out.
+pub const FIRING_WAIT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// Triggers of one schedule that wait for the scheduler.
+pub const WAITING_TRIGGERS: usize = 100;
+/// That the agents of one conversation have set.
+pub const OWN_SCHEDULES: usize = 16;
+/// By default, the shortest wait and interval that an agent may set.
+pub const OWN_SCHEDULE_INTERVAL: Duration = Duration::from_secs(60);
+
 pub const CROSS_POST_HOPS: usize = 5;
 /// Attempts of one obligation whose worker died or panicked.
 pub const LOST_ATTEMPTS: u32 = 10;

@@ -5,6 +5,7 @@ use everturn_base::{
     obligation::{AttemptFailed, Settled, Started},
     system,
 };
+use everturn_contracts::schedule;
 use everturn_contracts::{agent::Agent, conversation};
 use schemars::{SchemaGenerator, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
@@ -32,6 +33,13 @@ fn payloads_keep_their_shape() {
         entry::<everturn_contracts::retention::Retention>,
         entry::<everturn_contracts::retention::Changed>,
         entry::<Settled<everturn_contracts::retention::Sweep>>,
+        entry::<schedule::Schedule>,
+        entry::<schedule::Firing>,
+        entry::<Settled<schedule::Firing>>,
+        entry::<schedule::ScriptDue>,
+        entry::<schedule::Owner>,
+        entry::<schedule::Kept>,
+        entry::<schedule::Dropped>,
         entry::<system::Removed>,
         entry::<system::DependentAdded>,
         entry::<system::ReferrerAdded>,

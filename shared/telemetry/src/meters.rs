@@ -28,11 +28,14 @@ const COUNTERS: &[(&str, &str)] = &[
     ("everturn_events_skipped_total", "Events that a reducer passed over"),
     ("everturn_model_calls_total", "Requests to models, by how they ended"),
     ("everturn_model_tokens_total", "Tokens as the provider counted them"),
+    ("everturn_firings_skipped_total", "Firings of schedules that would have overlapped the last"),
+    ("everturn_firings_missed_total", "Due times that a late firing stood for"),
     ("everturn_http_requests_total", "Requests that the gateway answered"),
 ];
 const HISTOGRAMS: &[(&str, &str)] = &[
     ("everturn_append_duration_seconds", "From asking for an append to its verdict"),
     ("everturn_model_time_to_first_token_seconds", "From sending a request to a model to its first output"),
+    ("everturn_firing_lateness_seconds", "From a schedule's due time to its message or script"),
     ("everturn_http_request_duration_seconds", "From a request to the head of its response"),
 ];
 /// From an append on a fast disk to a model that thinks for long.

@@ -155,8 +155,10 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
                     .ok_or_else(|| format!("the variable {name} is not set"))
             }
             toml::Value::Table(table) => {
-                let members =
-                    table.into_iter().map(|(key, value)| Ok((key, self.resolve(value, has_variables)?)));
+                let members = table.into_iter().map(|(key, value)| {
+                    let has_variables = has_variables && key != "arguments";
+                    Ok((key, self.resolve(value, has_variables)?))
+                });
                 members.collect::<Result<Map<_, _>, String>>().map(Value::Object)
             }
             toml::Value::Array(items) => {

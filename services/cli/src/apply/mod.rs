@@ -6,7 +6,7 @@ mod sections;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use everturn_contracts::DEFAULT;
+use everturn_contracts::{DEFAULT, built_in};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ pub struct Apply {
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also delete what the file does not declare, except secrets and Rust functions
+    /// Also delete what the file does not declare, except secrets, Rust functions and agents' own schedules
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
@@ -101,7 +101,8 @@ impl Apply {
 fn warn_of_undeclared_tools(wanted: &Declared) {
     for (agent, body) in wanted.get("agents").into_iter().flatten() {
         for tool in body["tools"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-            if !wanted.get("tools").is_some_and(|tools| tools.contains_key(tool)) {
+            let is_built_in = built_in::tool(tool).is_some() || built_in::members(tool).next().is_some();
+            if !is_built_in && !wanted.get("tools").is_some_and(|tools| tools.contains_key(tool)) {
                 eprintln!(
                     "note: the agent {} names the tool {tool}, which this file does not declare",
                     terminal::harmless(agent)

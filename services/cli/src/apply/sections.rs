@@ -6,6 +6,7 @@ use everturn_contracts::{
     agent::Agent,
     connection,
     egress::Egress,
+    schedule::{self, Schedule},
     secret::{self, Secret},
     tool::{self, Tool},
 };
@@ -80,6 +81,15 @@ pub const SECTIONS: &[Section] = &[
         stored: |_| None,
         keys: everturn_hooks::fields,
         may_prune: |_| true,
+    },
+    Section {
+        table: "schedules",
+        noun: "schedule",
+        check_name: Some(schedule::check_name),
+        read: |table| read(table, everturn_schedules::check),
+        stored: stored::<Schedule>,
+        keys: keys::<Schedule>,
+        may_prune: |schedule| schedule["set_by_agent"] != true,
     },
 ];
 

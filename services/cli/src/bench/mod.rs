@@ -3,6 +3,7 @@
 mod failover;
 mod load;
 mod model;
+mod schedules;
 mod stack;
 
 use std::{path::PathBuf, time::Duration};
@@ -23,6 +24,13 @@ pub enum Bench {
         /// The length of each run
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
         seconds: u16,
+        #[command(flatten)]
+        broker: Broker,
+    },
+    /// Idle cost, memory and lateness, with many schedules waiting (Linux only)
+    Schedules {
+        #[command(flatten)]
+        size: schedules::Size,
         #[command(flatten)]
         broker: Broker,
     },
@@ -48,11 +56,13 @@ impl Bench {
         if cfg!(debug_assertions) {
             eprintln!("This is a debug build, which is several times slower than a release build.");
         }
-        let (Self::Turns { broker, .. } | Self::Failover { broker, .. }) = &self;
+        let (Self::Turns { broker, .. } | Self::Schedules { broker, .. } | Self::Failover { broker, .. }) =
+            &self;
         let mut stack = Stack::start(broker.nats_server.as_deref()).await?;
         let measuring = async {
             match &self {
                 Self::Turns { conversations, seconds, .. } => turns(&stack, conversations, *seconds).await,
+                Self::Schedules { size, .. } => schedules::measure(&stack, size).await,
                 Self::Failover { rounds, .. } => failover::measure(&mut stack, *rounds).await,
             }
         };

@@ -70,6 +70,11 @@ impl Stack {
         self.balanced().await
     }
 
+    /// It is killed when dropped.
+    pub fn spawn(&self, domain: &str) -> Result<Child> {
+        Ok(service(domain, &self.broker)?.spawn()?)
+    }
+
     pub async fn kill_agent(&mut self, key: &str) -> Result<()> {
         Ok(self.agents.remove(key).context("an unknown agent called the model")?.kill().await?)
     }

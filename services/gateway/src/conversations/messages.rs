@@ -25,7 +25,7 @@ use crate::{
     store::{Store, append_work, earlier_outcome, gateway},
 };
 
-const KEY_HEADER: &str = "Idempotency-Key";
+pub(crate) const KEY_HEADER: &str = "Idempotency-Key";
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

@@ -1,8 +1,49 @@
 //! The schedules that an agent sets for its own conversation.
 
+use everturn_base::{Invalid, StreamId, event};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::built_in::{BuiltIn, Set};
+
+pub(super) const PREFIX: char = '@';
+
+/// The birth of an agent's own schedule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Owner {
+    pub conversation: StreamId,
+    /// The call that first set it.
+    pub call: u64,
+}
+event!(Owner = "schedule/owned");
+
+impl Owner {
+    /// It holds no word of the agent's, since a stream's name outlasts its removal.
+    pub fn schedule(&self) -> Result<StreamId, Invalid> {
+        let digest = hex::encode(&Sha256::digest(self.conversation.path())[..12]);
+        super::stream(self.conversation.project(), &format!("{PREFIX}{digest}-{}", self.call))
+    }
+}
+
+/// On the conversation: its agents know a schedule by this name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Kept {
+    pub name: String,
+    /// As in its [`Owner`].
+    pub call: u64,
+}
+event!(Kept = "schedule/kept");
+
+/// On the conversation: that schedule has been removed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Dropped {
+    pub name: String,
+    /// The call that removed it.
+    pub by: u64,
+}
+event!(Dropped = "schedule/dropped");
 
 pub const SET: &str = "set_schedule";
 pub const LIST: &str = "list_schedules";

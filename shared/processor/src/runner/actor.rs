@@ -1,6 +1,6 @@
 //! The task that tends one stream for one processor, while it is awake.
 
-use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc};
 
 use everturn_base::{Timestamp, TraceContext, retry::Backoff};
 use everturn_fleet::{Tally, Waiting};
@@ -19,8 +19,6 @@ use super::{
 };
 use crate::{Processor, effects::Blocking, obligations::Kinds};
 
-/// A stream with nothing to do for this long leaves memory.
-const IDLE: Duration = Duration::from_secs(30);
 /// A stream that never stands still must still read its mail and free its cursor.
 const ROUNDS_A_PASS: usize = 32;
 
@@ -249,7 +247,7 @@ impl<P: Processor> Actor<P> {
             () = seat.host().sleep_until(owed.timer.map(|(time, _)| time).unwrap_or_default()), if owed.timer.is_some() => false,
             () = lingering, if is_leaving && self.stop.is_none() => false,
             () = roster.crowded.notified(), if may_sleep => roster.is_crowded(),
-            () = tokio::time::sleep(IDLE), if may_sleep || is_uncovered => true,
+            () = tokio::time::sleep(P::LINGER), if may_sleep || is_uncovered => true,
         }
     }
 
