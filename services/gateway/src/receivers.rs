@@ -65,7 +65,7 @@ pub(crate) async fn callback(
         if stream.event_at(callback.call).await?.is_some_and(|request| request.lineage.era != callback.era) {
             return Err(Problem::new(Code::CallNotFound, "this call was lost in a restore"));
         }
-        report.record(&stream, callback.call, by).await
+        report.record(&app.vault(&store), &stream, callback.call, by).await
     };
     store.promptly(recording).await?;
     Ok(StatusCode::OK)

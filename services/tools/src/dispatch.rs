@@ -9,10 +9,10 @@ use everturn_contracts::{
     tool::{Tool, ToolRef, parse_url},
 };
 use everturn_processor::{Attempt, Failure};
-use everturn_secrets::Vault;
+use everturn_secrets::{Scrubber, Vault};
 use url::Url;
 
-use crate::{processor::Tools, scrub::Scrubber};
+use crate::processor::Tools;
 
 pub(crate) struct Dispatch<'a, O> {
     pub tools: &'a Tools,

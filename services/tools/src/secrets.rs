@@ -6,17 +6,10 @@ use everturn_base::{Author, retry::Backoff};
 use everturn_contracts::secret::{self, Destination, Used};
 use everturn_journal::{Append, NewEvent};
 use everturn_processor::{Failure, Processor, patiently};
-use everturn_secrets::{Error, Plaintext};
+use everturn_secrets::{Error, Plaintext, first_secret};
 use everturn_telemetry::current_trace;
 
 use crate::{dispatch::Dispatch, processor::Tools};
-
-/// Splits a template into the text before its first secret, that secret's name, and the rest.
-fn first_secret(template: &str) -> Option<(&str, &str, &str)> {
-    let (before, rest) = template.split_once("{{secret:")?;
-    let (name, after) = rest.split_once("}}")?;
-    Some((before, name.trim(), after))
-}
 
 pub(crate) fn holds_secret(template: &str) -> bool {
     first_secret(template).is_some()

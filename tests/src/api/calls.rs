@@ -119,3 +119,14 @@ async fn a_report_that_comes_late_resolves_the_call_and_none_can_stand_in_for_an
         json!(["succeeded", "paid", "callback"])
     );
 }
+
+#[tokio::test]
+async fn a_secret_that_a_job_echoes_in_its_report_is_not_stored() {
+    let desk = Desk::open(json!({"headers": {"Key": "{{secret:key}}"}})).await;
+    desk.api.put("secrets/key", json!({"value": "open-sesame"})).await;
+    desk.tool.script([ToolReply::status(202, "")]);
+    let turn = desk.refund("c", &[100]).await;
+    assert_eq!(call_back(&desk, 1, "", json!({"result": "you sent open-sesame"})).await, 200);
+    desk.api.reaches(&turn, "succeeded").await;
+    assert_eq!(desk.api.each("conversations/c/calls", "result").await, ["you sent [redacted]"]);
+}

@@ -1,21 +1,22 @@
 //! Outcomes that come from outside: a job's report, and a person's word on an uncertain call.
 
-use axum::Json;
+use axum::{Json, extract::State};
 use everturn_base::{
-    Invalid, Payload, check_id, limits,
+    EventSet, Invalid, Payload, check_id, limits,
     obligation::{Fault, Outcome, Settled},
 };
 use everturn_contracts::{
     approval::Decider,
-    calls::{Call, CallStatus, Resolved, ToolCall, ToolResult},
+    calls::{Call, CallStatus, Resolved, ToolCall, ToolResult}, mounts::Mounted, tool::Tool,
 };
 use everturn_journal::{Append, NewEvent, Stream};
+use everturn_secrets::{Scrubber, Vault};
 use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 
 use super::{CallPath, find, track::Tracked};
 use crate::{
-    access::Caller,
+    App, access::Caller,
     input::{At, Body, check_size},
     problem::{Code, Problem, Result},
     store::{Store, append, gateway},
@@ -59,13 +60,14 @@ fn excerpt(text: &str) -> &str {
 
 impl Report {
     /// Settles a call, or resolves it if it has gone uncertain meanwhile.
-    pub async fn record(self, stream: &Stream, id: u64, by: Decider) -> Result<Call> {
+    pub async fn record(self, vault: &Vault, stream: &Stream, id: u64, by: Decider) -> Result<Call> {
         let (happened, text) = match (self.result, self.error) {
             (Some(result), None) => (true, as_text(result)),
             (Some(result), Some(error)) if result == Payload::default() => (false, error),
             (None, Some(error)) => (false, error),
             _ => return Err(Invalid::new("body", "must hold either `result` or `error`").into()),
         };
+        let text = scrubber(vault, stream, id).await?.scrub(&text);
         loop {
             let Tracked { call, attempt, position, .. } = find(stream, id).await?;
             let event = match call.status {
@@ -93,6 +95,24 @@ impl Report {
     }
 }
 
+/// Knows the secrets that the call's request carried, since a job may echo them.
+async fn scrubber(vault: &Vault, stream: &Stream, call: u64) -> Result<Scrubber> {
+    stream.refresh().await?;
+    let request = stream.event_at(call).await?.and_then(|event| ToolCall::decode(&event)?.ok());
+    let Some(source) = request.as_ref().and_then(|request| request.target.tool()) else {
+        return Ok(Scrubber::default());
+    };
+    let project = stream.id().project();
+    let tool = if source.is_mounted {
+        stream.event_at(source.revision).await?.and_then(|event| Some(Mounted::decode(&event)?.ok()?.tool))
+    } else {
+        let revisions = stream.journal().definition::<Tool>(project, &source.name)?;
+        revisions.revision::<Tool>(source.revision).await?.map(|revision| revision.definition)
+    };
+    let headers = tool.map(|tool| tool.headers).unwrap_or_default();
+Ok(vault.scrubber(project, headers.values()).await?)
+}
+
 async fn outcome(stream: &Stream, happened: bool, text: &str) -> Result<Outcome<ToolResult>> {
     if !happened {
         return Ok(Outcome::Failed(Fault::new(JOB_FAILED, excerpt(text))));
@@ -116,14 +136,14 @@ fn status_of(happened: bool) -> CallStatus {
 /// For a job that answered 202. It settles a running call, and resolves an uncertain one. Repeats are harmless.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/calls/{call}/result", operation_id = "report_call",
     params(CallPath), request_body = Report, responses((status = 200, description = "The call", body = Call)))]
-pub(crate) async fn report(
+pub(crate) async fn report(State(app): State<App>,
     store: Store,
     caller: Caller,
     At(at): At<CallPath>,
     body: Body,
 ) -> Result<Json<Call>> {
     let ((stream, id), report) = (at.locate(&store)?, body.parse::<Report>()?);
-    store.promptly(report.record(&stream, id, caller.decider(None))).await.map(Json)
+    store.promptly(report.record(&app.vault(&store), &stream, id, caller.decider(None))).await.map(Json)
 }
 
 /// Say what became of an uncertain call

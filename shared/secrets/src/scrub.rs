@@ -4,8 +4,9 @@ use base64::{
     Engine,
     prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD},
 };
-use everturn_secrets::Plaintext;
 use serde_json::{Value, json};
+
+use crate::{Error, Plaintext, Result, Vault, first_secret};
 
 const REDACTED: &str = "[redacted]";
 /// A shorter piece of base64 would match innocent text.
@@ -15,9 +16,27 @@ const SHORTEST_PIECE: usize = 6;
 type Reader = fn(&str) -> Option<(char, usize)>;
 
 #[derive(Clone, Default)]
-pub(crate) struct Scrubber {
+pub struct Scrubber {
     /// Each is found as it is, and with any of its characters JSON-escaped or percent-encoded.
     forms: Vec<Plaintext>,
+}
+
+impl Vault {
+    /// For an answer that comes later, to another process than the one that filled these templates.
+    pub async fn scrubber(&self, project: &str, templates: impl IntoIterator<Item = &String>) -> Result<Scrubber> {
+        let mut scrubber = Scrubber::default();
+        for mut rest in templates.into_iter().map(String::as_str).collect::<Vec<_>>() {
+            while let Some((_, name, after)) = first_secret(rest) {
+                match self.open(project, name).await {
+                    Ok(secret) => scrubber.add(&secret.value),
+                    Err(Error::NotFound(_)) => {}
+                    Err(error) => return Err(error),
+                }
+                rest = after;
+            }
+        }
+        Ok(scrubber)
+    }
 }
 
 impl Scrubber {
