@@ -198,6 +198,11 @@ pub(crate) async fn retry(
         if caller.pin().is_some_and(|pin| agent.as_ref() != Some(&pin.agent)) {
             return Err(forbidden("this turn was for another agent than this token's"));
         }
+        if caller.pin().is_some()
+            && !conversations::is_users_own(&stream, original.principal.as_ref()).await?
+        {
+            return Err(forbidden("this turn was another principal's"));
+        }
         let message =
             Message { agent, policy: Policy::Queue, debounce_ms: None, retry_of: Some(id), ..original };
         let event = NewEvent::new(gateway(), &message)?.with_key(format!("retry#{id}"));

@@ -88,9 +88,9 @@ impl<'a, O> Dispatch<'a, O> {
 }
 
 impl Dispatch<'_, ToolCall> {
-    /// A call that needed an approval starts only once it has it.
+    /// A call that needed an approval starts only once it has it. A user's does not lift an operator's rule.
     pub fn is_approved(&self) -> bool {
-        self.attempt.request.approval.is_some()
+        self.attempt.request.approval.as_ref().is_some_and(|needed| !needed.user_may_approve)
     }
 
     pub fn timeout(&self) -> Duration {
@@ -99,7 +99,7 @@ impl Dispatch<'_, ToolCall> {
 
     pub async fn conclude(self, answer: Result<Answer, Failure>) -> Result<ToolResult, Failure> {
         let Answer { text, is_whole } = answer.map_err(|failure| self.cleaned(failure))?;
-        let text = self.scrubber.scrub(&text);
+        let text = self.scrubber.clone().scrub_apart(text).await;
         Ok(if is_whole { host::keep(self.attempt, text).await } else { host::keep_excerpt(&text) })
     }
 }

@@ -15,6 +15,7 @@ struct Command {
 }
 
 fn main() -> std::process::ExitCode {
+    everturn_tools::run_script_if_asked();
     let Command { process, tools, keyring, worker } = everturn_service::parse();
     everturn_service::main("everturn-tools", process, async |process| {
         everturn_tools::run(process, tools, keyring, &worker).await

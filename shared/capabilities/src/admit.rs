@@ -1,6 +1,6 @@
 //! Judging a call before it is requested: its tool, its arguments, its address, and who must agree.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use everturn_base::{Invalid, Payload, Timestamp, limits};
 use everturn_contracts::{
@@ -80,6 +80,7 @@ impl Caller<'_> {
             repeatable: true,
             timeout_seconds: timeout.as_secs(),
             approval: None,
+            doubted: Vec::new(),
         };
         let written = asking.arguments.clone()?;
         if asking.name == READ_RESULT && matches!(asking.origin, Origin::Model { .. }) {
@@ -88,6 +89,7 @@ impl Caller<'_> {
         }
         let offer = self.offer(asking.name)?;
         let (tool, arguments) = (offer.tool, check_arguments(written, &offer.function.parameters)?);
+        let arguments = if tool.kind == Kind::Mcp { as_rmcp_sends(&arguments)? } else { arguments };
         let reason = match judge_address(tool, &arguments, rules)? {
             Action::Deny => {
                 return Err(Fault::new(
@@ -95,9 +97,7 @@ impl Caller<'_> {
                     "the project's egress rules do not allow this request",
                 ));
             }
-            _ if !tool.repeatable && self.doubted.contains(&asking.name) => {
-                Some(Reason::EarlierCallUncertain)
-            }
+            _ if self.doubted.contains(&asking.name) => Some(Reason::EarlierCallUncertain),
             Action::Hold => Some(Reason::EgressRule),
             Action::Allow => tool.approval.then_some(Reason::Tool),
         };
@@ -110,8 +110,14 @@ impl Caller<'_> {
         Ok(ToolCall {
             repeatable: tool.repeatable,
             approval,
+            doubted: self.doubts_for(tool),
             ..call(arguments, self.target(offer, tasks)?, tool.timeout())
         })
+    }
+
+    fn doubts_for(&self, tool: &Tool) -> Vec<String> {
+        let passed_on = self.doubted.iter().filter(|_| matches!(tool.kind, Kind::Script | Kind::Agent));
+        passed_on.map(|name| (*name).to_owned()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     fn target(&self, offer: &Offer, tasks: u32) -> Result<Target, Fault> {
@@ -155,6 +161,12 @@ fn check_arguments(written: &str, parameters: &Value) -> Result<Payload, Fault> 
     }
     schema::validate(parameters, &value).map_err(invalid)?;
     serde_json::from_slice(&canonical).map_err(not_json)
+}
+
+/// It spells numbers anew, and what is shown and signed must be what is sent.
+fn as_rmcp_sends(arguments: &Payload) -> Result<Payload, Fault> {
+    let respelled = arguments.decode::<Value>().and_then(|value| Payload::new(&value));
+    respelled.map_err(|error| Fault::new("invalid_arguments", error))
 }
 
 fn depth(value: &Value) -> usize {

@@ -69,11 +69,10 @@ pub struct Exhausted {
     pub last_attempt_at: Option<Timestamp>,
     /// An attempt has made room, and the next model call will show whether that was enough.
     pub is_on_trial: bool,
-    recovery: Option<u64>,
 }
 
 impl Latch {
-    pub fn apply(&mut self, offset: u64, time: Timestamp, event: &ConversationEvent) {
+    pub fn apply(&mut self, time: Timestamp, event: &ConversationEvent) {
         match (event, &mut self.0) {
             (ConversationEvent::Settled(settled), latch) => match &settled.outcome {
                 Outcome::Failed(fault) if fault.code == EXHAUSTED => {
@@ -83,21 +82,21 @@ impl Latch {
                 _ => {}
             },
             (ConversationEvent::Context(ContextEvent::Cleared(_)), latch) => *latch = None,
-            (ConversationEvent::Context(event), Some(exhausted)) => exhausted.apply(offset, time, event),
+            (ConversationEvent::Context(event), Some(exhausted)) => exhausted.apply(time, event),
             _ => {}
         }
     }
 }
 
 impl Exhausted {
-    fn apply(&mut self, offset: u64, time: Timestamp, event: &ContextEvent) {
+    fn apply(&mut self, time: Timestamp, event: &ContextEvent) {
         match event {
             ContextEvent::Compaction(Compaction { is_recovery: true, .. }) => {
-                (self.attempts, self.last_attempt_at, self.recovery) =
-                    (self.attempts + 1, Some(time), Some(offset));
+                (self.attempts, self.last_attempt_at) = (self.attempts + 1, Some(time));
             }
-            ContextEvent::Compacted(settled) if self.recovery == Some(settled.request) => {
-                self.is_on_trial = matches!(settled.outcome, Outcome::Succeeded(_));
+            // One that was under way when the latch was set serves as the first attempt.
+            ContextEvent::Compacted(Settled { outcome: Outcome::Succeeded(_), .. }) => {
+                (self.attempts, self.is_on_trial) = (self.attempts.max(1), true);
             }
             ContextEvent::Restarted(_) => {
                 (self.attempts, self.last_attempt_at, self.is_on_trial) =

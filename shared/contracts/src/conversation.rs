@@ -222,6 +222,9 @@ pub struct ModelCall {
     /// The agent's, if it states one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u32>,
+    /// About what the instructions and the tools take, which no compaction can shorten.
+    #[serde(default)]
+    pub fixed_tokens: u64,
     pub deadline_seconds: u64,
 }
 obligation!(ModelCall = "agent/model-call" => Reply);

@@ -38,7 +38,7 @@ impl Reducer for Overview {
 
     fn reduce(&mut self, recorded: &Recorded<ConversationEvent>) -> Result<(), Skip> {
         self.turns.advance(recorded)?;
-        self.latch.apply(recorded.offset, recorded.time, &recorded.event);
+        self.latch.apply(recorded.time, &recorded.event);
         match &recorded.event {
             ConversationEvent::Message(message) if self.title.is_none() => {
                 let line = message.text.trim().lines().next();

@@ -28,6 +28,9 @@ pub struct Assigned {
     pub depth: u32,
     /// How many model calls it may make.
     pub steps: u32,
+    /// The tools that the parent doubts. Calling one needs a person here too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubted: Vec<String>,
 }
 event!(Assigned = "task/assigned");
 
@@ -51,6 +54,9 @@ pub struct Finished {
     pub outcome: Outcome<String>,
     pub steps: u32,
     pub usage: Usage,
+    /// The tools whose calls it left in doubt.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubted: Vec<String>,
 }
 event!(Finished = "task/finished");
 

@@ -54,6 +54,7 @@ fn call(domain: &str, cents: i64) -> ToolCall {
         target: Target::Function { domain: domain.to_owned(), tool },
         principal: Some(Principal { tenant: None, user: "u1".to_owned() }),
         repeatable: false,
+        doubted: Vec::new(),
         timeout_seconds: 10,
         approval: None,
     }

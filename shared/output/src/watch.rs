@@ -162,6 +162,7 @@ impl Turns {
 /// An attempt's frames from its first, with repeats. Frames that are lost for good leave a gap.
 fn frames(live: Live) -> impl futures::Stream<Item = Frame> {
     async_stream::stream! {
+        let mut patience = REPAIR_PAUSE;
         loop {
             if let Ok(mut announced) = live.subscribe().await
                 && let Ok(stored) = live.stored().await
@@ -171,13 +172,19 @@ fn frames(live: Live) -> impl futures::Stream<Item = Frame> {
                     end = frame.at.saturating_add(frame.text.len() as u64);
                     yield frame;
                 }
-                while let Some(Some(frame)) = announced.next().await {
+                // The replica that answered may be behind, and only a frame that follows on shows that it was not.
+                let Ok(mut next) = tokio::time::timeout(patience, announced.next()).await else {
+                    patience *= 4;
+                    continue;
+                };
+                while let Some(Some(frame)) = next {
                     let follows = frame.at <= end;
                     end = end.max(frame.at.saturating_add(frame.text.len() as u64));
                     yield frame;
                     if !follows {
                         break;
                     }
+                    next = announced.next().await;
                 }
             }
             tokio::time::sleep(REPAIR_PAUSE).await;

@@ -60,6 +60,7 @@ impl Producer {
             models: vec![],
             tools: vec![],
             context_window: None,
+            fixed_tokens: 0,
             deadline_seconds: 9,
         })
         .await
@@ -314,4 +315,25 @@ async fn a_reader_that_stops_reading_holds_up_nobody_else() {
     let mut stalled = Turns(stream.clone()).watch(turn, Position::default()).boxed();
     stalled.next().await.unwrap().unwrap();
     assert_eq!(tokio::time::timeout(100 * MOMENT, stream.refresh()).await.unwrap().unwrap().offset, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn text_that_a_lagging_replica_hid_is_shown_though_no_more_follows() {
+    struct Lagging(tokio::time::Instant);
+    impl Interference for Lagging {
+        fn is_read_stale(&self) -> bool {
+            self.0.elapsed() < 20 * MOMENT
+        }
+    }
+    let producer = Producer::new().await;
+    let turn = producer.request().await;
+    let tap = producer.start(turn, 1, Throttle::default()).await;
+    tap.push("text").unwrap();
+    sleep(MOMENT).await;
+    let (host, lagging) = (Host::simulated(2, Timestamp::default()), Lagging(tokio::time::Instant::now()));
+    let link = Arc::new(Link::new(Arc::new(producer.broker.clone()), host.clone(), Arc::new(lagging)));
+    let stream = Journal::open(host, link, &Config::new("test")).await.unwrap().stream(producer.stream.id());
+    let mut updates = Turns(stream).watch(turn, Position::default()).boxed();
+    let first = tokio::time::timeout(200 * MOMENT, updates.next()).await.unwrap();
+    assert_eq!(first.unwrap().unwrap().1, Update::Text("text".to_owned()));
 }

@@ -68,6 +68,8 @@ impl Default for Terms {
 pub enum Recovery {
     /// Make another attempt. For effects that are harmless to repeat.
     Repeat,
+    /// Make another attempt, which the receiver knows by its key. If none succeeds, the doubt remains.
+    Resend,
     /// Ask [`Performs::read_back`] first.
     ReadBack,
     /// Settle it as uncertain.

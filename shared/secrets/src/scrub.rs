@@ -11,6 +11,7 @@ use crate::{Error, Plaintext, Result, Vault, first_secret};
 const REDACTED: &str = "[redacted]";
 /// A shorter piece of base64 would match innocent text.
 const SHORTEST_PIECE: usize = 6;
+const QUICK_BYTES: usize = 32 * 1024;
 
 /// Reads the character at the start of a text, and says how many bytes spell it.
 type Reader = fn(&str) -> Option<(char, usize)>;
@@ -23,7 +24,11 @@ pub struct Scrubber {
 
 impl Vault {
     /// For an answer that comes later, to another process than the one that filled these templates.
-    pub async fn scrubber(&self, project: &str, templates: impl IntoIterator<Item = &String>) -> Result<Scrubber> {
+    pub async fn scrubber(
+        &self,
+        project: &str,
+        templates: impl IntoIterator<Item = &String>,
+    ) -> Result<Scrubber> {
         let mut scrubber = Scrubber::default();
         for mut rest in templates.into_iter().map(String::as_str).collect::<Vec<_>>() {
             while let Some((_, name, after)) = first_secret(rest) {
@@ -78,6 +83,14 @@ impl Scrubber {
             done = done.max(end);
         }
         clean + &text[done..]
+    }
+
+    /// Searching megabytes takes long enough to cost a worker its lease, so that happens on another thread.
+    pub async fn scrub_apart(self, text: String) -> String {
+        if self.forms.is_empty() || text.len() <= QUICK_BYTES {
+            return self.scrub(&text);
+        }
+        tokio::task::spawn_blocking(move || self.scrub(&text)).await.unwrap_or_else(|_| REDACTED.to_owned())
     }
 
     pub fn scrub_json(&self, value: Value) -> Value {

@@ -114,6 +114,6 @@ async fn a_former_owner_fails_no_interrupted_tool() {
     wake(&former).await;
 
     gate.open();
-    statuses_become(api, &["succeeded", "uncertain"]).await;
+    statuses_become(api, &["uncertain", "succeeded"]).await;
     assert_eq!(tool.requests().len(), 2);
 }

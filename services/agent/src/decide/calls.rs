@@ -3,7 +3,7 @@
 use everturn_base::limits;
 use everturn_capabilities::{Asking, Caller, Toolbox, request_calls};
 use everturn_contracts::{
-    calls::{OpenCall, Origin, ToolCall, ToolResult},
+    calls::{OpenCall, Origin, Overdue, ToolCall, ToolResult},
     tool::STAY_SILENT,
 };
 use everturn_processor::{Fault, Outcome};
@@ -13,7 +13,13 @@ use crate::state::{Conversation, Handed, Run, Step};
 
 pub(super) fn request(state: &Conversation, run: &Run, step: &Step, tools: &Toolbox, plan: &mut Plan) {
     // A doubt that was lifted after the model was asked still counts: the model chose without knowing.
-    let mut doubted: Vec<_> = run.doubted.iter().map(String::as_str).chain(state.calls.doubted()).collect();
+    let mut doubted: Vec<_> = run
+        .doubted
+        .iter()
+        .map(String::as_str)
+        .chain(state.calls.doubted())
+        .chain(state.tasks.doubted())
+        .collect();
     // A withdrawn task ends in a moment, unless a call of its own is still running.
     let unfinished = state.calls.open.values().filter(|call| call.is_task() && call.may_be_under_way());
     doubted.extend(unfinished.map(|call| call.request.tool.as_str()));
@@ -70,8 +76,12 @@ pub(super) fn settle_ended(state: &Conversation, plan: &mut Plan) -> bool {
                 Outcome::Uncertain(Fault::restored())
             }
             None if call.is_task() && call.is_abandoned => Outcome::Cancelled { output: String::new() },
-            _ if state.calls.made_by(*id).next().is_none() && plan.is_due(call.overdue_at) => overdue(call),
-            _ => continue,
+            _ if state.calls.made_by(*id).next().is_some() || !plan.is_due(call.overdue_at) => continue,
+            _ if call.may_have_acted && !call.is_late => {
+                plan.emit(Overdue { call: *id });
+                return true;
+            }
+            _ => overdue(call),
         };
         plan.settle::<ToolCall>(*id, call.attempt, outcome);
         return true;
@@ -82,10 +92,10 @@ pub(super) fn settle_ended(state: &Conversation, plan: &mut Plan) -> bool {
 fn overdue(call: &OpenCall) -> Outcome<ToolResult> {
     if call.is_task() && call.may_be_under_way() {
         Outcome::Uncertain(Fault::new("timeout", "the task did not end in time, and was stopped"))
-    } else if call.may_have_acted && !call.request.repeatable {
+    } else if call.may_be_under_way() {
         Outcome::Uncertain(Fault::new(
             "worker_lost",
-            "the call was started, and its worker was not heard from again",
+            "the call may have begun, and its worker was not heard from again",
         ))
     } else {
         Outcome::Failed(Fault::new("tool_unavailable", "no worker saw the call through in time"))

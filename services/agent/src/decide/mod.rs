@@ -12,7 +12,7 @@ use everturn_capabilities::Toolbox;
 use everturn_contracts::{
     DEFAULT,
     agent::Agent,
-    calls::{Refused, ToolCall},
+    calls::{Overdue, Refused, ToolCall},
     context::{Compaction, Restarted},
     conversation::{
         self, CancelRequested, ConversationEvent, Created, HostedCall, Message, ModelCall, PrincipalSet,
@@ -25,7 +25,7 @@ use everturn_processor::{Effects, Event, Fault, Lookup, Processor, Recorded, Set
 
 use crate::{
     Answerer,
-    state::{Addressee, Conversation, Run},
+    state::{Addressee, BYTES_A_TOKEN, Conversation, Run},
 };
 
 type Plan<'a> = everturn_processor::Plan<'a, Answerer>;
@@ -42,6 +42,7 @@ events! {
         Listed(Settled<Listing>),
         ToolCall(ToolCall),
         CallRefused(Refused),
+        Overdue(Overdue),
         CallSettled(Settled<ToolCall>),
         Compaction(Compaction),
         Restarted(Restarted),
@@ -169,11 +170,20 @@ impl Answerer {
             agent: name.to_owned(),
             revision,
             models: [model].into_iter().chain(&agent.fallback_models).cloned().collect(),
+            fixed_tokens: fixed_tokens(state, &agent, &tools),
             tools: tools.0.into_iter().map(|(source, _)| source).collect(),
             context_window: agent.context_window,
             deadline_seconds: agent.deadline().as_secs(),
         });
     }
+}
+
+fn fixed_tokens(state: &Conversation, agent: &Agent, tools: &Toolbox) -> u64 {
+    let offers = tools.offers(&state.mounts);
+    let functions = offers
+        .iter()
+        .map(|offer| offer.function.description.len() + offer.function.parameters.to_string().len());
+    ((agent.instructions.as_ref().map_or(0, String::len) + functions.sum::<usize>()) / BYTES_A_TOKEN) as u64
 }
 
 fn choose_revision(plan: &mut Plan, Addressee { agent, pinned }: &Addressee) -> Lookup<u64> {

@@ -34,7 +34,7 @@ pub(super) fn has_room(state: &Conversation, plan: &mut Plan) -> bool {
     let is_tool_running = state.calls.open.values().any(|call| call.may_have_acted && !call.is_deferred);
     let is_cool = exhausted.last_attempt_at.is_none_or(|last| plan.is_due(last + COOLDOWN));
     if is_cool && !is_tool_running && state.context.compacting.is_none() {
-        match state.history.cut(0).filter(|_| exhausted.attempts == 0) {
+        match state.history.cut_for_recovery().filter(|_| exhausted.attempts == 0) {
             Some(keep_from) => plan.start(state.context.compaction(keep_from, true)),
             None if exhausted.attempts + 1 == limits::RECOVERY_ATTEMPTS => {
                 plan.emit(Restarted { keep_bytes: LAST_RESORT_BYTES })

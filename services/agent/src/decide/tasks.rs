@@ -15,13 +15,13 @@ pub(super) fn post(state: &Conversation, effects: &mut Effects<Answerer>) {
     let (here, parent) = (effects.stream(), state.tasks.own.as_ref().map(|own| &own.assigned.parent));
     for post in state.tasks.posts.iter().cloned() {
         match (post, parent) {
-            (Post::Assign { call, steps, message }, _) => {
+            (Post::Assign { call, steps, doubted, message }, _) => {
                 let Ok(task) = task::stream(here, call) else { continue };
                 effects.add_dependent(&task);
                 effects.post_birth(&task, Created {});
                 effects.post(
                     &task,
-                    Assigned { parent: here.clone(), call, depth: state.tasks.depth() + 1, steps },
+                    Assigned { parent: here.clone(), call, depth: state.tasks.depth() + 1, steps, doubted },
                 );
                 if let Some(principal) = message.principal.clone() {
                     effects.post(&task, PrincipalSet { principal });

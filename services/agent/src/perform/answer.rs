@@ -16,10 +16,9 @@ use everturn_telemetry::record_error;
 use tracing::Instrument;
 
 use super::{
-    Quiet,
     hosted::Recorder,
     observe,
-    prompt::{Draft, draft},
+    prompt::{Draft, draft, with_alternating_roles},
 };
 use crate::{
     Answerer,
@@ -30,8 +29,6 @@ use crate::{
 /// Calls past this many are dropped: each would need a refusal of its own.
 const MOST_CALLS_KEPT: usize = 4 * limits::CALLS_PER_STEP;
 const MOST_MISTAKES: usize = 3;
-/// The least that every provider takes.
-const PROBE_TOKENS: u32 = 16;
 
 type Call = Attempt<Answerer, ModelCall>;
 
@@ -109,43 +106,18 @@ impl Answerer {
             Ok(()) => recorder.hear(self, prompt).await?,
             Err(overflow) => Err(overflow),
         };
+        let answered = match answered {
+            Err(ModelError::Permanent { code: REJECTED, message }) if message.contains("alternat") => {
+                recorder.hear(self, &with_alternating_roles(prompt)).await?
+            }
+            answered => answered,
+        };
         match answered {
             Err(error) if self.is_history_at_fault(attempt, draft, &error).await? => {
                 Err(Failure::permanent(EXHAUSTED, "the history does not fit the model"))
             }
             answered => Ok(answered?),
         }
-    }
-
-    /// The detector. It changes nothing: its verdict sets the latch, and recovery acts on that.
-    /// Where the turn's own messages could be the cause, it asks whether the model takes them alone.
-    async fn is_history_at_fault(
-        &self,
-        attempt: &Call,
-        draft: &Draft,
-        error: &ModelError,
-    ) -> Result<bool, ModelError> {
-        let (state, asked) = (&attempt.state, &draft.prompt.messages[draft.asked.clone()]);
-        let asked_bytes: usize =
-            state.run.iter().flat_map(|run| &run.asked).map(|asked| asked.entry.bytes()).sum();
-        match error {
-            _ if draft.asked.start == 0 => return Ok(false),
-            ModelError::Overflow { .. } if asked_bytes <= state.history.bytes() / 2 => return Ok(true),
-            ModelError::Overflow { .. } => {}
-            ModelError::Permanent { code: REJECTED, .. } if state.is_history_suspect && !asked.is_empty() => {
-            }
-            _ => return Ok(false),
-        }
-        let is_overflow = matches!(error, ModelError::Overflow { .. });
-        let mut alone = Prompt { messages: asked.to_vec(), hosted_tools: Vec::new(), ..draft.prompt.clone() };
-        // A refusal may be of any setting, so those stay as they were.
-        if is_overflow {
-            (alone.max_output_tokens, alone.thinking_tokens) = (Some(PROBE_TOKENS), None);
-        } else if !draft.prompt.hosted_tools.is_empty() {
-            alone.hosted_tools.clone_from(&draft.prompt.hosted_tools);
-            alone.messages = vec![super::prompt::said_by_user("Say OK.".into())];
-        }
-        self.send(attempt, &alone, &mut Quiet::keeping(0)).await.map(|_| true)
     }
 }
 

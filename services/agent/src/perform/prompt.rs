@@ -83,6 +83,20 @@ pub(super) fn said_by_user(text: std::sync::Arc<str>) -> Message {
     Message::User { text, files: Vec::new() }
 }
 
+/// For a server whose template refuses two messages of the user's in a row.
+pub(super) fn with_alternating_roles(prompt: &Prompt) -> Prompt {
+    let mut messages = prompt.messages.clone();
+    messages.dedup_by(|later, earlier| match (later, earlier) {
+        (Message::User { text: more, files: more_files }, Message::User { text, files }) => {
+            *text = format!("{text}\n\n{more}").into();
+            files.append(more_files);
+            true
+        }
+        _ => false,
+    });
+    Prompt { messages, ..prompt.clone() }
+}
+
 async fn toolbox(attempt: &Call) -> Result<Toolbox, Failure> {
     let mut tools = Vec::new();
     for source in &attempt.request.tools {

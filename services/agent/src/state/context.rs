@@ -31,8 +31,7 @@ pub(crate) struct Context {
     prompted_from: u64,
     /// The provider's latest count of this history, and the history's size then. Each replaces the last.
     report: Option<(u64, usize)>,
-    /// The first count after a compaction: what instructions, tools and the summary take.
-    floor: Option<u64>,
+    fixed_tokens: u64,
     /// A model was called since the last compaction began. Without that, none is tried again.
     has_news: bool,
     failures: u32,
@@ -55,7 +54,7 @@ impl Context {
 
     pub fn note_call(&mut self, time: Timestamp, call: &ModelCall) {
         self.models.clone_from(&call.models);
-        self.stated_window = call.context_window;
+        (self.stated_window, self.fixed_tokens) = (call.context_window, call.fixed_tokens);
         self.has_news = time >= self.not_before;
     }
 
@@ -70,9 +69,6 @@ impl Context {
         }
         self.has_news = time >= self.not_before;
         if let Some(tokens) = usage.map(Usage::total) {
-            if self.report.is_none() && history.summary.is_some() {
-                self.floor = Some(tokens);
-            }
             self.report = Some((tokens, history.bytes()));
         }
     }
@@ -88,7 +84,7 @@ impl Context {
                 };
                 if let Outcome::Succeeded(summary) = &settled.outcome {
                     history.compact(keep_from, &summary.text);
-                    (self.report, self.floor, self.failures) = (None, None, 0);
+                    (self.report, self.failures) = (None, 0);
                 } else {
                     self.failures += 1;
                     self.not_before = time + AFTER_FAILURE.delay(self.failures);
@@ -97,7 +93,7 @@ impl Context {
             }
             ContextEvent::Restarted(restarted) => {
                 history.restart(restarted.keep_bytes);
-                (self.report, self.floor, self.has_news) = (None, None, false);
+                (self.report, self.has_news) = (None, false);
             }
             ContextEvent::Cleared(_) => {}
         }
@@ -111,10 +107,7 @@ impl Context {
             tokens.saturating_add(tokens_in(history.bytes().saturating_sub(then)))
         });
         // What no compaction can remove must not cause one on every turn.
-        let threshold = self
-            .floor
-            .filter(|floor| (window / 2..window).contains(floor))
-            .map_or(window / 2, |floor| floor.midpoint(window));
+        let threshold = (window / 2).max(self.fixed_tokens + window.saturating_sub(self.fixed_tokens) / 4);
         let is_full = reported.max(tokens_in(history.bytes())) >= threshold
             || history.bytes() >= everturn_base::limits::WINDOW_BYTES / 2;
         let is_due = is_full && self.has_news && self.compacting.is_none();

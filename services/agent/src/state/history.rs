@@ -170,6 +170,13 @@ impl History {
         (index > 0).then_some(self.first + index as u64)
     }
 
+    /// The last entry stays, unless it is a message that is most of the trouble.
+    pub fn cut_for_recovery(&self) -> Option<u64> {
+        let (bytes, last) = self.entries.back()?;
+        let is_trouble = last.is_users() && *bytes > self.entry_bytes / 2;
+        self.cut(1).filter(|_| !is_trouble).or_else(|| self.cut(0))
+    }
+
     pub fn compact(&mut self, keep_from: u64, summary: &str) {
         self.drop_before(keep_from);
         self.summary = Some(summary.into());
@@ -178,15 +185,24 @@ impl History {
     /// Keeps the summary, the user's last message, and the last entries: about `bytes` in all.
     pub fn restart(&mut self, bytes: usize) {
         let share = (bytes / 4).max(FEWEST_BYTES);
-        let last_users = self.entries().rposition(Entry::is_users);
-        let (mut kept, mut room) = (Vec::new(), 2 * share);
+        let last_users = self
+            .entries()
+            .rposition(|entry| matches!(entry, Entry::User { text, .. } if !words::is_note(text)));
+        let (mut kept, mut room, mut dropped_calls) = (Vec::new(), 2 * share, Vec::new());
         for (index, entry) in self.entries().enumerate().rev() {
             if room > 0 || Some(index) == last_users {
                 let plain = entry.plain(share);
                 room = room.saturating_sub(plain.bytes());
                 kept.push(plain);
+            } else if let Entry::Assistant(said) = entry
+                && Some(index) > last_users
+            {
+                dropped_calls.extend(said.exchanges.iter().rev());
             }
         }
+        // Without this the model would see a request that nothing has served, and serve it again.
+        let done = (!dropped_calls.is_empty())
+            .then(|| words::of_dropped_calls(dropped_calls.into_iter().rev(), share));
         let opening = self.entries().next().filter(|_| kept.len() < self.entries.len());
         self.summary = match (&self.summary, opening.map(|entry| entry.plain(share))) {
             (Some(summary), _) => Some(clipped(summary, share)),
@@ -194,7 +210,8 @@ impl History {
             (None, _) => None,
         };
         self.drop_before(u64::MAX);
-        self.extend(kept.into_iter().rev());
+        let mut kept = kept.into_iter().rev();
+        self.extend(kept.next().into_iter().chain(done.map(|text| Entry::note(text.into()))).chain(kept));
     }
 
     fn drop_before(&mut self, number: u64) {

@@ -19,7 +19,7 @@ use everturn_contracts::{
     task::TaskEvent,
     turns::{OpenTurn, OpenTurns, Status, Turn},
 };
-use everturn_processor::{Outcome, Recorded, Reducer, Skip, Timestamp};
+use everturn_processor::{Outcome, Recorded, Reducer, Settled, Skip, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
@@ -62,7 +62,7 @@ impl Reducer for Conversation {
     fn reduce(&mut self, recorded: &Recorded<ConversationEvent>) -> Result<(), Skip> {
         let ended = self.turns.advance(recorded)?;
         self.tasks.posts.clear();
-        self.context.latch.apply(recorded.offset, recorded.time, &recorded.event);
+        self.context.latch.apply(recorded.time, &recorded.event);
         self.queue.forget(&ended);
         self.apply(recorded);
         self.end_run_if_over(&ended);
@@ -144,7 +144,7 @@ impl Conversation {
             self.run = Run::new(call, self.queue.take(&call.turns), steps);
         }
         if let Some(run) = &mut self.run {
-            run.begin_call(offset, self.calls.doubted());
+            run.begin_call(offset, self.calls.doubted().chain(self.tasks.doubted()));
             self.context.note_call(time, call);
         }
     }
@@ -194,11 +194,16 @@ impl Conversation {
         }
         let ended = self.calls.apply(offset, time, event);
         self.tasks.follow(&self.calls);
+        if let (CallEvent::Settled(Settled { outcome: Outcome::Succeeded(_), .. }), Some(call)) =
+            (event, &ended)
+        {
+            self.tasks.note_success(&call.request);
+        }
         let is_awaited =
             self.run.as_mut().is_some_and(|run| run.follow_call(offset, event, &mut self.history));
         if let (CallEvent::Settled(settled), Some(call), false) = (event, ended, is_awaited) {
             let has_run = call.is_abandoned
-                && call.attempt > 0
+                && (call.attempt > 0 || call.may_be_under_way())
                 && !matches!(settled.outcome, Outcome::Cancelled { .. });
             if has_run || matches!(settled.outcome, Outcome::Uncertain(_)) {
                 self.note(words::of_late_outcome(&call.request.tool, &settled.outcome));

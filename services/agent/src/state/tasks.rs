@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use everturn_base::limits;
 use everturn_contracts::{
-    calls::{OpenCall, OpenCalls, Target},
+    calls::{OpenCall, OpenCalls, Target, ToolCall},
     conversation::{Message, Reply},
     task::{Arguments, Assigned, Finished, TaskEvent, Waiting},
     turns::{OpenTurns, Status, Turn, Wait},
@@ -16,12 +16,16 @@ use super::Run;
 use crate::text::clipped;
 
 const ANSWER_BYTES: usize = 64 * limits::EXCERPT_BYTES;
+const MOST_ACTS: usize = 64;
+const ACT_BYTES: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tasks {
     /// By their open calls.
     pub handed: BTreeMap<u64, Handed>,
     pub own: Option<Own>,
+    /// What each task left in doubt, for as long as its own call is open or uncertain.
+    doubts: BTreeMap<u64, Vec<String>>,
     /// What the last event has to tell other conversations.
     pub posts: Vec<Post>,
 }
@@ -42,13 +46,15 @@ pub(crate) struct Own {
     /// That turn once it has ended, until its last call has too.
     ended: Option<Turn>,
     answer: String,
+    /// Its calls that have succeeded, and that must not be made again blindly.
+    acts: Vec<String>,
     steps: u32,
     approvals: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Post {
-    Assign { call: u64, steps: u32, message: Box<Message> },
+    Assign { call: u64, steps: u32, doubted: Vec<String>, message: Box<Message> },
     Withdraw { call: u64 },
     Waiting(Waiting),
     Finished(Finished),
@@ -62,6 +68,18 @@ impl Tasks {
     /// The model calls that these turns may make, if they are a task.
     pub fn steps_for(&self, turns: &[u64]) -> Option<u32> {
         self.own.as_ref().filter(|own| own.is_among(turns)).map(|own| own.assigned.steps)
+    }
+
+    /// The tools that are in doubt because of calls in other conversations.
+    pub fn doubted(&self) -> impl Iterator<Item = &str> {
+        let inherited = self.own.iter().flat_map(|own| &own.assigned.doubted);
+        inherited.chain(self.doubts.values().flatten()).map(String::as_str)
+    }
+
+    pub fn note_success(&mut self, call: &ToolCall) {
+        if let Some(own) = self.own.as_mut().filter(|own| own.acts.len() < MOST_ACTS && !call.repeatable) {
+            own.acts.push(format!("{} {}", call.tool, clipped(call.arguments.json(), ACT_BYTES)));
+        }
     }
 
     pub fn receive(&mut self, message: u64) {
@@ -79,6 +97,7 @@ impl Tasks {
                     turn: None,
                     is_withdrawn: false,
                     ended: None,
+                    acts: Vec::new(),
                     answer,
                     steps: 0,
                     approvals,
@@ -86,6 +105,7 @@ impl Tasks {
             }
             TaskEvent::Withdrawn(_) => self.own.iter_mut().for_each(|own| own.is_withdrawn = true),
             TaskEvent::Finished(task) => {
+                self.doubts.insert(task.call, task.doubted.clone());
                 self.handed
                     .entry(task.call)
                     .and_modify(|handed| *handed = Handed::Finished(task.outcome.clone()));
@@ -102,6 +122,7 @@ impl Tasks {
                 self.posts.push(Post::Withdraw { call: *call });
             }
         }
+        self.doubts.retain(|call, _| calls.open.contains_key(call) || calls.uncertain.contains_key(call));
         self.handed.retain(|call, _| calls.open.contains_key(call));
         for (call, open) in calls.open.iter().filter(|(_, open)| open.may_start()) {
             if let Target::Agent { name, steps, .. } = &open.request.target
@@ -110,7 +131,12 @@ impl Tasks {
             {
                 let (agent, principal) = (Some(name.clone()), open.request.principal.clone());
                 let message = Box::new(Message { agent, principal, ..Message::new(task) });
-                self.posts.push(Post::Assign { call: *call, steps: *steps, message });
+                self.posts.push(Post::Assign {
+                    call: *call,
+                    steps: *steps,
+                    doubted: open.request.doubted.clone(),
+                    message,
+                });
                 self.handed.insert(*call, Handed::Working);
             }
         }
@@ -136,9 +162,11 @@ impl Tasks {
             own.ended = Some(turn.clone());
         }
         if let Some(turn) = own.ended.take_if(|_| !calls.open.values().any(OpenCall::may_be_under_way)) {
-            let outcome = outcome_of(&turn, std::mem::take(&mut own.answer), calls);
+            let of_tasks = self.doubts.values().flatten().cloned();
+            let doubted: Vec<_> = calls.doubted().map(str::to_owned).chain(of_tasks).collect();
+            let outcome = own.take_outcome(&turn, &doubted);
             let usage = turn.usage.unwrap_or_default();
-            self.posts.push(Post::Finished(Finished { call, outcome, steps: own.steps, usage }));
+            self.posts.push(Post::Finished(Finished { call, outcome, steps: own.steps, usage, doubted }));
         } else if let Some(open) = turns.0.get(&id) {
             let approvals = open.turn.waiting_for.iter().filter_map(|wait| match wait {
                 Wait::Approval { id } => Some(id.clone()),
@@ -157,18 +185,27 @@ impl Own {
     fn is_among(&self, turns: &[u64]) -> bool {
         self.turn.is_some_and(|turn| turns.contains(&turn))
     }
-}
 
-fn outcome_of(turn: &Turn, answer: String, calls: &OpenCalls) -> Outcome<String> {
-    // A new task would know nothing of this one's doubt, so the doubt must be the parent's too.
-    if let Some(tool) = calls.doubted().next() {
-        let message =
-            format!("nobody knows whether the task's call to {tool} happened. The agent said: {answer}");
-        return Outcome::Uncertain(Fault::new("task_uncertain", message));
-    }
-    match (&turn.error, turn.status) {
-        (Some(error), _) => Outcome::Failed(Fault::new(&error.code, &error.message)),
-        (None, Status::Cancelled) => Outcome::Cancelled { output: String::new() },
-        (None, _) => Outcome::Succeeded(answer),
+    /// A new task would know nothing of this one's calls, so the parent must be told of them.
+    fn take_outcome(&mut self, turn: &Turn, doubted: &[String]) -> Outcome<String> {
+        let answer = std::mem::take(&mut self.answer);
+        let acts = match std::mem::take(&mut self.acts) {
+            acts if acts.is_empty() => String::new(),
+            acts => format!("\nThese calls of the task succeeded, and are not undone:\n{}", acts.join("\n")),
+        };
+        if let Some(tool) = doubted.first() {
+            let message = format!(
+                "nobody knows whether the task's call to {tool} happened.{acts}\nThe agent said: {answer}"
+            );
+            return Outcome::Uncertain(Fault::new("task_uncertain", message));
+        }
+        match (&turn.error, turn.status) {
+            (Some(error), _) => Outcome::Failed(Fault::new(&error.code, format!("{}{acts}", error.message))),
+            (None, Status::Cancelled) if acts.is_empty() => Outcome::Cancelled { output: String::new() },
+            (None, Status::Cancelled) => {
+                Outcome::Failed(Fault::new("task_cancelled", format!("it was cancelled.{acts}")))
+            }
+            (None, _) => Outcome::Succeeded(answer),
+        }
     }
 }

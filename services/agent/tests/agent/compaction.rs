@@ -122,9 +122,20 @@ fn no_summary_is_asked_for_until_its_started_event_is_stored_and_a_crash_loop_en
 fn instructions_that_fill_half_the_window_do_not_cause_a_compaction_on_every_turn() {
     simulate(async |sim| {
         let world = nearly_half_full(sim).await;
-        for _ in 0..6 {
+        world
+            .declare(
+                "default",
+                Agent {
+                    context_window: Some(1000),
+                    instructions: Some("word".repeat(500)),
+                    ..Agent::default()
+                },
+            )
+            .await;
+        for (tokens, expected) in [(600, 0), (600, 0), (630, 1)] {
+            *world.model.input_tokens.lock() = Some(tokens);
             world.ask(Message::new("more")).await;
+            assert_eq!(compactions(&world).await, expected);
         }
-        assert!(compactions(&world).await <= 2);
     });
 }

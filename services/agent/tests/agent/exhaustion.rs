@@ -75,7 +75,8 @@ fn if_compaction_fails_a_fresh_context_keeps_the_last_messages() {
 fn recovery_stops_after_three_attempts_and_the_latch_outlives_restarts_until_an_operator_clears_it() {
     simulate(async |sim| {
         let world = full(sim).await;
-        world.script((0..20).map(|_| overflow()));
+        // After the first overflow the model is sent the message alone too, and takes it.
+        world.script([overflow()].into_iter().chain((0..4).flat_map(|_| [overflow(), say("OK")])));
         assert_eq!(error_code(&world.ask(Message::new("hi")).await), "context_exhausted");
         sim.replay(&[&world.stream]).await;
         assert_eq!(error_code(&world.ask(Message::new("hi")).await), "context_exhausted");
@@ -95,7 +96,7 @@ fn recovery_stops_after_three_attempts_and_the_latch_outlives_restarts_until_an_
 
         sim.append(&world.stream, Cleared { by: operator() }).await;
         assert!(!is_latched(&world).await);
-        world.model.script.lock().truncate(1);
+        world.script([overflow()]);
         assert_eq!(
             (world.ask(Message::new("hi")).await.status, attempts(&world).await.0),
             (Status::Succeeded, 2)
@@ -150,6 +151,39 @@ fn a_history_that_the_provider_keeps_rejecting_is_summarised_but_a_rejected_sett
                 (world.ask(Message::new("three")).await.status, attempts(&world).await.0),
                 (status, compactions)
             );
+        });
+    }
+}
+
+#[test]
+fn an_overflow_that_no_history_would_mend_drops_no_text() {
+    simulate(async |sim| {
+        let world = full(sim).await;
+        world.script((0..5).map(|_| overflow()));
+        for _ in 0..2 {
+            assert_eq!(error_code(&world.ask(Message::new("hi")).await), "context_window_exceeded");
+        }
+        assert_eq!(
+            (world.ask(Message::new("hi")).await.status, attempts(&world).await),
+            (Status::Succeeded, (1, 0))
+        );
+    });
+}
+
+#[test]
+fn recovery_in_mid_turn_keeps_the_last_result_and_the_turns_calls_in_mind() {
+    for can_summarise in [true, false] {
+        simulate(async |sim| {
+            let world = World::new(sim).await;
+            world.equip(Agent::default(), [("refund", tool()), ("find", tool())]).await;
+            let find = || call("find", r#"{"bytes": 900}"#);
+            world.script([call("refund", r#"{"order":7}"#), find(), find(), find(), find(), overflow()]);
+            let refused = ModelError::Permanent { code: "model_rejected", message: String::new() };
+            world.model.summary_script.lock().extend((!can_summarise).then_some(Act::Fail(refused)));
+            world.ask(Message::new("refund me")).await;
+            let told = [world.last_prompt(), world.model.summarised.lock().clone()].concat().concat();
+            assert!(told.contains("refund me") && told.contains(r#"refund {"order":7}"#), "{told}");
+            assert!(world.last_prompt().last().unwrap().starts_with("find -> rrr"));
         });
     }
 }

@@ -150,3 +150,19 @@ fn one_models_retry_after_holds_back_that_model_alone() {
         assert_eq!(world.models_asked(), ["openai/usual", "anthropic/spare", "anthropic/spare"]);
     });
 }
+
+#[test]
+fn a_server_that_wants_roles_to_alternate_gets_neighbouring_messages_as_one() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let message = "Conversation roles must alternate user/assistant".to_owned();
+        world.script([Act::Fail(ModelError::Permanent { code: "model_rejected", message })]);
+        world
+            .send(Message {
+                policy: everturn_contracts::conversation::Policy::Context,
+                ..Message::new("one")
+            })
+            .await;
+        assert_eq!(world.ask(Message::new("two")).await.text, "re: one\n\ntwo");
+    });
+}

@@ -38,6 +38,7 @@ fn event(offset: u64, kind: u8, back: u64, text: String) -> NewEvent {
                 models: vec![],
                 tools: vec![],
                 context_window: None,
+                fixed_tokens: 0,
                 deadline_seconds: 1,
             },
         ),

@@ -125,3 +125,30 @@ fn tasks_share_their_turns_step_limit() {
         assert_eq!((world.turn(turn).await.status, world.calls()), (Status::Waiting, limits::STEPS as usize));
     });
 }
+
+#[test]
+fn a_doubt_holds_in_a_task_and_a_tasks_doubt_holds_in_its_parent() {
+    let (lost, refund) = (|| call("refund", r#"{"times_out": true}"#), || call("refund", "{}"));
+    for script in [vec![lost(), ask(), refund()], vec![ask(), lost(), crate::world::say("unsure"), refund()]]
+    {
+        simulate(async |sim| {
+            let (world, steps) = (delegating(sim, tool()).await, script.len());
+            world.script(script);
+            let turn = world.ask(Message::new("go")).await;
+            assert_eq!((turn.status.is_open(), world.performed(), world.calls()), (true, 1, steps));
+        });
+    }
+}
+
+#[test]
+fn a_task_that_fails_says_what_it_had_done() {
+    simulate(async |sim| {
+        let world = delegating(sim, tool()).await;
+        let error = everturn_agent::model::ModelError::Permanent {
+            code: "model_unauthorized",
+            message: String::new(),
+        };
+        world.script([ask(), call("refund", r#"{"order": 7}"#), Act::Fail(error)]);
+        assert!(world.ask(Message::new("go")).await.text.ends_with("are not undone:\nrefund {\"order\":7}"));
+    });
+}

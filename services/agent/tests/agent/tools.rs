@@ -213,6 +213,19 @@ fn a_call_that_no_host_takes_ends_by_itself() {
 }
 
 #[test]
+fn a_host_that_is_late_with_a_known_result_is_heard_before_the_call_is_called_uncertain() {
+    for (takes, result) in [(650, "done"), (700, "uncertain")] {
+        simulate(async |sim| {
+            let world = with_refunds(sim, Tool { timeout_seconds: Some(1), ..tool() }).await;
+            world.script([call("refund", format!(r#"{{"takes": {takes}}}"#).leak())]);
+            let turn = world.say("go").await;
+            sim.advance(15 * MINUTE).await;
+            assert!(world.turn(turn).await.text.contains(result));
+        });
+    }
+}
+
+#[test]
 fn a_large_result_is_cut_to_fit_with_a_way_to_read_on() {
     for (context_window, shown) in [(None, limits::EXCERPT_BYTES), (Some(2000), 2000)] {
         simulate(async |sim| {

@@ -148,6 +148,18 @@ async fn locate(store: &Store, caller: &Caller, at: &ApprovalPath) -> Result<(St
     Err(forbidden("this token is for another conversation"))
 }
 
+/// A user answers only for themselves, and cannot know what became of an uncertain call.
+async fn check_user(own: &Stream, stream: &Stream, approval: &Approval) -> Result<()> {
+    let is_doubted =
+        conversations::overview(stream).await?.state.calls.doubted().any(|tool| tool == approval.tool);
+    let is_own = conversations::is_users_own(own, approval.principal.as_ref()).await?;
+    if is_own && !(is_doubted && approval.status == ApprovalStatus::Pending) {
+        Ok(())
+    } else {
+        Err(not_the_users())
+    }
+}
+
 /// The approval, and the offset that it was read up to.
 async fn read(stream: &Stream, call: u64) -> Result<(Approval, u64)> {
     let Tracked { call, position, .. } =
@@ -220,6 +232,9 @@ pub(crate) async fn decide(
     let deciding = async {
         loop {
             let (approval, position) = read(&stream, call).await?;
+            if let Some(pin) = caller.pin() {
+                check_user(&store.conversation(&at.project, &pin.conversation)?, &stream, &approval).await?;
+            }
             let user = caller.pin().and(approval.principal.as_ref()).map(|principal| principal.user.clone());
             let approval = approval.shown_to(&caller).ok_or_else(not_the_users)?;
             let closed_as = match (approval.status, verdict) {

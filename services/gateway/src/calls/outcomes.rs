@@ -7,7 +7,9 @@ use everturn_base::{
 };
 use everturn_contracts::{
     approval::Decider,
-    calls::{Call, CallStatus, Resolved, ToolCall, ToolResult}, mounts::Mounted, tool::Tool,
+    calls::{Call, CallStatus, Resolved, ToolCall, ToolResult},
+    mounts::Mounted,
+    tool::Tool,
 };
 use everturn_journal::{Append, NewEvent, Stream};
 use everturn_secrets::{Scrubber, Vault};
@@ -16,7 +18,8 @@ use utoipa::ToSchema;
 
 use super::{CallPath, find, track::Tracked};
 use crate::{
-    App, access::Caller,
+    App,
+    access::Caller,
     input::{At, Body, check_size},
     problem::{Code, Problem, Result},
     store::{Store, append, gateway},
@@ -67,7 +70,7 @@ impl Report {
             (None, Some(error)) => (false, error),
             _ => return Err(Invalid::new("body", "must hold either `result` or `error`").into()),
         };
-        let text = scrubber(vault, stream, id).await?.scrub(&text);
+        let text = scrubber(vault, stream, id).await?.scrub_apart(text).await;
         loop {
             let Tracked { call, attempt, position, .. } = find(stream, id).await?;
             let event = match call.status {
@@ -110,7 +113,7 @@ async fn scrubber(vault: &Vault, stream: &Stream, call: u64) -> Result<Scrubber>
         revisions.revision::<Tool>(source.revision).await?.map(|revision| revision.definition)
     };
     let headers = tool.map(|tool| tool.headers).unwrap_or_default();
-Ok(vault.scrubber(project, headers.values()).await?)
+    Ok(vault.scrubber(project, headers.values()).await?)
 }
 
 async fn outcome(stream: &Stream, happened: bool, text: &str) -> Result<Outcome<ToolResult>> {
@@ -136,7 +139,8 @@ fn status_of(happened: bool) -> CallStatus {
 /// For a job that answered 202. It settles a running call, and resolves an uncertain one. Repeats are harmless.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/calls/{call}/result", operation_id = "report_call",
     params(CallPath), request_body = Report, responses((status = 200, description = "The call", body = Call)))]
-pub(crate) async fn report(State(app): State<App>,
+pub(crate) async fn report(
+    State(app): State<App>,
     store: Store,
     caller: Caller,
     At(at): At<CallPath>,

@@ -252,3 +252,8 @@ pub(crate) async fn remove(store: Store, At(at): At<ConversationPath>) -> Result
     remove_with_tasks(&store, &store.conversation(&at.project, &at.id)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
+
+/// Whether what was done for this principal is the business of the conversation's chat token.
+pub(crate) async fn is_users_own(stream: &Stream, principal: Option<&Principal>) -> Result<bool> {
+    Ok(principal.is_none() || overview(stream).await?.state.principal.as_ref() == principal)
+}

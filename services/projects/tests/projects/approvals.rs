@@ -26,6 +26,7 @@ fn gated(sim: &Sim) -> ToolCall {
         target: Target::ReadResult,
         principal: None,
         repeatable: false,
+        doubted: Vec::new(),
         timeout_seconds: 60,
         approval: Some(Needed {
             reason: Reason::Tool,

@@ -88,7 +88,11 @@ fn callback_url(dispatch: &mut Dispatch<ToolCall>, signer: &Signer) -> String {
         conversation: attempt.stream().clone(),
         call: attempt.id,
         era: attempt.era,
-        expires_at: attempt.now() + dispatch.timeout() + dispatch.tool.job_timeout(),
+        // A report that comes late still resolves the call.
+        expires_at: attempt.now()
+            + dispatch.timeout()
+            + dispatch.tool.job_timeout()
+            + everturn_base::limits::TOOL_WAIT,
     });
     // A tool that echoes its headers must not show the token to the model, or in a span.
     dispatch.scrubber.add(&Plaintext::new(token.clone()));

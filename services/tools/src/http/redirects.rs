@@ -42,6 +42,7 @@ impl<'a> Exchange<'a> {
                 let message = format!("the request was received and redirected, and then {}", fault.message);
                 Err(Failure::Unknown(Fault { message, ..fault }))
             }
+            Err(Failure::Unknown(fault)) if !may_act => Err(Failure::Permanent(fault)),
             other => other,
         }
     }

@@ -98,7 +98,8 @@ pub(crate) async fn call(dispatch: &mut Dispatch<'_, ToolCall>, function: &str) 
     let params = json!({"name": function, "arguments": arguments, "_meta": meta});
     let result = match ask(&session, "tools/call", params, dispatch.timeout()).await {
         Err(Failure::Permanent(fault)) if fault.code == failure::TOO_LARGE => {
-            return Ok(Answer { text: String::new(), is_whole: false });
+            // Unread, it could be an error as well as a result.
+            return Err(Failure::Unknown(fault));
         }
         other => other?,
     };

@@ -6,6 +6,7 @@ use everturn_base::Host;
 use everturn_contracts::tool::Tool;
 use everturn_processor::Failure;
 use everturn_secrets::Plaintext;
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::AsyncReadExt,
     process::{ChildStdin, ChildStdout, Command},
@@ -100,7 +101,12 @@ impl Program {
                 _ = server.wait() => {}
             }
             drop(tether);
-            let _reaped = tokio::join!(watcher.wait(), server.wait());
+            let _group_is_gone = watcher.wait().await;
+            // It may have left the group for one of its own.
+            if let Some(own_group) = server.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+                let _has_none = kill_process_group(own_group, Signal::KILL);
+            }
+            let _reaped = server.kill().await;
         })
         .detach();
         Ok((Self { alive, stderr: heard }, stdout, stdin))

@@ -3,10 +3,6 @@
 use std::{
     cell::RefCell,
     rc::Rc,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
     time::{Duration, Instant},
 };
 
@@ -16,6 +12,7 @@ use rquickjs::{
     Coerced, Context, Ctx, Function, Object, Runtime, Value,
     context::{EvalOptions, intrinsic},
 };
+use serde::{Deserialize, Serialize};
 
 use super::state::Invocation;
 
@@ -34,6 +31,7 @@ type Intrinsics = (
     intrinsic::Promise,
 );
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Input {
     pub source: String,
     pub arguments: String,
@@ -42,10 +40,9 @@ pub(super) struct Input {
     pub now: Timestamp,
     pub seed: Vec<u8>,
     pub time: Duration,
-    pub is_stopped: Arc<AtomicBool>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Output {
     /// Every call that it has made, in order.
     pub calls: Vec<Invocation>,
@@ -123,11 +120,10 @@ pub(super) fn run(input: Input) -> Result<Output, Fault> {
     let runtime = Runtime::new().map_err(unstarted)?;
     runtime.set_memory_limit(limits::SCRIPT_MEMORY_BYTES);
     runtime.set_max_stack_size(limits::SCRIPT_STACK_BYTES);
-    let (watched, is_stopped, time, began) =
-        (record.clone(), input.is_stopped.clone(), input.time, Instant::now());
+    let (watched, time, began) = (record.clone(), input.time, Instant::now());
     runtime.set_interrupt_handler(Some(Box::new(move || {
         let mut record = watched.borrow_mut();
-        if began.elapsed() > time || is_stopped.load(Ordering::Relaxed) {
+        if began.elapsed() > time {
             record.fail(too_slow(time));
         }
         record.fault.is_some()

@@ -5,10 +5,11 @@
 //! script that waits holds no engine, and a crash loses nothing.
 
 mod engine;
+mod process;
 mod state;
 mod step;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use everturn_base::limits;
 use everturn_capabilities::{Asking, Caller, Toolbox, host, request_calls};
@@ -23,6 +24,7 @@ use everturn_processor::{
 };
 use tokio::sync::Semaphore;
 
+pub use self::process::run_script_if_asked;
 use self::state::{Progress, Run, State, Step, Wanted};
 
 events! {
@@ -38,11 +40,12 @@ events! {
 
 pub(crate) struct Scripts {
     engines: Arc<Semaphore>,
+    program: PathBuf,
 }
 
-impl Default for Scripts {
-    fn default() -> Self {
-        Self { engines: Arc::new(Semaphore::new(limits::SCRIPT_ENGINES)) }
+impl Scripts {
+    pub fn new(program: PathBuf) -> Self {
+        Self { program, engines: Arc::new(Semaphore::new(limits::SCRIPT_ENGINES)) }
     }
 }
 
@@ -65,7 +68,7 @@ impl Processor for Scripts {
             } else if let Some(wanted) = &run.wanted {
                 // One script's at a time, so that a plan fits a commit and asks for a listing once.
                 if !std::mem::replace(&mut has_requested, true) {
-                    request(state, plan, *id, call, run.calls.len() - wanted.calls.len(), wanted);
+                    request(state, plan, *id, call, run, wanted);
                 }
             } else if call.may_start() {
                 advance(state, plan, *id, call, run);
@@ -88,14 +91,7 @@ fn advance(state: &State, plan: &mut Plan<Scripts>, id: u64, call: &OpenCall, ru
     plan.settle::<ToolCall>(id, 0, outcome);
 }
 
-fn request(
-    state: &State,
-    plan: &mut Plan<Scripts>,
-    id: u64,
-    script: &OpenCall,
-    first: usize,
-    wanted: &Wanted,
-) {
+fn request(state: &State, plan: &mut Plan<Scripts>, id: u64, script: &OpenCall, run: &Run, wanted: &Wanted) {
     let Some(mut toolbox) = Toolbox::resolve(plan, &state.mounts, &wanted.capabilities) else { return };
     toolbox.0.retain(|(_, tool)| !matches!(tool.kind, Kind::Script | Kind::Agent));
     let ToolCall { turns, principal, .. } = &script.request;
@@ -106,10 +102,15 @@ fn request(
         turns,
         principal: principal.as_ref(),
         offers: &toolbox.offers(&state.mounts),
-        doubted: &state.host.calls.doubted().collect::<Vec<_>>(),
+        doubted: &state
+            .host
+            .calls
+            .doubted()
+            .chain(run.doubted.iter().map(String::as_str))
+            .collect::<Vec<_>>(),
         task_steps: Err(Fault::new("tool_not_found", "a script cannot hand out tasks")),
     };
-    let calls = (first..).zip(&wanted.calls).map(|(index, call)| Asking {
+    let calls = (run.calls.len() - wanted.calls.len()..).zip(&wanted.calls).map(|(index, call)| Asking {
         origin: Origin::Script { call: id, index },
         name: &call.tool,
         arguments: Ok(&call.arguments),
@@ -120,7 +121,7 @@ fn request(
 
 impl Performs<Step> for Scripts {
     fn terms(&self, _: &Step) -> Terms {
-        Terms { recovery: Recovery::Repeat, ..Terms::default() }
+        Terms { recovery: Recovery::Repeat, max_failures: limits::TOOL_ATTEMPTS, ..Terms::default() }
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Step>) -> Result<Progress, Failure> {

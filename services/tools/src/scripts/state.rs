@@ -73,6 +73,8 @@ pub(crate) struct Run {
     pub seen: Option<usize>,
     /// The last of `calls`, until they are requested.
     pub wanted: Option<Wanted>,
+    /// Its caller's doubts, and its own uncertain calls. A script is never told of a resolution.
+    pub doubted: Vec<String>,
     pub verdict: Option<Result<ToolResult, Fault>>,
 }
 
@@ -136,8 +138,9 @@ impl Reducer for State {
 impl State {
     fn note_call(&mut self, offset: u64, time: Timestamp, event: &CallEvent) {
         let origin = match event {
-            CallEvent::Requested(ToolCall { target: Target::Script(_), .. }) => {
-                self.runs.insert(offset, Run { requested_at: time, ..Run::default() });
+            CallEvent::Requested(ToolCall { target: Target::Script(_), doubted, .. }) => {
+                self.runs
+                    .insert(offset, Run { requested_at: time, doubted: doubted.clone(), ..Run::default() });
                 return;
             }
             CallEvent::Requested(ToolCall { origin, .. }) | CallEvent::Refused(Refused { origin, .. }) => {
@@ -155,6 +158,9 @@ impl State {
             run.wanted = None;
         }
         if let Some((made, result)) = run.calls.get_mut(index).zip(result_of(event.clone())) {
+            if matches!(event, CallEvent::Settled(Settled { outcome: Outcome::Uncertain(_), .. })) {
+                run.doubted.push(made.tool.clone());
+            }
             let mut summary = match result {
                 Ok(result) => format!("succeeded: {}", result.text),
                 Err(fault) => format!("{}: {}", fault.code, fault.message),

@@ -1,12 +1,6 @@
-//! One step: gathering a script's record, and running it on a thread of its own.
+//! One step: gathering a script's record, and running it in an engine.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
 use everturn_base::limits;
 use everturn_capabilities::host;
@@ -18,22 +12,10 @@ use sha2::{Digest, Sha256};
 use super::{
     Scripts,
     engine::{self, Input, Output},
+    process,
     state::{Progress, Run, Step, Wanted, result_of},
 };
 use crate::read_result::whole_text;
-
-/// The engine cannot be interrupted inside some of its built-in functions.
-const GRACE: Duration = Duration::from_secs(5);
-
-/// Stops the engine when its attempt is dropped.
-#[derive(Default)]
-struct Stopper(Arc<AtomicBool>);
-
-impl Drop for Stopper {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
 
 pub(super) async fn perform(
     scripts: &Scripts,
@@ -52,7 +34,6 @@ pub(super) async fn perform(
     let seed =
         Sha256::digest(format!("{}#{}@{}", attempt.stream(), attempt.request.script, run.requested_at));
     let time = Duration::from_secs(call.timeout_seconds).min(limits::SCRIPT_TIME);
-    let stopper = Stopper::default();
     let input = Input {
         source,
         arguments: call.arguments.json().to_owned(),
@@ -60,17 +41,13 @@ pub(super) async fn perform(
         now: run.requested_at,
         seed: seed[..16].to_vec(),
         time,
-        is_stopped: stopper.0.clone(),
     };
+    let program = scripts.program.clone();
     let running = tokio::task::spawn_blocking(move || {
         let _permit = permit;
-        engine::run(input)
+        process::run(&program, &input)
     });
-    let ran = tokio::time::timeout(time + GRACE, running)
-        .await
-        .map_err(|_| Failure::Permanent(engine::too_slow(time)))?;
-    let Output { mut calls, returned } =
-        ran.map_err(|_| broken("the engine failed"))?.map_err(Failure::Permanent)?;
+    let Output { mut calls, returned } = running.await.map_err(|_| broken("the engine failed"))??;
 
     if !run
         .calls

@@ -59,6 +59,8 @@ fn no_endless_loop_outlasts_the_time_limit() {
         for code in [
             "for (;;) try { for (;;); } catch {}",
             "const again = () => void Promise.resolve().then(again).catch(again); again()",
+            "Array.prototype.reverse.call({length: 2 ** 53 - 1})",
+            "for (;;) new Promise(() => { for (;;); })",
             "/(a+)+$/.test('a'.repeat(64) + '!')",
         ] {
             let call = world

@@ -90,6 +90,7 @@ pub fn call_of(name: &str, revision: u64, tool: &Tool, arguments: Value) -> Tool
         },
         principal: None,
         repeatable: tool.repeatable,
+        doubted: Vec::new(),
         timeout_seconds: tool.timeout().as_secs(),
         approval: None,
     }
@@ -110,7 +111,12 @@ impl<'a> World<'a> {
         let vendor = Arc::<Vendor>::default();
         let transport = vendor.clone();
         sim.deploy(move || {
-            everturn_tools::domain(&ToolsSettings::default(), keyring.clone(), transport.clone())
+            let script_engine = Some(env!("CARGO_BIN_EXE_everturn-tools").into());
+            everturn_tools::domain(
+                &ToolsSettings { script_engine, ..ToolsSettings::default() },
+                keyring.clone(),
+                transport.clone(),
+            )
         })
         .await;
         Self { sim, stream: sim.stream("conversations/c"), vendor }

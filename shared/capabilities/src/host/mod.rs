@@ -79,7 +79,7 @@ pub fn terms(call: &ToolCall) -> Terms {
     let attempt = Duration::from_secs(call.timeout_seconds).min(limits::TOOL_WAIT) + SLACK;
     Terms {
         expires_in: approval + attempt * limits::TOOL_ATTEMPTS,
-        recovery: if call.repeatable { Recovery::Repeat } else { Recovery::Uncertain },
+        recovery: if call.repeatable { Recovery::Resend } else { Recovery::Uncertain },
         max_failures: limits::TOOL_ATTEMPTS,
         ..Terms::default()
     }

@@ -43,6 +43,9 @@ pub struct ToolCall {
     pub timeout_seconds: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Needed>,
+    /// For a script or a task: the tools that its caller doubts, and that it must doubt too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubted: Vec<String>,
 }
 obligation!(ToolCall = "tool/call" => ToolResult);
 
@@ -157,6 +160,13 @@ pub struct Refused {
 }
 event!(Refused = "tool/call-refused");
 
+/// The call's host is late. It gets a last moment, since it may be holding a result that it could not append.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Overdue {
+    pub call: u64,
+}
+event!(Overdue = "tool/call-overdue");
+
 /// What really became of an uncertain call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resolved {
@@ -178,6 +188,7 @@ events! {
         Started(Started<ToolCall>),
         AttemptFailed(AttemptFailed<ToolCall>),
         Deferred(Deferred<ToolCall>),
+        Overdue(Overdue),
         Settled(Settled<ToolCall>),
         Resolved(Resolved),
     }
@@ -188,7 +199,8 @@ impl CallEvent {
     pub fn call(&self, offset: u64) -> u64 {
         match self {
             Self::Requested(_) | Self::Refused(_) => offset,
-            Self::Asked(Asked { call, .. })
+            Self::Overdue(Overdue { call })
+            | Self::Asked(Asked { call, .. })
             | Self::Decided(Decided { call, .. })
             | Self::Resolved(Resolved { call, .. }) => *call,
             Self::Started(Started { request, .. })

@@ -14,6 +14,7 @@ use crate::{
 
 /// How long a call may go without word from its host, beyond its own time-out.
 const HOST_PATIENCE: Duration = Duration::from_secs(10 * 60);
+const LAST_MOMENT: Duration = Duration::from_secs(60);
 
 events! {
     /// No event of a turn without tools is among these, so such a turn wakes no host.
@@ -41,6 +42,8 @@ pub struct OpenCall {
     pub is_abandoned: bool,
     /// By when its host should have been heard from.
     pub overdue_at: Timestamp,
+    /// That time has passed once, and this is the last moment.
+    pub is_late: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,6 +125,7 @@ impl OpenCall {
             is_deferred: false,
             is_abandoned: false,
             overdue_at: time,
+            is_late: false,
         };
         call.expect_word_after(expires_at.unwrap_or(time));
         call
@@ -169,6 +173,7 @@ impl OpenCall {
                 self.may_have_acted = failed.in_doubt;
                 self.expect_word_after(failed.retry_at);
             }
+            CallEvent::Overdue(_) => (self.is_late, self.overdue_at) = (true, time + LAST_MOMENT),
             CallEvent::Deferred(deferred) => {
                 (self.is_deferred, self.overdue_at) = (true, deferred.until + HOST_PATIENCE)
             }
@@ -177,6 +182,7 @@ impl OpenCall {
     }
 
     fn expect_word_after(&mut self, time: Timestamp) {
+        self.is_late = false;
         // A task has no host to time it.
         let patience = if self.is_task() { Duration::ZERO } else { HOST_PATIENCE };
         self.overdue_at = time + seconds(self.request.timeout_seconds) + patience;

@@ -69,7 +69,7 @@ pub(crate) fn next_step(
     let is_over = is_cancelled || now >= expires_at || lost >= limits::LOST_ATTEMPTS;
     let is_in_doubt = open.is_in_doubt || open.started_at.is_some();
     if is_in_doubt
-        && (terms.recovery == Recovery::Uncertain || (terms.recovery == Recovery::ReadBack && is_over))
+        && (terms.recovery == Recovery::Uncertain || (terms.recovery != Recovery::Repeat && is_over))
     {
         let lost = || Fault::new("worker_lost", "the worker stopped while the attempt was under way");
         let fault = open.last_error.clone().filter(|_| open.started_at.is_none()).unwrap_or_else(lost);
@@ -126,13 +126,18 @@ pub(crate) fn verdict(
     now: Timestamp,
     pause: Duration,
 ) -> Option<Verdict> {
+    // A refusal of the second sending says nothing about the first.
+    let stays_in_doubt = terms.recovery == Recovery::Resend && open.is_in_doubt;
     let (error, retry_after, in_doubt) = match ending {
         Ending::Panicked => return None,
         Ending::Deferred(until) => return Some(Verdict::Defer(until)),
         Ending::Succeeded(output) => return Some(Verdict::Settle(Outcome::Succeeded(output))),
+        Ending::Failed(fault) if stays_in_doubt => return Some(Verdict::Settle(Outcome::Uncertain(fault))),
         Ending::Failed(fault) => return Some(Verdict::Settle(Outcome::Failed(fault))),
         Ending::Uncertain(fault) => return Some(Verdict::Settle(Outcome::Uncertain(fault))),
-        Ending::Retry { fault, retry_after, is_in_doubt } => (fault, retry_after, is_in_doubt),
+        Ending::Retry { fault, retry_after, is_in_doubt } => {
+            (fault, retry_after, is_in_doubt || stays_in_doubt)
+        }
     };
     let retry_at = now + pause.max(retry_after.unwrap_or_default());
     let is_last = retry_at >= open.expires_at(terms)
@@ -140,7 +145,9 @@ pub(crate) fn verdict(
         || (had_output && open.failures_with_output + 1 >= terms.max_failures_with_output);
     Some(match terms.recovery {
         Recovery::Uncertain if in_doubt => Verdict::Settle(Outcome::Uncertain(error)),
-        Recovery::ReadBack if in_doubt && is_last => Verdict::Settle(Outcome::Uncertain(error)),
+        Recovery::ReadBack | Recovery::Resend if in_doubt && is_last => {
+            Verdict::Settle(Outcome::Uncertain(error))
+        }
         _ if is_last => Verdict::Settle(Outcome::Failed(error)),
         _ => {
             let attempt = open.attempt;

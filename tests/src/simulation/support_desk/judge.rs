@@ -69,7 +69,8 @@ async fn read(cluster: &Cluster, stream: &StreamId, all: &mut Vec<Call>) -> usiz
         let Some(event) = Recorded::<ConversationEvent>::decode(&event).map(Result::unwrap) else { continue };
         turns.extend(open.advance(&event).unwrap());
         calls.iter_mut().for_each(|call| _ = call.advance(&event));
-        calls.extend(Call::begun_by(&event));
+        // A stale read can hide a tool from one step, whose call is then refused and never made.
+        calls.extend(Call::begun_by(&event).filter(|call| call.ended_at.is_none()));
     }
     assert!(open.0.is_empty(), "{open:?} never ended");
     assert!(turns.iter().all(|(_, turn)| turn.status != Status::Failed), "{turns:?}");
