@@ -1,6 +1,6 @@
 //! A task that one agent hands to another. It is a conversation of its own.
 
-use everturn_base::{Invalid, StreamId, event, events, obligation::Outcome};
+use everturn_base::{Invalid, StreamId, event, events, obligation::Outcome, system::ReferentRemoved};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -11,6 +11,11 @@ use crate::{conversation, model::Usage};
 pub fn stream(parent: &StreamId, call: u64) -> Result<StreamId, Invalid> {
     let digest = Sha256::digest(parent.path());
     conversation::stream(parent.project(), &format!("task-{}-{call}", hex::encode(&digest[..12])))
+}
+
+/// The call whose task a conversation is, going by its name.
+pub fn call_of(task: &StreamId) -> Option<u64> {
+    task.name().strip_prefix("task-")?.rsplit_once('-')?.1.parse().ok()
 }
 
 /// The arguments of an `agent` tool.
@@ -61,5 +66,5 @@ pub struct Finished {
 event!(Finished = "task/finished");
 
 events! {
-    pub enum TaskEvent { Assigned(Assigned), Withdrawn(Withdrawn), Waiting(Waiting), Finished(Finished) }
+    pub enum TaskEvent { Assigned(Assigned), Withdrawn(Withdrawn), Waiting(Waiting), Finished(Finished), Removed(ReferentRemoved) }
 }

@@ -31,9 +31,10 @@ pub(super) fn post(state: &Conversation, effects: &mut Effects<Answerer>) {
             (Post::Withdraw { call }, _) => {
                 task::stream(here, call).into_iter().for_each(|task| effects.post(&task, Withdrawn {}));
             }
+            (Post::Begun, Some(parent)) => effects.add_referrer(parent),
             (Post::Waiting(waiting), Some(parent)) => effects.post(parent, waiting),
             (Post::Finished(finished), Some(parent)) => effects.post(parent, finished),
-            (Post::Waiting(_) | Post::Finished(_), None) => {}
+            (Post::Begun | Post::Waiting(_) | Post::Finished(_), None) => {}
         }
     }
 }

@@ -6,7 +6,7 @@ use everturn_base::limits;
 use everturn_contracts::{
     calls::{OpenCall, OpenCalls, Target, ToolCall},
     conversation::{Message, Reply},
-    task::{Arguments, Assigned, Finished, TaskEvent, Waiting},
+    task::{self, Arguments, Assigned, Finished, TaskEvent, Waiting},
     turns::{OpenTurns, Status, Turn, Wait},
 };
 use everturn_processor::{Fault, Outcome};
@@ -54,8 +54,17 @@ pub(crate) struct Own {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Post {
-    Assign { call: u64, steps: u32, doubted: Vec<String>, message: Box<Message> },
-    Withdraw { call: u64 },
+    Assign {
+        call: u64,
+        steps: u32,
+        doubted: Vec<String>,
+        message: Box<Message>,
+    },
+    Withdraw {
+        call: u64,
+    },
+    /// This conversation is a task, whose parent must hear if it is removed.
+    Begun,
     Waiting(Waiting),
     Finished(Finished),
 }
@@ -91,6 +100,7 @@ impl Tasks {
     pub fn apply(&mut self, event: &TaskEvent) {
         match event {
             TaskEvent::Assigned(assigned) => {
+                self.posts.push(Post::Begun);
                 let (assigned, answer, approvals) = (assigned.clone(), String::new(), Vec::new());
                 self.own = Some(Own {
                     assigned,
@@ -109,6 +119,14 @@ impl Tasks {
                 self.handed
                     .entry(task.call)
                     .and_modify(|handed| *handed = Handed::Finished(task.outcome.clone()));
+            }
+            TaskEvent::Removed(removed) => {
+                let handed = task::call_of(&removed.stream).and_then(|call| self.handed.get_mut(&call));
+                if let Some(handed @ (Handed::Working | Handed::Withdrawn)) = handed {
+                    let fault =
+                        Fault::new("task_removed", "the task's conversation was removed before it ended");
+                    *handed = Handed::Finished(Outcome::Uncertain(fault));
+                }
             }
             TaskEvent::Waiting(_) => {}
         }

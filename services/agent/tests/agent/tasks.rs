@@ -152,3 +152,25 @@ fn a_task_that_fails_says_what_it_had_done() {
         assert!(world.ask(Message::new("go")).await.text.ends_with("are not undone:\nrefund {\"order\":7}"));
     });
 }
+
+#[test]
+fn a_turn_goes_on_when_its_task_is_removed_and_a_task_goes_with_its_parent() {
+    simulate(async |sim| {
+        let world = delegating(sim, tool()).await;
+        world.script([ask(), Act::SayThenHang("working")]);
+        let turn = world.say("go").await;
+        sim.remove(&task_of(&world, &world.stream).await).await;
+        sim.advance(MINUTE).await;
+        assert!(world.turn(turn).await.text.contains("was removed before it ended"));
+
+        let other = sim.stream("conversations/other");
+        world.script([ask(), Act::SayThenHang("working")]);
+        sim.append(&other, everturn_contracts::conversation::Created {}).await;
+        sim.append(&other, Message::new("go")).await;
+        let task = task_of(&world, &other).await;
+        sim.remove(&other).await;
+        for stream in [task, other] {
+            assert!(sim.journal().stream(&stream).refresh().await.unwrap().is_empty(), "{stream}");
+        }
+    });
+}

@@ -40,7 +40,7 @@ pub(crate) enum Verdict {
 pub(crate) fn after_restore(open: &Open, terms: &Terms, now: Timestamp) -> Option<Outcome<Value>> {
     let is_unknowable = match terms.recovery {
         Recovery::Uncertain => true,
-        Recovery::ReadBack => now >= open.expires_at(terms),
+        Recovery::ReadBack | Recovery::Resend => now >= open.expires_at(terms),
         Recovery::Repeat => false,
     };
     is_unknowable.then(|| Outcome::Uncertain(Fault::restored()))
