@@ -16,7 +16,7 @@ pub use self::lanes::CallLimits;
 pub(crate) use self::{lanes::Lanes, observe::declare_metrics, pauses::Pauses};
 use crate::{
     Answerer,
-    model::{Completion, Listener, ModelError, Prompt},
+    model::{Completion, Hosted, Listener, ModelError, Prompt},
 };
 
 impl Answerer {
@@ -46,4 +46,25 @@ impl From<ModelError> for Failure {
             ),
         }
     }
+}
+
+/// Keeps the beginning of a reply that nobody watches.
+struct Quiet {
+    text: String,
+    most_bytes: usize,
+}
+
+impl Quiet {
+    fn keeping(most_bytes: usize) -> Self {
+        Self { text: String::new(), most_bytes }
+    }
+}
+
+#[async_trait::async_trait]
+impl Listener for Quiet {
+    fn text(&mut self, delta: &str) {
+        self.text.push_str(crate::text::head(delta, self.most_bytes - self.text.len()));
+    }
+
+    async fn hosted(&mut self, _: Hosted) {}
 }

@@ -9,10 +9,10 @@ use everturn_contracts::{
 };
 use everturn_processor::{Attempt, Failure, Performs, Recovery, Terms};
 
-use super::prompt::said_by_user;
+use super::{Quiet, prompt::said_by_user};
 use crate::{
     Answerer,
-    model::{Hosted, Listener, ModelError, Prompt},
+    model::{ModelError, Prompt},
     state::{BYTES_A_TOKEN, Entry, with_file_names},
     text::head,
 };
@@ -121,25 +121,4 @@ fn transcript<'a>(entries: impl Iterator<Item = &'a Entry>) -> String {
         };
     }
     lines
-}
-
-/// Keeps the beginning of a reply that nobody watches.
-struct Quiet {
-    text: String,
-    most_bytes: usize,
-}
-
-impl Quiet {
-    fn keeping(most_bytes: usize) -> Self {
-        Self { text: String::new(), most_bytes }
-    }
-}
-
-#[async_trait::async_trait]
-impl Listener for Quiet {
-    fn text(&mut self, delta: &str) {
-        self.text.push_str(head(delta, self.most_bytes - self.text.len()));
-    }
-
-    async fn hosted(&mut self, _: Hosted) {}
 }

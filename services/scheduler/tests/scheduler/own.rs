@@ -25,6 +25,7 @@ fn request(tool: &str, arguments: &Value) -> ToolCall {
         target: Target::Function { domain: DOMAIN.to_owned(), tool: source },
         principal: Some(Principal { tenant: None, user: "u".to_owned() }),
         repeatable: true,
+        doubted: Vec::new(),
         timeout_seconds: 600,
         approval: None,
     }
@@ -130,7 +131,11 @@ fn what_an_agent_may_not_set_is_refused_with_the_reason() {
         }
         assert_eq!(call(&world, CANCEL, json!({"name": "a"})).await["code"], "schedule_not_found");
         let parent = sim.stream("conversations/parent");
-        sim.append(&world.conversation, Assigned { parent, call: 1, depth: 1, steps: 1 }).await;
+        sim.append(
+            &world.conversation,
+            Assigned { doubted: Vec::new(), parent, call: 1, depth: 1, steps: 1 },
+        )
+        .await;
         assert_eq!(call(&world, SET, hourly("a")).await["code"], "not_in_task");
     });
 }
