@@ -82,6 +82,13 @@ services:
     environment:
       <<: [*settings, *sealing]
 
+  slack:
+    <<: *domain
+    image: everturn-slack:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-slack}}
+    environment:
+      <<: [*settings, *sealing]
+
   nats:
     <<: *locked
     image: ${NATS_IMAGE:-nats:2.15.1-alpine}

@@ -34,6 +34,11 @@ projects:
   image: {name: everturn-projects}
   credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
 
+slack:
+  enabled: true
+  image: {name: everturn-slack}
+  credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
+
 # A domain's maps are merged over these, and its lists replace them.
 defaults:
   enabled: true

@@ -14,4 +14,5 @@ mod journal;
 mod observability;
 mod scheduler;
 mod simulation;
+mod slack;
 mod support;

@@ -47,6 +47,8 @@ pub enum Service {
     },
     /// The projects domain
     Projects(Common),
+    /// The Slack domain
+    Slack(Common),
 }
 
 /// The settings of a domain that uses secrets.
@@ -81,6 +83,11 @@ impl Service {
                     everturn_scheduler::run(process, scheduler, &worker).await
                 })
             }
+            Self::Slack(Common { process, keyring, worker }) => {
+                main("everturn-slack", process, async |process| {
+                    everturn_slack::run(process, keyring, worker).await
+                })
+            }
             Self::Projects(Common { process, keyring, worker }) => {
                 main("everturn-projects", process, async |process| {
                     everturn_projects::run(process, keyring, worker).await
@@ -108,6 +115,7 @@ impl Domains {
             everturn_tools::run(process, self.tools, keyring.clone(), &worker).boxed_local(),
             everturn_scheduler::run(process, self.scheduler, &worker).boxed_local(),
             everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),
+            everturn_slack::run(process, keyring.clone(), worker.clone()).boxed_local(),
         ];
         futures::future::try_join_all(domains).await.map(drop)
     }

@@ -35,6 +35,9 @@ pub struct Thread {
     /// The reference of the last message that started a turn, and when it came. With none, the agent has
     /// not been spoken to here.
     pub last_asked: Option<(String, Timestamp)>,
+    /// The same for the last message of a person, even one that started none.
+    pub last_said: Option<(String, Timestamp)>,
+    pub messages: u64,
     /// Messages of bots since a person's.
     pub bots_in_a_row: u32,
 }
@@ -54,6 +57,10 @@ impl Thread {
             ThreadEvent::Bound(bound) => self.bound = Some(bound.clone()),
             ThreadEvent::Heard(heard) => {
                 self.bots_in_a_row = if heard.is_from_bot { self.bots_in_a_row.saturating_add(1) } else { 0 };
+                self.messages += 1;
+                if !heard.is_from_bot {
+                    self.last_said = Some((heard.reference.clone(), time));
+                }
                 if !heard.is_context {
                     self.last_asked = Some((heard.reference.clone(), time));
                 }

@@ -76,6 +76,7 @@ const DECLARED: &[fn(&mut SchemaGenerator) -> Value] = &[
     obligation::<erasure::Erasure>,
     obligation::<hook::Received>,
     obligation::<hook::OpenThread>,
+    obligation::<judgement::Judgement>,
     obligation::<mounts::Listing>,
     obligation::<project::Removal>,
     obligation::<retention::Sweep>,

@@ -156,6 +156,8 @@ impl Connections {
     pub async fn open(&self, project: &str, name: &str) -> Result<Option<Connected>> {
         let Ok(stream) = self.journal.definition::<Connection>(project, name) else { return Ok(None) };
         let Some(Revision { definition: connection, .. }) = current(&stream).await?.1 else {
+            // Anybody can name one in a webhook's path, and guesses must not fill the memory with handles.
+            stream.release().await;
             return Ok(None);
         };
         let credentials = self.vault.open_credentials(project, name, &connection.seal).await?;

@@ -3,6 +3,7 @@
 mod answer;
 mod detector;
 mod hosted;
+mod judge;
 mod lanes;
 mod observe;
 mod pauses;
@@ -10,10 +11,10 @@ mod prompt;
 mod summarise;
 mod transcript;
 
-use everturn_processor::{Attempt, Failure, Fault};
+use everturn_processor::{Attempt, Failure, Fault, Processor};
 
 pub use self::lanes::CallLimits;
-pub(crate) use self::{lanes::Lanes, observe::declare_metrics, pauses::Pauses};
+pub(crate) use self::{judge::Judge, lanes::Lanes, observe::declare_metrics, pauses::Pauses};
 use crate::{
     Answerer,
     model::{Completion, Hosted, Listener, ModelError, Prompt},
@@ -21,9 +22,9 @@ use crate::{
 
 impl Answerer {
     /// Every request to a model goes through here, under its provider's limit and this worker's lease.
-    async fn send<O>(
+    async fn send<P: Processor, O>(
         &self,
-        attempt: &Attempt<Self, O>,
+        attempt: &Attempt<P, O>,
         prompt: &Prompt,
         listener: &mut dyn Listener,
     ) -> Result<Completion, ModelError> {

@@ -22,8 +22,7 @@ obligation!(Post = "channel/post" => Posted);
 impl Post {
     /// `recovery` is `ReadBack` where the vendor can be asked, and else `Repeat`: silence is worse than a rare repeat.
     pub fn terms(&self, recovery: Recovery) -> Terms {
-        let (expires_in, usual) = (Duration::from_secs(self.life_seconds), Terms::default());
-        Terms { expires_in, recovery, backoff: crate::ROUTING.backoff, ..usual }
+        Terms { expires_in: Duration::from_secs(self.life_seconds), recovery, ..Terms::default() }
     }
 }
 

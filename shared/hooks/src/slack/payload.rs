@@ -18,22 +18,15 @@ pub enum Payload {
     },
     EventCallback {
         api_app_id: Option<String>,
-        /// The workspace that installed the app.
+        /// The workspace in which it happened.
         team_id: Option<String>,
         #[serde(default)]
-        authorizations: Vec<Authorization>,
+        is_ext_shared_channel: bool,
         event: Box<Event>,
     },
     BlockActions(Box<Click>),
     #[serde(other)]
     Other,
-}
-
-#[derive(Deserialize)]
-pub struct Authorization {
-    pub user_id: Option<String>,
-    #[serde(default)]
-    pub is_bot: bool,
 }
 
 #[derive(Deserialize)]
@@ -53,6 +46,7 @@ pub struct Message {
     pub channel_type: Option<String>,
     pub ts: String,
     pub thread_ts: Option<String>,
+    pub parent_user_id: Option<String>,
     pub client_msg_id: Option<String>,
     pub user: Option<String>,
     pub bot_id: Option<String>,

@@ -5,6 +5,7 @@ mod breakers;
 mod capacity;
 mod effects;
 mod jobs;
+mod kept;
 mod obligations;
 mod waking;
 

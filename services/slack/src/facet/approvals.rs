@@ -1,0 +1,77 @@
+//! An approval as a message with two buttons.
+
+use everturn_contracts::calls::{Approval, ApprovalStatus, Call};
+use everturn_hooks::slack::{Settings, is_id};
+use serde_json::{Value, json};
+
+use crate::{
+    api,
+    mrkdwn::{self, SECTION_UNITS},
+};
+
+pub(crate) const APPROVE: &str = "everturn_approve";
+pub(crate) const REJECT: &str = "everturn_reject";
+const MOST_SECTIONS: usize = 3;
+
+/// `call` is `None` if its conversation is gone.
+pub(super) fn message(
+    channel: &str,
+    id: &str,
+    call: Option<&Call>,
+    is_open: bool,
+    settings: &Settings,
+) -> Value {
+    let tool = mrkdwn::entities(call.map_or("a tool", |call| &call.tool));
+    let arguments = call.map_or_else(String::new, |call| visible(call.arguments.json()));
+    let mut sections = mrkdwn::split(&format!("```\n{arguments}\n```"), SECTION_UNITS);
+    // Nobody should approve what they cannot see.
+    let is_whole = sections.len() <= MOST_SECTIONS;
+    sections.truncate(MOST_SECTIONS);
+    let heading = match is_open {
+        true => format!("May I call `{tool}`?"),
+        false => format!("The call to `{tool}` {}.", ending(call.and_then(|call| call.approval.as_ref()))),
+    };
+    let section =
+        |text: &str| json!({"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": true}});
+    let mut blocks: Vec<_> = [&heading].into_iter().chain(&sections).map(|text| section(text)).collect();
+    let button = |action: &str, label: &str, style: &str| json!({"type": "button", "action_id": action, "value": id, "style": style, "text": {"type": "plain_text", "text": label}});
+    if is_open && is_whole && !settings.approvers.is_empty() {
+        let buttons = [button(APPROVE, "Approve", "primary"), button(REJECT, "Reject", "danger")];
+        blocks.push(json!({"type": "actions", "elements": buttons}));
+    } else if is_open {
+        let why = if is_whole { "Nobody may approve from Slack" } else { "This is too long to show here" };
+        blocks.push(section(&format!(
+            "{why}. An operator can answer with `everturn approvals`; the id is `{id}`."
+        )));
+    }
+    let mut message = api::message(channel, &heading);
+    message["blocks"] = blocks.into();
+    message
+}
+
+fn ending(approval: Option<&Approval>) -> String {
+    let decider = approval.and_then(|approval| approval.decided_by.as_ref());
+    let user = decider
+        .filter(|by| by.token.starts_with("connection:"))
+        .and_then(|by| by.user.as_ref()?.strip_prefix("slack:"));
+    let by = user.filter(|user| is_id(user)).map(|user| format!(" by <@{user}>")).unwrap_or_default();
+    match approval.map(|approval| approval.status) {
+        Some(ApprovalStatus::Approved) => format!("was approved{by}"),
+        Some(ApprovalStatus::Rejected) => format!("was rejected{by}"),
+        Some(ApprovalStatus::Expired) => "was not approved in time".to_owned(),
+        _ => "was cancelled".to_owned(),
+    }
+}
+
+/// Spells out the characters that would hide or reorder text.
+fn visible(json: &str) -> String {
+    let spell = |c: char| match c {
+        '\u{200b}'..='\u{200f}'
+        | '\u{2028}'..='\u{202e}'
+        | '\u{2060}'..='\u{2069}'
+        | '\u{feff}'
+        | '\u{e0000}'..='\u{e007f}' => c.escape_unicode().to_string(),
+        _ => c.to_string(),
+    };
+    json.chars().map(spell).collect()
+}

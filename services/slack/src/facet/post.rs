@@ -1,0 +1,146 @@
+//! One attempt at one message.
+
+use std::time::Duration;
+
+use everturn_channel::{Next, Outgoing, Post, Posted, approval};
+use everturn_processor::{Attempt, Failure, Finding, Performs, Recovery, Terms};
+use futures::FutureExt;
+use serde_json::{Value, json};
+
+use super::{Facet, approvals, paint};
+use crate::{
+    Address,
+    api::{self, Api, POST, UPDATE},
+    mrkdwn::{self, MESSAGE_UNITS},
+};
+
+const DELETE: &str = "chat.delete";
+/// Slack takes about one message a second in a channel.
+const PART_GAP: Duration = Duration::from_secs(1);
+/// How long a reply waits for an edit of its draft that is still under way.
+const EDIT_PATIENCE: Duration = Duration::from_secs(1);
+/// After this many, a reply leaves its draft and is posted anew.
+const EDIT_ATTEMPTS: u32 = 3;
+
+struct Posting<'a> {
+    attempt: &'a Attempt<Facet, Post>,
+    api: Api,
+    address: Address,
+    next: Next<'a>,
+}
+
+impl Performs<Post> for Facet {
+    fn terms(&self, post: &Post) -> Terms {
+        post.terms(Recovery::ReadBack)
+    }
+
+    async fn perform(&self, attempt: &Attempt<Self, Post>) -> Result<Posted, Failure> {
+        let posting = self.posting(attempt).await?;
+        let (Posting { api, address: Address { channel, .. }, next, .. }, mut has_more) = (&posting, false);
+        let reference = match (next.outgoing, next.replaces) {
+            (Outgoing::Text(markdown), draft) => {
+                let parts = mrkdwn::split(markdown, MESSAGE_UNITS);
+                has_more = next.part + 1 < parts.len();
+                match parts.get(next.part) {
+                    Some(text) => self.reply(&posting, api::message(channel, text), draft).await?,
+                    None => None,
+                }
+            }
+            (Outgoing::Draft(markdown), Some(ts)) => {
+                let stroke = self.brushes.of(channel, ts).stroke(
+                    api.clone(),
+                    UPDATE,
+                    paint::edit(channel, ts, markdown),
+                );
+                api.host.spawn(stroke.map(drop)).detach();
+                None
+            }
+            (Outgoing::Draft(markdown), None) => {
+                let text = mrkdwn::beginning(markdown, true);
+                match posting.post(api::message(channel, text.as_deref().unwrap_or("…"))).await {
+                    // The reply must not wait behind its own draft.
+                    Err(Failure::Transient { .. }) => None,
+                    posted => posted?,
+                }
+            }
+            (Outgoing::Retract, ts) => {
+                api.act(attempt, DELETE, json!({"channel": channel, "ts": ts})).await?;
+                None
+            }
+            (Outgoing::Ask(id) | Outgoing::Close(id), question) => {
+                let call = approval(attempt.journal(), attempt.stream().project(), id).await?;
+                let is_open = matches!(next.outgoing, Outgoing::Ask(_));
+                let message = approvals::message(channel, id, call.as_ref(), is_open, &api.settings);
+                match question {
+                    Some(ts) => posting.update(ts, message).await?,
+                    None => posting.post(message).await?,
+                }
+            }
+        };
+        Ok(Posted { reference, has_more })
+    }
+
+    async fn read_back(&self, attempt: &Attempt<Self, Post>) -> Result<Finding<Posted>, Failure> {
+        let Posting { api, address, next, .. } = self.posting(attempt).await?;
+        let has_more = match (next.outgoing, next.replaces) {
+            (Outgoing::Text(markdown), _) => next.part + 1 < mrkdwn::split(markdown, MESSAGE_UNITS).len(),
+            (_, Some(_)) => return Ok(Finding::SafeToRepeat),
+            (_, None) => false,
+        };
+        let Some(ts) = api.find(attempt, &address.channel, Some(&address.thread_ts)).await? else {
+            return Ok(Finding::SafeToRepeat);
+        };
+        if let Some(draft) = next.replaces.filter(|draft| *draft != ts) {
+            api.call_aside(DELETE, json!({"channel": address.channel, "ts": draft}));
+        }
+        Ok(Finding::Done(Posted { reference: Some(ts), has_more }))
+    }
+}
+
+impl Facet {
+    async fn posting<'a>(&self, attempt: &'a Attempt<Self, Post>) -> Result<Posting<'a>, Failure> {
+        let (connection, address) = attempt.state.thread.address()?;
+        let next = attempt
+            .state
+            .next()
+            .ok_or_else(|| Failure::permanent("nothing_to_post", "the outbox is empty"))?;
+        let api = self.slack.open(attempt.journal(), attempt.stream().project(), connection).await?;
+        Ok(Posting { attempt, api, address, next })
+    }
+
+    /// It takes its draft's place, unless an edit of that may still land, or Slack refuses.
+    async fn reply(
+        &self,
+        posting: &Posting<'_>,
+        message: Value,
+        draft: Option<&str>,
+    ) -> Result<Option<String>, Failure> {
+        let Posting { attempt, api, address: Address { channel, .. }, next } = posting;
+        if next.part > 0 {
+            tokio::time::sleep(PART_GAP).await;
+        }
+        let Some(ts) = draft else { return posting.post(message).await };
+        if attempt.number <= EDIT_ATTEMPTS && self.brushes.of(channel, ts).rests(EDIT_PATIENCE).await {
+            match posting.update(ts, message.clone()).await {
+                Err(Failure::Permanent(_)) => {}
+                updated => return updated,
+            }
+        }
+        let posted = posting.post(message).await?;
+        api.call_aside(DELETE, json!({"channel": channel, "ts": ts}));
+        Ok(posted)
+    }
+}
+
+impl Posting<'_> {
+    async fn post(&self, mut message: Value) -> Result<Option<String>, Failure> {
+        (message["thread_ts"], message["metadata"]) =
+            (self.address.thread_ts.as_str().into(), api::mark(self.attempt));
+        Ok(self.api.act(self.attempt, POST, message).await?["ts"].as_str().map(str::to_owned))
+    }
+
+    async fn update(&self, ts: &str, mut message: Value) -> Result<Option<String>, Failure> {
+        (message["ts"], message["metadata"]) = (ts.into(), api::mark(self.attempt));
+        self.api.act(self.attempt, UPDATE, message).await.map(|_| Some(ts.to_owned()))
+    }
+}

@@ -1,0 +1,37 @@
+//! Fetching the files of a message.
+
+use everturn_base::limits;
+use everturn_channel::{Attachment, download};
+use everturn_hooks::slack::{BOT_TOKEN, File};
+use futures::future::join_all;
+use url::Url;
+
+use super::Routing;
+use crate::api::Api;
+
+const FILES_ORIGIN: &str = "https://files.slack.com";
+
+pub(super) async fn fetch(attempt: &Routing, api: &Api, files: &[File]) -> Vec<Attachment> {
+    attempt.may_act().await;
+    let fetch = async |(index, file): (usize, &File)| Attachment {
+        name: file.name.clone().unwrap_or_else(|| "file".to_owned()),
+        media_type: file.mimetype.clone().unwrap_or_else(|| "application/octet-stream".to_owned()),
+        content: match address(api, file) {
+            _ if index >= limits::ATTACHMENTS => Err("the message has too many files".to_owned()),
+            Some(url) => {
+                let token = api.connected.credential(BOT_TOKEN).unwrap_or_default();
+                download(api.slack.http.get(url).bearer_auth(token)).await
+            }
+            None => Err("Slack does not hold it".to_owned()),
+        },
+    };
+    let fetches: Vec<_> = files.iter().enumerate().map(fetch).collect();
+    join_all(fetches).await
+}
+
+/// A person can share a file from anywhere, and the token goes only to Slack.
+fn address(api: &Api, file: &File) -> Option<Url> {
+    let url = Url::parse(file.url_private_download.as_ref().or(file.url_private.as_ref())?).ok()?;
+    let is_at = |base: &str| Url::parse(base).is_ok_and(|base| base.origin() == url.origin());
+    (is_at(FILES_ORIGIN) || is_at(api.base())).then_some(url)
+}

@@ -1,0 +1,143 @@
+//! The router: one stream for each Slack channel, whose deliveries it takes to their threads' conversations.
+
+mod ambient;
+mod files;
+mod message;
+mod open;
+
+use everturn_channel::{Arrivals, Conversation, ROUTING};
+use everturn_contracts::{
+    approval::Verdict,
+    hook::{self, HookEvent, OpenThread, Received, Routed},
+    judgement::Judgement,
+};
+use everturn_hooks::slack::{Click, Event, KIND, Payload};
+use everturn_processor::{
+    Attempt, Effects, Failure, Performs, Plan, Processor, Recorded, Reducer, Settled, Skip, Streams, Terms,
+    events,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use self::{
+    ambient::{Gate, Spent},
+    message::Incoming,
+};
+use crate::{
+    Address,
+    api::{Api, Slack},
+    facet::{APPROVE, REJECT},
+};
+
+pub(crate) struct Router(pub Slack);
+
+type Routing = Attempt<Router, Received>;
+
+events! {
+    pub enum RouterEvent { Hook(HookEvent), Asked(Judgement), Spent(Spent) }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Channel {
+    arrivals: Arrivals,
+    gate: Gate,
+}
+
+impl Reducer for Channel {
+    type Consumes = RouterEvent;
+
+    fn reduce(&mut self, Recorded { offset, time, event, .. }: &Recorded<RouterEvent>) -> Result<(), Skip> {
+        match event {
+            RouterEvent::Hook(event) => {
+                self.arrivals.apply(*offset, event);
+                if let HookEvent::Routed(Settled { request, .. }) = event {
+                    self.gate.asked.remove(request);
+                }
+            }
+            RouterEvent::Asked(asked) => {
+                drop(self.gate.asked.insert(asked.about, (*offset, asked.question.clone())))
+            }
+            RouterEvent::Spent(spent) => self.gate.spent = Some((*offset, *time, spent.clone())),
+        }
+        Ok(())
+    }
+}
+
+impl Processor for Router {
+    const NAME: &'static str = "router";
+    const STREAMS: Streams = Streams::Under(hook::KIND, KIND);
+    const ALL_HISTORY: bool = true;
+
+    type State = Channel;
+    type Emits = Judgement;
+    type Performs = (Received, OpenThread);
+
+    fn on_event(&self, channel: &Channel, recorded: &Recorded<RouterEvent>, effects: &mut Effects<Self>) {
+        channel.arrivals.discard_routed(recorded.offset, effects);
+    }
+
+    fn reconcile(&self, channel: &Channel, plan: &mut Plan<Self>) {
+        channel.arrivals.keep_order(plan);
+    }
+}
+
+impl Performs<Received> for Router {
+    fn terms(&self, _: &Received) -> Terms {
+        ROUTING
+    }
+
+    async fn perform(&self, attempt: &Routing) -> Result<Routed, Failure> {
+        let (api, _) = self.open(attempt).await?;
+        match serde_json::from_slice(&everturn_channel::content(attempt).await?) {
+            Ok(Payload::EventCallback { team_id, is_ext_shared_channel, event, .. }) => {
+                let (message, is_mention) = match *event {
+                    Event::AppMention(message) => (message, true),
+                    Event::Message(message) => (message, false),
+                    Event::Other => return Ok(Routed::ignored("not_understood")),
+                };
+                // Where outsiders can write, only a message's own word counts for its sender's workspace.
+                let team = team_id.filter(|_| !is_ext_shared_channel);
+                Incoming { message, is_mention, team, is_shared: is_ext_shared_channel }
+                    .route(attempt, &api)
+                    .await
+            }
+            Ok(Payload::BlockActions(click)) => decide(attempt, &api, *click).await,
+            _ => Ok(Routed::ignored("not_understood")),
+        }
+    }
+}
+
+impl Router {
+    /// Also returns the router's Slack channel.
+    async fn open<'a, O>(&self, attempt: &'a Attempt<Self, O>) -> Result<(Api, &'a str), Failure> {
+        let stream = attempt.stream();
+        let (name, channel) =
+            hook::parts(stream).ok_or_else(|| Failure::permanent("not_a_router", stream))?;
+        Ok((self.0.open(attempt.journal(), stream.project(), name).await?, channel))
+    }
+}
+
+async fn decide(
+    attempt: &Routing,
+    api: &Api,
+    Click { user, channel, message, actions }: Click,
+) -> Result<Routed, Failure> {
+    let (Some(channel), Some(message), Some(action)) = (channel, message, actions.first()) else {
+        return Ok(Routed::ignored("not_understood"));
+    };
+    let verdict = match action.action_id.as_str() {
+        APPROVE => Verdict::Approve,
+        REJECT => Verdict::Reject,
+        _ => return Ok(Routed::ignored("not_understood")),
+    };
+    let address = Address { channel: channel.id, thread_ts: message.thread().to_owned() };
+    if !api.settings.approvers.contains(&user.id) {
+        let text = "You are not one of the people who may approve or reject this.";
+        attempt.may_act().await;
+        let hint = json!({"channel": address.channel, "thread_ts": address.thread_ts, "user": user.id, "text": text});
+        api.call_aside("chat.postEphemeral", hint);
+        return Ok(Routed::ignored("not_an_approver"));
+    }
+    let conversation = Conversation::of(attempt, &api.connected, &address.thread())?;
+    conversation.decide(action.value.as_deref().unwrap_or_default(), verdict, &user.id).await
+}

@@ -1,0 +1,129 @@
+//! Approvals as buttons.
+
+use everturn_base::Payload;
+use everturn_contracts::{
+    approval::{self, Asked, Decided, Decider, Needed, Reason, Verdict},
+    calls::{Origin, Target, ToolCall},
+    conversation::{CancelRequested, Reply},
+    model::AskedCall,
+    turns::OpenTurns,
+};
+use everturn_processor::Outcome;
+use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use serde_json::{Value, json};
+
+use crate::world::{DAY, SECOND, Thread, World, reply};
+
+/// A thread whose turn waits for an approval, and the call's offset.
+async fn gated<'a>(sim: &'a Sim, approvers: &[&str], arguments: Value) -> (World<'a>, Thread, u64) {
+    let world = World::with(sim, json!({"approvers": approvers})).await;
+    let thread = world.mention("refund it").await;
+    sim.advance(5 * SECOND).await;
+    let (request, tool) = (world.think(&thread).await, "refund".to_owned());
+    let asked = AskedCall {
+        id: "1".to_owned(),
+        name: tool.clone(),
+        arguments: arguments.to_string(),
+        signature: None,
+    };
+    world.end(&thread, request, Outcome::Succeeded(Reply { calls: vec![asked], ..reply("") })).await;
+    let call = ToolCall {
+        turns: sim.state::<OpenTurns>(&thread.stream).await.0.into_keys().collect(),
+        origin: Origin::Model { request, index: 0 },
+        tool,
+        arguments: Payload::new(&arguments).unwrap(),
+        target: Target::ReadResult,
+        principal: None,
+        repeatable: false,
+        timeout_seconds: 60,
+        approval: Some(Needed { reason: Reason::Tool, expires_at: sim.now() + DAY, user_may_approve: true }),
+    };
+    let call = sim.append(&thread.stream, call).await;
+    sim.append(&thread.stream, Asked { call, id: approval::id(&thread.stream, call) }).await;
+    sim.advance(5 * SECOND).await;
+    (world, thread, call)
+}
+
+async fn verdicts(sim: &Sim, thread: &Thread) -> Vec<(Verdict, Option<String>)> {
+    let decided = sim.events::<Decided>(&thread.stream).await;
+    decided.into_iter().map(|decided| (decided.event.verdict, decided.event.by.user)).collect()
+}
+
+fn has_buttons(world: &World) -> bool {
+    world.slack.posts()[0].blocks.to_string().contains("\"button\"")
+}
+
+#[test]
+fn whatever_crashes_the_first_approvers_click_wins_and_closes_the_question() {
+    crash_at_every_step(async |sim| {
+        let (world, thread, _) = gated(sim, &["UBOB", "UCAT"], json!({"to": "<!here>"})).await;
+        let question = world.slack.posts().remove(0);
+        assert_eq!(question.blocks[1]["text"]["text"], "```\n{\"to\":\"&lt;!here&gt;\"}\n```");
+        for (label, user) in [("Reject", "UANN"), ("Approve", "UBOB"), ("Reject", "UCAT")] {
+            world.store(&world.slack.click(&question, label, user)).await;
+        }
+        sim.advance(20 * SECOND).await;
+
+        assert_eq!(verdicts(sim, &thread).await, [(Verdict::Approve, Some("slack:UBOB".to_owned()))]);
+        assert_eq!(world.routed().await[1..], ["not_an_approver", "delivered", "approval_closed"]);
+        assert_eq!(world.posted(), ["The call to `refund` was approved by <@UBOB>."]);
+        assert!(!has_buttons(&world));
+    });
+}
+
+#[test]
+fn there_are_no_buttons_with_no_approvers_or_with_arguments_too_long_to_show() {
+    for (approvers, arguments) in [(&[][..], json!({})), (&["UBOB"], json!({"text": "x".repeat(20_000)}))] {
+        simulate(async |sim| {
+            let (world, thread, call) = gated(sim, approvers, arguments).await;
+            assert!(!has_buttons(&world));
+            assert!(world.slack.posts()[0].blocks.to_string().contains(&approval::id(&thread.stream, call)));
+        });
+    }
+}
+
+#[test]
+fn a_verdict_from_elsewhere_or_a_cancel_closes_the_question() {
+    for is_cancelled in [false, true] {
+        simulate(async |sim| {
+            let (world, thread, call) = gated(sim, &["UBOB"], json!({})).await;
+            let question = world.slack.posts().remove(0);
+            if is_cancelled {
+                let turn = *sim.state::<OpenTurns>(&thread.stream).await.0.keys().next().unwrap();
+                sim.append(&thread.stream, CancelRequested { turn }).await;
+            } else {
+                let by = Decider { token: "admin".to_owned(), user: Some("slack:UBOB".to_owned()) };
+                sim.append(&thread.stream, Decided { call, verdict: Verdict::Reject, by, comment: None })
+                    .await;
+            }
+            world.deliver(&world.slack.click(&question, "Approve", "UBOB")).await;
+
+            let ending = if is_cancelled { "cancelled" } else { "rejected" };
+            assert_eq!(world.posted(), [format!("The call to `refund` was {ending}.")]);
+            assert_eq!(world.routed().await[1], "approval_closed");
+        });
+    }
+}
+
+#[test]
+fn a_click_counts_only_in_the_thread_that_waits_for_it() {
+    simulate(async |sim| {
+        let (world, thread, _) = gated(sim, &["UBOB"], json!({})).await;
+        let mut click = world.slack.click(&world.slack.posts()[0], "Approve", "UBOB");
+        click["message"]["thread_ts"] = world.mention("another").await.ts.into();
+        world.deliver(&click).await;
+        assert_eq!(verdicts(sim, &thread).await, []);
+    });
+}
+
+#[test]
+fn waiting_for_a_person_costs_nothing() {
+    simulate(async |sim| {
+        let (world, thread, _) = gated(sim, &["UBOB"], json!({})).await;
+        sim.advance(120 * SECOND).await;
+        let before = (sim.requests(), world.slack.calls(""));
+        sim.advance(600 * SECOND).await;
+        assert_eq!((sim.requests(), world.slack.calls("")), before);
+        assert_eq!(world.slack.status("C1", &thread.ts), "");
+    });
+}

@@ -1,0 +1,10 @@
+//! The Slack domain on the real runner, with a fake Slack. The scenarios play the agent.
+#![allow(clippy::unwrap_used)]
+
+mod ambient;
+mod approvals;
+mod drafts;
+mod incoming;
+mod replies;
+mod threads;
+mod world;
