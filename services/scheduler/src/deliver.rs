@@ -9,7 +9,7 @@ use everturn_processor::{Failure, patiently};
 use everturn_schedules::{Open, Progress, Timetable, check};
 use everturn_telemetry::current_trace;
 
-use crate::{author, clock::Clock};
+use crate::{author, clock::Clock, thread};
 
 type Attempt = everturn_processor::Attempt<Clock, Firing>;
 
@@ -25,7 +25,10 @@ pub(crate) async fn fire(attempt: &Attempt) -> Result<Fired, Failure> {
     let target = target.map_err(|invalid| Failure::permanent("schedule_parked", invalid))?;
     let (own, target) = (attempt.journal().stream(attempt.stream()), attempt.journal().stream(&target));
 
-    let fired = fire_at(attempt, open, &schedule, &target).await;
+    let fired = match &schedule.new_thread {
+        Some(new_thread) => thread::open(attempt, &schedule, new_thread).await,
+        None => fire_at(attempt, open, &schedule, &target).await,
+    };
     target.release().await;
     if attempt.state.firings.is_multiple_of(VIEW_EVERY) {
         patiently(|| Timetable::read(&own)).await?;

@@ -156,13 +156,20 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         events: impl Fn() -> Stored<Vec<NewEvent>>,
     ) -> Result<Routed, Failure> {
         let address = Payload::new(address).map_err(|error| Invalid::new("address", error.to_string()));
+        let router = self.attempt.journal().stream(self.attempt.stream());
         let appending = async || {
+            // What waited at a restore may have been answered in the time that was lost.
+            let cause_era = router.event_at(self.attempt.id).await?.map(|request| request.lineage.cause_era);
             let bound = Bound { connection: self.connected.name.clone(), address: address.clone()? };
             let birth =
                 [NewEvent::birth(self.author(), &Created {})?, NewEvent::birth(self.author(), &bound)?];
             let events = birth.into_iter().chain(events()?);
-            let mut append =
-                Append { incarnation: Some(incarnation), trace: current_trace(), ..Append::of(events) };
+            let mut append = Append {
+                incarnation: Some(incarnation),
+                trace: current_trace(),
+                cause_era,
+                ..Append::of(events)
+            };
             let outcome = self.stream.append(append.clone()).await?;
             if !matches!(outcome, Outcome::Conflict { index: 1, .. }) {
                 return Ok(outcome);

@@ -1,7 +1,7 @@
 use everturn_base::{Invalid, check_id, limits};
 use everturn_contracts::{
     conversation::Principal,
-    schedule::{Schedule, Script},
+    schedule::{NewThread, Schedule, Script},
     tool,
 };
 
@@ -20,6 +20,9 @@ pub fn check(schedule: &Schedule) -> Result<(), Invalid> {
     if let Some((field, _)) = of_message.iter().find(|(_, value)| value.is_some()) {
         return Err(Invalid::new(*field, "does not apply to a schedule that runs a script"));
     }
+    if schedule.new_thread.is_some() {
+        return Err(Invalid::new("new_thread", "does not apply to a schedule that runs a script"));
+    }
     schedule.principal.as_ref().map_or(Ok(()), Principal::check)?;
     check_size("script", serde_json::json!(script).to_string().len())?;
     check_script(script).map_err(|Invalid { field, reason }| Invalid::new(format!("script.{field}"), reason))
@@ -27,10 +30,27 @@ pub fn check(schedule: &Schedule) -> Result<(), Invalid> {
 
 fn check_message(schedule: &Schedule) -> Result<(), Invalid> {
     let required = |field| Invalid::new(field, "is required, unless the schedule has a `script`");
-    check_id("conversation", schedule.conversation.as_ref().ok_or_else(|| required("conversation"))?)?;
+    match &schedule.new_thread {
+        Some(thread) => check_thread(schedule, thread)?,
+        None => {
+            check_id("conversation", schedule.conversation.as_ref().ok_or_else(|| required("conversation"))?)?
+        }
+    }
     schedule.channel.as_ref().map_or(Ok(()), |channel| check_id("channel", channel))?;
     check_size("text", schedule.text.as_ref().ok_or_else(|| required("text"))?.len())?;
     schedule.message().check()
+}
+
+fn check_thread(schedule: &Schedule, thread: &NewThread) -> Result<(), Invalid> {
+    if schedule.conversation.is_some() || schedule.channel.is_some() || schedule.principal.is_some() {
+        return Err(Invalid::new(
+            "new_thread",
+            "cannot be given with `conversation`, `channel` or `principal`",
+        ));
+    }
+    check_id("new_thread.connection", &thread.connection)?;
+    check_id("new_thread.to", &thread.to)?;
+    thread.title.as_ref().map_or(Ok(()), |title| check_id("new_thread.title", title))
 }
 
 fn check_script(script: &Script) -> Result<(), Invalid> {

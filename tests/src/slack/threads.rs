@@ -107,3 +107,20 @@ async fn the_ambient_gate_asks_the_agents_model_once_and_takes_only_a_clean_answ
     let router = router().await;
     assert!(!router.contains("lunch") && !router.contains("Sure") && !router.contains("scripted"));
 }
+
+#[tokio::test]
+async fn a_schedule_opens_a_thread_and_the_agent_answers_under_its_title() {
+    let office = Office::open(json!({})).await;
+    let _domains = ["slack", "scheduler"].map(|domain| office.start(domain));
+    let schedule = |connection: &str, to: &str| {
+        let thread = json!({"connection": connection, "to": to, "title": "Morning"});
+        json!({"at": "2020-01-01T00:00:00Z", "text": "Report!", "new_thread": thread})
+    };
+    for (wrong, field) in
+        [(schedule("home", "C1"), "new_thread.connection"), (schedule("work", "#ops"), "new_thread.to")]
+    {
+        assert_eq!(office.api.call(Method::PUT, "schedules/morning", wrong).await.1["field"], field);
+    }
+    office.api.put("schedules/morning", schedule("work", "C1")).await;
+    assert_eq!(office.posted("Report!").await.thread_ts, Some(office.posted("Morning").await.ts));
+}

@@ -83,6 +83,7 @@ impl Entry {
         Ok(match settlement(stream, offset).await? {
             None => entry,
             Some(Outcome::Succeeded(Fired::Began(work))) => entry.with_progress(stream, &work).await?,
+            Some(Outcome::Succeeded(Fired::AskedForThread)) => Self { status: FiringStatus::Fired, ..entry },
             Some(Outcome::Succeeded(Fired::Skipped)) => Self { status: FiringStatus::Skipped, ..entry },
             Some(outcome) => Self { status: FiringStatus::Failed, error: TurnError::of(&outcome), ..entry },
         })

@@ -5,6 +5,7 @@ mod firings;
 use axum::{Json, http::StatusCode};
 use everturn_base::{Invalid, Timestamp};
 use everturn_contracts::{
+    connection::Connection,
     schedule::{self, Schedule},
     tool::{Kind, Tool},
 };
@@ -18,7 +19,7 @@ use utoipa_axum::routes;
 use crate::{
     access::Level::{Admin, Operate},
     conversations::{self, ProjectPath, messages::check_speaker},
-    definitions::{NamePath, agents},
+    definitions::{self, NamePath, agents},
     input::{At, Body, Query},
     page::{Page, Paging, limit},
     problem::{Code, Problem, Result},
@@ -167,6 +168,15 @@ async fn check_references(store: &Store, stream: &Stream, schedule: &Schedule) -
             let detail = format!("there is no tool of the kind `script` named {name}");
             return Err(Problem::new(Code::ToolNotFound, detail).field("script.tool"));
         }
+    }
+    if let Some(thread) = &schedule.new_thread {
+        let connection = store.0.definition::<Connection>(project, &thread.connection)?;
+        connection.refresh().await?;
+        let missing =
+            || definitions::missing::<Connection>(&thread.connection).field("new_thread.connection");
+        let kind = connection.latest_revision::<Connection>().await?.ok_or_else(missing)?.definition.kind;
+        let checked = everturn_hooks::kind(&kind)?.check_place(&thread.to);
+        return checked.map_err(|invalid| Problem::from(invalid).field("new_thread.to"));
     }
     let target = store.0.stream(&schedule.target(stream.id())?);
     if schedule.channel.is_some() && target.refresh().await?.is_empty() {

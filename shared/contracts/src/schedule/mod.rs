@@ -32,7 +32,7 @@ pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     }
 }
 
-/// One of `at`, `every_seconds` and `cron`, with either `conversation` and `text`, or `script`.
+/// One of `at`, `every_seconds` and `cron`, with either `text` for a `conversation` or a `new_thread`, or `script`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
 pub struct Schedule {
     /// Once. A time that has passed fires at once.
@@ -53,6 +53,9 @@ pub struct Schedule {
     /// Set if that conversation is a thread in a channel, such as `slack`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub channel: Option<String>,
+    /// In place of `conversation`: each firing opens a thread of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_thread: Option<NewThread>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
     /// As in a message.
@@ -86,6 +89,17 @@ impl Schedule {
         let (agent, principal) = (self.agent.clone(), self.principal.clone());
         Message { agent, principal, ..Message::new(self.text.clone().unwrap_or_default()) }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[schema(as = ScheduledThread)]
+pub struct NewThread {
+    pub connection: String,
+    /// Where, in the vendor's terms: for Slack, a channel's id.
+    pub to: String,
+    /// What people see at the head of the thread, in place of `text`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
 }
 
 /// What a firing does while the turn or the script of the last one has not ended.
@@ -144,6 +158,8 @@ pub struct Due {
 #[serde(rename_all = "snake_case")]
 pub enum Fired {
     Began(Work),
+    /// Its connection's domain opens the thread, and records how that went.
+    AskedForThread,
     /// What an earlier firing began had not ended.
     Skipped,
 }
