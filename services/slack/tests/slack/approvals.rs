@@ -35,6 +35,7 @@ async fn gated<'a>(sim: &'a Sim, approvers: &[&str], arguments: Value) -> (World
         target: Target::ReadResult,
         principal: None,
         repeatable: false,
+        doubted: Default::default(),
         timeout_seconds: 60,
         approval: Some(Needed { reason: Reason::Tool, expires_at: sim.now() + DAY, user_may_approve: true }),
     };

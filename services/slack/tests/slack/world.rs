@@ -188,6 +188,7 @@ impl<'a> World<'a> {
             models,
             tools: Vec::new(),
             context_window: None,
+            fixed_tokens: Default::default(),
             deadline_seconds: 600,
         };
         let request = self.sim.append(&thread.stream, call).await;
