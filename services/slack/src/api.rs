@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use everturn_base::Host;
+use everturn_channel::Pace;
 use everturn_hooks::{
     Connected,
     slack::{BOT_TOKEN, KIND, Settings, is_id},
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Request, Response, SendError, Transport, pace::Pace};
+use crate::{Request, Response, SendError, Transport};
 
 const DEFAULT_URL: &str = "https://slack.com/api";
 pub(crate) const POST: &str = "chat.postMessage";

@@ -78,3 +78,16 @@ async fn read_call(stream: &Stream, offset: u64) -> Result<(u64, Option<Call>)> 
     }
     Ok((position, Some(call)))
 }
+
+/// Spells out the characters that would hide or reorder text.
+pub fn visible(json: &str) -> String {
+    let spell = |c: char| match c {
+        '\u{200b}'..='\u{200f}'
+        | '\u{2028}'..='\u{202e}'
+        | '\u{2060}'..='\u{2069}'
+        | '\u{feff}'
+        | '\u{e0000}'..='\u{e007f}' => c.escape_unicode().to_string(),
+        _ => c.to_string(),
+    };
+    json.chars().map(spell).collect()
+}

@@ -66,6 +66,7 @@ pub(crate) async fn keep(
     Ok(files)
 }
 
-fn too_large() -> String {
+/// Why a file is left out, for a vendor that tells its size beforehand.
+pub fn too_large() -> String {
     format!("it is larger than {} MiB", limits::CHANNEL_FILE_BYTES >> 20)
 }

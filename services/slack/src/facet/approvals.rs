@@ -1,5 +1,6 @@
 //! An approval as a message with two buttons.
 
+use everturn_channel::visible;
 use everturn_contracts::calls::{Approval, ApprovalStatus, Call};
 use everturn_hooks::slack::{Settings, is_id};
 use serde_json::{Value, json};
@@ -61,17 +62,4 @@ fn ending(approval: Option<&Approval>) -> String {
         Some(ApprovalStatus::Expired) => "was not approved in time".to_owned(),
         _ => "was cancelled".to_owned(),
     }
-}
-
-/// Spells out the characters that would hide or reorder text.
-fn visible(json: &str) -> String {
-    let spell = |c: char| match c {
-        '\u{200b}'..='\u{200f}'
-        | '\u{2028}'..='\u{202e}'
-        | '\u{2060}'..='\u{2069}'
-        | '\u{feff}'
-        | '\u{e0000}'..='\u{e007f}' => c.escape_unicode().to_string(),
-        _ => c.to_string(),
-    };
-    json.chars().map(spell).collect()
 }

@@ -1,17 +1,17 @@
-//! Keeping to Slack's rate limits, across all the threads that this worker has.
+//! Keeping to a vendor's rate limits, across all the threads that this worker has.
 
 use std::{collections::HashMap, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// Slack allows bursts, so calls are spaced only for a while after it has refused one.
+/// Vendors allow bursts, so calls are spaced only for a while after one was refused.
 const CAREFUL_FOR: Duration = Duration::from_secs(60);
 const CAREFUL_GAP: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
-pub(crate) struct Pace(Mutex<HashMap<String, Limit>>);
+pub struct Pace(Mutex<HashMap<String, Limit>>);
 
 struct Limit {
     next: Instant,
