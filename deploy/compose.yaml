@@ -89,6 +89,13 @@ services:
     environment:
       <<: [*settings, *sealing]
 
+  telegram:
+    <<: *domain
+    image: everturn-telegram:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-telegram}}
+    environment:
+      <<: [*settings, *sealing]
+
   nats:
     <<: *locked
     image: ${NATS_IMAGE:-nats:2.15.1-alpine}

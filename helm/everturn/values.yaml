@@ -39,6 +39,11 @@ slack:
   image: {name: everturn-slack}
   credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
 
+telegram:
+  enabled: true
+  image: {name: everturn-telegram}
+  credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
+
 # A domain's maps are merged over these, and its lists replace them.
 defaults:
   enabled: true

@@ -16,3 +16,4 @@ mod scheduler;
 mod simulation;
 mod slack;
 mod support;
+mod telegram;

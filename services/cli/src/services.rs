@@ -49,6 +49,8 @@ pub enum Service {
     Projects(Common),
     /// The Slack domain
     Slack(Common),
+    /// The Telegram domain
+    Telegram(Common),
 }
 
 /// The settings of a domain that uses secrets.
@@ -88,6 +90,11 @@ impl Service {
                     everturn_slack::run(process, keyring, worker).await
                 })
             }
+            Self::Telegram(Common { process, keyring, worker }) => {
+                main("everturn-telegram", process, async |process| {
+                    everturn_telegram::run(process, keyring, worker).await
+                })
+            }
             Self::Projects(Common { process, keyring, worker }) => {
                 main("everturn-projects", process, async |process| {
                     everturn_projects::run(process, keyring, worker).await
@@ -116,6 +123,7 @@ impl Domains {
             everturn_scheduler::run(process, self.scheduler, &worker).boxed_local(),
             everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_slack::run(process, keyring.clone(), worker.clone()).boxed_local(),
+            everturn_telegram::run(process, keyring.clone(), worker.clone()).boxed_local(),
         ];
         futures::future::try_join_all(domains).await.map(drop)
     }

@@ -1,0 +1,71 @@
+//! An approval as a message with two buttons.
+
+use everturn_channel::visible;
+use everturn_contracts::{
+    approval::Verdict,
+    calls::{Approval, ApprovalStatus, Call},
+};
+use everturn_hooks::telegram::Settings;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::html;
+
+const DIGEST_BYTES: usize = 16;
+
+/// A button carries 64 bytes at most, and an approval's id can be longer.
+pub(crate) fn data(verdict: Verdict, approval: &str) -> String {
+    let word = if verdict == Verdict::Approve { "approve" } else { "reject" };
+    format!("{word}:{}", hex::encode(&Sha256::digest(approval)[..DIGEST_BYTES]))
+}
+
+/// The HTML that asks, and its keyboard if it can be answered here.
+pub(crate) fn question(id: &str, call: Option<&Call>, settings: &Settings) -> (String, Option<Value>) {
+    let heading = format!("May I call {}?", tool(call));
+    let elsewhere =
+        format!("An operator can answer with <code>everturn approvals</code>; the id is <code>{id}</code>.");
+    let (footer, has_approvers) = match settings.approvers.is_empty() {
+        true => (format!("\nNobody may approve from Telegram. {elsewhere}"), false),
+        false => (String::new(), true),
+    };
+    let whole = format!("{heading}{}{footer}", arguments(call));
+    // Nobody should approve what they cannot see.
+    if !html::fits(&whole) {
+        return (format!("{heading}\nThis is too long to show here. {elsewhere}"), None);
+    }
+    let button = |label: &str, verdict| json!({"text": label, "callback_data": data(verdict, id)});
+    let row = [button("Approve", Verdict::Approve), button("Reject", Verdict::Reject)];
+    (whole, has_approvers.then(|| json!({"inline_keyboard": [row]})))
+}
+
+/// The HTML that takes the question's place.
+pub(crate) fn outcome(call: Option<&Call>) -> String {
+    let heading =
+        format!("The call to {} {}.", tool(call), ending(call.and_then(|call| call.approval.as_ref())));
+    let whole = format!("{heading}{}", arguments(call));
+    if html::fits(&whole) { whole } else { heading }
+}
+
+/// `call` is `None` if its conversation is gone.
+fn tool(call: Option<&Call>) -> String {
+    call.map_or_else(|| "a tool".to_owned(), |call| format!("<code>{}</code>", html::escape(&call.tool)))
+}
+
+fn arguments(call: Option<&Call>) -> String {
+    let shown = |call: &Call| format!("\n<pre>{}</pre>", html::escape(&visible(call.arguments.json())));
+    call.map(shown).unwrap_or_default()
+}
+
+fn ending(approval: Option<&Approval>) -> String {
+    let decider = approval.and_then(|approval| approval.decided_by.as_ref());
+    let user = decider
+        .filter(|by| by.token.starts_with("connection:"))
+        .and_then(|by| by.user.as_ref()?.strip_prefix("telegram:")?.parse::<u64>().ok());
+    let by = user.map(|user| format!(" by <a href=\"tg://user?id={user}\">{user}</a>")).unwrap_or_default();
+    match approval.map(|approval| approval.status) {
+        Some(ApprovalStatus::Approved) => format!("was approved{by}"),
+        Some(ApprovalStatus::Rejected) => format!("was rejected{by}"),
+        Some(ApprovalStatus::Expired) => "was not approved in time".to_owned(),
+        _ => "was cancelled".to_owned(),
+    }
+}

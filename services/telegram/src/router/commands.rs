@@ -1,0 +1,70 @@
+//! What people tell Everturn itself: commands, and verdicts.
+
+use std::sync::Arc;
+
+use everturn_channel::Notice;
+use everturn_contracts::{
+    approval::Verdict,
+    conversation::CancelRequested,
+    hook::Routed,
+    turns::{OpenTurns, Wait},
+};
+use everturn_hooks::telegram::Click;
+use everturn_processor::Failure;
+use serde_json::json;
+
+use super::{Renewed, Route};
+use crate::buttons;
+
+impl Route<'_> {
+    pub(super) async fn stop(&self) -> Result<Routed, Failure> {
+        self.cancel_turns().await?;
+        // Also with nothing to stop: an earlier attempt may have done it.
+        self.current()?.append(&self.address, "notice", &Notice { text: "Stopped.".to_owned() }).await
+    }
+
+    pub(super) async fn renew(&self) -> Result<Routed, Failure> {
+        self.cancel_turns().await?;
+        let delivery = self.attempt.id;
+        self.attempt.record("new", Renewed { thread: self.address.thread(), delivery }).await?;
+        let notice = Notice { text: "This is a new conversation.".to_owned() };
+        self.conversation(Some(delivery))?.append(&self.address, "notice", &notice).await
+    }
+
+    pub(super) async fn click(&self, click: &Click) -> Result<Routed, Failure> {
+        let (routed, hint) = match self.api.settings.approvers.contains(&click.from.id) {
+            true => (self.decide(click).await?, "This can no longer be answered."),
+            false => (Routed::ignored("not_an_approver"), "You may not approve or reject this."),
+        };
+        let text = if matches!(routed, Routed::Delivered { .. }) { "" } else { hint };
+        self.attempt.may_act().await;
+        // The button spins until this is answered.
+        self.api.call_aside("answerCallbackQuery", json!({"callback_query_id": click.id, "text": text}));
+        Ok(routed)
+    }
+
+    async fn decide(&self, click: &Click) -> Result<Routed, Failure> {
+        let turns = self.open_turns().await?;
+        for wait in turns.0.values().flat_map(|open| &open.turn.waiting_for) {
+            let Wait::Approval { id } = wait else { continue };
+            let is_pressed = |verdict: &Verdict| click.data == Some(buttons::data(*verdict, id));
+            if let Some(verdict) = [Verdict::Approve, Verdict::Reject].into_iter().find(is_pressed) {
+                return self.current()?.decide(id, verdict, &click.from.id.to_string()).await;
+            }
+        }
+        Ok(Routed::ignored("approval_closed"))
+    }
+
+    /// The newest first, so that none starts when the one before it ends.
+    async fn cancel_turns(&self) -> Result<(), Failure> {
+        let (conversation, turns) = (self.current()?, self.open_turns().await?);
+        for turn in turns.0.keys().rev().copied() {
+            conversation.append(&self.address, &format!("cancel-{turn}"), &CancelRequested { turn }).await?;
+        }
+        Ok(())
+    }
+
+    async fn open_turns(&self) -> Result<Arc<OpenTurns>, Failure> {
+        self.current()?.view("open-turns").await
+    }
+}

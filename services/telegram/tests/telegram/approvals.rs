@@ -1,0 +1,102 @@
+//! Approvals as buttons.
+
+use everturn_base::Payload;
+use everturn_contracts::{
+    approval::{self, Asked, Decided, Needed, Reason, Verdict},
+    calls::{Origin, Target, ToolCall},
+    conversation::Reply,
+    model::AskedCall,
+};
+use everturn_processor::Outcome;
+use everturn_testkit::{crash_at_every_step, simulate};
+use serde_json::{Value, json};
+
+use crate::world::{ANN, BOB, DAY, GROUP, SECOND, World, reply};
+
+/// Makes a turn in Ann's chat wait for an approval, and returns its id.
+async fn gate(world: &World<'_>, arguments: Value) -> String {
+    let World { sim, chat, .. } = world;
+    world.ask("refund it").await;
+    sim.advance(5 * SECOND).await;
+    let (request, tool) = (world.think(chat).await, "refund".to_owned());
+    let asked = AskedCall {
+        id: "1".to_owned(),
+        name: tool.clone(),
+        arguments: arguments.to_string(),
+        signature: None,
+    };
+    world.end(chat, request, Outcome::Succeeded(Reply { calls: vec![asked], ..reply("") })).await;
+    let call = ToolCall {
+        turns: world.open_turns(chat).await,
+        origin: Origin::Model { request, index: 0 },
+        tool,
+        arguments: Payload::new(&arguments).unwrap(),
+        target: Target::ReadResult,
+        principal: None,
+        doubted: Default::default(),
+        repeatable: false,
+        timeout_seconds: 60,
+        approval: Some(Needed { reason: Reason::Tool, expires_at: sim.now() + DAY, user_may_approve: true }),
+    };
+    let call = sim.append(chat, call).await;
+    sim.append(chat, Asked { call, id: approval::id(chat, call) }).await;
+    sim.advance(5 * SECOND).await;
+    approval::id(chat, call)
+}
+
+async fn verdicts(world: &World<'_>) -> Vec<(Verdict, Option<String>)> {
+    let decided = world.sim.events::<Decided>(&world.chat).await;
+    decided.into_iter().map(|decided| (decided.event.verdict, decided.event.by.user)).collect()
+}
+
+#[test]
+fn whatever_crashes_an_approvers_first_click_wins_and_closes_the_question() {
+    crash_at_every_step(async |sim| {
+        let world = World::new(sim).await;
+        gate(&world, json!({"to": "</pre>"})).await;
+        let question = world.telegram.posts().pop().unwrap();
+        assert_eq!(question.text, "May I call refund?\n{\"to\":\"</pre>\"}");
+        for (label, user) in [("Reject", ANN), ("Approve", BOB), ("Reject", BOB)] {
+            world.store(&world.telegram.click(&question, label, user)).await;
+        }
+        sim.advance(20 * SECOND).await;
+
+        assert_eq!(verdicts(&world).await, [(Verdict::Approve, Some("telegram:12".to_owned()))]);
+        let closed = world.telegram.posts().pop().unwrap();
+        assert!(
+            closed.text.starts_with("The call to refund was approved by 12.") && closed.buttons.is_empty()
+        );
+    });
+}
+
+#[test]
+fn there_are_no_buttons_with_no_approvers_or_with_arguments_too_long_to_show() {
+    for (approvers, arguments) in [(json!([]), json!({})), (json!([BOB]), json!({"text": "x".repeat(5000)}))]
+    {
+        simulate(async |sim| {
+            let world = World::with(sim, json!({"approvers": approvers})).await;
+            let id = gate(&world, arguments).await;
+            let question = world.telegram.posts().remove(0);
+            assert!(question.buttons.is_empty() && question.text.contains(&id));
+        });
+    }
+}
+
+#[test]
+fn a_click_counts_only_in_its_own_chat_and_not_after_stop() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        gate(&world, json!({})).await;
+        let question = world.telegram.posts().remove(0);
+        let mut elsewhere = world.telegram.click(&question, "Approve", BOB);
+        elsewhere["callback_query"]["message"]["chat"]["id"] = GROUP.into();
+        world.deliver(&elsewhere).await;
+        world.ask("/stop").await;
+        world.deliver(&world.telegram.click(&question, "Approve", BOB)).await;
+
+        assert_eq!(verdicts(&world).await, []);
+        assert_eq!(world.posted(), ["The call to refund was cancelled.\n{}", "Stopped."]);
+        let hints = world.telegram.calls("answerCallbackQuery");
+        assert_eq!(hints[1].arguments["text"], "This can no longer be answered.");
+    });
+}

@@ -1,0 +1,201 @@
+use std::{
+    marker::PhantomData,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use everturn_contracts::{
+    conversation::{Message, ModelCall, Reply},
+    hook::{Received, Routed},
+    model::{Finish, ModelName},
+    turns::OpenTurns,
+};
+use everturn_fakes::telegram::FakeTelegram;
+use everturn_hooks::{Connections, Declaration, telegram::sort};
+use everturn_processor::{Outcome, Settled, Started, StreamId};
+use everturn_secrets::Keyring;
+use everturn_telegram::{Response, SendError, Transport};
+use everturn_testkit::Sim;
+use serde_json::{Value, json};
+
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+pub const SEND: &str = "sendMessage";
+/// She may talk, and this is also her private chat.
+pub const ANN: i64 = 11;
+/// He may approve.
+pub const BOB: i64 = 12;
+pub const GROUP: i64 = -100;
+
+#[derive(Clone)]
+struct Direct(FakeTelegram, Arc<AtomicBool>);
+
+#[async_trait::async_trait]
+impl Transport for Direct {
+    async fn send(&self, url: &str, arguments: &Value) -> Result<Response, SendError> {
+        assert!(!self.1.load(Ordering::Relaxed), "the client has a bug");
+        let (status, body) = self.0.call(url, arguments).await;
+        Ok(Response { status, body })
+    }
+
+    async fn download(&self, url: &str) -> Result<Bytes, String> {
+        self.0.download(url).map(Bytes::from).ok_or_else(|| "it is not there".to_owned())
+    }
+}
+
+pub struct World<'a> {
+    pub sim: &'a Sim,
+    pub telegram: FakeTelegram,
+    /// While it is set, each call panics.
+    pub has_bug: Arc<AtomicBool>,
+    /// Ann's first conversation.
+    pub chat: StreamId,
+}
+
+fn keyring() -> Keyring {
+    Keyring::of([7; 32])
+}
+
+pub fn reply(text: &str) -> Reply {
+    let (calls, native) = Default::default();
+    let (model, finish) = (ModelName::Demo, Finish::Stop);
+    Reply { text: text.to_owned(), calls, native, model, finish, usage: None, is_json: false }
+}
+
+/// The update, with these fields in its message.
+pub fn with(mut update: Value, fields: Value) -> Value {
+    update["message"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    update
+}
+
+impl<'a> World<'a> {
+    pub async fn new(sim: &'a Sim) -> Self {
+        Self::with(sim, json!({})).await
+    }
+
+    pub async fn with(sim: &'a Sim, settings: Value) -> Self {
+        let chat = sim.stream("conversations/telegram/bot:11");
+        let world = Self { sim, telegram: FakeTelegram::offline(), has_bug: Arc::default(), chat };
+        world.connect(settings).await;
+        let transport = Arc::new(Direct(world.telegram.clone(), world.has_bug.clone()));
+        sim.deploy(move || everturn_telegram::domain(keyring(), transport.clone())).await;
+        world
+    }
+
+    pub fn connections(&self) -> Connections {
+        Connections::new(self.sim.journal(), &keyring())
+    }
+
+    pub async fn connect(&self, settings: Value) {
+        let mut fields = self.telegram.connection();
+        (fields["allowed_users"], fields["approvers"]) = (json!([ANN]), json!([BOB]));
+        let mut fields = fields.as_object().unwrap().clone();
+        fields.extend(settings.as_object().unwrap().clone());
+        self.connections().put("default", "bot", &Declaration::parse(fields).unwrap()).await.unwrap();
+    }
+
+    /// As the gateway would. The worker has had no time for it yet.
+    pub async fn store(&self, update: &Value) {
+        let connected = self.connections().open("default", "bot").await.unwrap().unwrap();
+        if let Some(delivery) = sort(&connected, update.to_string().into()).unwrap() {
+            delivery.store(self.sim.journal(), &connected).await.unwrap();
+        }
+    }
+
+    pub async fn deliver(&self, update: &Value) {
+        self.store(update).await;
+        self.sim.advance(SECOND).await;
+    }
+
+    pub fn ann_says(&self, text: &str) -> Value {
+        self.telegram.say(ANN, ANN, text)
+    }
+
+    pub async fn ask(&self, text: &str) {
+        self.deliver(&self.ann_says(text)).await;
+    }
+
+    pub fn router(&self, chat: i64) -> StreamId {
+        self.sim.stream(&format!("hooks/telegram/bot/{chat}"))
+    }
+
+    /// Of each delivery from a chat: its conversation's id, or why it has none.
+    pub async fn routed(&self, chat: i64) -> Vec<String> {
+        let settled = self.sim.events::<Settled<Received>>(&self.router(chat)).await;
+        let word = |outcome| match outcome {
+            Outcome::Succeeded(Routed::Delivered { conversation }) => conversation,
+            Outcome::Succeeded(Routed::Ignored { reason }) => reason,
+            Outcome::Failed(fault) => fault.code,
+            Outcome::Expired { .. } => "expired".to_owned(),
+            other => panic!("{other:?}"),
+        };
+        settled.into_iter().map(|settled| word(settled.event.outcome)).collect()
+    }
+
+    /// The conversation to which a chat's last delivery went.
+    pub async fn latest(&self, chat: i64) -> StreamId {
+        self.sim.stream(&format!("conversations/telegram/{}", self.routed(chat).await.pop().unwrap()))
+    }
+
+    /// How many of Ann's updates are still stored.
+    pub async fn contents_kept(&self) -> usize {
+        let (router, mut kept) = (self.sim.journal().stream(&self.router(ANN)), 0);
+        for received in self.sim.events::<Received>(router.id()).await {
+            kept += router.blob(&received.event.content).await.unwrap().iter().len();
+        }
+        kept
+    }
+
+    pub async fn messages(&self, chat: &StreamId) -> Vec<Message> {
+        self.sim.events(chat).await.into_iter().map(|message| message.event).collect()
+    }
+
+    pub async fn heard(&self, chat: &StreamId) -> Vec<String> {
+        self.messages(chat).await.into_iter().map(|message| message.text).collect()
+    }
+
+    pub async fn open_turns(&self, chat: &StreamId) -> Vec<u64> {
+        self.sim.state::<OpenTurns>(chat).await.0.into_keys().collect()
+    }
+
+    /// Begins one model call for all open turns, and returns its offset.
+    pub async fn think(&self, chat: &StreamId) -> u64 {
+        let call = ModelCall {
+            turns: self.open_turns(chat).await,
+            agent: "default".to_owned(),
+            revision: 0,
+            models: vec![ModelName::Demo],
+            tools: Vec::new(),
+            context_window: None,
+            fixed_tokens: Default::default(),
+            deadline_seconds: 600,
+        };
+        let request = self.sim.append(chat, call).await;
+        self.sim.append(chat, Started::<ModelCall> { request, attempt: 1, of: PhantomData }).await;
+        request
+    }
+
+    pub async fn end(&self, chat: &StreamId, request: u64, outcome: Outcome<Reply>) {
+        self.sim.append(chat, Settled::<ModelCall> { request, attempt: 1, outcome }).await;
+    }
+
+    pub async fn answer(&self, chat: &StreamId, text: &str) {
+        self.end(chat, self.think(chat).await, Outcome::Succeeded(reply(text))).await;
+    }
+
+    /// One whole turn in Ann's chat.
+    pub async fn exchange(&self, answer: &str) {
+        self.ask("well?").await;
+        self.answer(&self.chat, answer).await;
+    }
+
+    /// The bot's messages, as people read them.
+    pub fn posted(&self) -> Vec<String> {
+        self.telegram.posts().into_iter().map(|post| post.text).collect()
+    }
+}
