@@ -102,11 +102,11 @@ fn a_refusal_is_a_failure_and_a_panic_or_a_time_out_is_uncertain() {
 }
 
 #[test]
-fn a_repeatable_function_that_keeps_panicking_is_tried_under_one_key_and_then_fails() {
+fn a_repeatable_function_that_keeps_panicking_is_tried_under_one_key_and_is_then_uncertain() {
     simulate(async |sim| {
         let (keys, stream) = deploy(sim).await;
         let id = sim.append(&stream, ToolCall { repeatable: true, ..call("billing", 1) }).await;
-        assert_eq!(outcome(sim, &stream, id).await["failed"]["code"], "tool_failed");
+        assert_eq!(outcome(sim, &stream, id).await["uncertain"]["code"], "tool_failed");
         let keys = keys.lock();
         assert_eq!(*keys, vec![keys[0].clone(); 5]);
     });

@@ -1,7 +1,11 @@
 //! A producer's loop on one side, readers in other processes on the other.
 #![allow(clippy::unwrap_used)]
 
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+use std::{
+    marker::PhantomData,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use everturn_base::{
     Author, Event, Host, StreamId, Timestamp,
@@ -18,7 +22,7 @@ use everturn_journal::{Append, Config, Journal, NewEvent, Stream};
 use everturn_output::{Coalescer, Position, Tap, Throttle, Turns, Update};
 use everturn_testkit::{Interference, Link};
 use futures::{FutureExt, StreamExt, future::BoxFuture};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 const MOMENT: Duration = Duration::from_millis(100);
 
@@ -319,10 +323,11 @@ async fn a_reader_that_stops_reading_holds_up_nobody_else() {
 
 #[tokio::test(start_paused = true)]
 async fn text_that_a_lagging_replica_hid_is_shown_though_no_more_follows() {
-    struct Lagging(tokio::time::Instant);
+    #[derive(Default)]
+    struct Lagging(OnceLock<Instant>);
     impl Interference for Lagging {
         fn is_read_stale(&self) -> bool {
-            self.0.elapsed() < 20 * MOMENT
+            self.0.get().is_some_and(|since| since.elapsed() < 20 * MOMENT)
         }
     }
     let producer = Producer::new().await;
@@ -330,9 +335,11 @@ async fn text_that_a_lagging_replica_hid_is_shown_though_no_more_follows() {
     let tap = producer.start(turn, 1, Throttle::default()).await;
     tap.push("text").unwrap();
     sleep(MOMENT).await;
-    let (host, lagging) = (Host::simulated(2, Timestamp::default()), Lagging(tokio::time::Instant::now()));
-    let link = Arc::new(Link::new(Arc::new(producer.broker.clone()), host.clone(), Arc::new(lagging)));
+    let (host, lagging) = (Host::simulated(2, Timestamp::default()), Arc::new(Lagging::default()));
+    let link = Arc::new(Link::new(Arc::new(producer.broker.clone()), host.clone(), lagging.clone()));
     let stream = Journal::open(host, link, &Config::new("test")).await.unwrap().stream(producer.stream.id());
+    stream.read_page(0, 10).await.unwrap();
+    lagging.0.set(Instant::now()).unwrap();
     let mut updates = Turns(stream).watch(turn, Position::default()).boxed();
     let first = tokio::time::timeout(200 * MOMENT, updates.next()).await.unwrap();
     assert_eq!(first.unwrap().unwrap().1, Update::Text("text".to_owned()));

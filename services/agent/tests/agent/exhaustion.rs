@@ -76,7 +76,7 @@ fn recovery_stops_after_three_attempts_and_the_latch_outlives_restarts_until_an_
     simulate(async |sim| {
         let world = full(sim).await;
         // After the first overflow the model is sent the message alone too, and takes it.
-        world.script([overflow()].into_iter().chain((0..4).flat_map(|_| [overflow(), say("OK")])));
+        world.script((0..4).flat_map(|_| [overflow(), say("OK")]));
         assert_eq!(error_code(&world.ask(Message::new("hi")).await), "context_exhausted");
         sim.replay(&[&world.stream]).await;
         assert_eq!(error_code(&world.ask(Message::new("hi")).await), "context_exhausted");
@@ -159,7 +159,7 @@ fn a_history_that_the_provider_keeps_rejecting_is_summarised_but_a_rejected_sett
 fn an_overflow_that_no_history_would_mend_drops_no_text() {
     simulate(async |sim| {
         let world = full(sim).await;
-        world.script((0..5).map(|_| overflow()));
+        world.script((0..4).map(|_| overflow()));
         for _ in 0..2 {
             assert_eq!(error_code(&world.ask(Message::new("hi")).await), "context_window_exceeded");
         }

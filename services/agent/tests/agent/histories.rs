@@ -1,10 +1,12 @@
 //! Any history, cut anywhere by a crash, a cancel or a compaction, makes a request that every provider takes.
 
 use everturn_agent::model::ModelError;
+use everturn_base::limits;
 use everturn_contracts::{
     agent::Agent,
     approval::Verdict,
     calls::{Gate, Resolved},
+    context::Cleared,
     conversation::{CancelRequested, Message, Policy},
     model::Finish,
     tool::{Kind, Tool},
@@ -89,9 +91,13 @@ proptest! {
             for turn in world.overview().await.turns.0.into_keys() {
                 sim.append(&world.stream, CancelRequested { turn }).await;
             }
+            if world.overview().await.latch.0.is_some_and(|latch| latch.attempts == limits::RECOVERY_ATTEMPTS) {
+                sim.append(&world.stream, Cleared { by: operator() }).await;
+            }
             let turn = world.say("hi").await;
             sim.advance(2 * MINUTE).await;
-            assert_eq!(world.turn(turn).await.status, Status::Succeeded);
+            let turn = world.turn(turn).await;
+            assert_eq!(turn.status, Status::Succeeded, "{:?}", turn.error);
             assert_eq!(sim.journal().verify().await.unwrap().open_obligations, 0);
         });
     }

@@ -4,7 +4,6 @@ use everturn_contracts::{
     agent::Agent,
     conversation::{HostedCall, Message},
     model::Finish,
-    tool::Tool,
     turns::Status,
 };
 use everturn_processor::{Outcome, Settled};
@@ -62,12 +61,12 @@ fn a_hosted_call_is_recorded_and_never_run_here_even_if_a_tool_has_its_name() {
 fn nothing_goes_on_before_a_hosted_call_is_reconciled_wherever_the_worker_crashes() {
     crash_at_every_step(async |sim| {
         let world = World::new(sim).await;
-        world.equip(Agent::default(), [("refund", Tool { repeatable: true, ..tool() })]).await;
+        world.equip(Agent::default(), [("refund", tool()), ("check", tool())]).await;
         world.script([
             search(None, false, Act::Fail(busy(None))),
             search(None, false, Act::Call("", Vec::new(), Finish::Paused)),
             search(None, true, call("refund", "{}")),
-            search(None, false, call("refund", "{}")),
+            search(None, false, call("check", "{}")),
         ]);
         assert_eq!(world.ask(Message::new("go")).await.status, Status::Succeeded);
         assert_reconciled_before_going_on(&world).await;

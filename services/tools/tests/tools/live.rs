@@ -43,6 +43,8 @@ impl Live {
         let config = Config { partitions: Some(1), storage_bytes, ..Config::new("live") };
         let journal =
             Journal::open(Host::system(), Arc::new(MemoryBroker::default()), &config).await.unwrap();
+        let settings =
+            ToolsSettings { script_engine: Some(env!("CARGO_BIN_EXE_everturn-tools").into()), ..settings };
         let domain = everturn_tools::domain(&settings, keyring(), Arc::new(Network::new().unwrap()));
         let worker = Arc::new(Worker::new(domain, WorkerSettings::default()));
         let (running, own) = (worker.clone(), journal.clone());

@@ -94,12 +94,12 @@ fn nothing_is_sent_until_a_started_event_is_stored_and_a_result_outlasts_refused
 }
 
 #[test]
-fn a_crash_loop_fails_the_call_and_the_next_one_works() {
+fn a_crash_loop_ends_the_call_and_the_next_one_works() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         world.script((0..limits::LOST_ATTEMPTS).map(|_| Act::Panic));
         let call = world.refund(json!({"repeatable": true})).await;
-        assert_eq!(gist(world.run(&call).await), "failed crash_loop");
+        assert_eq!(gist(world.run(&call).await), "uncertain worker_lost");
         assert_eq!(gist(world.run(&call).await), DONE);
     });
 }
