@@ -26,6 +26,9 @@ enum Action {
         conversation: String,
         call: u64,
         finding: Finding,
+        /// The conversation's channel, such as slack, if it has one
+        #[arg(long)]
+        channel: Option<String>,
         /// Its result, or whatever else the model should know
         #[arg(long)]
         result: Option<String>,
@@ -44,9 +47,10 @@ enum Finding {
 impl Calls {
     pub async fn run(self, json: bool) -> Result<()> {
         let client = self.connection.client()?;
-        let Some(Action::Resolve { conversation, call, finding, result, by }) = self.action else {
-            let columns: [Column; 5] = [
+        let Some(Action::Resolve { conversation, call, finding, channel, result, by }) = self.action else {
+            let columns: [Column; 6] = [
                 ("CONVERSATION", |it| cell(&it["conversation"])),
+                ("CHANNEL", |it| cell(&it["channel"])),
                 ("CALL", |it| cell(&it["id"])),
                 ("TOOL", |it| cell(&it["tool"])),
                 ("CAUSE", |it| cell(&it["error"]["code"])),
@@ -59,6 +63,7 @@ impl Calls {
             &format!("conversations/{}/calls/{call}/resolve", segment(&conversation)?),
         );
         let resolution = json!({"happened": finding == Finding::Happened, "result": result, "by": by});
-        listing::confirm(&client, request.json(&resolution), "recorded", json).await
+        listing::confirm(&client, request.query(&[("channel", channel)]).json(&resolution), "recorded", json)
+            .await
     }
 }

@@ -13,6 +13,9 @@ use crate::{
 pub struct Conversations {
     #[command(subcommand)]
     action: Option<Action>,
+    /// The conversation's channel, such as slack, or the only one to list
+    #[arg(long, global = true)]
+    channel: Option<String>,
     /// How many to list
     #[arg(long, default_value_t = 50)]
     limit: usize,
@@ -44,14 +47,15 @@ impl Conversations {
             Some(Action::Resume { id }) => (Method::POST, id, "resume", "resumed"),
             Some(Action::ClearExhaustion { id }) => (Method::DELETE, id, "context-exhausted", "cleared"),
             None => {
-                let filters = [("user", &self.user), ("tenant", &self.tenant)];
+                let filters = [("user", &self.user), ("tenant", &self.tenant), ("channel", &self.channel)];
                 let filters = filters
                     .map(|(name, value)| Some(format!("{name}={}", crate::client::encode(value.as_ref()?))));
                 let path =
                     format!("conversations?{}", filters.into_iter().flatten().collect::<Vec<_>>().join("&"));
-                let columns: [Column; 4] = [
+                let columns: [Column; 5] = [
                     ("ACTIVE", |it| cell(&it["active_at"])),
                     ("ID", |it| cell(&it["id"])),
+                    ("CHANNEL", |it| cell(&it["channel"])),
                     ("NEEDS", needs),
                     ("TITLE", |it| cell(&it["title"])),
                 ];
@@ -59,7 +63,7 @@ impl Conversations {
             }
         };
         let request = client.request(method, &format!("conversations/{}/{route}", segment(id)?));
-        listing::confirm(&client, request, done, json).await
+        listing::confirm(&client, request.query(&[("channel", &self.channel)]), done, json).await
     }
 }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    conversations::{self, ProjectPath},
+    conversations::{self, ProjectPath, channel::InChannel},
     input::{At, Body},
     problem::{Code, Problem, Result},
     store::{Store, append, gateway},
@@ -26,6 +26,8 @@ use crate::{
 #[schema(as = ErasureRequest)]
 pub(crate) struct Subject {
     conversation: Option<String>,
+    /// That conversation's `channel`, if it has one.
+    channel: Option<String>,
     /// Erases the conversations that have exactly this principal, and those in which it spoke.
     principal: Option<Principal>,
 }
@@ -60,7 +62,8 @@ pub(crate) async fn request(
     body: Body,
 ) -> Result<(StatusCode, Json<Progress>)> {
     let erasure = match body.parse()? {
-        Subject { conversation: Some(id), principal: None } => {
+        Subject { conversation: Some(id), channel, principal: None } => {
+            let store = Store(store.0.clone(), channel.map(|channel| InChannel { channel }));
             let stream = store.conversation(&at.project, &id)?;
             let head = store.promptly(async { Ok(stream.refresh().await?) }).await?;
             // One that was removed may not be purged yet, so only one that never was is refused.
@@ -69,7 +72,7 @@ pub(crate) async fn request(
             }
             Erasure::Conversation { stream: stream.id().clone(), incarnation: head.incarnation }
         }
-        Subject { conversation: None, principal: Some(principal) } => {
+        Subject { conversation: None, channel: None, principal: Some(principal) } => {
             principal.check()?;
             Erasure::Principal(principal)
         }

@@ -19,13 +19,13 @@ const SCOPES: [(&str, &str); 3] = [
          resume_conversation clear_context_exhausted list_mounts get_mount list_uncertain_calls list_calls get_call
          get_call_result report_call resolve_call get_egress list_secrets get_secret list_tokens issue_token get_token
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
-         list_schedules get_schedule list_firings trigger_schedule
+         get_retention list_schedules get_schedule list_firings trigger_schedule
          list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread",
     ),
     (
         "admin",
         "put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
-         put_schedule delete_schedule
+         put_schedule delete_schedule put_retention delete_retention request_erasure get_erasure
          put_egress delete_egress put_secret delete_secret list_secret_uses put_connection delete_connection",
     ),
 ];

@@ -48,8 +48,17 @@ pub struct Refund {
     pub outcomes: Vec<Outcome<String>>,
 }
 
+/// A thread in Slack that began with a mention.
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub turns: Vec<Turn>,
+    /// What the bot's messages there say now.
+    pub posts: Vec<String>,
+}
+
 #[derive(Default)]
 pub struct Evidence {
+    pub threads: Vec<Thread>,
     pub told: Told,
     pub streams: BTreeMap<String, Vec<Event>>,
     /// By stream.
@@ -72,6 +81,13 @@ impl Evidence {
                     .turns
                     .insert(stream.clone(), gateways.list(&format!("{PROJECT}/{stream}/turns")).await?);
             }
+        }
+        let posts = vendors.slack.posts();
+        for (channel, thread) in &told.mentions {
+            let path = format!("{PROJECT}/conversations/work:{channel}:{thread}/turns?channel=slack");
+            let turns = serde_json::from_value(gateways.get::<Value>(&path).await?["items"].take())?;
+            let posts = posts.iter().filter(|post| post.thread_ts.as_ref() == Some(thread));
+            evidence.threads.push(Thread { turns, posts: posts.map(|post| post.text.clone()).collect() });
         }
         evidence.told = told;
         evidence.verification =

@@ -60,8 +60,10 @@ impl Gateways {
         let (deadline, mut wait) = (Instant::now() + PATIENCE, FIRST_WAIT);
         loop {
             let request = complete(self.request(method.clone(), path).timeout(wait));
-            let error = match async { anyhow::Ok(self.send(request).await?.json().await?) }.await {
-                Ok(answer) => return Ok(answer),
+            let error = match async { anyhow::Ok(self.send(request).await?.text().await?) }.await {
+                Ok(answer) => {
+                    return Ok(serde_json::from_str(if answer.is_empty() { "null" } else { &answer })?);
+                }
                 Err(error) => error,
             };
             if Instant::now() > deadline {

@@ -65,7 +65,7 @@ async fn run(topology: &Topology, rounds: &[Round], seed: u64) -> Result<()> {
     let began = Instant::now();
     topology.healthy().await?;
     topology.vendors.declare(&Gateways::new(topology.gateway_urls(), 0)).await?;
-    let load = Load::start(topology.gateway_urls());
+    let load = Load::start(topology.gateway_urls(), &topology.vendors.slack);
     recovery(topology, &load).await.context("before any fault")?;
     let mut struck = Ok(0);
     for (index, round) in rounds.iter().enumerate() {

@@ -43,7 +43,7 @@ fn fault_lines(rounds: &[Round]) -> impl Iterator<Item = String> {
     })
 }
 
-fn work_lines(evidence: &Evidence) -> [String; 6] {
+fn work_lines(evidence: &Evidence) -> [String; 7] {
     let (told, calls, refunds) = (&evidence.told, &evidence.model_calls, evidence.refunds());
     let events: HashSet<_> = told.acks.iter().map(|ack| (&ack.stream, &ack.key)).collect();
     let (succeeded, failed) = (evidence.turns_that(Status::Succeeded), evidence.turns_that(Status::Failed));
@@ -72,6 +72,13 @@ fn work_lines(evidence: &Evidence) -> [String; 6] {
                 "refunds: {paid} succeeded, {} uncertain (the bank paid {} of those)",
                 uncertain.len(),
                 paid_anyway.count()
+            ),
+        ),
+        line(
+            evidence.threads.len(),
+            &format!(
+                "mentions in Slack: {} got more than one post",
+                evidence.threads.iter().filter(|thread| thread.posts.len() > 1).count()
             ),
         ),
         line(evidence.verification.events as usize, "events verified"),

@@ -1,11 +1,11 @@
-//! The model and the bank, and what they received.
+//! The model, the bank and Slack, and what they received.
 
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use everturn_fakes::{FakeBank, FakeModel, Payment, Reply};
+use everturn_fakes::{FakeBank, FakeModel, Payment, Reply, slack::FakeSlack};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -14,6 +14,7 @@ use super::gateways::{Gateways, PROJECT};
 use crate::support::brokers::eventually;
 
 const WORDS: usize = 10;
+pub const LAST_WORD: &str = ".9]";
 const WORD_TIME: Duration = Duration::from_millis(100);
 const PAYMENT_TIME: Duration = Duration::from_millis(400);
 
@@ -27,6 +28,7 @@ pub struct Vendors {
     model: FakeModel,
     calls: Arc<Mutex<Vec<ModelCall>>>,
     bank: FakeBank,
+    pub slack: FakeSlack,
 }
 
 impl Vendors {
@@ -49,7 +51,12 @@ impl Vendors {
             calls.push(ModelCall { prompt: request.last_user_text().to_owned(), reply: words.concat() });
             words.into_iter().fold(Reply::stream(), |reply, word| reply.delta(word).pause(WORD_TIME)).finish()
         });
-        Self { model, calls, bank: FakeBank::start_on(ip, PAYMENT_TIME).await }
+        Self {
+            model,
+            calls,
+            bank: FakeBank::start_on(ip, PAYMENT_TIME).await,
+            slack: FakeSlack::start_on(ip).await,
+        }
     }
 
     /// The variables that point a worker at them.
@@ -59,7 +66,11 @@ impl Vendors {
 
     pub async fn declare(&self, gateways: &Gateways) -> Result<()> {
         let refund = json!({"kind": "http", "url": self.bank.url(), "approval": true});
-        for (path, body) in [("tools/refund", refund), ("agents/default", json!({"tools": ["refund"]}))] {
+        for (path, body) in [
+            ("tools/refund", refund),
+            ("agents/default", json!({"tools": ["refund"]})),
+            ("connections/work", self.slack.connection()),
+        ] {
             gateways
                 .call::<Value>(Method::PUT, &format!("{PROJECT}/{path}"), |request| request.json(&body))
                 .await?;

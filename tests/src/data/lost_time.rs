@@ -19,10 +19,10 @@ use super::archive::{self, back_up, id, open, restore};
 /// Each leads to a payment in its own way.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 enum Order {
-    ByHook,
-    ByPlan,
+    Hook,
+    Plan,
     /// Is posted to the till, whose hook pays.
-    ByPost,
+    Post,
 }
 event!(Order = "shop/ordered", public);
 
@@ -41,7 +41,7 @@ impl Reducer for Owing {
     type Consumes = ShopEvent;
 
     fn reduce(&mut self, recorded: &Recorded<ShopEvent>) -> Result<(), Skip> {
-        self.0 = matches!(recorded.event, ShopEvent::Order(Order::ByPlan));
+        self.0 = matches!(recorded.event, ShopEvent::Order(Order::Plan));
         Ok(())
     }
 }
@@ -60,8 +60,8 @@ impl Processor for Shop {
 
     fn on_event(&self, _: &Owing, recorded: &Recorded<ShopEvent>, effects: &mut Effects<Self>) {
         match recorded.event {
-            ShopEvent::Order(Order::ByHook) => effects.emit(Pay {}),
-            ShopEvent::Order(Order::ByPost) => effects.post(&id("app/till"), Order::ByHook),
+            ShopEvent::Order(Order::Hook) => effects.emit(Pay {}),
+            ShopEvent::Order(Order::Post) => effects.post(&id("app/till"), Order::Hook),
             _ => {}
         }
     }
@@ -97,7 +97,7 @@ impl Shop {
 }
 
 const ORDERS: [(&str, Order); 3] =
-    [("app/hook", Order::ByHook), ("app/plan", Order::ByPlan), ("app/post", Order::ByPost)];
+    [("app/hook", Order::Hook), ("app/plan", Order::Plan), ("app/post", Order::Post)];
 
 async fn order(journal: &Journal, orders: &[(&str, Order)]) {
     for (path, order) in orders {
@@ -121,15 +121,15 @@ fn work_that_was_not_even_requested_at_the_backup_is_uncertain_and_new_work_has_
         let (old, new, shop) = (MemoryBroker::default(), MemoryBroker::default(), Shop::default());
         let journal = open(&old).await;
         // A purge makes the sequences differ from those after the restore.
-        order(&journal, &[("app/gone", Order::ByHook); 20]).await;
-        order(&journal, &[("app/before-deployment", Order::ByHook)]).await;
+        order(&journal, &[("app/gone", Order::Hook); 20]).await;
+        order(&journal, &[("app/before-deployment", Order::Hook)]).await;
         journal.stream(&id("app/gone")).remove("test", None).await.unwrap();
         journal.stream(&id("app/gone")).purge_removed().await.unwrap();
         shop.work(&old).await;
         order(&journal, &ORDERS).await;
         let file = back_up(&journal).await;
         shop.work(&old).await;
-        order(&journal, &[("app/later", Order::ByHook)]).await;
+        order(&journal, &[("app/later", Order::Hook)]).await;
         shop.work(&old).await;
         assert_eq!(shop.payments().len(), 4);
 
@@ -146,7 +146,7 @@ fn work_that_was_not_even_requested_at_the_backup_is_uncertain_and_new_work_has_
         assert_eq!(outcomes(&journal, "app/before-deployment").await, []);
 
         order(&journal, &ORDERS).await;
-        order(&journal, &[("app/later", Order::ByHook)]).await;
+        order(&journal, &[("app/later", Order::Hook)]).await;
         shop.work(&new).await;
         let keys: std::collections::BTreeSet<_> = shop.payments().into_iter().collect();
         assert_eq!((keys.len(), shop.payments().len()), (8, 8));
@@ -160,7 +160,7 @@ fn an_import_causes_nothing_at_any_stage_nor_after_a_restore() {
         let (from, to, stream) = (open(&source).await, open(&target).await, id("app/orders"));
         let request = NewEvent::new(Author::Processor("shop".to_owned()), &Pay {}).unwrap();
         let _committed = from.stream(&stream).append(Append::of([request])).await.unwrap();
-        order(&from, &[Order::ByHook, Order::ByPost, Order::ByPlan].map(|order| ("app/orders", order))).await;
+        order(&from, &[Order::Hook, Order::Post, Order::Plan].map(|order| ("app/orders", order))).await;
         shop.work(&target).await;
 
         for event in archive::events(&from, &stream).await {
@@ -168,7 +168,7 @@ fn an_import_causes_nothing_at_any_stage_nor_after_a_restore() {
             assert_eq!(to.stream(&stream).import(&[(*event).clone()], 4).await, Ok(0));
             shop.work(&target).await;
             if event.offset < 4 {
-                let message = NewEvent::new(Author::Client, &Order::ByHook).unwrap();
+                let message = NewEvent::new(Author::Client, &Order::Hook).unwrap();
                 let refusal = to.stream(&stream).append(Append::of([message])).await.unwrap_err();
                 assert!(refusal.to_string().contains("partly imported"));
             }
@@ -180,7 +180,7 @@ fn an_import_causes_nothing_at_any_stage_nor_after_a_restore() {
             assert_eq!(open(broker).await.verify().await.unwrap().events, 4);
         }
 
-        order(&to, &[("app/orders", Order::ByHook)]).await;
+        order(&to, &[("app/orders", Order::Hook)]).await;
         shop.work(&target).await;
         let events = archive::events(&to, &stream).await;
         assert_eq!(events.iter().filter(|event| event.event_type == Pay::TYPE).count(), 2);

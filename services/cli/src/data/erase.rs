@@ -20,6 +20,9 @@ pub struct Erase {
     /// This conversation
     #[arg(long, value_name = "ID", required_unless_present = "user", conflicts_with_all = ["user", "tenant"])]
     conversation: Option<String>,
+    /// Its channel, such as slack, if it has one
+    #[arg(long, requires = "conversation")]
+    channel: Option<String>,
     /// Every conversation that has this principal, or in which it spoke
     #[arg(long)]
     user: Option<String>,
@@ -44,7 +47,7 @@ impl Erase {
         let client = self.connection.client()?;
         let subject = match self.user {
             Some(user) => json!({"principal": Principal { user, tenant: self.tenant }}),
-            None => json!({"conversation": self.conversation}),
+            None => json!({"conversation": self.conversation, "channel": self.channel}),
         };
         let mut erasure: Progress =
             client.json(client.request(Method::POST, "erasures").json(&subject)).await?;

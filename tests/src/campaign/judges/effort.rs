@@ -14,6 +14,7 @@ pub fn shortfalls(evidence: &Evidence, rounds: usize) -> Vec<String> {
         ("acknowledgements", told.acks.len(), 10 * rounds),
         ("succeeded turns", evidence.turns_that(Status::Succeeded), (3 * rounds).max(turns * 9 / 10)),
         ("succeeded refunds", paid, rounds.max(refunds.len() / 2)),
+        ("mentions", evidence.threads.len(), rounds),
         ("readings", told.readings.len(), 2 * rounds),
         ("resumed readings", told.readings.iter().filter(|reading| reading.resumptions > 0).count(), 1),
         ("requests that a fault made a client repeat", told.retries, 1),

@@ -23,6 +23,7 @@ pub fn judge(evidence: &Evidence, rounds: usize) -> Verdicts {
         ("refunds left open", refunds::open(evidence)),
         ("turns left open", turns::open(evidence)),
         ("replies that the model never gave", turns::invented(evidence)),
+        ("mentions without exactly one turn and its reply", turns::unanswered_mentions(evidence)),
         ("readers with the wrong text", turns::misread(evidence)),
         ("wrong answers to clients", evidence.told.wrong_answers.clone()),
         ("shortfalls of the load", effort::shortfalls(evidence, rounds)),

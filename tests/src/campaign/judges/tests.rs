@@ -6,7 +6,9 @@ use everturn_journal::Flaw;
 use serde_json::{Value, json};
 
 use super::judge;
-use crate::campaign::evidence::{DECIDED, Event, Evidence, MESSAGE, REQUESTED, SETTLED, STARTED, Turn};
+use crate::campaign::evidence::{
+    DECIDED, Event, Evidence, MESSAGE, REQUESTED, SETTLED, STARTED, Thread, Turn,
+};
 use crate::campaign::load::{Ack, Reading};
 use crate::campaign::vendors::ModelCall;
 
@@ -72,6 +74,7 @@ fn sound() -> Evidence {
         let id = send(&mut evidence, CHAT, "message", json!({"text": prompt})).to_string();
         evidence.model_calls.push(ModelCall { prompt, reply: text.clone() });
         let turn = Turn { id: id.clone(), status: Status::Succeeded, text: text.clone() };
+        evidence.threads.push(Thread { turns: vec![turn.clone()], posts: vec![text.clone()] });
         evidence.turns.entry(CHAT.to_owned()).or_default().push(turn);
         evidence.told.readings.push(Reading {
             stream: CHAT.to_owned(),
@@ -201,6 +204,13 @@ fn a_reply_must_be_one_that_the_model_gave_to_that_message() {
     let invented = ["replies that the model never gave"];
     assert_eq!(charges(|evidence| evidence.model_calls[0].reply.push('x')), invented);
     assert_eq!(charges(|evidence| evidence.model_calls[0].prompt.push('x')), invented);
+}
+
+#[test]
+fn a_mention_needs_one_turn_and_the_whole_of_its_reply() {
+    let unanswered = ["mentions without exactly one turn and its reply"];
+    assert_eq!(charges(|evidence| evidence.threads[0].posts[0].pop()), unanswered);
+    assert_eq!(charges(|evidence| evidence.threads[0].turns.extend_from_within(..)), unanswered);
 }
 
 #[test]

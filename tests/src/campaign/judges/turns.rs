@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use everturn_contracts::turns::Status;
 
-use crate::campaign::evidence::{Evidence, is_conversation};
+use crate::campaign::evidence::{Evidence, Thread, is_conversation};
 use crate::campaign::load::Reading;
 
 pub fn open(evidence: &Evidence) -> Vec<String> {
@@ -41,4 +41,16 @@ pub fn misread(evidence: &Evidence) -> Vec<String> {
         turn => Some(format!("{reading:?} for {turn:?}")),
     };
     evidence.told.readings.iter().filter_map(case).collect()
+}
+
+/// A reply may be posted again after a fault, since silence is worse. A turn may not be made again.
+pub fn unanswered_mentions(evidence: &Evidence) -> Vec<String> {
+    let is_answered =
+        |thread: &&Thread| matches!(&thread.turns[..], [turn] if thread.posts.contains(&turn.text));
+    evidence
+        .threads
+        .iter()
+        .filter(|thread| !is_answered(thread))
+        .map(|thread| format!("{thread:?}"))
+        .collect()
 }

@@ -2,6 +2,7 @@
 
 mod appends;
 mod chat;
+mod mentions;
 mod reader;
 mod refunds;
 
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use everturn_fakes::slack::FakeSlack;
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -21,9 +23,9 @@ use crate::support::brokers::eventually;
 /// A client stops by itself after this many steps, which no campaign of some hours reaches.
 const MOST_STEPS: u32 = 100_000;
 
-const CLIENTS: [Job; 12] = {
-    use Job::{Append, Chat, Refund};
-    [Chat, Chat, Chat, Chat, Chat, Append, Append, Append, Refund, Refund, Refund, Refund]
+const CLIENTS: [Job; 14] = {
+    use Job::{Append, Chat, Mention, Refund};
+    [Chat, Chat, Chat, Chat, Chat, Append, Append, Append, Refund, Refund, Refund, Refund, Mention, Mention]
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,7 @@ enum Job {
     Chat,
     Append,
     Refund,
+    Mention,
 }
 
 /// A gateway said that this event is stored.
@@ -58,6 +61,8 @@ pub struct Told {
     pub streams: BTreeSet<String>,
     pub acks: Vec<Ack>,
     pub readings: Vec<Reading>,
+    /// The channel and the thread of each mention in Slack that a gateway acknowledged.
+    pub mentions: Vec<(String, String)>,
     pub retries: usize,
     pub wrong_answers: Vec<String>,
 }
@@ -66,6 +71,7 @@ pub struct Told {
 struct Client {
     id: usize,
     gateways: Gateways,
+    slack: FakeSlack,
     told: Told,
 }
 
@@ -82,9 +88,14 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn start(urls: Vec<String>) -> Self {
+    pub fn start(urls: Vec<String>, slack: &FakeSlack) -> Self {
         let shared = Arc::<Shared>::default();
-        let client = |id| Client { id, gateways: Gateways::new(urls.clone(), id), told: Told::default() };
+        let client = |id| Client {
+            id,
+            gateways: Gateways::new(urls.clone(), id),
+            slack: slack.clone(),
+            told: Told::default(),
+        };
         let clients = (0..CLIENTS.len()).map(|id| client(id).work(shared.clone())).collect();
         Self { shared, clients }
     }
@@ -110,6 +121,7 @@ impl Load {
             all.streams.extend(told.streams);
             all.acks.extend(told.acks);
             all.readings.extend(told.readings);
+            all.mentions.extend(told.mentions);
             all.retries += gateways.retries();
             all.wrong_answers.extend(gateways.wrong_answers());
         }
@@ -124,6 +136,7 @@ impl Client {
                 Job::Chat => (self.chat(step).await, 50),
                 Job::Append => (self.append_notes(step).await, 150),
                 Job::Refund => (self.ask_for_refund(step).await, 50),
+                Job::Mention => (self.mention(step).await, 250),
             };
             if let Err(error) = done {
                 self.gateways.note_wrong_answer(format!("client {} gave up: {error:#}", self.id));

@@ -31,10 +31,11 @@ pub enum Service {
     Agent,
     Tools,
     Projects,
+    Slack,
 }
 
 impl Service {
-    pub const ALL: [Self; 4] = [Self::Gateway, Self::Agent, Self::Tools, Self::Projects];
+    pub const ALL: [Self; 5] = [Self::Gateway, Self::Agent, Self::Tools, Self::Projects, Self::Slack];
 
     pub fn program(self) -> &'static str {
         match self {
@@ -42,6 +43,7 @@ impl Service {
             Self::Agent => "everturn-agent",
             Self::Tools => "everturn-tools",
             Self::Projects => "everturn-projects",
+            Self::Slack => "everturn-slack",
         }
     }
 }
