@@ -82,6 +82,13 @@ services:
     environment:
       <<: [*settings, *sealing]
 
+  email:
+    <<: *domain
+    image: everturn-email:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-email}}
+    environment:
+      <<: [*settings, *sealing]
+
   slack:
     <<: *domain
     image: everturn-slack:${EVERTURN_TAG:-0.1.0}

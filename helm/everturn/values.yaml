@@ -34,6 +34,11 @@ projects:
   image: {name: everturn-projects}
   credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
 
+email:
+  enabled: true
+  image: {name: everturn-email}
+  credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
+
 slack:
   enabled: true
   image: {name: everturn-slack}

@@ -96,7 +96,9 @@ class Credentials(unittest.TestCase):
         for release in RELEASES:
             self.assertEqual(release.readers("EVERTURN_TOKEN") - set(release.all("Pod")), {"gateway"})
             for key in ["EVERTURN_SECRET_KEY", "EVERTURN_SECRET_KEY_PREVIOUS"]:
-                self.assertEqual(release.readers(key), {"gateway", "tools", "projects", "slack", "telegram"})
+                self.assertEqual(
+                    release.readers(key), {"gateway", "tools", "projects", "email", "slack", "telegram"}
+                )
             for provider in ["OPENAI", "ANTHROPIC", "GEMINI"]:
                 self.assertEqual(release.readers(f"{provider}_API_KEY"), {"agent"})
         self.assertEqual(EVERYTHING.readers("BANK_KEY"), {"refunds"})

@@ -8,6 +8,7 @@ mod campaign;
 mod cli;
 mod data;
 mod docs;
+mod email;
 mod fleet;
 mod harness;
 mod journal;

@@ -45,6 +45,8 @@ pub enum Service {
         #[command(flatten)]
         worker: WorkerOptions,
     },
+    /// The email domain
+    Email(Common),
     /// The projects domain
     Projects(Common),
     /// The Slack domain
@@ -95,6 +97,11 @@ impl Service {
                     everturn_telegram::run(process, keyring, worker).await
                 })
             }
+            Self::Email(Common { process, keyring, worker }) => {
+                main("everturn-email", process, async |process| {
+                    everturn_email::run(process, keyring, worker).await
+                })
+            }
             Self::Projects(Common { process, keyring, worker }) => {
                 main("everturn-projects", process, async |process| {
                     everturn_projects::run(process, keyring, worker).await
@@ -121,6 +128,7 @@ impl Domains {
             everturn_agent::run(process, self.agent).boxed_local(),
             everturn_tools::run(process, self.tools, keyring.clone(), &worker).boxed_local(),
             everturn_scheduler::run(process, self.scheduler, &worker).boxed_local(),
+            everturn_email::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_slack::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_telegram::run(process, keyring.clone(), worker.clone()).boxed_local(),

@@ -101,6 +101,15 @@ pub const REPLY_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 pub const CHANNEL_FILE_BYTES: usize = 10 * MIB;
 /// Messages of bots that are answered in a thread with no person between them.
 pub const BOT_MESSAGES: u32 = 5;
+/// One raw mail.
+pub const MAIL_BYTES: usize = 25 * MIB;
+pub const MAIL_PARTS: usize = 500;
+/// What the model reads of a mail's body.
+pub const MAIL_TEXT_BYTES: usize = 256 * KIB;
+/// Mails that are answered in one thread in a day.
+pub const MAIL_THREAD_REPLIES: usize = 20;
+/// The most that a connection's `replies_per_hour` may be.
+pub const MAIL_REPLIES_PER_HOUR: usize = 1000;
 
 /// A schedule's text, or its script with the arguments.
 pub const SCHEDULE_BYTES: usize = 64 * KIB;

@@ -1,0 +1,102 @@
+//! Email end to end: real processes, a real broker and fake mail servers.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use everturn_base::limits;
+use everturn_fakes::{
+    FakeModel,
+    mail::{FakeMail, Fault, PASSWORD, Sent, WEBHOOK_SECRET, proven},
+};
+use reqwest::Method;
+use tokio::process::Command;
+
+use crate::support::{api::answer, brokers::Brokers, installation::Installation, program::Program, until};
+
+const ANN: &str = "ann@home.test";
+const ROUTER: &str = "streams/hooks/email/desk/inbox";
+
+async fn site() -> Installation {
+    Installation { brokers: Brokers::single().await, model: FakeModel::start().await }
+}
+
+fn keyed(site: &Installation, service: &str) -> Command {
+    let mut command = site.command(&format!("everturn-{service}"));
+    command.env("EVERTURN_SECRET_KEY", BASE64_STANDARD.encode([7; 32]));
+    command
+}
+
+async fn sent(mail: &FakeMail, index: usize) -> Sent {
+    until("a reply", async || mail.sent().get(index).cloned()).await
+}
+
+#[tokio::test]
+async fn a_webhook_that_came_while_the_domain_was_down_is_answered_once_and_erased_whole() {
+    let (site, mail) = (site().await, FakeMail::start().await);
+    let (_agent, (_gateway, api)) = (site.agent(), Installation::serve(&mut keyed(&site, "gateway")).await);
+    api.put("connections/desk", mail.connection()).await;
+    let hook = || api.http.post(format!("{}/hooks/default/desk", api.url));
+    let post =
+        async |secret: &str, body: &str| answer(hook().bearer_auth(secret).body(body.to_owned())).await.0;
+    let blobs = async || site.logs(0).await["blobs"]["state"]["messages"].clone();
+    let file = "Content-Disposition: attachment; filename=marker.txt\n\nmarker in a file";
+    let body =
+        format!("Content-Type: multipart/mixed; boundary=b\n\n--b\n\nmarker in the body\n--b\n{file}\n--b--");
+    let raw = proven(ANN, &format!("Message-ID: <marker@home.test>\nSubject: marker\n{body}"));
+
+    assert_eq!((post("wrong", &raw).await, post(WEBHOOK_SECRET, "{}").await), (401, 400));
+    let oversized = hook().bearer_auth(WEBHOOK_SECRET).body(raw.clone() + &"x".repeat(limits::MAIL_BYTES));
+    // The gateway may hang up while the body is still being sent.
+    assert!(oversized.send().await.map_or(true, |response| response.status() == 413));
+    assert_eq!(blobs().await, 0);
+    assert_eq!((post(WEBHOOK_SECRET, &raw).await, post(WEBHOOK_SECRET, &raw).await), (200, 200));
+
+    let worker = Program::spawn(&mut keyed(&site, "email"));
+    assert!(sent(&mail, 0).await.text().contains("marker in the body"));
+    assert!(site.model.requests()[0].body.to_string().contains("marker in a file"));
+    let ids = api.each("conversations", "id").await;
+    let conversation = format!("conversations/{}?channel=email", ids[0].as_str().unwrap());
+    until("the reply to be settled", async || (mail.commands("QUIT") == 1).then_some(())).await;
+    assert_eq!(answer(api.request(Method::DELETE, &conversation)).await.0, 204);
+    assert_eq!(post(WEBHOOK_SECRET, &raw).await, 200);
+    until("every blob to be purged", async || (blobs().await == 0).then_some(())).await;
+    assert_eq!(answer(api.request(Method::GET, &conversation)).await.0, 404);
+    let left = api.get(ROUTER).await.to_string() + &worker.output();
+    assert!(
+        left.contains("hook/delivery-settled") && !left.contains("marker") && !left.contains(ANN),
+        "{left}"
+    );
+    assert_eq!((ids.len(), mail.sent().len()), (1, 1));
+}
+
+#[tokio::test]
+async fn a_mailbox_has_one_reader_and_a_killed_workers_reply_is_sent_again_under_its_id() {
+    let (site, mail) = (site().await, FakeMail::start().await);
+    let (_agent, (gateway, api)) = (site.agent(), Installation::serve(&mut keyed(&site, "gateway")).await);
+    let mut connection = mail.connection();
+    (connection["imap_url"], connection["password"]) = (mail.imap_url().into(), "a wrong password".into());
+    mail.receive(proven(ANN, "\nold"));
+    api.put("connections/desk", connection.clone()).await;
+    let mut first = Program::spawn(&mut keyed(&site, "email"));
+    first.says("IMAP, LOGIN: the server refused").await;
+    connection["password"] = PASSWORD.into();
+    api.put("connections/desk", connection).await;
+    first.says("watching the mailbox").await;
+
+    mail.fail_next(Fault::TakeThenHang);
+    mail.receive(proven(ANN, "Subject: Help\n\none"));
+    let reply = sent(&mail, 0).await;
+    first.kill().await;
+    mail.receive(proven(ANN, &format!("To: {}\n\ntwo", reply.header("Reply-To"))));
+    let others = [(); 2].map(|()| Program::spawn(&mut keyed(&site, "email")));
+    assert_eq!(sent(&mail, 1).await.header("Message-ID"), reply.header("Message-ID"));
+    let answer = async || mail.sent().into_iter().find(|sent| sent.text().ends_with("two"));
+    until("the second answer", answer).await;
+    api.owned_by("email", 2).await;
+    until("one session", async || (mail.sessions() == 1).then_some(())).await;
+    assert_eq!((api.each("conversations", "id").await.len(), site.model.requests().len()), (1, 2));
+
+    let mut seen = [&first, &others[0], &others[1], &gateway].map(Program::output).concat();
+    for path in [ROUTER, "connections/desk"] {
+        seen += &api.get(path).await.to_string();
+    }
+    assert!(!seen.contains("a wrong password") && !seen.contains("fake mail"), "{seen}");
+}
