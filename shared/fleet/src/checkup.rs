@@ -31,14 +31,18 @@ pub struct DomainHealth {
     pub stopped_streams: usize,
 }
 
-/// A domain that has never run has no record, so `expected` names each with the kind of stream that needs it.
-pub async fn checkup(journal: &Journal, expected: &[(&str, &'static str)]) -> Result<Checkup> {
+/// A domain that has never run has no record, so `expected` names each with the kind and the channel of the streams that need it.
+pub async fn checkup(
+    journal: &Journal,
+    expected: &[(&str, &'static str, Option<&'static str>)],
+) -> Result<Checkup> {
     let logs = journal.log_health().await?;
     let (fleet, alive) = futures::join!(report(journal), alive(journal));
     let mut domains: Vec<_> = fleet?.domains.into_iter().map(|domain| health(domain, &alive)).collect();
-    for (name, kind) in expected {
+    for (name, kind, channel) in expected {
         if domains.iter().all(|domain| domain.name != *name) {
-            let has_work = journal.has_any(Streams::Kind(kind)).await?;
+            let streams = channel.map_or(Streams::Kind(kind), |channel| Streams::Under(kind, channel));
+            let has_work = journal.has_any(streams).await?;
             domains.push(DomainHealth { name: (*name).to_owned(), has_work, ..DomainHealth::default() });
         }
     }
