@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use everturn_base::Timestamp;
-use everturn_journal::{Journal, Result};
+use everturn_base::{StreamId, Timestamp};
+use everturn_journal::{Journal, Result, escape};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +69,34 @@ pub struct OwedReport {
     pub reason: Option<String>,
 }
 
+impl OwedReport {
+    fn of(stream: &StreamId, processor: &str, due: Due) -> Self {
+        Self {
+            project: stream.project().to_owned(),
+            path: stream.path(),
+            processor: processor.to_owned(),
+            waiting_for: due.waiting,
+            until: Some(due.at).filter(|at| ![Timestamp::default(), Timestamp::NEVER].contains(at)),
+            reason: due.stopped.map(|stopped| stopped.reason),
+        }
+    }
+}
+
+/// A project's streams that a processor has stopped on, by their entries' keys.
+pub async fn stopped(journal: &Journal, project: &str) -> BTreeMap<String, OwedReport> {
+    let mut watch = journal.bucket().watch(&[format!("due.*.*.*.*.*.{}.*", escape(project))]);
+    let mut stopped = BTreeMap::new();
+    while let Some(Some(entry)) = watch.next().await {
+        stopped.remove(&entry.key);
+        if let Some((_, processor, stream)) = parse_key(journal.layout(), &entry.key)
+            && let Some(due) = decode(&entry).filter(|due: &Due| due.stopped.is_some())
+        {
+            stopped.insert(entry.key.clone(), OwedReport::of(&stream, processor, due));
+        }
+    }
+    stopped
+}
+
 #[derive(Default)]
 struct Records {
     view: View,
@@ -88,16 +116,8 @@ pub async fn report(journal: &Journal) -> Result<FleetReport> {
                 .extend(decode(&entry).map(|activation: Activation| (name.to_owned(), activation.streams)));
         } else if let Some((_, processor, stream)) = parse_key(journal.layout(), &entry.key) {
             records.owed.remove(&entry.key);
-            let owed = |due: Due| OwedReport {
-                project: stream.project().to_owned(),
-                path: stream.path(),
-                processor: processor.to_owned(),
-                waiting_for: due.waiting,
-                until: Some(due.at).filter(|at| ![Timestamp::default(), Timestamp::NEVER].contains(at)),
-                reason: due.stopped.map(|stopped| stopped.reason),
-            };
             let due = decode(&entry).filter(|due: &Due| due.waiting != Waiting::Kept);
-            records.owed.extend(due.map(|due| (entry.key.clone(), owed(due))));
+            records.owed.extend(due.map(|due| (entry.key.clone(), OwedReport::of(&stream, processor, due))));
         } else {
             records.view.apply(&entry);
         }

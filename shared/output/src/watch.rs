@@ -160,7 +160,7 @@ impl Turns {
 }
 
 /// An attempt's frames from its first, with repeats. Frames that are lost for good leave a gap.
-fn frames(live: Live) -> impl futures::Stream<Item = Frame> {
+pub fn frames(live: Live) -> impl futures::Stream<Item = Frame> {
     async_stream::stream! {
         let mut patience = REPAIR_PAUSE;
         loop {
