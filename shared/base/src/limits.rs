@@ -125,6 +125,31 @@ pub const OWN_SCHEDULES: usize = 16;
 /// By default, the shortest wait and interval that an agent may set.
 pub const OWN_SCHEDULE_INTERVAL: Duration = Duration::from_secs(60);
 
+/// One file of a workspace or a folder.
+pub const FILE_BYTES: usize = 16 * MIB;
+pub const FILE_PATH_BYTES: usize = 1024;
+/// What a conversation or a folder holds of its own.
+pub const WORKSPACE_FILES: usize = 10_000;
+pub const WORKSPACE_BYTES: usize = 128 * MIB;
+/// All that was ever written to it.
+pub const WORKSPACE_HISTORY_BYTES: usize = 512 * MIB;
+/// One tree with which a domain fills a folder.
+pub const FILLED_FILES: usize = 20_000;
+pub const FILLED_BYTES: usize = 256 * MIB;
+/// The folders that one conversation mounts.
+pub const MOUNTS: usize = 16;
+/// The latest attachments and large results that a workspace shows.
+pub const RECEIVED_FILES: usize = 256;
+pub const RECEIVED_BYTES: usize = 192 * MIB;
+pub const COMMAND_BYTES: usize = 64 * KIB;
+/// Unless the call says otherwise.
+pub const COMMAND_TIME: Duration = Duration::from_secs(120);
+pub const COMMAND_OUTPUT_BYTES: usize = MIB;
+/// A sandbox's variables, names and values together.
+pub const VARIABLES_BYTES: usize = 32 * KIB;
+/// A sandbox with no command for this long is stopped.
+pub const SANDBOX_IDLE: Duration = Duration::from_secs(5 * 60);
+
 pub const CROSS_POST_HOPS: usize = 5;
 /// Attempts of one obligation whose worker died or panicked.
 pub const LOST_ATTEMPTS: u32 = 10;

@@ -12,6 +12,8 @@ pub const REVISION: u64 = 0;
 pub const SETS: &[Set] = &[
     // A line for each.
     crate::schedule::TOOLS,
+    crate::workspace::TOOLS,
+    crate::sandbox::TOOLS,
 ];
 
 /// An agent names a whole set, or single functions. A set of one may share its function's name.

@@ -51,6 +51,15 @@ impl<P: Processor, O> Attempt<P, O> {
         self.fence.epoch
     }
 
+    /// With [`Attempt::incarnation`], for an append to this stream that [`Attempt::record`] cannot make.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    pub fn incarnation(&self) -> u64 {
+        self.incarnation
+    }
+
     /// Waits until this worker may act. Call it before each request that follows an await.
     pub async fn may_act(&self) {
         self.fence.lease.held().await;
