@@ -11,8 +11,11 @@ mod conversations;
 mod data;
 mod dev;
 mod doctor;
+mod events;
 mod fleet;
+mod fork;
 mod listing;
+mod processors;
 mod schedule;
 mod services;
 mod stream;
@@ -56,6 +59,14 @@ enum Command {
     Projects(access::Within<access::Projects>),
     /// List conversations, latest activity first, or pause and resume one
     Conversations(conversations::Conversations),
+    /// Start a new conversation from a past turn of another
+    Fork(fork::Fork),
+    /// List the processors that have joined, your own among them
+    Processors(processors::Processors),
+    /// Print a processor's state at any offset of a stream, or follow it
+    State(processors::State),
+    /// Print the reference of the built-in events, or with --json their schemas
+    Events,
     /// Read, append to and follow streams
     #[command(subcommand)]
     Stream(stream::StreamCommand),
@@ -96,6 +107,10 @@ fn main() -> ExitCode {
         Command::Tokens(tokens) => run(tokens.run(json)),
         Command::Projects(projects) => run(projects.run(json)),
         Command::Conversations(conversations) => run(conversations.run(json)),
+        Command::Fork(fork) => run(fork.run(json)),
+        Command::Processors(processors) => run(processors.run(json)),
+        Command::State(state) => run(state.run(json)),
+        Command::Events => run(async { events::print(json) }),
         Command::Stream(stream) => run(stream.run(json)),
         Command::Fleet(source) => run(source.fleet(json)),
         Command::Backup(backup) => run(backup.run(json)),

@@ -108,8 +108,12 @@ impl StreamCommand {
 }
 
 /// The path is encoded whole, so that a segment such as `..` stays text.
+pub fn encoded(path: &str) -> Result<String> {
+    segment(&StreamId::parse(everturn_contracts::DEFAULT, path)?.path())
+}
+
 fn route(path: &str) -> Result<String> {
-    Ok(format!("streams/{}", segment(&StreamId::parse(everturn_contracts::DEFAULT, path)?.path())?))
+    Ok(format!("streams/{}", encoded(path)?))
 }
 
 fn print(event: &Payload, json: bool) -> Result<()> {

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Path, Request},
-    http::{HeaderMap, header::CONTENT_LENGTH, request::Parts},
+    http::{
+        HeaderMap,
+        header::{ACCEPT, CONTENT_LENGTH},
+        request::Parts,
+    },
 };
 use everturn_base::{Invalid, limits};
 use futures::StreamExt;
@@ -213,6 +217,10 @@ pub(crate) fn header<'a>(
         str::from_utf8(value.as_bytes()).map_err(|_| Invalid::new(name, "is not UTF-8"))
     };
     headers.get(name).map(text).transpose()
+}
+
+pub(crate) fn wants_events(headers: &HeaderMap) -> std::result::Result<bool, Invalid> {
+    Ok(header(headers, ACCEPT.as_str())?.is_some_and(|accept| accept.contains("text/event-stream")))
 }
 
 pub(crate) fn check_size(field: &str, text: Option<&str>, most: usize) -> std::result::Result<(), Invalid> {

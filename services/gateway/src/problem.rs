@@ -36,11 +36,15 @@ pub(crate) enum Code {
     ScheduleNotFound,
     ApprovalNotFound,
     CallNotFound,
+    ProcessorNotFound,
     MethodNotAllowed,
     RequestTimeout,
     IdempotencyConflict,
     OffsetConflict,
     TurnNotFailed,
+    TurnNotEnded,
+    TurnNotRunning,
+    ConversationExists,
     PrincipalConflict,
     ApprovalClosed,
     CallNotRunning,
@@ -51,7 +55,9 @@ pub(crate) enum Code {
     ThreadNotOpened,
     RequestTooLarge,
     JournalUnreadable,
+    StateUnreadable,
     BrokerUnavailable,
+    ProcessorUnavailable,
     UpgradeNeeded,
     SecretKeyUnusable,
     StorageFull,
@@ -67,6 +73,7 @@ impl Code {
             | Self::ProjectNotFound
             | Self::ConversationNotFound
             | Self::TurnNotFound
+            | Self::ProcessorNotFound
             | Self::AgentNotFound
             | Self::ToolNotFound
             | Self::TokenNotFound
@@ -80,6 +87,9 @@ impl Code {
             Self::IdempotencyConflict
             | Self::OffsetConflict
             | Self::TurnNotFailed
+            | Self::TurnNotEnded
+            | Self::TurnNotRunning
+            | Self::ConversationExists
             | Self::PrincipalConflict
             | Self::ApprovalClosed
             | Self::CallNotRunning
@@ -89,10 +99,11 @@ impl Code {
             | Self::ProjectBeingRemoved => StatusCode::CONFLICT,
             Self::ThreadNotOpened => StatusCode::BAD_GATEWAY,
             Self::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::JournalUnreadable => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::BrokerUnavailable | Self::UpgradeNeeded | Self::SecretKeyUnusable => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            Self::JournalUnreadable | Self::StateUnreadable => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::BrokerUnavailable
+            | Self::ProcessorUnavailable
+            | Self::UpgradeNeeded
+            | Self::SecretKeyUnusable => StatusCode::SERVICE_UNAVAILABLE,
             Self::StorageFull => StatusCode::INSUFFICIENT_STORAGE,
         }
     }

@@ -26,7 +26,7 @@ use crate::{
     definitions::{agents, connections, egress, projects, retention, secrets, tools},
     erasures, fleet, hooks, observe,
     problem::{self, Code, Problem},
-    receivers, streams, turns,
+    processors, receivers, streams, turns,
 };
 
 #[derive(OpenApi)]
@@ -38,7 +38,7 @@ use crate::{
 struct Api;
 
 fn api() -> OpenApiRouter<App> {
-    use conversations::{controls, messages, mounts};
+    use conversations::{controls, external, fork, messages, mounts};
     let chat = [
         routes!(messages::send),
         routes!(turns::list),
@@ -52,6 +52,9 @@ fn api() -> OpenApiRouter<App> {
     let operate = [
         routes!(conversations::list),
         routes!(conversations::get, conversations::put, conversations::remove),
+        routes!(fork::post),
+        routes!(external::push),
+        routes!(external::end),
         routes!(controls::pause),
         routes!(controls::resume),
         routes!(controls::clear),
@@ -71,6 +74,8 @@ fn api() -> OpenApiRouter<App> {
         routes!(secrets::get),
         routes!(tokens::list, tokens::issue),
         routes!(tokens::get, tokens::revoke),
+        routes!(processors::list),
+        routes!(processors::state::get),
         routes!(streams::list),
         routes!(streams::read, streams::append, streams::remove),
     ];
@@ -87,6 +92,7 @@ fn api() -> OpenApiRouter<App> {
     let root = [
         routes!(projects::list),
         routes!(projects::get, projects::put, projects::delete),
+        routes!(processors::forget),
         routes!(fleet::report),
         routes!(fleet::verify),
         routes!(fleet::checkup),

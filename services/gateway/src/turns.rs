@@ -44,6 +44,17 @@ pub(crate) struct TurnPath {
     turn: String,
 }
 
+impl TurnPath {
+    /// The turn's conversation and its offset, if there is such a turn.
+    pub fn locate(&self, store: &Store) -> Result<(Stream, u64)> {
+        Ok((store.conversation(&self.project, &self.id)?, offset_id(&self.turn).ok_or_else(not_found)?))
+    }
+}
+
+pub(crate) fn not_found() -> Problem {
+    Problem::new(Code::TurnNotFound, "there is no such turn")
+}
+
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Filter {
@@ -62,12 +73,10 @@ struct Found {
 }
 
 async fn find(store: &Store, at: &TurnPath) -> Result<Found> {
-    let stream = store.conversation(&at.project, &at.id)?;
-    let missing = || Problem::new(Code::TurnNotFound, "there is no such turn");
-    let id = offset_id(&at.turn).ok_or_else(missing)?;
+    let (stream, id) = at.locate(store)?;
     let finding = async {
         let incarnation = stream.refresh().await?.incarnation;
-        Ok((incarnation, Turns(stream.clone()).get(id).await?.ok_or_else(missing)?))
+        Ok((incarnation, Turns(stream.clone()).get(id).await?.ok_or_else(not_found)?))
     };
     let (incarnation, turn) = store.promptly(finding).await?;
     Ok(Found { stream, incarnation, id, turn })
@@ -194,6 +203,9 @@ pub(crate) async fn retry(
     let resubmitting = async {
         let original = stream.event_at(id).await?.and_then(|event| event.payload.decode::<Message>().ok());
         let original = original.ok_or_else(conversations::not_found)?;
+        if original.policy == Policy::External {
+            return Err(Invalid::new("turn", "was answered by an app, so only that can try again").into());
+        }
         let agent = turn.agent.or(original.agent);
         if caller.pin().is_some_and(|pin| agent.as_ref() != Some(&pin.agent)) {
             return Err(forbidden("this turn was for another agent than this token's"));

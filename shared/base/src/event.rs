@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Author, Skip, StoredEvent};
+use crate::{Author, Skip, StoredEvent, declared::EventType};
 
 /// A payload with a type name. Declare one with [`event!`](crate::event!).
 ///
@@ -23,6 +23,8 @@ pub trait Definition: Event {
 
 /// One event type, an enum made by [`events!`](crate::events!), or [`Nothing`].
 pub trait EventSet: Sized + Send + Sync + 'static {
+    fn types() -> Vec<EventType>;
+
     fn contains(event_type: &str) -> bool;
 
     /// `None` when the event is of another type.
@@ -39,6 +41,10 @@ pub trait Includes<E> {}
 impl<E: Event> Includes<E> for E {}
 
 impl<E: Event> EventSet for E {
+    fn types() -> Vec<EventType> {
+        vec![EventType::of::<E>()]
+    }
+
     fn contains(event_type: &str) -> bool {
         event_type == E::TYPE
     }
@@ -58,6 +64,10 @@ impl<E: Event> EventSet for E {
 pub enum Nothing {}
 
 impl EventSet for Nothing {
+    fn types() -> Vec<EventType> {
+        Vec::new()
+    }
+
     fn contains(_: &str) -> bool {
         false
     }
@@ -71,15 +81,18 @@ impl EventSet for Nothing {
 #[macro_export]
 macro_rules! event {
     ($event:ty = $name:literal) => {
-        impl $crate::Event for $event {
-            const TYPE: &'static str = $name;
-        }
+        $crate::event!(@with $event, $name, false);
     };
     ($event:ty = $name:literal, public) => {
+        $crate::event!(@with $event, $name, true);
+    };
+    (@with $event:ty, $name:literal, $public:literal) => {
         impl $crate::Event for $event {
             const TYPE: &'static str = $name;
-            const PUBLIC: bool = true;
+            const PUBLIC: bool = $public;
         }
+
+        $crate::declared::submit!($crate::declared::Declaration::event::<$event>());
     };
 }
 
@@ -94,6 +107,10 @@ macro_rules! events {
         $vis enum $set { $($variant($event)),+ }
 
         impl $crate::EventSet for $set {
+            fn types() -> ::std::vec::Vec<$crate::declared::EventType> {
+                [$(<$event as $crate::EventSet>::types()),+].concat()
+            }
+
             fn contains(event_type: &str) -> bool {
                 $(<$event as $crate::EventSet>::contains(event_type))||+
             }

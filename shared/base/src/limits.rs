@@ -149,6 +149,12 @@ pub const COMMAND_OUTPUT_BYTES: usize = MIB;
 pub const VARIABLES_BYTES: usize = 32 * KIB;
 /// A sandbox with no command for this long is stopped.
 pub const SANDBOX_IDLE: Duration = Duration::from_secs(5 * 60);
+/// How long an app may push nothing to a turn that it answers. The turn fails within half as long again.
+pub const APP_SILENCE: Duration = Duration::from_secs(60);
+/// A processor's state, as JSON, when a client asks for it.
+pub const STATE_BYTES: usize = 16 * MIB;
+/// How long a worker may take to fold it.
+pub const STATE_TIME: Duration = Duration::from_secs(30);
 
 pub const CROSS_POST_HOPS: usize = 5;
 /// Attempts of one obligation whose worker died or panicked.

@@ -25,9 +25,11 @@ pub trait Obligation: Event {
 macro_rules! obligation {
     ($request:ty = $name:literal => $output:ty) => {
         $crate::obligation!(@with $request, $name, $output, false);
+        $crate::declared::submit!($crate::declared::Declaration::obligation::<$request>());
     };
     ($request:ty = $name:literal => $output:ty, public) => {
         $crate::obligation!(@with $request, $name, $output, true);
+        $crate::declared::submit!($crate::declared::Declaration::obligation::<$request>());
     };
     (@with $request:ty, $name:literal, $output:ty, $public:literal) => {
         impl $crate::Event for $request {

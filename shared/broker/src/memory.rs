@@ -7,9 +7,14 @@ use bytes::Bytes;
 use everturn_base::Signal;
 use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 
-use crate::{Broker, Error, Expect, Fed, Keeping, LogSpec, LogState, Message, Notice, Result, Write};
+use crate::{
+    Broker, Error, Expect, Fed, Keeping, LogSpec, LogState, Message, Notice, Question, Result, Write,
+};
 
 /// The server's default `max_payload`.
 const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
@@ -22,6 +27,9 @@ pub struct MemoryBroker(Arc<Mutex<Server>>);
 struct Server {
     logs: BTreeMap<String, Log>,
     subscribers: BTreeMap<String, Vec<mpsc::UnboundedSender<Notice>>>,
+    listeners: BTreeMap<String, Vec<mpsc::UnboundedSender<Question>>>,
+    askers: BTreeMap<String, oneshot::Sender<Bytes>>,
+    questions: u64,
 }
 
 struct Log {
@@ -234,5 +242,32 @@ impl Broker for MemoryBroker {
         let (sender, mut notices) = mpsc::unbounded_channel();
         self.0.lock().subscribers.entry(subject).or_default().push(sender);
         Ok(futures::stream::poll_fn(move |context| notices.poll_recv(context)).boxed())
+    }
+
+    async fn ask(&self, subject: String, question: Bytes) -> Result<Option<Bytes>> {
+        let (asker, answer) = oneshot::channel();
+        {
+            let server = &mut *self.0.lock();
+            server.questions += 1;
+            let question = Question { payload: question, reply_to: server.questions.to_string() };
+            let mut latest_first = server.listeners.get(&subject).into_iter().flatten().rev();
+            if !latest_first.any(|listener| listener.send(question.clone()).is_ok()) {
+                return Ok(None);
+            }
+            server.askers.insert(question.reply_to, asker);
+        }
+        Ok(answer.await.ok())
+    }
+
+    async fn listen(&self, subject: String) -> Result<BoxStream<'static, Question>> {
+        let (sender, mut questions) = mpsc::unbounded_channel();
+        self.0.lock().listeners.entry(subject).or_default().push(sender);
+        Ok(futures::stream::poll_fn(move |context| questions.poll_recv(context)).boxed())
+    }
+
+    async fn answer(&self, reply_to: String, answer: Bytes) {
+        if let Some(asker) = self.0.lock().askers.remove(&reply_to) {
+            let _may_have_left = asker.send(answer);
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! JSON Schemas that users supply. None can make Everturn read a file or a URL.
 
+use std::ops::RangeInclusive;
+
 use everturn_base::{Invalid, limits};
 use everturn_contracts::{agent::Agent, tool::Tool};
 use serde_json::Value;
@@ -31,6 +33,61 @@ pub fn check(field: &str, schema: &Value) -> Result<(), Invalid> {
 /// Says what is wrong, in words that a model can act on.
 pub fn validate(schema: &Value, value: &Value) -> Result<(), String> {
     let validator = compile(schema).map_err(|reason| format!("the schema {reason}"))?;
+    judge(&validator, value)
+}
+
+/// The schema of a Rust type, which takes only the numbers that the type does.
+pub struct Typed(jsonschema::Validator);
+
+impl Typed {
+    pub fn new(schema: &Value) -> Result<Self, String> {
+        let options =
+            jsonschema::options().with_keyword("format", |_, format, _| Ok(Box::new(Whole::of(format))));
+        options.build(schema).map(Self).map_err(|error| describe(&error))
+    }
+
+    pub fn validate(&self, value: &Value) -> Result<(), String> {
+        judge(&self.0, value)
+    }
+}
+
+/// The range that a format such as `uint32` stands for. To JSON Schema alone, 1.0 and 1e30 are integers too.
+struct Whole(Option<RangeInclusive<i128>>);
+
+impl Whole {
+    fn of(format: &Value) -> Self {
+        let range = || {
+            let (sign, bits) = format.as_str()?.split_once("int")?;
+            let bits = if bits.is_empty() { 64 } else { bits.parse::<u32>().ok()?.clamp(1, 64) };
+            match sign {
+                "" => Some(-(1 << (bits - 1))..=(1 << (bits - 1)) - 1),
+                "u" => Some(0..=(1 << bits) - 1),
+                _ => None,
+            }
+        };
+        Self(range())
+    }
+}
+
+impl<'i> jsonschema::Keyword<'i> for Whole {
+    fn validate(&self, value: &'i Value) -> Result<(), jsonschema::ValidationError<'i>> {
+        match (&self.0, value.as_number()) {
+            (Some(range), Some(number)) if number.as_i128().is_none_or(|whole| !range.contains(&whole)) => {
+                let (least, most) = (range.start(), range.end());
+                Err(jsonschema::ValidationError::custom(format!(
+                    "{number} is not an integer from {least} to {most}"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_valid(&self, value: &'i Value) -> bool {
+        self.validate(value).is_ok()
+    }
+}
+
+fn judge(validator: &jsonschema::Validator, value: &Value) -> Result<(), String> {
     let mistakes: Vec<_> =
         validator.iter_errors(value).take(MISTAKES_SHOWN).map(|error| describe(&error)).collect();
     if mistakes.is_empty() { Ok(()) } else { Err(mistakes.join("; ")) }

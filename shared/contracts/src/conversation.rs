@@ -12,6 +12,8 @@ use crate::{
     approval::Decider,
     calls::{CallEvent, ToolResult},
     context::ContextEvent,
+    external::ExternalEvent,
+    fork::Forked,
     model::{AskedCall, Finish, ModelName, Usage},
     mounts::MountEvent,
     task::TaskEvent,
@@ -48,6 +50,8 @@ events! {
         Mount(MountEvent),
         Context(ContextEvent),
         Task(TaskEvent),
+        External(ExternalEvent),
+        Forked(Forked),
     }
 }
 
@@ -105,6 +109,8 @@ pub enum Policy {
     Interrupt,
     /// Let the model see it later, and do not answer.
     Context,
+    /// The app that sends it answers it, and no agent does.
+    External,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
@@ -137,6 +143,16 @@ impl Message {
         self.principal.as_ref().map_or(Ok(()), Principal::check)?;
         if self.revision.is_some() && self.agent.is_none() {
             return Err(Invalid::new("revision", "needs `agent` beside it"));
+        }
+        let for_an_agent = [
+            ("agent", self.agent.is_some()),
+            ("debounce_ms", self.debounce_ms.is_some()),
+            ("response_schema", self.response_schema.is_some()),
+        ];
+        if self.policy == Policy::External
+            && let Some((field, _)) = for_an_agent.into_iter().find(|(_, is_set)| *is_set)
+        {
+            return Err(Invalid::new(field, "means nothing with the policy `external`"));
         }
         if u128::from(self.debounce_ms.unwrap_or(0)) > limits::DEBOUNCE.as_millis() {
             return Err(Invalid::new(

@@ -7,6 +7,7 @@ use crate::{
     calls::{CallEvent, OpenCalls, Target},
     context::{ContextEvent, Latch},
     conversation::{ConversationEvent, Principal},
+    fork::Forked,
     model::Usage,
     mounts::Mounts,
     task::{Assigned, TaskEvent},
@@ -24,6 +25,7 @@ pub struct Overview {
     pub task: Option<Assigned>,
     /// The calls that handed a task to another agent.
     pub tasks: Vec<u64>,
+    pub fork: Option<Forked>,
     pub is_paused: bool,
     pub latch: Latch,
     /// Of its model calls, its summaries and its tasks.
@@ -47,6 +49,7 @@ impl Reducer for Overview {
             }
             ConversationEvent::Titled(titled) => self.title = Some(titled.title.clone()),
             ConversationEvent::PrincipalSet(set) => drop(self.principal.get_or_insert(set.principal.clone())),
+            ConversationEvent::Forked(forked) => self.fork = Some(forked.clone()),
             ConversationEvent::Paused(_) => self.is_paused = true,
             ConversationEvent::Resumed(_) => self.is_paused = false,
             ConversationEvent::CancelRequested(cancel) => self.calls.cancel(cancel.turn),

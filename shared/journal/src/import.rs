@@ -21,6 +21,11 @@ impl Stream {
         tip.offset < tip.imported
     }
 
+    /// The offset at which the import that began this incarnation ends, or 0.
+    pub fn imported_through(&self) -> u64 {
+        self.tip().imported
+    }
+
     /// Writes, as one commit, those of `events` that the stream lacks, and returns how many. Those that it
     /// has must be the same. They share one time and follow the earlier calls' events, and a tombstone comes
     /// alone. `last` is the offset at which the whole import ends.

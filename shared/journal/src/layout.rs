@@ -104,6 +104,7 @@ pub(crate) enum Space {
     Checkpoints,
     Live,
     LiveAnnounced,
+    Questions,
 }
 
 pub(crate) struct Names {
@@ -120,6 +121,7 @@ impl Names {
             Space::Checkpoints => "k",
             Space::Live => "l",
             Space::LiveAnnounced => "la",
+            Space::Questions => "q",
         };
         format!("{}.{token}.{rest}", self.namespace)
     }

@@ -1,7 +1,7 @@
 //! Streamed output. It lives in the broker's memory for a while, and losing it fails nothing.
 
 use bytes::Bytes;
-use everturn_broker::{Message, Notice};
+use everturn_broker::{Error as BrokerError, Expect, Message, Notice, Write};
 use futures::{StreamExt, stream::BoxStream};
 
 use crate::{Journal, Result, Stream, layout::Space};
@@ -14,6 +14,13 @@ pub struct Frame {
     /// How many bytes of text came before it.
     pub at: u64,
     pub text: String,
+}
+
+/// Where the frames that the broker holds end.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LiveEnd {
+    pub bytes: u64,
+    sequence: u64,
 }
 
 /// The frames of one attempt.
@@ -37,8 +44,27 @@ impl Stream {
 
 impl Live {
     pub async fn publish(&self, frame: &Frame) {
-        let payload = Bytes::from([&frame.at.to_be_bytes(), frame.text.as_bytes()].concat());
-        self.journal.broker().publish(self.subject.clone(), payload).await;
+        self.journal.broker().publish(self.subject.clone(), encode(frame.at, &frame.text)).await;
+    }
+
+    pub async fn end(&self) -> Result<LiveEnd> {
+        let last = self.journal.broker().last(&self.journal.names().live(), &self.subject).await?;
+        let end = |message: Message| {
+            let Frame { at, text } = frame(&message)?;
+            Some(LiveEnd { bytes: at + text.len() as u64, sequence: message.sequence })
+        };
+        Ok(last.and_then(end).unwrap_or_default())
+    }
+
+    /// For several producers, and with an acknowledgement. Nothing is written if the end has moved.
+    pub async fn append(&self, end: LiveEnd, text: &str) -> Result<Option<LiveEnd>> {
+        let (subject, payload) = (self.subject.clone(), encode(end.bytes, text));
+        let write = Write { subject, payload, expect: Expect::Subject(end.sequence), ..Write::default() };
+        match self.journal.broker().write(write).await {
+            Ok(sequence) => Ok(Some(LiveEnd { bytes: end.bytes + text.len() as u64, sequence })),
+            Err(BrokerError::Conflict) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// The frames that the broker still holds.
@@ -63,6 +89,10 @@ impl Live {
         });
         Ok(frames.boxed())
     }
+}
+
+fn encode(at: u64, text: &str) -> Bytes {
+    [&at.to_be_bytes(), text.as_bytes()].concat().into()
 }
 
 fn frame(message: &Message) -> Option<Frame> {

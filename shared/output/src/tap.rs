@@ -9,7 +9,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use crate::Coalescer;
 
-const FRAME_BYTES: usize = 64 * 1024;
+pub(crate) const FRAME_BYTES: usize = 64 * 1024;
 
 /// Takes one attempt's text from any loop, and never makes that loop wait.
 ///

@@ -4,11 +4,12 @@ use everturn_base::{
     Event, EventSet,
     system::{Removed, Resumed},
 };
-use everturn_journal::Streams;
+use everturn_fleet::{Contract, answer_for_states};
+use everturn_journal::{Journal, Streams};
 use futures::future::BoxFuture;
 
 use crate::{
-    Consumed, Processor,
+    Consumed, Processor, inspect,
     obligations::Kinds,
     runner::{Actor, Seat},
 };
@@ -60,6 +61,8 @@ pub(crate) trait Hosted: Send + Sync {
     fn streams(&self) -> Streams;
     fn is_woken_by(&self, event_type: &str) -> bool;
     fn tend(&self, seat: Seat) -> BoxFuture<'static, ()>;
+    fn contract(&self, domain: &str) -> Contract;
+    fn answer_for_states(&self, journal: Journal, domain: &str) -> BoxFuture<'static, ()>;
 }
 
 struct Hosting<P: Processor> {
@@ -84,5 +87,17 @@ impl<P: Processor> Hosted for Hosting<P> {
 
     fn tend(&self, seat: Seat) -> BoxFuture<'static, ()> {
         Box::pin(Actor::new(self.processor.clone(), self.kinds.clone(), seat).run())
+    }
+
+    fn contract(&self, domain: &str) -> Contract {
+        inspect::contract(domain, &self.kinds)
+    }
+
+    fn answer_for_states(&self, journal: Journal, domain: &str) -> BoxFuture<'static, ()> {
+        let contract = self.contract(domain);
+        Box::pin(async move {
+            let fold = |asked| inspect::state::<P>(journal.clone(), contract.domain.clone(), asked);
+            answer_for_states(&journal, &contract, fold).await;
+        })
     }
 }

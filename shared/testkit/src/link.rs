@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use everturn_base::Host;
-use everturn_broker::{Broker, Error, Fed, LogSpec, LogState, Message, Notice, Result, Write};
+use everturn_broker::{Broker, Error, Fed, LogSpec, LogState, Message, Notice, Question, Result, Write};
 use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -156,5 +156,17 @@ impl Broker for Link {
 
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Notice>> {
         self.broker.subscribe(subject).await
+    }
+
+    async fn ask(&self, subject: String, question: Bytes) -> Result<Option<Bytes>> {
+        self.broker.ask(subject, question).await
+    }
+
+    async fn listen(&self, subject: String) -> Result<BoxStream<'static, Question>> {
+        self.broker.listen(subject).await
+    }
+
+    async fn answer(&self, reply_to: String, answer: Bytes) {
+        self.broker.answer(reply_to, answer).await;
     }
 }

@@ -19,6 +19,7 @@ const SCOPES: [(&str, &str); 3] = [
          resume_conversation clear_context_exhausted list_mounts get_mount list_uncertain_calls list_calls get_call
          get_call_result report_call resolve_call get_egress list_secrets get_secret list_tokens issue_token get_token
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
+         fork_conversation push_delta end_turn list_processors get_state
          get_retention list_schedules get_schedule list_firings trigger_schedule
          list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread",
     ),

@@ -12,7 +12,7 @@ use crate::state::{Conversation, Run};
 /// Tells the open turns of a person's pause.
 pub(super) fn is_paused(state: &Conversation, plan: &mut Plan) -> bool {
     if state.is_paused {
-        let untold = state.turns.0.iter().filter(|(_, open)| open.pause.is_none());
+        let untold = state.turns.0.iter().filter(|(_, open)| open.pause.is_none() && open.external.is_none());
         let turns: Vec<_> = untold.map(|(turn, _)| *turn).collect();
         if !turns.is_empty() {
             plan.emit(TurnsPaused { turns, reason: PauseReason::Paused });

@@ -2,6 +2,7 @@
 
 mod brakes;
 mod calls;
+mod external;
 mod recovery;
 mod tasks;
 
@@ -18,6 +19,7 @@ use everturn_contracts::{
         self, CancelRequested, ConversationEvent, Created, HostedCall, Message, ModelCall, PrincipalSet,
         TurnsPaused, TurnsRefused,
     },
+    external::Cutoff,
     mounts::Listing,
     task,
 };
@@ -45,6 +47,7 @@ events! {
         Overdue(Overdue),
         CallSettled(Settled<ToolCall>),
         Compaction(Compaction),
+        Cutoff(Cutoff),
         Restarted(Restarted),
         Created(Created),
         PrincipalSet(PrincipalSet),
@@ -65,14 +68,17 @@ impl Processor for Answerer {
 
     type State = Conversation;
     type Emits = Emitted;
-    type Performs = (ModelCall, HostedCall, Compaction);
+    type Performs = (ModelCall, HostedCall, Compaction, Cutoff);
 
     fn on_event(&self, state: &Conversation, _: &Recorded<ConversationEvent>, effects: &mut Effects<Self>) {
         tasks::post(state, effects);
     }
 
     fn reconcile(&self, state: &Conversation, plan: &mut Plan) {
-        if calls::settle_ended(state, plan) || stop_unwanted_turn(state, plan) {
+        if external::cut_off(state, plan)
+            || calls::settle_ended(state, plan)
+            || stop_unwanted_turn(state, plan)
+        {
             return;
         }
         let open_call = state.run.as_ref().and_then(|run| run.call);
@@ -214,6 +220,7 @@ fn equip<'a>(
             }
         },
     };
+    let agent = state.variant.of(name, agent);
     let tools = Toolbox::resolve(plan, &state.mounts, agent.tools.iter().chain(state.mounts.tools.keys()))?;
     tools.is_listed(plan, &state.mounts, turns[0]).then_some((agent, tools))
 }

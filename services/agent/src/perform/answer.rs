@@ -1,6 +1,6 @@
 //! One attempt at a model call.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use everturn_base::limits;
 use everturn_capabilities::schema;
@@ -60,6 +60,7 @@ impl Answerer {
             0 => Agent::default(),
             number => attempt.definition::<Agent>(agent, *number).await?.definition,
         };
+        let agent = attempt.state.variant.of(&attempt.request.agent, Cow::Owned(agent));
         let mut draft = draft(attempt, &agent).await?;
         let mut recorder = Recorder::new(attempt);
         let mut fault = None;

@@ -5,6 +5,7 @@ mod history;
 mod queue;
 mod run;
 mod tasks;
+mod variant;
 mod words;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -13,7 +14,7 @@ use everturn_base::limits;
 use everturn_contracts::{
     calls::{CallEvent, OpenCalls},
     context::{ContextEvent, EXHAUSTED},
-    conversation::{ConversationEvent, ModelCall, Reply},
+    conversation::{ConversationEvent, ModelCall, Policy, Reply},
     model::Finish,
     mounts::Mounts,
     task::TaskEvent,
@@ -28,6 +29,7 @@ pub(crate) use self::{
     queue::{Addressee, Queue},
     run::{Run, Step},
     tasks::{Handed, Post, Tasks},
+    variant::Variant,
     words::with_file_names,
 };
 use crate::model::REJECTED;
@@ -50,6 +52,7 @@ pub struct Conversation {
     pub(crate) mounts: Mounts,
     pub(crate) context: Context,
     pub(crate) tasks: Tasks,
+    pub(crate) variant: Variant,
     pub(crate) tokens: u64,
     pub(crate) is_paused: bool,
     /// The provider refused the last call, and something in the history may be the cause.
@@ -85,6 +88,10 @@ impl Conversation {
     fn apply(&mut self, Recorded { offset, time, event, .. }: &Recorded<ConversationEvent>) {
         let (offset, time) = (*offset, *time);
         match event {
+            ConversationEvent::Message(message) if message.policy == Policy::External => {
+                self.queue.overhear(offset, message);
+            }
+            ConversationEvent::Forked(forked) => self.variant.fork(self.queue.agent(), forked),
             ConversationEvent::Message(message) => {
                 self.queue.receive(offset, time, message);
                 self.tasks.receive(offset);
@@ -131,6 +138,7 @@ impl Conversation {
                 self.tasks.apply(event);
             }
             ConversationEvent::AttemptFailed(_)
+            | ConversationEvent::External(_)
             | ConversationEvent::Refused(_)
             | ConversationEvent::Titled(_)
             | ConversationEvent::TurnsPaused(_) => {}

@@ -1,6 +1,9 @@
 //! The messages that wait for the model.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use everturn_base::limits;
 use everturn_contracts::{
@@ -19,6 +22,8 @@ pub(crate) struct Queue {
     waiting: VecDeque<Waiting>,
     addressee: Addressee,
     principal: Option<Principal>,
+    /// The messages that apps are answering. Each becomes context, with its reply, when its turn ends.
+    overheard: BTreeMap<u64, Entry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,7 +75,7 @@ impl Queue {
         }
         self.waiting.push_back(Waiting {
             offset,
-            entry: Entry::User { text: message.text.as_str().into(), files: message.files.clone() },
+            entry: entry_of(message),
             principal: self.principal.clone().or_else(|| message.principal.clone()),
             response_schema: message.response_schema.clone(),
             addressee,
@@ -87,6 +92,30 @@ impl Queue {
 
     pub fn forget(&mut self, ended: &[(u64, Turn)]) {
         self.waiting.retain(|waiting| ended.iter().all(|(turn, _)| *turn != waiting.offset));
+        for (offset, turn) in ended {
+            let Some(asked) = self.overheard.remove(offset) else { continue };
+            let context = |entry| Waiting {
+                offset: *offset,
+                entry,
+                principal: None,
+                response_schema: None,
+                addressee: Addressee::default(),
+                is_context: true,
+                goes_alone: false,
+                received_at: turn.created_at,
+                quiet_at: Timestamp::default(),
+            };
+            self.waiting.extend([asked].into_iter().chain(Entry::said(&turn.text)).map(context));
+        }
+    }
+
+    pub fn overhear(&mut self, offset: u64, message: &Message) {
+        self.overheard.insert(offset, entry_of(message));
+    }
+
+    /// Who answers a message that names nobody.
+    pub fn agent(&self) -> &str {
+        &self.addressee.agent
     }
 
     pub fn take(&mut self, turns: &[u64]) -> Vec<Waiting> {
@@ -127,4 +156,8 @@ impl Queue {
             ready_at: batch.last()?.quiet_at.min(first.received_at + limits::DEBOUNCE),
         })
     }
+}
+
+fn entry_of(message: &Message) -> Entry {
+    Entry::User { text: message.text.as_str().into(), files: message.files.clone() }
 }

@@ -4,10 +4,10 @@ use std::{collections::BTreeSet, io::Write, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use everturn_base::{Blob, Event, StoredEvent, StreamId, limits, system::Removed};
+use everturn_base::{Event, StoredEvent, StreamId, limits, system::Removed};
+use everturn_copying::blobs_in;
 use everturn_journal::Stream;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::Serialize;
 
 use super::{
     Site,
@@ -88,19 +88,4 @@ async fn export(stream: &Stream, mut write: impl FnMut(String) -> Result<()>) ->
 /// A payload keeps its writer's white space, and a line break in JSON is never inside a string.
 fn one_line(line: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string(line)?.replace(['\n', '\r'], " "))
-}
-
-/// By their shape, so that those of a user's own processor are found too.
-fn blobs_in(event: &StoredEvent) -> Vec<Blob> {
-    let (mut blobs, mut values) = (Vec::new(), Vec::from_iter(event.payload.decode::<Value>().ok()));
-    while let Some(value) = values.pop() {
-        match value {
-            Value::Object(_) if let Ok(blob) = Blob::deserialize(&value) => blobs.push(blob),
-            Value::Object(members) => values.extend(members.into_values()),
-            Value::Array(items) => values.extend(items),
-            _ => {}
-        }
-    }
-    blobs.retain(|blob| blob.bytes > 0 && hex::decode(&blob.digest).is_ok_and(|digest| digest.len() == 32));
-    blobs
 }

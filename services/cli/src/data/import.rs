@@ -3,11 +3,12 @@
 use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use everturn_base::{Event, Host, StoredEvent, limits, system::Removed};
+use everturn_base::Host;
 use everturn_contracts::{
     DEFAULT,
     project::{self, Registration},
 };
+use everturn_copying::Importer;
 use everturn_journal::{Error, Journal, Stream};
 use serde_json::json;
 
@@ -62,67 +63,26 @@ async fn check_project(journal: &Journal, name: &str) -> Result<()> {
 }
 
 async fn write(stream: Stream, file: &File, Plan { route, last, closing }: Plan) -> Result<usize> {
-    let end = last + closing.len() as u64;
-    let mut batch = Batch { stream: stream.clone(), end, events: Vec::new(), bytes: 0, written: 0 };
+    let stopped = |error| match error {
+        Error::Invalid(taken) => anyhow!("{} {}; give another path with --as", stream.id(), taken.reason),
+        other => anyhow!(other).context("the import stopped; run it again to go on"),
+    };
+    let mut importer = Importer::new(stream.clone(), last + closing.len() as u64);
     let mut lines = Lines::of(file)?;
     while let Some(line) = lines.next()? {
         match line {
-            Line::Event(event) => batch.push(route.fit(*event)?).await?,
-            Line::Blob(blob) => {
-                batch.flush().await?;
-                let bytes = blob.bytes()?;
-                stream.check_room(bytes.len().max(limits::COMMIT_BYTES)).await?;
-                stream.put_blob(&bytes.into()).await?;
-            }
+            Line::Event(event) => importer.push(route.fit(*event)?).await.map_err(stopped)?,
+            Line::Blob(blob) => importer.put_blob(blob.bytes()?).await.map_err(stopped)?,
         }
     }
-    batch.flush().await?;
+    importer.flush().await.map_err(stopped)?;
     // Where the file came from, its open work goes on.
     if stream.is_partly_imported() {
         for event in closing {
-            batch.push(event).await?;
+            importer.push(event).await.map_err(stopped)?;
         }
-        batch.flush().await?;
     }
+    let written = importer.flush().await.map_err(stopped)?;
     ensure!(!stream.is_partly_imported(), "{} is partly imported from a longer file", stream.id());
-    Ok(batch.written)
-}
-
-/// Gathers events into commits. A commit has one time.
-struct Batch {
-    stream: Stream,
-    end: u64,
-    events: Vec<StoredEvent>,
-    bytes: usize,
-    written: usize,
-}
-
-impl Batch {
-    async fn push(&mut self, event: StoredEvent) -> Result<()> {
-        let bytes = event.payload.json().len();
-        let is_apart = self
-            .events
-            .last()
-            .is_some_and(|last| last.time != event.time || last.event_type == Removed::TYPE);
-        if is_apart
-            || self.events.len() == limits::EVENTS_PER_COMMIT
-            || self.bytes + bytes > limits::APPEND_BYTES
-        {
-            self.flush().await?;
-        }
-        self.bytes += bytes;
-        self.events.push(event);
-        Ok(())
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        self.written += self.stream.import(&self.events, self.end).await.map_err(|error| match error {
-            Error::Invalid(taken) => {
-                anyhow!("{} {}; give another path with --as", self.stream.id(), taken.reason)
-            }
-            other => anyhow!(other).context("the import stopped; run it again to go on"),
-        })?;
-        (self.events, self.bytes) = (Vec::new(), 0);
-        Ok(())
-    }
+    Ok(written)
 }

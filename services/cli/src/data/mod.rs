@@ -1,7 +1,6 @@
 //! Backups, exports and erasure. `docs/data.md` is the manual.
 
 mod backup;
-mod closing;
 mod erase;
 mod export;
 mod import;

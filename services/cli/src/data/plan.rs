@@ -9,13 +9,11 @@ use everturn_base::{
     system::{DependentAdded, ReferentRemoved, ReferrerAdded, Removed},
 };
 use everturn_contracts::{conversation, task::Assigned};
+use everturn_copying::OpenWork;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{
-    closing::OpenWork,
-    lines::{BlobLine, EventLine, Line, Lines},
-};
+use super::lines::{BlobLine, EventLine, Line, Lines};
 
 const CLOCKS_DIFFER: Duration = Duration::from_secs(5 * 60);
 /// The events whose payload names a stream, and the member that does.
@@ -72,7 +70,7 @@ impl Plan {
         };
         check_all().with_context(|| format!("line {}", lines.number))?;
         let (Some(route), Some(last)) = (checker.route, checker.last) else { bail!("it holds no event") };
-        Ok(Self { closing: checker.work.close(&route.target, &last)?, last: last.offset, route })
+        Ok(Self { closing: checker.work.close(&route.target, &last, "import")?, last: last.offset, route })
     }
 }
 

@@ -3,7 +3,7 @@
 use everturn_base::Payload;
 use everturn_contracts::{
     calls::{Approval, Call},
-    conversation::Message,
+    conversation::{Message, Policy},
     turns::{Turn, TurnError},
 };
 
@@ -23,7 +23,7 @@ impl Caller {
             retry_of,
             text: _,
             files: _,
-            policy: _,
+            policy,
             debounce_ms: _,
         } = &message;
         let chosen = [
@@ -32,6 +32,7 @@ impl Caller {
             ("principal", principal.is_some()),
             ("response_schema", response_schema.is_some()),
             ("retry_of", retry_of.is_some()),
+            ("policy", *policy == Policy::External),
         ];
         match chosen.into_iter().find(|(_, is_chosen)| *is_chosen) {
             Some((field, _)) => Err(forbidden(format!("a chat token cannot choose `{field}`")).field(field)),

@@ -3,6 +3,8 @@
 mod attachments;
 pub(crate) mod channel;
 pub(crate) mod controls;
+pub(crate) mod external;
+pub(crate) mod fork;
 pub(crate) mod messages;
 pub(crate) mod mounts;
 mod removal;
@@ -87,6 +89,8 @@ pub(crate) struct Conversation {
     /// Set if it is another agent's task.
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<Parent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    forked_from: Option<fork::Origin>,
     #[schema(value_type = String, format = DateTime)]
     active_at: Timestamp,
 }
@@ -122,6 +126,7 @@ impl Conversation {
             usage: state.usage,
             uncertain_calls: state.calls.uncertain.keys().map(u64::to_string).collect(),
             parent,
+            forked_from: state.fork.as_ref().map(Into::into),
             active_at: last.time,
         }))
     }

@@ -1,14 +1,18 @@
 //! What a client may append, and where.
 
+use std::sync::Arc;
+
 use everturn_base::{
     Author, Event, Invalid, Payload, StreamId, limits,
     system::{RESERVED_PREFIX, Resumed},
 };
 use everturn_contracts::conversation::{self, CancelRequested, Message};
+use everturn_fleet::Contract;
 use everturn_journal::{Append, NewEvent, Stream};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
+use super::registered::Registered;
 use crate::{
     conversations::{birth, messages},
     input::strictly,
@@ -40,8 +44,13 @@ pub(super) fn path(id: &StreamId) -> Result<()> {
     Err(Problem::new(Code::NotPublic, "clients may change only `app/…` and `conversations/ID`").field("path"))
 }
 
-pub(super) fn events(id: &StreamId, submitted: Vec<Submitted>) -> Result<Admitted> {
+pub(super) fn events(
+    id: &StreamId,
+    submitted: Vec<Submitted>,
+    contracts: &[Arc<Contract>],
+) -> Result<Admitted> {
     path(id)?;
+    let mut registered = Registered::new(contracts);
     let admit = |(index, event): (usize, Submitted)| {
         let within =
             |invalid: Invalid| Invalid::new(format!("events[{index}].{}", invalid.field), invalid.reason);
@@ -56,7 +65,13 @@ pub(super) fn events(id: &StreamId, submitted: Vec<Submitted>) -> Result<Admitte
             (conversation::KIND, CancelRequested::TYPE) => {
                 typed::<CancelRequested>(&event.payload, |_| Ok(())).map_err(within)?
             }
-            (APP, name) if !name.starts_with(RESERVED_PREFIX) => event.payload,
+            (kind, name)
+                if !name.starts_with(RESERVED_PREFIX)
+                    && registered.is_public(name).unwrap_or(kind == APP) =>
+            {
+                registered.check(name, &event.payload).map_err(within)?;
+                event.payload
+            }
             (_, name) => {
                 let detail = format!("clients may not append {name:?} to this stream");
                 return Err(Problem::new(Code::NotPublic, detail).field(format!("events[{index}].type")));

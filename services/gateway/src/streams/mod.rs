@@ -1,11 +1,12 @@
 //! Streams as they are: appending, reading, following and removing.
 
 mod admit;
+mod registered;
 
 use axum::{
     Json,
-    extract::{FromRequestParts, State},
-    http::{HeaderMap, StatusCode, header::ACCEPT, request::Parts},
+    extract::{FromRequestParts, MatchedPath, State},
+    http::{HeaderMap, StatusCode, request::Parts},
     response::{IntoResponse, Response, sse},
 };
 use everturn_base::{Author, Invalid, Payload, StoredEvent, StreamId, Timestamp};
@@ -21,7 +22,7 @@ use crate::{
     App,
     access::{Caller, Level},
     conversations::{self, ProjectPath},
-    input::{At, Body, Query, header},
+    input::{At, Body, Query, header, wants_events},
     page::{Page, Paging, limit},
     problem::{Code, Problem, Result},
     store::{GATEWAY, Store, append_work},
@@ -36,7 +37,7 @@ pub(crate) struct StreamPath {
     path: String,
 }
 
-pub(crate) struct Named(StreamId);
+pub(crate) struct Named(pub StreamId);
 
 impl FromRequestParts<App> for Named {
     type Rejection = Problem;
@@ -45,7 +46,9 @@ impl FromRequestParts<App> for Named {
         let At(decoded) = At::<StreamPath>::from_request_parts(parts, app).await?;
         // Decoding has made `%2F` and `/` alike, so use the path as it was sent. Generated clients
         // encode it whole; no stream has a single segment, so that is unambiguous.
-        let sent = parts.uri.path().splitn(6, '/').nth(5).filter(|sent| sent.contains('/'));
+        let before =
+            parts.extensions.get::<MatchedPath>().map_or(0, |route| route.as_str().matches('/').count());
+        let sent = parts.uri.path().splitn(before + 1, '/').nth(before).filter(|sent| sent.contains('/'));
         let id = StreamId::parse(&decoded.project, sent.unwrap_or(&decoded.path))?;
         if ![APP, conversation::KIND].contains(&id.kind()) {
             Caller::from_request_parts(parts, app).await?.require(Level::Admin)?;
@@ -157,8 +160,7 @@ pub(crate) async fn read(
     headers: HeaderMap,
 ) -> Result<Response> {
     let (stream, limit) = (store.0.stream(&id), limit(range.limit)?);
-    let follows =
-        header(&headers, ACCEPT.as_str())?.is_some_and(|accept| accept.contains("text/event-stream"));
+    let follows = wants_events(&headers)?;
     let after = match header(&headers, "Last-Event-ID")?.filter(|id| follows && !id.is_empty()) {
         Some(id) => id.parse().map_err(|_| Invalid::new("Last-Event-ID", "is not an offset"))?,
         None => range.after,
@@ -179,14 +181,19 @@ pub(crate) async fn read(
 
 /// Append events, all or none
 ///
-/// Paths under `app/` take any type. Elsewhere only public types are taken.
+/// A type that a processor of the stream knows must be public, and pass its schema. Paths under `app/` take any other.
 #[utoipa::path(post, path = "/v1/projects/{project}/streams/{*path}", operation_id = "append_to_stream",
     params(StreamPath), request_body = Events,
     responses((status = 200, description = "The events as stored; for a repeated key, the first one", body = Page<Event>)))]
-pub(crate) async fn append(store: Store, Named(id): Named, body: Body) -> Result<Json<Page<Event>>> {
+pub(crate) async fn append(
+    State(app): State<App>,
+    store: Store,
+    Named(id): Named,
+    body: Body,
+) -> Result<Json<Page<Event>>> {
     let Events { events, expect_offset } = body.parse()?;
     let (stream, count) = (store.0.stream(&id), events.len());
-    let Admitted { events, births } = admit::events(&id, events)?;
+    let Admitted { events, births } = admit::events(&id, events, &app.contracts(&store, Some(&id)).await?)?;
     let appending = async {
         if id.kind() != APP && births == 0 && stream.refresh().await?.is_empty() {
             return Err(conversations::not_found());

@@ -7,6 +7,7 @@ mod api;
 mod connect;
 mod feed;
 mod logs;
+mod questions;
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +22,9 @@ use tokio::sync::watch;
 
 use self::api::Failure;
 pub use self::connect::Access;
-use crate::{Broker, Error, Expect, Fed, LogSpec, LogState, Message, Notice, Result, Server, Write};
+use crate::{
+    Broker, Error, Expect, Fed, LogSpec, LogState, Message, Notice, Question, Result, Server, Write,
+};
 
 const LABEL: &str = "Everturn-Label";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -180,6 +183,18 @@ impl Broker for NatsBroker {
             }
         };
         Ok(notices.boxed())
+    }
+
+    async fn ask(&self, subject: String, question: Bytes) -> Result<Option<Bytes>> {
+        questions::ask(self, subject, question).await
+    }
+
+    async fn listen(&self, subject: String) -> Result<BoxStream<'static, Question>> {
+        questions::listen(self, subject).await
+    }
+
+    async fn answer(&self, reply_to: String, answer: Bytes) {
+        questions::answer(self, reply_to, answer).await;
     }
 }
 

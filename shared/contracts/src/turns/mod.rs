@@ -1,5 +1,6 @@
 //! Turns, as a fold of a conversation. The agent and the gateway share this one reading.
 
+mod external;
 mod open;
 
 use everturn_base::{
@@ -9,7 +10,10 @@ use everturn_base::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::open::{OpenTurn, OpenTurns, STEP_SEPARATOR};
+pub use self::{
+    external::External,
+    open::{OpenTurn, OpenTurns, STEP_SEPARATOR},
+};
 use crate::{
     conversation::PauseReason,
     model::{Finish, Usage},

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use everturn_base::{Payload, Recorded, Reducer, Skip, Timestamp, obligation::Outcome};
 use serde::{Deserialize, Serialize};
 
-use super::{Status, Turn, TurnError, Wait};
+use super::{External, Status, Turn, TurnError, Wait};
 use crate::{
     calls::CallEvent,
     context::EXHAUSTED,
     conversation::{ConversationEvent, ModelCall, PauseReason, Policy, Reply, TOO_LARGE},
+    external,
     model::Finish,
     task::TaskEvent,
 };
@@ -26,11 +27,13 @@ pub struct OpenTurns(pub BTreeMap<u64, OpenTurn>);
 pub struct OpenTurn {
     /// Its text is that of the steps that have ended.
     pub turn: Turn,
-    /// The offset of its open model call.
+    /// The offset of its open model call, or its own if an app answers it.
     pub call: Option<u64>,
     /// The number of that call's attempt, while one is under way.
     pub streaming: Option<u32>,
     pub pause: Option<PauseReason>,
+    /// Set if an app answers it.
+    pub external: Option<External>,
     /// The turns that are answered with it, itself among them. Empty while it is queued.
     together: Vec<u64>,
     has_step: bool,
@@ -57,6 +60,9 @@ impl OpenTurns {
                 open.turn.status = Status::Succeeded;
                 open.turn.ended_at = Some(recorded.time);
                 return Ok(vec![(recorded.offset, open.turn)]);
+            }
+            if message.policy == Policy::External {
+                open.leave_to_app(recorded.offset, recorded.time);
             }
             self.0.insert(recorded.offset, open);
             return Ok(Vec::new());
@@ -95,11 +101,18 @@ impl OpenTurn {
             call: None,
             streaming: None,
             pause: None,
+            external: None,
             together: Vec::new(),
             has_step: false,
             is_cancelled: false,
             approvals: BTreeMap::new(),
         }
+    }
+
+    fn leave_to_app(&mut self, id: u64, heard_at: Timestamp) {
+        (self.call, self.streaming, self.together) = (Some(id), Some(external::ATTEMPT), vec![id]);
+        (self.turn.status, self.turn.attempts) = (Status::Running, external::ATTEMPT);
+        self.external = Some(External { heard_at, cutoff: None });
     }
 
     /// No model call has taken it up.
@@ -145,6 +158,13 @@ impl OpenTurn {
             }
             ConversationEvent::Task(TaskEvent::Finished(task)) if self.approvals.contains_key(&task.call) => {
                 *self.turn.usage.get_or_insert_default() += task.usage;
+            }
+            ConversationEvent::External(event) if let Some(external) = &mut self.external => {
+                external.apply(
+                    (id, &mut self.turn),
+                    self.is_cancelled,
+                    (recorded.offset, recorded.time, event),
+                );
             }
             _ => return,
         }

@@ -59,7 +59,7 @@ impl Ledger {
         event: &StoredEvent,
     ) -> Result<(), Skip> {
         let Some((kind, stage)) = kinds.find(&event.event_type) else { return Ok(()) };
-        if event.author == Author::Client && !(stage == Stage::Requested && kind.is_public) {
+        if event.author == Author::Client && !kind.types[stage as usize].is_public {
             return Err(Skip::because("a client appended it, and it is not public"));
         }
         let malformed = |error| Skip::because(format!("it is malformed: {error}"));
@@ -80,7 +80,8 @@ impl Ledger {
             return Ok(());
         }
         let About { request } = event.payload.decode().map_err(malformed)?;
-        let Some(open) = self.0.get_mut(&request).filter(|open| open.request_type == kind.types[0]) else {
+        let Some(open) = self.0.get_mut(&request).filter(|open| open.request_type == kind.types[0].name)
+        else {
             return Ok(());
         };
         match stage {

@@ -6,8 +6,10 @@ mod policy;
 use std::{marker::PhantomData, sync::Arc};
 
 use everturn_base::{
-    Event, Obligation, Payload, Timestamp, obligation,
-    obligation::{AttemptFailed, Deferred, Outcome, Started},
+    Event, Obligation, Payload, Timestamp,
+    declared::EventType,
+    obligation,
+    obligation::{AttemptFailed, Deferred, Outcome, Settled, Started},
 };
 use everturn_journal::{Fence, NewEvent, Result, Stream};
 use everturn_output::Tap;
@@ -46,7 +48,8 @@ tuples!((), (A), (A, B), (A, B, C), (A, B, C, D), (A, B, C, D, E), (A, B, C, D, 
 /// Stands for any obligation, since their events all have one shape.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Any;
-obligation!(Any = "any" => Value);
+// No stream holds it, so it is kept out of the event reference.
+obligation!(@with Any, "any", Value, false);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -72,8 +75,8 @@ pub(crate) type Running = (Tap, BoxFuture<'static, Ending>);
 
 #[doc(hidden)]
 pub struct Kind<P: Processor> {
-    types: [&'static str; 5],
-    is_public: bool,
+    /// By stage.
+    types: [EventType; 5],
     claims: fn(&P, &Payload) -> serde_json::Result<bool>,
     terms: fn(&P, &Payload) -> serde_json::Result<Terms>,
     launch: fn(Launch<P>) -> serde_json::Result<Running>,
@@ -85,8 +88,13 @@ impl<P: Processor> Kind<P> {
         P: Performs<O>,
     {
         Self {
-            types: [O::TYPE, O::STARTED, O::ATTEMPT_FAILED, O::DEFERRED, O::SETTLED],
-            is_public: O::PUBLIC,
+            types: [
+                EventType::of::<O>(),
+                EventType::of::<Started<O>>(),
+                EventType::of::<AttemptFailed<O>>(),
+                EventType::of::<Deferred<O>>(),
+                EventType::of::<Settled<O>>(),
+            ],
             claims: |processor, request| Ok(processor.claims(&request.decode::<O>()?)),
             terms: |processor, request| Ok(processor.terms(&request.decode::<O>()?)),
             launch: launch::<P, O>,
@@ -107,7 +115,7 @@ impl<P: Processor> Kind<P> {
 
     pub(crate) fn settled(&self, request: u64, open: &Open, outcome: Outcome<Value>) -> Result<NewEvent> {
         let event = own_settlement::<P, Any>(request, open.attempt, outcome)?;
-        let event_type = self.types[Stage::Settled as usize].to_owned();
+        let event_type = self.types[Stage::Settled as usize].name.to_owned();
         Ok(NewEvent { event_type, chain: open.chain.clone(), ..event })
     }
 
@@ -123,7 +131,7 @@ impl<P: Processor> Kind<P> {
     }
 
     fn event<E: Event>(&self, stage: Stage, event: &E) -> Result<NewEvent> {
-        Ok(NewEvent { event_type: self.types[stage as usize].to_owned(), ..own_event::<P, E>(event)? })
+        Ok(NewEvent { event_type: self.types[stage as usize].name.to_owned(), ..own_event::<P, E>(event)? })
     }
 }
 
@@ -138,13 +146,17 @@ impl<P: Processor> Kinds<P> {
         self.0.iter().find_map(|kind| {
             let stages =
                 [Stage::Requested, Stage::Started, Stage::AttemptFailed, Stage::Deferred, Stage::Settled];
-            Some((kind, stages[kind.types.iter().position(|known| *known == event_type)?]))
+            Some((kind, stages[kind.types.iter().position(|known| known.name == event_type)?]))
         })
+    }
+
+    pub fn types(&self) -> Vec<EventType> {
+        self.0.iter().flat_map(|kind| kind.types).collect()
     }
 
     /// Changes when the set does, so that a checkpoint from before cannot hide open requests.
     pub fn signature(&self) -> Vec<String> {
-        self.0.iter().map(|kind| kind.types[0].to_owned()).collect()
+        self.0.iter().map(|kind| kind.types[0].name.to_owned()).collect()
     }
 }
 

@@ -76,7 +76,7 @@ impl Allowance {
     }
 }
 
-pub(super) fn describe(panic: Box<dyn Any + Send>) -> String {
+pub(crate) fn describe(panic: Box<dyn Any + Send>) -> String {
     let message =
         panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     format!("panic: {}", message.unwrap_or("no message"))

@@ -241,6 +241,10 @@ impl<P: Processor> Actor<P> {
     }
 
     fn checkpoint_name(&self) -> String {
-        format!("{}/{}", self.seat.roster.domain.name, P::NAME)
+        checkpoint_name::<P>(&self.seat.roster.domain.name)
     }
+}
+
+pub(crate) fn checkpoint_name<P: Processor>(domain: &str) -> String {
+    format!("{domain}/{}", P::NAME)
 }

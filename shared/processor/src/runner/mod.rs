@@ -19,5 +19,7 @@ mod seat;
 mod worker;
 
 pub(crate) use actor::Actor;
+pub(crate) use breakers::describe as describe_panic;
+pub(crate) use fold::checkpoint_name;
 pub(crate) use seat::Seat;
 pub use worker::{Worker, WorkerSettings};

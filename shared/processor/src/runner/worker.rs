@@ -4,7 +4,7 @@ use std::{
 };
 
 use everturn_base::{Signal, retry::Backoff};
-use everturn_fleet::{Ended, Member, Mode, Profile, activate};
+use everturn_fleet::{Ended, Member, Mode, Profile, activate, register};
 use everturn_journal::{Error, Journal, Lease, Result};
 use parking_lot::Mutex;
 
@@ -12,7 +12,7 @@ use super::{
     feeds,
     roster::{Gauges, Roster, Tenancy},
 };
-use crate::Domain;
+use crate::{Domain, domain::Hosted};
 
 #[derive(Clone, Debug)]
 pub struct WorkerSettings {
@@ -80,6 +80,10 @@ impl Worker {
     /// Works until it has drained. An error means that it must not work on this journal at all.
     pub async fn run(&self, journal: Journal) -> Result<()> {
         self.domain.check().map_err(Error::Misconfigured)?;
+        let answer_for = |processor: &Arc<dyn Hosted>| {
+            journal.host().spawn(processor.answer_for_states(journal.clone(), &self.domain.name))
+        };
+        let _answering: Vec<_> = self.domain.processors.iter().map(answer_for).collect();
         let activations = tokio::select! {
             biased;
             () = self.draining() => return Ok(()),
@@ -97,16 +101,18 @@ impl Worker {
     async fn activations(&self, journal: &Journal) -> Result<Vec<Vec<u64>>> {
         let mut retries = Backoff::BROKER.start();
         loop {
-            let each = self
-                .domain
-                .processors
-                .iter()
-                .map(|it| activate(journal, &self.domain.name, it.name(), it.streams()));
+            let each = self.domain.processors.iter().map(|processor| self.activate(journal, &**processor));
             match futures::future::try_join_all(each).await {
                 Err(Error::Unavailable(_)) => retries.pause().await,
                 done => return done,
             }
         }
+    }
+
+    async fn activate(&self, journal: &Journal, processor: &dyn Hosted) -> Result<Vec<u64>> {
+        let heads = activate(journal, &self.domain.name, processor.name(), processor.streams()).await?;
+        register(journal, &processor.contract(&self.domain.name)).await?;
+        Ok(heads)
     }
 
     /// One life in the fleet, under one id.

@@ -1,21 +1,19 @@
-//! Ending the work that was open in an export, so that no later event can make a processor take it up.
+//! Ending the work that was open where a copy ends, so that no later event can make a processor take it up.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use everturn_base::{
     Author, Event, Payload, StoredEvent, StreamId,
     obligation::{Fault, Outcome},
 };
 use everturn_contracts::{
     conversation::{self, CancelRequested},
+    external::Ended,
     overview::Overview,
 };
 use everturn_journal::Folded;
 use serde::Deserialize;
 use serde_json::json;
-
-const AUTHOR: &str = "import";
 
 #[derive(Default)]
 pub struct OpenWork {
@@ -51,16 +49,22 @@ impl OpenWork {
         }
     }
 
-    /// The events that follow `last`. They depend on the file alone, so a second import makes the same.
-    pub fn close(&self, stream: &StreamId, last: &StoredEvent) -> Result<Vec<StoredEvent>> {
+    /// The events that follow `last`. They depend on the copied ones alone, so a second try makes the same.
+    pub fn close(
+        &self,
+        stream: &StreamId,
+        last: &StoredEvent,
+        service: &str,
+    ) -> serde_json::Result<Vec<StoredEvent>> {
         let Overview { turns, calls, .. } = &*self.conversation.state;
         let mut events = Vec::new();
-        for turn in turns.0.keys() {
-            events.push((
-                CancelRequested::TYPE.to_owned(),
-                Payload::new(&CancelRequested { turn: *turn })?,
-                None,
-            ));
+        for (&turn, open) in &turns.0 {
+            let outcome = Outcome::Cancelled { output: String::new() };
+            let ended = Ended { turn, text: String::new(), outcome, is_rewritten: true };
+            events.push(match open.external {
+                Some(_) => (Ended::TYPE.to_owned(), Payload::new(&ended)?, None),
+                None => (CancelRequested::TYPE.to_owned(), Payload::new(&CancelRequested { turn })?, None),
+            });
         }
         for (request, (name, attempt)) in &self.requests {
             let is_in_doubt = match calls.open.get(request) {
@@ -68,10 +72,9 @@ impl OpenWork {
                 None => *attempt > 0 && stream.kind() != conversation::KIND,
             };
             let outcome: Outcome<()> = match is_in_doubt {
-                true => Outcome::Uncertain(Fault::new(
-                    "imported",
-                    "it was under way when the stream was exported",
-                )),
+                true => {
+                    Outcome::Uncertain(Fault::new("imported", "it was under way when the stream was copied"))
+                }
                 false => Outcome::Cancelled { output: String::new() },
             };
             let payload = Payload::new(&json!({"request": request, "attempt": attempt, "outcome": outcome}))?;
@@ -82,7 +85,7 @@ impl OpenWork {
             event_type,
             payload,
             key,
-            author: Author::Service(AUTHOR.to_owned()),
+            author: Author::Service(service.to_owned()),
             chain: Vec::new(),
             trace: None,
             ..*last
