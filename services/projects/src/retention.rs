@@ -7,10 +7,8 @@ use std::time::Duration;
 
 use everturn_contracts::{
     conversation,
-    overview::Overview,
     retention::{self, Changed, Retention, Sweep, Swept},
 };
-use everturn_journal::Stream;
 use everturn_processor::{
     Attempt, Definition, Effects, Failure, Outcome, Performs, Plan, Processor, Recorded, Reducer, Settled,
     Skip, StreamId, Streams, Terms, Timestamp, events, system::DefinitionDeleted,
@@ -19,7 +17,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DOMAIN,
+    finished::remove_if_finished,
     removal::{may_pass, until_done},
 };
 
@@ -130,20 +128,4 @@ impl Performs<Sweep> for Sweeper {
         }
         Ok(Swept { removed, next_at: Some(next_at.max(now + LONGEST_GAP.min(kept_for / 20))) })
     }
-}
-
-/// A message that arrives meanwhile saves the conversation.
-async fn remove_if_finished(
-    stream: &Stream,
-    is_old: impl Fn(Timestamp) -> bool,
-) -> everturn_journal::Result<bool> {
-    stream.refresh().await?;
-    let view = stream.view::<Overview>("overview").await?;
-    let Overview { turns, calls, .. } = &*view.state;
-    let is_finished = turns.0.is_empty()
-        && calls.open.is_empty()
-        && calls.uncertain.is_empty()
-        && !stream.is_partly_imported();
-    let is_due = stream.event_at(view.offset).await?.is_some_and(|last| is_old(last.time));
-    Ok(is_finished && is_due && stream.remove_at(DOMAIN, view.offset).await?)
 }

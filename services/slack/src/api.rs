@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Request, Response, SendError, Transport};
 
-const DEFAULT_URL: &str = "https://slack.com/api";
+pub(crate) const DEFAULT_URL: &str = "https://slack.com/api";
 pub(crate) const POST: &str = "chat.postMessage";
 pub(crate) const UPDATE: &str = "chat.update";
 const CALL_TIME: Duration = Duration::from_secs(10);

@@ -40,7 +40,7 @@ impl Dialect for Mrkdwn {
     fn escape(&self, text: &str, is_code: bool) -> String {
         let text = entities(text);
         if is_code {
-            return text.replace("```", &format!("`{GAP}`{GAP}`"));
+            return text.replace("```", &format!("`{GAP}`{GAP}`")).replace("```", &format!("`{GAP}``"));
         }
         text.split_inclusive('\n').map(disarm).collect()
     }
@@ -117,6 +117,7 @@ mod tests {
             ("> one\n> two", "> one\n> two"),
             ("snake_case_name, 2 * 3 * 4", "snake_case_name, 2 * 3 * 4"),
             (r"\*not bold\*", "\u{200b}*\u{200b}not bold*"),
+            ("~~~\n`````\n~~~", "```\n`\u{200b}`\u{200b}`\u{200b}``\n```"),
             ("````\n```\n<!here>\n````", "```\n`\u{200b}`\u{200b}`\n&lt;!here&gt;\n```"),
         ] {
             assert_eq!(split(markdown, MESSAGE_UNITS), [mrkdwn]);

@@ -23,6 +23,8 @@ pub const ROUTING: Terms = Terms {
     max_failures_with_output: u32::MAX,
 };
 
+const ATTEMPTS_TO_FIND: u32 = 10;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Arrivals {
     /// By offset: each one's thread, unless it opens one, and its content.
@@ -90,7 +92,8 @@ pub async fn opening<P: Processor>(attempt: &Attempt<P, OpenThread>) -> Result<O
 }
 
 async fn held<P: Processor, O>(attempt: &Attempt<P, O>, content: &Blob) -> Result<Bytes, Failure> {
-    // It was stored before its request, so only a replica that is behind can lack it.
-    let missing = || Failure::transient("content_missing", "the stored content was not found");
+    // A replica that is behind lacks it for a moment. A backup lacks it for good, if it was routed meanwhile.
+    let failure = if attempt.number < ATTEMPTS_TO_FIND { Failure::transient } else { Failure::permanent };
+    let missing = || failure("content_missing", "the stored content was not found");
     attempt.blob(content).await?.map(everturn_hooks::content_of).ok_or_else(missing)
 }

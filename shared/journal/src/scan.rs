@@ -90,8 +90,17 @@ impl Journal {
             while let Some(messages) = scan.next().await? {
                 for message in messages.iter().filter(|message| may_hold(message, E::contains)) {
                     let Some(id) = self.layout().stream_at(Names::rest(&message.subject)) else { continue };
-                    let commit = Commit::parse(&message.payload)?;
-                    let events = self.stored_events(&id, &commit).await?;
+                    let read = async {
+                        let commit = Commit::parse(&message.payload)?;
+                        Ok((self.stored_events(&id, &commit).await?, commit))
+                    };
+                    let (events, commit) = match read.await {
+                        Err(error @ Error::Damaged(_)) => {
+                            tracing::warn!(stream = %id, %error, "a search passed over a commit");
+                            continue;
+                        }
+                        read => read?,
+                    };
                     if events.iter().filter_map(|event| E::decode(event)?.ok()).any(|event| is_wanted(&event))
                     {
                         found.insert(id, commit.incarnation);

@@ -43,6 +43,7 @@ pub struct Plan<'a, P> {
     resolved: &'a Resolved,
     running: Vec<u64>,
     pub(crate) restored_through: u64,
+    pub(crate) imported_through: u64,
     pub(crate) wishes: Wishes,
     pub(crate) kept: Vec<Arc<dyn Job<P>>>,
 }
@@ -74,6 +75,7 @@ impl<'a, P: Processor> Plan<'a, P> {
             resolved,
             running,
             restored_through: 0,
+            imported_through: 0,
             wishes: Wishes::default(),
             kept: Vec::new(),
         }
@@ -156,6 +158,11 @@ impl<'a, P: Processor> Plan<'a, P> {
     /// Whether the event at `offset` may have been acted on already, in the time that a restore lost.
     pub fn predates_restore(&self, offset: u64) -> bool {
         offset <= self.restored_through
+    }
+
+    /// Whether the event at `offset` came from an import. Nothing is to be done for such a one.
+    pub fn is_imported(&self, offset: u64) -> bool {
+        offset <= self.imported_through
     }
 
     /// Dangerous requests that follow from events before a restore are settled as uncertain. This

@@ -22,6 +22,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("everturn_attempts_total", "Attempts started"),
     ("everturn_commits_total", "Commits written"),
     ("everturn_uncertain_outcomes_total", "Requests settled as uncertain"),
+    ("everturn_uncertain_calls_total", "Tool calls whose outcome nobody knows"),
     ("everturn_fenced_writes_total", "Appends refused because a later owner has the stream"),
     ("everturn_takeovers_total", "Partitions taken from a dead worker"),
     ("everturn_expulsions_total", "Times that this worker found itself marked dead"),

@@ -1,4 +1,6 @@
 //! The variables that set up telemetry. The SDK passes over a bad value in silence, so they are checked here.
+//!
+//! A malformed value is refused. One that merely is not supported gets a warning, since a platform may set it for all its pods.
 
 use anyhow::{Context, Result, bail, ensure};
 use opentelemetry_sdk::trace::Sampler;
@@ -6,8 +8,7 @@ use url::Url;
 
 const CAPTURE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
 const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
-/// Each follows `OTEL_EXPORTER_OTLP_`, or `OTEL_EXPORTER_OTLP_TRACES_`.
-const OTLP_OPTIONS: [&str; 5] = ["ENDPOINT", "PROTOCOL", "HEADERS", "TIMEOUT", "COMPRESSION"];
+const SAMPLERS: [&str; 3] = ["always_on", "always_off", "traceidratio"];
 /// The SDK reads these itself.
 const NUMBERS: [&str; 7] = [
     "OTEL_BSP_SCHEDULE_DELAY",
@@ -18,13 +19,11 @@ const NUMBERS: [&str; 7] = [
     "OTEL_EXPORTER_OTLP_TIMEOUT",
     "OTEL_EXPORTER_OTLP_TRACES_TIMEOUT",
 ];
-const OTHERS: [&str; 7] = [
+const OTHERS: [&str; 5] = [
     CAPTURE,
     "OTEL_SDK_DISABLED",
     "OTEL_SERVICE_NAME",
     "OTEL_RESOURCE_ATTRIBUTES",
-    "OTEL_TRACES_EXPORTER",
-    "OTEL_TRACES_SAMPLER",
     "OTEL_TRACES_SAMPLER_ARG",
 ];
 
@@ -47,7 +46,7 @@ impl Settings {
         if endpoint.is_some() {
             check_exporter()?;
         }
-        Ok(Self { logs_json, endpoint, sampler: sampler()?, captures_content: switch(CAPTURE)? })
+        Ok(Self { logs_json, endpoint, sampler: sampler()?, captures_content: captures_content()? })
     }
 }
 
@@ -62,15 +61,27 @@ pub(crate) fn unsupported() -> Vec<String> {
         "OTEL_METRICS_EXPORTER" => matches!(value, "none" | "prometheus"),
         "OTEL_LOGS_EXPORTER" => value == "none",
         "OTEL_PROPAGATORS" => value == "tracecontext",
-        _ => {
-            let option = name.trim_start_matches("OTEL_EXPORTER_OTLP_").trim_start_matches("TRACES_");
-            OTLP_OPTIONS.contains(&option) || NUMBERS.contains(&name) || OTHERS.contains(&name)
-        }
+        "OTEL_TRACES_EXPORTER" => matches!(value, "otlp" | "none"),
+        "OTEL_TRACES_SAMPLER" => SAMPLERS.contains(&value.trim_start_matches("parentbased_")),
+        _ => match name.trim_start_matches("OTEL_EXPORTER_OTLP_").trim_start_matches("TRACES_") {
+            "PROTOCOL" => value == "http/protobuf",
+            "COMPRESSION" => value == "none",
+            "ENDPOINT" | "HEADERS" => true,
+            _ => NUMBERS.contains(&name) || OTHERS.contains(&name),
+        },
     };
     std::env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
         .filter(|name| name.starts_with("OTEL_") && variable(name).is_some_and(|value| !is_met(name, &value)))
         .collect()
+}
+
+fn captures_content() -> Result<bool> {
+    match variable(CAPTURE).map(|mode| mode.to_uppercase()).as_deref() {
+        Some("SPAN_ONLY" | "SPAN_AND_EVENT") => Ok(true),
+        Some("NO_CONTENT" | "EVENT_ONLY") => Ok(false),
+        _ => switch(CAPTURE),
+    }
 }
 
 fn switch(name: &str) -> Result<bool> {
@@ -90,11 +101,12 @@ fn otlp_option(option: &str) -> Option<(String, String)> {
 }
 
 fn endpoint() -> Result<Option<Url>> {
-    let (name, mut address) = match (variable("OTEL_TRACES_EXPORTER").as_deref(), otlp_option("ENDPOINT")) {
-        (Some("none"), _) | (None, None) => return Ok(None),
-        (Some("otlp") | None, Some(given)) => given,
-        (Some("otlp"), None) => (String::new(), DEFAULT_ENDPOINT.to_owned()),
-        (Some(other), _) => bail!("OTEL_TRACES_EXPORTER is {other:?}, and must be otlp or none"),
+    let is_chosen =
+        variable("OTEL_TRACES_EXPORTER").map(|list| list.split(',').any(|it| it.trim() == "otlp"));
+    let (name, mut address) = match (is_chosen, otlp_option("ENDPOINT")) {
+        (Some(false), _) | (None, None) => return Ok(None),
+        (_, Some(given)) => given,
+        (Some(true), None) => (String::new(), DEFAULT_ENDPOINT.to_owned()),
     };
     if !name.contains("TRACES") {
         address = format!("{}/v1/traces", address.trim_end_matches('/'));
@@ -104,15 +116,6 @@ fn endpoint() -> Result<Option<Url>> {
 }
 
 fn check_exporter() -> Result<()> {
-    if let Some((name, protocol)) = otlp_option("PROTOCOL") {
-        ensure!(
-            protocol == "http/protobuf",
-            "{name} is {protocol:?}, and only http/protobuf is supported: use the collector's HTTP port, 4318"
-        );
-    }
-    if let Some((name, _)) = otlp_option("COMPRESSION").filter(|(_, value)| value != "none") {
-        bail!("{name} is set, and compression is not supported");
-    }
     let attributes = "OTEL_RESOURCE_ATTRIBUTES".to_owned();
     let attributes = variable(&attributes).map(|value| (attributes, value));
     for (name, pairs) in otlp_option("HEADERS").into_iter().chain(attributes) {
@@ -127,9 +130,7 @@ fn check_exporter() -> Result<()> {
 }
 
 fn sampler() -> Result<Sampler> {
-    let Some(name) = variable("OTEL_TRACES_SAMPLER") else {
-        return Ok(Sampler::ParentBased(Box::new(Sampler::AlwaysOn)));
-    };
+    let name = variable("OTEL_TRACES_SAMPLER").unwrap_or_default();
     let root = name.strip_prefix("parentbased_");
     let sampler = match root.unwrap_or(&name) {
         "always_on" => Sampler::AlwaysOn,
@@ -139,9 +140,7 @@ fn sampler() -> Result<Sampler> {
             let ratio = ratio.filter(|ratio| (0.0..=1.0).contains(ratio));
             Sampler::TraceIdRatioBased(ratio.context("OTEL_TRACES_SAMPLER_ARG must be from 0 to 1")?)
         }
-        _ => bail!(
-            "OTEL_TRACES_SAMPLER is {name:?}, and must be always_on, always_off or traceidratio, with or without parentbased_"
-        ),
+        _ => return Ok(Sampler::ParentBased(Box::new(Sampler::AlwaysOn))),
     };
     Ok(if root.is_some() { Sampler::ParentBased(Box::new(sampler)) } else { sampler })
 }

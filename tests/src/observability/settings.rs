@@ -84,16 +84,30 @@ async fn a_dead_collector_is_reported() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_setting_that_cannot_be_met_is_refused_by_name() {
+async fn a_standard_value_that_is_not_supported_gets_a_warning_and_spans_still_arrive() {
+    let collector = Collector::start().await;
+    let settings = [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
+        ("OTEL_TRACES_EXPORTER", "console,otlp"),
+        ("OTEL_TRACES_SAMPLER", "xray"),
+    ];
+    let (mut gateway, api, _port) = lone_gateway(&collector.url, &settings).await;
+    request_in(&api, &trace_id('f'), "01").await;
+    gateway.signal(Signal::TERM);
+    gateway.ended().await;
+    assert_ne!(collector.text(), "");
+    for (name, _) in settings {
+        assert!(gateway.output().contains(name), "{name}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_malformed_setting_is_refused_by_name() {
     let collector = Collector::start().await;
     for (name, value) in [
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
-        ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "http/json"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4317"),
         ("OTEL_EXPORTER_OTLP_HEADERS", "Bearer private"),
-        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
-        ("OTEL_TRACES_EXPORTER", "zipkin"),
-        ("OTEL_TRACES_SAMPLER", "xray"),
         ("OTEL_TRACES_SAMPLER_ARG", "50"),
         ("OTEL_BSP_SCHEDULE_DELAY", "5s"),
         ("OTEL_SDK_DISABLED", "yes"),

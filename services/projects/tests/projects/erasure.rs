@@ -7,6 +7,7 @@ use everturn_contracts::{
     conversation::{Created, Principal, PrincipalSet},
     erasure::Erasure,
     retention::Retention,
+    schedule::{Kept, Owner, Schedule},
 };
 use everturn_processor::{Outcome, Settled, StreamId};
 use everturn_testkit::{Sim, crash_at_every_step, simulate};
@@ -65,5 +66,25 @@ fn retention_sleeps_until_a_conversation_is_due_and_for_good_once_it_is_off() {
         sim.append(&policy, Retention::default()).await;
         sim.advance(PERIOD).await;
         assert!(exists(sim, &second).await && sim.owed().await.is_empty());
+    });
+}
+
+#[test]
+fn retention_spares_a_conversation_until_its_agents_reminder_is_gone() {
+    simulate(async |sim| {
+        deploy(sim).await;
+        let chat = sim.stream("conversations/chat");
+        let schedule = Owner { conversation: chat.clone(), call: 1 }.schedule().unwrap();
+        sim.append(&chat, Kept { name: "renewal".to_owned(), call: 1 }).await;
+        let (conversation, text) = (Some("chat".to_owned()), Some("Renew it".to_owned()));
+        let at = Some(sim.now() + PERIOD * 10);
+        sim.append(&schedule, Schedule { at, conversation, text, ..Schedule::default() }).await;
+        sim.append(&sim.stream("retention/conversations"), Retention { finished_seconds: Some(60) }).await;
+        sim.advance(3 * MINUTE).await;
+        assert!(exists(sim, &chat).await);
+
+        sim.remove(&schedule).await;
+        sim.advance(2 * MINUTE).await;
+        assert!(!exists(sim, &chat).await);
     });
 }

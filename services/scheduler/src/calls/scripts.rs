@@ -11,7 +11,8 @@ use super::{Calls, State};
 const INLINE: &str = "scheduled_script";
 
 pub(super) fn request(state: &State, plan: &mut Plan<Calls>) {
-    let Some((firing, ScriptDue { script, principal })) = state.due.first_key_value() else { return };
+    let next = state.due.iter().find(|(firing, _)| !plan.is_imported(**firing));
+    let Some((firing, ScriptDue { script, principal })) = next else { return };
     let name = script.tool.clone().unwrap_or_else(|| INLINE.to_owned());
     plan.caused_by(*firing);
     let mounted = state.mounts.tools.get(&name).map(|(_, tool)| tool);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use everturn_channel::{Next, Outgoing, Post, Posted, approval};
+use everturn_channel::{Next, Outgoing, Post, Posted, approval, tidy};
 use everturn_processor::{Attempt, Failure, Finding, Performs, Recovery, Terms};
 use futures::FutureExt;
 use serde_json::{Value, json};
@@ -64,14 +64,19 @@ impl Performs<Post> for Facet {
                 }
             }
             (Outgoing::Retract, ts) => {
-                api.act(attempt, DELETE, json!({"channel": channel, "ts": ts})).await?;
+                posting.tidy(DELETE, json!({"channel": channel, "ts": ts})).await;
                 None
             }
             (Outgoing::Ask(id) | Outgoing::Close(id), question) => {
                 let call = approval(attempt.journal(), attempt.stream().project(), id).await?;
                 let is_open = matches!(next.outgoing, Outgoing::Ask(_));
-                let message = approvals::message(channel, id, call.as_ref(), is_open, &api.settings);
+                let mut message = approvals::message(channel, id, call.as_ref(), is_open, &api.settings);
                 match question {
+                    Some(ts) if !is_open => {
+                        message["ts"] = ts.into();
+                        posting.tidy(UPDATE, message).await;
+                        None
+                    }
                     Some(ts) => posting.update(ts, message).await?,
                     None => posting.post(message).await?,
                 }
@@ -122,7 +127,7 @@ impl Facet {
         let Some(ts) = draft else { return posting.post(message).await };
         if attempt.number <= EDIT_ATTEMPTS && self.brushes.of(channel, ts).rests(EDIT_PATIENCE).await {
             match posting.update(ts, message.clone()).await {
-                Err(Failure::Permanent(_)) => {}
+                Err(Failure::Permanent(_) | Failure::Transient { .. }) => {}
                 updated => return updated,
             }
         }
@@ -133,6 +138,11 @@ impl Facet {
 }
 
 impl Posting<'_> {
+    async fn tidy(&self, method: &'static str, arguments: Value) {
+        let api = self.api.clone();
+        tidy(self.attempt, async move { api.call(method, arguments).await }).await;
+    }
+
     async fn post(&self, mut message: Value) -> Result<Option<String>, Failure> {
         (message["thread_ts"], message["metadata"]) =
             (self.address.thread_ts.as_str().into(), api::mark(self.attempt));

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use url::Url;
 
 use super::Routing;
-use crate::api::Api;
+use crate::api::{Api, DEFAULT_URL};
 
 const FILES_ORIGIN: &str = "https://files.slack.com";
 
@@ -29,9 +29,10 @@ pub(super) async fn fetch(attempt: &Routing, api: &Api, files: &[File]) -> Vec<A
     join_all(fetches).await
 }
 
-/// A person can share a file from anywhere, and the token goes only to Slack.
+/// A person can share a file with any address, even one of Slack's own methods, and the token goes only to files.
 fn address(api: &Api, file: &File) -> Option<Url> {
     let url = Url::parse(file.url_private_download.as_ref().or(file.url_private.as_ref())?).ok()?;
     let is_at = |base: &str| Url::parse(base).is_ok_and(|base| base.origin() == url.origin());
-    (is_at(FILES_ORIGIN) || is_at(api.base())).then_some(url)
+    let is_file = is_at(FILES_ORIGIN) || (api.base() != DEFAULT_URL && is_at(api.base()));
+    (is_file && !file.is_external).then_some(url)
 }

@@ -29,8 +29,8 @@ pub(super) struct Incoming {
 }
 
 impl Incoming {
-    pub async fn route(self, attempt: &Routing, api: &Api) -> Result<Routed, Failure> {
-        let (message, bot) = (&self.message, api.identity(attempt).await?);
+    pub async fn route(self, attempt: &Routing, api: &Api, bot: Identity) -> Result<Routed, Failure> {
+        let message = &self.message;
         let sender = match self.sender(&api.settings, &bot) {
             Ok(sender) => sender,
             Err(reason) => return Ok(Routed::ignored(reason)),

@@ -25,7 +25,7 @@ use self::{
 };
 use crate::{
     Address,
-    api::{Api, Slack},
+    api::{Api, Identity, Slack},
     facet::{APPROVE, REJECT},
 };
 
@@ -89,7 +89,7 @@ impl Performs<Received> for Router {
     async fn perform(&self, attempt: &Routing) -> Result<Routed, Failure> {
         let (api, _) = self.open(attempt).await?;
         match serde_json::from_slice(&everturn_channel::content(attempt).await?) {
-            Ok(Payload::EventCallback { team_id, is_ext_shared_channel, event, .. }) => {
+            Ok(Payload::EventCallback { team_id, is_ext_shared_channel, authorizations, event, .. }) => {
                 let (message, is_mention) = match *event {
                     Event::AppMention(message) => (message, true),
                     Event::Message(message) => (message, false),
@@ -97,8 +97,14 @@ impl Performs<Received> for Router {
                 };
                 // Where outsiders can write, only a message's own word counts for its sender's workspace.
                 let team = team_id.filter(|_| !is_ext_shared_channel);
+                // In a shared channel, the installation that is named may be the other organisation's.
+                let named = authorizations.into_iter().find(|it| it.is_bot && !is_ext_shared_channel);
+                let bot = match named {
+                    Some(it) => Identity { user_id: it.user_id, bot_id: None, team_id: it.team_id },
+                    None => api.identity(attempt).await?,
+                };
                 Incoming { message, is_mention, team, is_shared: is_ext_shared_channel }
-                    .route(attempt, &api)
+                    .route(attempt, &api, bot)
                     .await
             }
             Ok(Payload::BlockActions(click)) => decide(attempt, &api, *click).await,

@@ -8,11 +8,12 @@ use everturn_contracts::{
     model::AskedCall,
     turns::OpenTurns,
 };
+use everturn_fakes::slack::Fault;
 use everturn_processor::Outcome;
 use everturn_testkit::{Sim, crash_at_every_step, simulate};
 use serde_json::{Value, json};
 
-use crate::world::{DAY, SECOND, Thread, World, reply};
+use crate::world::{DAY, SECOND, Thread, UPDATE, World, reply};
 
 /// A thread whose turn waits for an approval, and the call's offset.
 async fn gated<'a>(sim: &'a Sim, approvers: &[&str], arguments: Value) -> (World<'a>, Thread, u64) {
@@ -127,4 +128,20 @@ fn waiting_for_a_person_costs_nothing() {
         assert_eq!((sim.requests(), world.slack.calls("")), before);
         assert_eq!(world.slack.status("C1", &thread.ts), "");
     });
+}
+
+#[test]
+fn a_question_that_cannot_be_closed_holds_up_no_reply() {
+    for fault in [Fault::Hang, Fault::Status(500), Fault::RateLimited(600)] {
+        simulate(async |sim| {
+            let (world, thread, _) = gated(sim, &["UBOB"], json!({})).await;
+            world.slack.fail_always(UPDATE, Some(fault));
+            let turn = *sim.state::<OpenTurns>(&thread.stream).await.0.keys().next().unwrap();
+            sim.append(&thread.stream, CancelRequested { turn }).await;
+            world.follow_up(&thread, "UANN", "never mind").await;
+            world.answer(&thread, "fine").await;
+            sim.advance(2 * SECOND).await;
+            assert_eq!(world.posted().last().unwrap(), "fine", "{fault:?}");
+        });
+    }
 }

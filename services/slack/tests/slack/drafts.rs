@@ -68,7 +68,7 @@ fn a_draft_ends_as_its_turn_does() {
 
 #[test]
 fn a_reply_is_posted_anew_when_its_draft_cannot_be_edited() {
-    for fault in [Fault::Hang, Fault::Error("edit_window_closed")] {
+    for fault in [Fault::Hang, Fault::Error("edit_window_closed"), Fault::RateLimited(60)] {
         simulate(async |sim| {
             let world = World::new(sim).await;
             let thread = world.mention("hi").await;

@@ -222,3 +222,15 @@ fn a_delivery_that_keeps_crashing_fails_alone() {
         assert_eq!(world.routed().await, ["crash_loop", "delivered"]);
     });
 }
+
+#[test]
+fn an_event_that_names_the_bot_needs_no_call_to_be_heard() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.slack.fail_always("auth.test", Some(Fault::Hang));
+        let mut event = world.slack.say("C1", None, "UANN", &mentioning("hi"));
+        event["authorizations"] = json!([{"user_id": "UBOT", "team_id": event["team_id"], "is_bot": true}]);
+        let thread = world.deliver(&event).await;
+        assert_eq!(world.heard(&thread).await, ["@UANN: hi"]);
+    });
+}

@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
-use everturn_channel::Post;
+use everturn_base::StoredEvent;
+use everturn_channel::{Notice, Post};
 use everturn_contracts::{
     conversation::{ModelCall, Reply},
     model::Finish,
@@ -209,5 +210,25 @@ fn a_deleted_connection_sends_nothing_and_keeps_no_credentials() {
         sim.advance(MINUTE).await;
         assert!(world.posted().is_empty() && sim.owed().await.is_empty());
         assert!(vault.credential_seals("default", "work").await.is_empty());
+    });
+}
+
+#[test]
+fn a_reply_that_was_owed_in_an_export_is_not_sent_from_the_import() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let thread = world.mention("hi").await;
+        world.answer(&thread, "hello").await;
+        let answered = sim.events::<Settled<ModelCall>>(&thread.stream).await[0].offset;
+        let events = sim.journal().stream(&thread.stream).read(0, answered as usize).await.unwrap();
+        let copy = sim.stream("conversations/slack/copy");
+        for event in events.iter().filter(|event| event.offset <= answered) {
+            let mut event = StoredEvent::clone(event);
+            event.lineage.is_imported = true;
+            sim.journal().stream(&copy).import(&[event], answered).await.unwrap();
+        }
+        sim.append(&copy, Notice { text: "news".to_owned() }).await;
+        sim.advance(MINUTE).await;
+        assert_eq!(world.posted(), ["hello", "news"]);
     });
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use everturn_channel::{Outgoing, Post, Posted, approval, markdown::Part};
+use everturn_channel::{Outgoing, Post, Posted, approval, markdown::Part, tidy};
 use everturn_processor::{Attempt, Failure, Performs, Recovery, Terms};
 use serde_json::{Value, json};
 
@@ -54,7 +54,8 @@ impl Performs<Post> for Facet {
                 // An edit with no keyboard takes the buttons away.
                 let mut edit = formatted(Address { message_thread_id: None, ..address }, &text);
                 edit["message_id"] = next.replaces.and_then(|id| id.parse::<i64>().ok()).into();
-                api.act(attempt, "editMessageText", &edit).await?
+                tidy(attempt, async move { api.call("editMessageText", &edit).await }).await;
+                return Ok(Posted::default());
             }
             // This channel shows no drafts.
             Outgoing::Draft(_) | Outgoing::Retract => return Ok(Posted::default()),

@@ -1,5 +1,7 @@
 //! From the parser's events to styled text.
 
+use std::collections::BTreeMap;
+
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use super::{Document, Style};
@@ -34,7 +36,11 @@ struct Builder {
 pub(super) fn document(markdown: &str) -> Document {
     let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     let mut builder = Builder::default();
-    for event in Parser::new_ext(markdown, options) {
+    let (mut parser, mut used) = (Parser::new_ext(markdown, options), Vec::new());
+    for event in parser.by_ref() {
+        if let Event::Start(Tag::Link { id, .. } | Tag::Image { id, .. }) = &event {
+            used.push(id.clone());
+        }
         match event {
             Event::Start(tag) => builder.start(tag),
             Event::End(tag) => builder.end(tag),
@@ -52,6 +58,16 @@ pub(super) fn document(markdown: &str) -> Document {
             }
             Event::FootnoteReference(_) | Event::InlineMath(_) | Event::DisplayMath(_) => {}
         }
+    }
+    // A line such as `[1]: https://…` is a list of sources to a model, and nothing to a parser.
+    let definitions = parser.reference_definitions();
+    let mut unused: BTreeMap<_, _> = definitions.iter().map(|(_, it)| (it.span.start, it.span.end)).collect();
+    for definition in used.iter().filter_map(|id| definitions.get(id)) {
+        unused.remove(&definition.span.start);
+    }
+    builder.begin_block();
+    for (start, end) in unused {
+        builder.text(&format!("{}\n", &markdown[start..end]));
     }
     builder.document
 }

@@ -46,6 +46,10 @@ fn markdown_becomes_the_dialects_markup_and_all_else_stays_text() {
             "[a **b**](https://e.com) [c](!channel) ![](https://e.com/i)",
             "<a>a b</a> c (!channel) <a>https://e.com/i</a>",
         ),
+        (
+            "See [a][X].\n\n[x]: https://e.com/x\n[1]: https://e.com/1\n[Done]: yes",
+            "See <a>a</a>.\n\n[1]: https://e.com/1\n[Done]: yes",
+        ),
         ("<b>hi</b> <!channel>", "&lt;b>hi&lt;/b> &lt;!channel>"),
         ("a | bb\n-|-\nccc | d", "<pre>a   | bb\nccc | d</pre>"),
         ("```rust\nfn a() {\n\n    *b*\n}\n```", "<pre>fn a() {\n\n    *b*\n}</pre>"),

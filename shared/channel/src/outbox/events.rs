@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use everturn_contracts::conversation::ConversationEvent;
-use everturn_processor::{Recovery, Settled, Terms, event, events, obligation};
+use everturn_processor::{Backoff, Recovery, Settled, Terms, event, events, obligation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,9 @@ obligation!(Post = "channel/post" => Posted);
 impl Post {
     /// `recovery` is `ReadBack` where the vendor can be asked, and else `Repeat`: silence is worse than a rare repeat.
     pub fn terms(&self, recovery: Recovery) -> Terms {
-        Terms { expires_in: Duration::from_secs(self.life_seconds), recovery, ..Terms::default() }
+        // The pauses grow long, since a vendor that only loses its answers shows every attempt.
+        let backoff = Backoff { longest: Duration::from_secs(5 * 60), ..Terms::default().backoff };
+        Terms { expires_in: Duration::from_secs(self.life_seconds), recovery, backoff, ..Terms::default() }
     }
 }
 

@@ -79,7 +79,8 @@ impl Outbox {
     {
         let now = plan.now();
         let life_seconds = |item: &Item| (item.since + limits::REPLY_LIFE).since(now).as_secs();
-        if let Some(stale) = self.queue.waiting().take_while(|item| life_seconds(item) == 0).last() {
+        let is_stale = |item: &&Item| life_seconds(item) == 0 || plan.is_imported(item.cause);
+        if let Some(stale) = self.queue.waiting().take_while(is_stale).last() {
             plan.emit(Lapsed { through: stale.cause });
         } else if let Some(item) = self.queue.waiting().next() {
             plan.caused_by(item.cause);

@@ -22,11 +22,22 @@ pub enum Payload {
         team_id: Option<String>,
         #[serde(default)]
         is_ext_shared_channel: bool,
+        #[serde(default)]
+        authorizations: Vec<Authorization>,
         event: Box<Event>,
     },
     BlockActions(Box<Click>),
     #[serde(other)]
     Other,
+}
+
+/// An installation of the app that may see an event.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Authorization {
+    pub user_id: Option<String>,
+    pub team_id: Option<String>,
+    pub is_bot: bool,
 }
 
 #[derive(Deserialize)]
@@ -73,6 +84,8 @@ pub struct File {
     pub mimetype: Option<String>,
     pub url_private_download: Option<String>,
     pub url_private: Option<String>,
+    /// Its address is one that a person gave.
+    pub is_external: bool,
     pub user_team: Option<String>,
 }
 

@@ -42,7 +42,7 @@ impl<P: Processor> Actor<P> {
 
     async fn decide_on(&mut self, fold: &Fold<P>, resolved: &mut Resolved) -> Result<Option<Owed>, Halt> {
         self.launch_committed(fold)?;
-        if fold.is_imported {
+        if fold.is_imported() {
             return Ok(Some(Owed::default()));
         }
         if self.settle_restored(fold).await? {
@@ -79,7 +79,7 @@ impl<P: Processor> Actor<P> {
         let id = self.seat.stream.id().clone();
         loop {
             let mut plan = Plan::new(self.seat.host().now(), &id, resolved, self.attempts.running_ids());
-            plan.restored_through = fold.restored_through;
+            (plan.restored_through, plan.imported_through) = (fold.restored_through, fold.imported_through);
             if fold.is_born {
                 self.processor.reconcile(&fold.folded.state, &mut plan);
             }

@@ -25,8 +25,8 @@ pub(super) struct Fold<P: Processor> {
     pub folded: Folded<P::State>,
     pub ledger: Ledger,
     pub is_born: bool,
-    /// The last event was imported, so nothing is owed for the state.
-    pub is_imported: bool,
+    /// The last event that was imported. They precede all others.
+    pub imported_through: u64,
     /// Of the last event. What the processor appends next goes on with it.
     pub cause_era: Option<u64>,
     /// The last event that came from a backup, or that is an input which such an event led to.
@@ -42,9 +42,17 @@ impl<P: Processor> Fold<P> {
         self.folded.offset
     }
 
+    /// Nothing has followed an import, so nothing is owed for the state.
+    pub fn is_imported(&self) -> bool {
+        self.imported_through > 0 && self.imported_through >= self.offset()
+    }
+
     fn follow_lineage(&mut self, event: &StoredEvent, era: u64) {
         let Lineage { era: written_in, cause_era, is_imported } = event.lineage;
-        (self.is_imported, self.cause_era) = (is_imported, Some(cause_era));
+        self.cause_era = Some(cause_era);
+        if is_imported {
+            self.imported_through = event.offset;
+        }
         if written_in < era || (cause_era < era && !matches!(event.author, Author::Processor(_))) {
             self.restored_through = event.offset;
         }
@@ -92,7 +100,7 @@ impl<P: Processor> Actor<P> {
                 folded: Folded::default(),
                 ledger: Ledger::default(),
                 is_born: false,
-                is_imported: false,
+                imported_through: 0,
                 cause_era: None,
                 restored_through: 0,
                 contract,
@@ -142,7 +150,7 @@ impl<P: Processor> Actor<P> {
         if !matches!(event.author, Author::Processor(_)) {
             self.allowance.credit_input();
         }
-        let Some(recorded) = recorded.filter(|_| fold.is_born && !fold.is_imported) else { return };
+        let Some(recorded) = recorded.filter(|_| fold.is_born && !event.lineage.is_imported) else { return };
         let mut effects = Effects::new(&stream, event);
         self.processor.on_event(&fold.folded.state, &recorded, &mut effects);
         self.blocking.extend(effects.blocking);
