@@ -96,6 +96,13 @@ services:
     environment:
       <<: [*settings, *sealing]
 
+  github:
+    <<: *domain
+    image: everturn-github:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-github}}
+    environment:
+      <<: [*settings, *sealing]
+
   telegram:
     <<: *domain
     image: everturn-telegram:${EVERTURN_TAG:-0.1.0}

@@ -44,6 +44,11 @@ slack:
   image: {name: everturn-slack}
   credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
 
+github:
+  enabled: true
+  image: {name: everturn-github}
+  credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
+
 telegram:
   enabled: true
   image: {name: everturn-telegram}

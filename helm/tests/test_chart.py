@@ -97,7 +97,8 @@ class Credentials(unittest.TestCase):
             self.assertEqual(release.readers("EVERTURN_TOKEN") - set(release.all("Pod")), {"gateway"})
             for key in ["EVERTURN_SECRET_KEY", "EVERTURN_SECRET_KEY_PREVIOUS"]:
                 self.assertEqual(
-                    release.readers(key), {"gateway", "tools", "projects", "email", "slack", "telegram"}
+                    release.readers(key),
+                    {"gateway", "tools", "projects", "email", "github", "slack", "telegram"},
                 )
             for provider in ["OPENAI", "ANTHROPIC", "GEMINI"]:
                 self.assertEqual(release.readers(f"{provider}_API_KEY"), {"agent"})

@@ -16,6 +16,7 @@ mod fleet;
 mod fork;
 mod listing;
 mod processors;
+mod redeliver;
 mod schedule;
 mod services;
 mod stream;
@@ -51,6 +52,8 @@ enum Command {
     /// List and trigger schedules, read their history, or try a cron expression
     #[command(alias = "schedules")]
     Schedule(schedule::Schedule),
+    /// Ask GitHub for the webhooks that it could not deliver
+    Redeliver(redeliver::Redeliver),
     /// Set, list and delete secrets
     Secrets(access::Within<access::Secrets>),
     /// Issue, list and revoke tokens
@@ -103,6 +106,7 @@ fn main() -> ExitCode {
         Command::Approvals(approvals) => run(approvals.run(json)),
         Command::Calls(calls) => run(calls.run(json)),
         Command::Schedule(schedule) => run(schedule.run(json)),
+        Command::Redeliver(redeliver) => run(redeliver.run(json)),
         Command::Secrets(secrets) => run(secrets.run(json)),
         Command::Tokens(tokens) => run(tokens.run(json)),
         Command::Projects(projects) => run(projects.run(json)),

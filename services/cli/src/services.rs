@@ -47,6 +47,8 @@ pub enum Service {
     },
     /// The email domain
     Email(Common),
+    /// The GitHub domain
+    Github(Common),
     /// The projects domain
     Projects(Common),
     /// The Slack domain
@@ -102,6 +104,11 @@ impl Service {
                     everturn_email::run(process, keyring, worker).await
                 })
             }
+            Self::Github(Common { process, keyring, worker }) => {
+                main("everturn-github", process, async |process| {
+                    everturn_github::run(process, keyring, worker).await
+                })
+            }
             Self::Projects(Common { process, keyring, worker }) => {
                 main("everturn-projects", process, async |process| {
                     everturn_projects::run(process, keyring, worker).await
@@ -129,6 +136,7 @@ impl Domains {
             everturn_tools::run(process, self.tools, keyring.clone(), &worker).boxed_local(),
             everturn_scheduler::run(process, self.scheduler, &worker).boxed_local(),
             everturn_email::run(process, keyring.clone(), worker.clone()).boxed_local(),
+            everturn_github::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_slack::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_telegram::run(process, keyring.clone(), worker.clone()).boxed_local(),

@@ -6,7 +6,7 @@ use std::process::Command;
 #[test]
 fn every_command_has_help_that_shows_no_secret() {
     let commands = "dev,chat,apply,conversations,stream read,stream tail,stream append,fleet,verify,serve gateway,serve agent,serve tools,\
-        serve projects,serve email,serve slack,serve telegram,approvals approve,calls resolve,secrets set,tokens issue,projects create,conversations pause,\
+        serve projects,serve email,serve github,redeliver,serve slack,serve telegram,approvals approve,calls resolve,secrets set,tokens issue,projects create,conversations pause,\
         serve scheduler,schedule next,schedule trigger,bench schedules,\
         backup,restore,erase,stream export,stream import,bench turns,bench failover,completions";
     let secrets = [

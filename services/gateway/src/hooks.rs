@@ -1,4 +1,4 @@
-//! What comes in for a connection: its vendor's webhooks, and requests for new threads.
+//! What comes in for a connection: its vendor's webhooks, and requests for new threads or for lost webhooks.
 
 use std::pin::pin;
 
@@ -9,14 +9,14 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use everturn_base::{
-    Event, EventSet, Invalid, check_id,
+    Event, EventSet, Invalid, Obligation, check_id,
     obligation::{Outcome, Settled},
     system::Removed,
 };
 use everturn_contracts::{
     connection::Connection,
     conversation::Message,
-    hook::{self, OpenThread, Opening, Routed},
+    hook::{self, OpenThread, Opening, Redelivery, Routed},
     turns::TurnError,
 };
 use everturn_hooks::{Connected, Connections, Refusal, Verified};
@@ -51,7 +51,7 @@ pub(crate) struct NewThread {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Wait {
-    /// Answer 200 once the thread is open.
+    /// Answer 200 once it is done.
     #[serde(default)]
     wait: bool,
 }
@@ -61,6 +61,12 @@ pub(crate) struct Thread {
     channel: String,
     /// Its conversation's id, once it is open.
     conversation: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Redeliveries {
+    /// How many the vendor was asked for, once it is done.
+    deliveries: Option<u64>,
 }
 
 async fn open(app: &App, store: &Store, at: &NamePath) -> Result<Connected> {
@@ -145,18 +151,57 @@ pub(crate) async fn open_thread(
 }
 
 async fn opened(router: &Stream, request: u64) -> Result<String> {
+    match result_of::<OpenThread>(router, request, Code::ThreadNotOpened).await? {
+        Routed::Delivered { conversation } => Ok(conversation),
+        Routed::Ignored { reason } => Err(Problem::new(Code::ThreadNotOpened, reason)),
+    }
+}
+
+/// Ask for failed webhooks again
+///
+/// For GitHub, which never retries one by itself.
+#[utoipa::path(post, path = "/v1/projects/{project}/connections/{name}/redeliveries", operation_id = "redeliver",
+    params(NamePath, Wait),
+    responses((status = 202, description = "The request is stored", body = Redeliveries), (status = 200, description = "The vendor has been asked", body = Redeliveries)))]
+pub(crate) async fn redeliver(
+    State(app): State<App>,
+    store: Store,
+    caller: Caller,
+    At(at): At<NamePath>,
+    Query(Wait { wait }): Query<Wait>,
+) -> Result<(StatusCode, Json<Redeliveries>)> {
+    let kind = open(&app, &store, &at).await?.connection.kind;
+    if !everturn_hooks::kind(&kind)?.redelivers() {
+        return Err(
+            Invalid::new("name", format!("a {kind} connection cannot ask for failed webhooks")).into()
+        );
+    }
+    let router = store.0.stream(&hook::stream(&at.project, &kind, &at.name, Redelivery::PLACE)?);
+    let request = store.promptly(async { Ok(everturn_hooks::request_redelivery(&router).await?) }).await?;
+    if !wait {
+        return Ok((StatusCode::ACCEPTED, Json(Redeliveries { deliveries: None })));
+    }
+    tokio::select! {
+        done = result_of::<Redelivery>(&router, request, Code::RedeliveryFailed) => {
+            Ok((StatusCode::OK, Json(Redeliveries { deliveries: Some(done?.deliveries) })))
+        }
+        problem = caller.lapsed() => Err(problem),
+    }
+}
+
+/// Waits for a request's settlement. Any but a success is a problem with this code.
+async fn result_of<O: Obligation>(router: &Stream, request: u64, code: Code) -> Result<O::Output> {
     let mut events = pin!(router.follow(request));
     let reason = loop {
         let event = events.try_next().await?.filter(|event| event.event_type != Removed::TYPE);
         let Some(event) = event else { break None };
-        match Settled::<OpenThread>::decode(&event) {
+        match Settled::<O>::decode(&event) {
             Some(Ok(settled)) if settled.request == request => match settled.outcome {
-                Outcome::Succeeded(Routed::Delivered { conversation }) => return Ok(conversation),
-                Outcome::Succeeded(Routed::Ignored { reason }) => break Some(reason),
+                Outcome::Succeeded(output) => return Ok(output),
                 failure => break TurnError::of(&failure).map(|error| error.message),
             },
             _ => {}
         }
     };
-    Err(Problem::new(Code::ThreadNotOpened, reason.as_deref().unwrap_or("the request was removed")))
+    Err(Problem::new(code, reason.as_deref().unwrap_or("the request was removed")))
 }

@@ -53,6 +53,7 @@ pub(crate) enum Code {
     ScheduleCannotFire,
     ProjectBeingRemoved,
     ThreadNotOpened,
+    RedeliveryFailed,
     RequestTooLarge,
     JournalUnreadable,
     StateUnreadable,
@@ -97,7 +98,7 @@ impl Code {
             | Self::CallHasNoResult
             | Self::ScheduleCannotFire
             | Self::ProjectBeingRemoved => StatusCode::CONFLICT,
-            Self::ThreadNotOpened => StatusCode::BAD_GATEWAY,
+            Self::ThreadNotOpened | Self::RedeliveryFailed => StatusCode::BAD_GATEWAY,
             Self::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::JournalUnreadable | Self::StateUnreadable => StatusCode::INTERNAL_SERVER_ERROR,
             Self::BrokerUnavailable

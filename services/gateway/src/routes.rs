@@ -69,6 +69,7 @@ fn api() -> OpenApiRouter<App> {
         routes!(connections::list),
         routes!(connections::get),
         routes!(hooks::open_thread),
+        routes!(hooks::redeliver),
         routes!(retention::get),
         routes!(secrets::list),
         routes!(secrets::get),

@@ -110,6 +110,18 @@ pub const MAIL_TEXT_BYTES: usize = 256 * KIB;
 pub const MAIL_THREAD_REPLIES: usize = 20;
 /// The most that a connection's `replies_per_hour` may be.
 pub const MAIL_REPLIES_PER_HOUR: usize = 1000;
+/// One of GitHub's webhooks, and one answer of its API.
+pub const GITHUB_BODY_BYTES: usize = 25 * MIB;
+/// Of one of GitHub's lists.
+pub const GITHUB_PAGES: usize = 1000;
+/// What the model is shown of an issue's comments with one request.
+pub const GITHUB_THREAD_BYTES: usize = 32 * KIB;
+/// The same for a pull request's diff.
+pub const GITHUB_DIFF_BYTES: usize = 64 * KIB;
+/// A reply: characters in a comment, and bytes in a check run.
+pub const GITHUB_REPLY_LENGTH: usize = 65_000;
+/// Tries of one write to GitHub.
+pub const GITHUB_ATTEMPTS: u32 = 8;
 
 /// A schedule's text, or its script with the arguments.
 pub const SCHEDULE_BYTES: usize = 64 * KIB;

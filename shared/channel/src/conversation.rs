@@ -40,6 +40,7 @@ pub struct Conversation<'a, P: Processor, O> {
     attempt: &'a Attempt<P, O>,
     connected: &'a Connected,
     stream: Stream,
+    companions: Vec<NewEvent>,
 }
 
 impl<'a, P: Processor, O> Conversation<'a, P, O> {
@@ -48,7 +49,14 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         let id =
             connection::conversation(&connected.project, &connected.connection.kind, &connected.name, thread);
         let id = id.map_err(|invalid| Failure::permanent("thread_unusable", invalid))?;
-        Ok(Self { attempt, connected, stream: attempt.journal().stream(&id) })
+        Ok(Self { attempt, connected, stream: attempt.journal().stream(&id), companions: Vec::new() })
+    }
+
+    /// Has an event follow the next message in its commit, if that message starts a turn.
+    pub fn accompany(&mut self, name: &str, event: &impl Event) -> Result<(), Failure> {
+        let event = self.keyed(name, event).map_err(|error| Failure::permanent("event_unusable", error))?;
+        self.companions.push(event);
+        Ok(())
     }
 
     /// A fold of it as it is now, such as [`Thread`]. `name` is that of its checkpoint.
@@ -145,7 +153,9 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         if message.check().is_err() {
             return Ok(Routed::ignored("message_unusable"));
         }
-        let events = || Ok(vec![self.keyed("heard", &heard)?, self.keyed("message", &message)?]);
+        let companions = if heard.is_context { &[][..] } else { &self.companions };
+        let events =
+            || Ok([&[self.keyed("heard", &heard)?, self.keyed("message", &message)?], companions].concat());
         self.write(incarnation, address, events).await
     }
 

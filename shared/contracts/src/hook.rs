@@ -75,6 +75,22 @@ impl Routed {
     }
 }
 
+/// Asks the vendor to send again the webhooks that it could not deliver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Redelivery {}
+obligation!(Redelivery = "hook/redelivery" => Redelivered);
+
+impl Redelivery {
+    /// The place whose router takes these.
+    pub const PLACE: &str = "redeliveries";
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Redelivered {
+    /// How many deliveries were asked for.
+    pub deliveries: u64,
+}
+
 events! {
     pub enum HookEvent {
         Received(Received),

@@ -90,6 +90,7 @@ const DECLARED: &[fn(&mut SchemaGenerator) -> Value] = &[
     obligation::<external::Cutoff>,
     obligation::<hook::Received>,
     obligation::<hook::OpenThread>,
+    obligation::<hook::Redelivery>,
     obligation::<judgement::Judgement>,
     obligation::<mounts::Listing>,
     obligation::<project::Removal>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use everturn_base::{Blob, Event, Invalid, limits};
-use everturn_contracts::hook::{self, Alias, OpenThread, Opening, Received};
+use everturn_contracts::hook::{self, Alias, OpenThread, Opening, Received, Redelivery};
 use everturn_journal::{Append, Journal, NewEvent, Outcome, Result, Stream};
 use everturn_telemetry::current_trace;
 use sha2::{Digest, Sha256};
@@ -46,6 +46,16 @@ impl Delivery {
 pub async fn request_thread(router: &Stream, key: &str, opening: &Opening) -> Result<u64> {
     let json = serde_json::to_vec(opening).map_err(|error| Invalid::new("body", error.to_string()))?;
     hold(router, &digest("thread", key), None, &json, |content| OpenThread::Held { content }).await
+}
+
+/// Asks a router to have its vendor send the failed webhooks again, and returns the request's offset.
+pub async fn request_redelivery(router: &Stream) -> Result<u64> {
+    router.check_room(0).await?;
+    let events = [NewEvent::new(author(), &Redelivery {})?];
+    match router.append(Append { trace: current_trace(), ..Append::of(events) }).await? {
+        Outcome::Committed(offsets) => Ok(offsets[0]),
+        other => Err(everturn_journal::Error::Unavailable(format!("an append ended as {other:?}"))),
+    }
 }
 
 /// The content in a blob of a router's stream.

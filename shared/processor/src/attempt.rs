@@ -33,6 +33,7 @@ pub struct Attempt<P: Processor, O> {
     pub(crate) stream: Stream,
     pub(crate) incarnation: u64,
     pub(crate) fence: Fence,
+    pub(crate) is_leaving: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl<P: Processor, O> Attempt<P, O> {
@@ -63,6 +64,11 @@ impl<P: Processor, O> Attempt<P, O> {
     /// Waits until this worker may act. Call it before each request that follows an await.
     pub async fn may_act(&self) {
         self.fence.lease.held().await;
+    }
+
+    /// Whether the stream is being handed over, as in a drain. Work of many steps may stop between two.
+    pub fn is_leaving(&self) -> bool {
+        (self.is_leaving)()
     }
 
     pub fn now(&self) -> Timestamp {

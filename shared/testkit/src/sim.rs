@@ -141,6 +141,12 @@ impl Sim {
         self.settle().await;
     }
 
+    /// Puts the worker on standby, or makes it active again.
+    pub async fn set_mode(&self, mode: Mode) {
+        self.process.borrow().as_ref().expect("a domain is deployed").worker.set_mode(mode);
+        self.settle().await;
+    }
+
     /// Kills the worker with all its memory. A new one takes over once the lease has run out.
     pub async fn crash(&self) {
         self.crash_for(Duration::ZERO).await;

@@ -65,6 +65,7 @@ pub(crate) struct Launch<P: Processor> {
     pub state: Arc<P::State>,
     pub stream: Stream,
     pub fence: Fence,
+    pub is_leaving: Box<dyn Fn() -> bool + Send + Sync>,
     pub id: u64,
     pub incarnation: u64,
     pub open: Open,
@@ -161,7 +162,7 @@ impl<P: Processor> Kinds<P> {
 }
 
 fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Result<Running> {
-    let Launch { processor, state, stream, fence, id, incarnation, open, terms } = launch;
+    let Launch { processor, state, stream, fence, is_leaving, id, incarnation, open, terms } = launch;
     let live = stream.live(id, open.attempt);
     let output = Tap::new(stream.journal().host(), live, Some(fence.lease.clone()), processor.coalescer());
     let era = stream.journal().layout().era;
@@ -177,6 +178,7 @@ fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Resul
         stream,
         incarnation,
         fence,
+        is_leaving,
     };
     let must_read_back = (open.is_in_doubt || open.predates(era)) && terms.recovery == Recovery::ReadBack;
     Ok((output, Box::pin(async move { attempt_once(&*processor, &attempt, must_read_back).await })))

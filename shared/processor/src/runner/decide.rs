@@ -210,11 +210,13 @@ impl<P: Processor> Actor<P> {
             let Some(open) = fold.ledger.0.get(&id).filter(is_current) else { continue };
             let Some((kind, _)) = self.kinds.find(&open.request_type) else { continue };
             let terms = kind.terms(&self.processor, &open.request).map_err(unreadable)?;
+            let mailbox = self.seat.mailbox.clone();
             let launch = Launch {
                 processor: self.processor.clone(),
                 state: fold.folded.state.clone(),
                 stream: self.seat.stream.clone(),
                 fence: self.seat.fence.clone(),
+                is_leaving: Box::new(move || mailbox.is_leaving()),
                 id,
                 incarnation: fold.folded.incarnation,
                 open: open.clone(),

@@ -1,0 +1,172 @@
+//! GitHub as an Enterprise server: its REST API with paging and limits, one App, one bot with a token, and
+//! the webhooks that people cause.
+//!
+//! A request passes `server` (faults), `auth` and `limits`, and then goes to the first of `ROUTES` that knows it.
+
+mod auth;
+mod checks;
+mod comments;
+mod deliveries;
+mod exchange;
+mod limits;
+mod server;
+mod webhooks;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use everturn_base::{Host, Task, Timestamp};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use self::exchange::{Answer, Asked};
+pub use self::{checks::CheckRun, comments::Comment, webhooks::Webhook};
+use crate::Gate;
+
+/// The token's user, and the App's slug.
+pub const BOT: &str = "helper";
+pub const TOKEN: &str = "ghp_fake-token";
+pub const WEBHOOK_SECRET: &str = "fake-webhook-secret";
+pub const REPOSITORY: &str = "acme/site";
+pub const REPOSITORY_ID: u64 = 77;
+const BASE: &str = "/api/v3";
+
+type Route = fn(&mut State, &Asked) -> Option<Answer>;
+const ROUTES: &[Route] = &[auth::route, checks::route, comments::route, deliveries::route];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    /// Such as `GET /user`, with no query.
+    pub line: String,
+    pub body: Value,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// No connection is made. Over a real network it is a [`Fault::Drop`].
+    Refuse,
+    /// It does nothing, and hangs up.
+    Drop,
+    /// It acts, and hangs up.
+    ActThenDrop,
+    /// It hangs up at once, and acts this much later.
+    DropThenAct(Duration),
+    /// It does nothing and never answers.
+    Hang,
+    /// It acts, and answers once the gate is open.
+    ActThenHold(Gate),
+    /// It does nothing, and answers with this status.
+    Status(u16),
+    /// It does nothing, and answers 307 with this `Location`, as for a repository that was renamed.
+    Moved(String),
+    /// A secondary limit, with or without `Retry-After`. Until it is over, every request meets it.
+    Limited(Option<u64>),
+}
+
+/// Why a request has no answer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Broken {
+    Refused,
+    Dropped,
+}
+
+#[derive(Default)]
+struct State {
+    url: String,
+    last_id: u64,
+    calls: Vec<Call>,
+    /// Each is for the calls whose line holds its text.
+    next_faults: VecDeque<(String, Fault)>,
+    lasting_faults: HashMap<String, Fault>,
+    access: auth::Access,
+    limits: limits::Limits,
+    comments: Vec<Comment>,
+    /// By number: the head commit and the diff.
+    pull_requests: HashMap<u64, (String, String)>,
+    check_runs: Vec<CheckRun>,
+    deliveries: deliveries::Log,
+}
+
+impl State {
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+}
+
+struct Hub {
+    host: Host,
+    state: Mutex<State>,
+}
+
+/// It listens until its last clone is dropped.
+#[derive(Clone)]
+pub struct FakeGitHub {
+    hub: Arc<Hub>,
+    _server: Option<Arc<Task>>,
+}
+
+impl FakeGitHub {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a port is free");
+        let address = listener.local_addr().expect("a bound socket has an address");
+        let hub = Hub::new(Host::system(), &address.to_string());
+        Self { _server: Some(hub.host.spawn(server::serve(listener, hub.clone())).into()), hub }
+    }
+
+    /// With no network and the simulation's clock: it is reached through [`Self::call`].
+    pub fn offline(host: &Host) -> Self {
+        Self { hub: Hub::new(host.clone(), "github.test"), _server: None }
+    }
+
+    /// A connection to it with a token.
+    pub fn connection(&self) -> Value {
+        let url = &self.hub.state.lock().url;
+        json!({"kind": "github", "api_url": url, "token": TOKEN, "webhook_secret": WEBHOOK_SECRET})
+    }
+
+    /// A connection to it as an App.
+    pub fn app_connection(&self) -> Value {
+        let mut fields = self.connection();
+        (fields["token"], fields["app_id"]) = (Value::Null, auth::APP_ID.into());
+        fields["private_key"] = auth::private_key().into();
+        fields
+    }
+
+    pub async fn call(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, Broken> {
+        self.hub.call(request).await
+    }
+
+    /// For the next call whose line holds `part`.
+    pub fn fail_next(&self, part: &str, fault: Fault) {
+        self.hub.state.lock().next_faults.push_back((part.to_owned(), fault));
+    }
+
+    /// Until it is called again with `None`.
+    pub fn fail_always(&self, part: &str, fault: Option<Fault>) {
+        let faults = &mut self.hub.state.lock().lasting_faults;
+        match fault {
+            Some(fault) => faults.insert(part.to_owned(), fault),
+            None => faults.remove(part),
+        };
+    }
+
+    /// The calls so far whose line holds `part`.
+    pub fn calls(&self, part: &str) -> Vec<Call> {
+        self.hub.state.lock().calls.iter().filter(|call| call.line.contains(part)).cloned().collect()
+    }
+}
+
+impl Hub {
+    fn new(host: Host, address: &str) -> Arc<Self> {
+        let state = State { url: format!("http://{address}{BASE}"), ..State::default() };
+        Arc::new(Self { host, state: state.into() })
+    }
+}
