@@ -1,6 +1,9 @@
 //! The docs say what the code does.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 fn path(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(name)
@@ -40,4 +43,34 @@ fn every_limit_and_every_error_code_is_documented() {
     for (name, page) in names.into_iter().map(|name| (name, &limits)).chain(codes.map(|code| (code, &api))) {
         assert!(page.contains(&format!("`{name}`")), "{name} is not documented");
     }
+}
+
+/// The names in the source's `event!` and `obligation!` lines.
+fn declared_in(path: &Path) -> Vec<String> {
+    if path.is_dir() && !path.ends_with("tests") {
+        return fs::read_dir(path).unwrap().flat_map(|entry| declared_in(&entry.unwrap().path())).collect();
+    }
+    if path.extension().is_none_or(|extension| extension != "rs") {
+        return Vec::new();
+    }
+    let name = |line: &str| {
+        let arguments = line.strip_prefix("event!(").or(line.strip_prefix("obligation!("))?;
+        Some(arguments.split_once(" = \"")?.1.split_once('"')?.0.to_owned())
+    };
+    fs::read_to_string(path).unwrap().lines().filter_map(name).collect()
+}
+
+#[tokio::test]
+async fn the_event_reference_is_current() {
+    let printed = crate::support::program::command("everturn").arg("events").output().await.unwrap();
+    let page = String::from_utf8(printed.stdout).unwrap();
+    let declared = [declared_in(&path("shared")), declared_in(&path("services"))].concat();
+    assert!(declared.len() > 50);
+    for name in declared {
+        assert!(page.contains(&format!("### `{name}")), "`everturn` does not link the event {name}");
+    }
+    if std::env::var_os("INSTA_UPDATE").is_some_and(|update| update == "always") {
+        fs::write(path("docs/events.md"), &page).unwrap();
+    }
+    assert!(read("docs/events.md") == page, "it is stale: run the tests with INSTA_UPDATE=always");
 }

@@ -8,7 +8,8 @@ fn every_command_has_help_that_shows_no_secret() {
     let commands = "dev,chat,apply,conversations,stream read,stream tail,stream append,fleet,verify,serve gateway,serve agent,serve tools,\
         serve projects,serve email,serve github,redeliver,serve slack,serve telegram,approvals approve,calls resolve,secrets set,tokens issue,projects create,conversations pause,\
         serve scheduler,schedule next,schedule trigger,bench schedules,\
-        backup,restore,erase,stream export,stream import,bench turns,bench failover,completions";
+        backup,restore,erase,stream export,stream import,bench turns,bench failover,completions,\
+        fork,processors,state,events";
     let secrets = [
         "EVERTURN_TOKEN",
         "EVERTURN_NATS_URL",

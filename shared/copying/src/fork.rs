@@ -7,7 +7,7 @@ use everturn_journal::{Error, Result, Stream};
 
 use crate::{
     Importer, blobs_in,
-    past::{AUTHOR, Lacking, Past, own_event},
+    past::{AUTHOR, Closing, Lacking, Past, own_event},
 };
 
 #[derive(Clone)]
@@ -70,8 +70,10 @@ impl Fork {
     }
 
     async fn copy(&self, past: &Past, target: &Stream) -> Result<Forking> {
-        let Some(closing) = past.closing().await? else { return Ok(Forking::NoSuchTurn) };
-        let closed = past.end + closing.len() as u64;
+        let Some(Closing { events: closing, folders }) = past.closing().await? else {
+            return Ok(Forking::NoSuchTurn);
+        };
+        let closed = past.end + closing.len() as u64 + u64::from(folders.is_some());
         let mut after = target.head().await?.offset;
         // An earlier try has fixed the length, and the source may have got its principal since.
         let end = match target.imported_through() {
@@ -104,6 +106,9 @@ impl Fork {
         let Some(last) = last.filter(|_| is_there) else { return Ok(Forking::NoSuchTurn) };
         let now = target.journal().host().now();
         let place = |offset| StoredEvent { offset, time: now, ..(*last).clone() };
+        if let Some(folders) = folders {
+            importer.push(own_event(&folders, &place(closed))?).await?;
+        }
         if let Some(principal) = past.principal.clone().filter(|_| end > closed + 1) {
             importer.push(own_event(&PrincipalSet { principal }, &place(closed + 1))?).await?;
         }

@@ -12,8 +12,9 @@ use everturn_contracts::{
     overview::Overview,
     task::TaskEvent,
     turns::OpenTurns,
+    workspace::{Changed, Contents, MountsPatched},
 };
-use everturn_journal::{Error, Result, Stream};
+use everturn_journal::{Error, Folded, Result, Stream};
 
 use crate::OpenWork;
 
@@ -31,6 +32,14 @@ pub(crate) struct Past {
     mounts: BTreeSet<u64>,
     /// The source's as of now, so that erasing that user finds the fork.
     pub principal: Option<Principal>,
+}
+
+/// What a fork adds to the past.
+pub(crate) struct Closing {
+    /// They end what was still open.
+    pub events: Vec<StoredEvent>,
+    /// If it had folders mounted: unmounts those that its source has lost since.
+    pub folders: Option<MountsPatched>,
 }
 
 pub(crate) enum Lacking {
@@ -86,20 +95,34 @@ impl Past {
         events.iter().map(|event| self.copy(event)).collect()
     }
 
-    /// The events that end what was still open. `None` if the source was removed meanwhile.
-    pub async fn closing(&self) -> Result<Option<Vec<StoredEvent>>> {
-        let (mut work, mut after) = (OpenWork::default(), 0);
+    /// `None` if the source was removed meanwhile.
+    pub async fn closing(&self) -> Result<Option<Closing>> {
+        let (id, mut work, mut files) =
+            (self.source.id(), OpenWork::default(), Folded::<Contents>::default());
         loop {
-            let events = self.read(after).await?;
-            events.iter().for_each(|event| work.follow(self.source.id(), event));
-            match events.last() {
-                Some(last) if last.offset < self.end => after = last.offset,
-                Some(last) => {
-                    return work.close(self.source.id(), last, AUTHOR).map(Some).map_err(unstorable);
-                }
-                None => return Ok(None),
+            let events = self.read(files.offset).await?;
+            for event in &events {
+                work.follow(id, event);
+                files.apply(id, event);
+            }
+            let Some(last) = events.last() else { return Ok(None) };
+            if last.offset == self.end {
+                let events = work.close(id, last, AUTHOR).map_err(unstorable)?;
+                return Ok(Some(Closing { events, folders: self.lost_folders(&files.state).await? }));
             }
         }
+    }
+
+    async fn lost_folders(&self, then: &Contents) -> Result<Option<MountsPatched>> {
+        if then.mounts.is_empty() {
+            return Ok(None);
+        }
+        let now = self.source.view::<Contents>("files").await?.state;
+        let lost = then
+            .mounts
+            .iter()
+            .filter(|(point, then)| now.mounts.get(*point).is_none_or(|now| now.mount != then.mount));
+        Ok(Some(MountsPatched { mounts: lost.map(|(point, _)| (point.clone(), None)).collect() }))
     }
 
     fn copy(&self, event: &StoredEvent) -> Result<StoredEvent> {
@@ -121,7 +144,8 @@ impl Past {
             Some(Ok(ConversationEvent::Mount(MountEvent::Mounted(_)))) => self.mounts.contains(&event.offset),
             Some(Ok(ConversationEvent::Paused(_) | ConversationEvent::Task(TaskEvent::Assigned(_)))) => false,
             Some(_) => true,
-            None => [Created::TYPE, Removed::TYPE].contains(&event.event_type.as_str()),
+            None => [Created::TYPE, Removed::TYPE, Changed::TYPE, MountsPatched::TYPE]
+                .contains(&event.event_type.as_str()),
         }
     }
 }

@@ -102,3 +102,28 @@ async fn the_bench_prints_latency_and_turns_a_second() {
         && run["p50_ms"].as_f64() > Some(0.0)
         && run["turns_per_second"].is_number()));
 }
+
+#[tokio::test]
+async fn a_conversation_is_forked_and_a_processors_state_is_followed() {
+    let user = User::new().await;
+    let _dev = user.dev(&[], Vec::new()).await;
+    assert!(user.error(&["fork", "chat"]).await.contains("chat has no turn that succeeded"));
+    for text in ["first words", "second words"] {
+        user.out(&["chat", text]).await;
+    }
+    let latest = user.out(&["fork", "chat"]).await;
+    assert!(
+        user.out(&["state", "agent", &format!("conversations/{}", latest.trim())])
+            .await
+            .contains("second words")
+    );
+    assert_eq!(user.out(&["fork", "chat", "--turn", "2", "--as", "a/b", "--model", "demo"]).await, "a/b\n");
+
+    let follower =
+        Program::spawn(&mut user.command(&["state", "agent", "conversations/a%2Fb", "--follow", "--json"]));
+    follower.says("first words").await;
+    user.out(&["chat", "--conversation", "a/b", "other words"]).await;
+    follower.says("other words").await;
+    assert!(!follower.output().contains("second words"));
+    assert!(user.out(&["processors"]).await.contains("agent.agent"));
+}
