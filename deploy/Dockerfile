@@ -17,6 +17,7 @@ COPY --from=build /programs /
 
 FROM build AS root
 ARG PROGRAM=everturn
+RUN if [ "${PROGRAM}" = everturn-workspace ]; then apt-get update && apt-get install -y bubblewrap; fi
 RUN deploy/images/root.sh "/programs/${PROGRAM}" /image
 
 FROM scratch

@@ -75,6 +75,15 @@ services:
       <<: *settings
       EVERTURN_AGENT_INTERVAL_SECONDS:
 
+  workspace:
+    <<: *domain
+    image: everturn-workspace:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-workspace}}
+    environment:
+      <<: *settings
+      # A container as locked as this cannot make one. See docs/sandboxes.md.
+      EVERTURN_SANDBOX: "off"
+
   projects:
     <<: *domain
     image: everturn-projects:${EVERTURN_TAG:-0.1.0}

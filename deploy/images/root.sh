@@ -14,9 +14,17 @@ install -D --preserve-timestamps "$program" "$root/usr/local/bin/$name"
 # ENTRYPOINT takes no build argument, so every image has its program under one name.
 ln -s "usr/local/bin/$name" "$root/everturn"
 
-# ldd fails on a static program, which needs nothing.
-for library in $(ldd "$program" 2>/dev/null | grep -o '/[^ ]*' || true); do
-    install -D "$library" "$root$library"
+programs=("$program")
+if [[ $name == everturn-workspace ]]; then
+    bwrap=$(command -v bwrap) || { echo "the image of $name needs bubblewrap; install it" >&2 && exit 1; }
+    install "$bwrap" "$root/usr/local/bin/bwrap"
+    programs+=("$bwrap")
+fi
+for each in "${programs[@]}"; do
+    # ldd fails on a static program, which needs nothing.
+    for library in $(ldd "$each" 2>/dev/null | grep -o '/[^ ]*' || true); do
+        install -D "$library" "$root$library"
+    done
 done
 install -D -m 644 {,"$root"}/etc/ssl/certs/ca-certificates.crt
 echo "everturn:x:65532:65532::/tmp:/sbin/nologin" >"$root/etc/passwd"

@@ -29,6 +29,14 @@ scheduler:
   enabled: true
   image: {name: everturn-scheduler}
 
+workspace:
+  enabled: true
+  image: {name: everturn-workspace}
+  drainSeconds: 130
+  env:
+    # A restricted pod cannot make a sandbox. docs/sandboxes.md has the values that allow one.
+    EVERTURN_SANDBOX: "off"
+
 projects:
   enabled: true
   image: {name: everturn-projects}
@@ -91,6 +99,8 @@ defaults:
   affinity: {}
   priorityClassName: ""
   serviceAccountName: ""
+  # With false, the pod gets a user namespace of its own.
+  hostUsers: true
   podLabels: {}
   podAnnotations: {}
   volumes: []

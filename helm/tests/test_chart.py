@@ -59,6 +59,16 @@ class Domains(unittest.TestCase):
         urls = [release.env("tools")["EVERTURN_URL"] for release in [DEFAULT, behind_ingress, EVERYTHING]]
         self.assertEqual(urls, ["http://everturn-gateway.agents.svc:7420", "https://a.example", "https://agents.example"])
 
+    def test_sandboxes_are_off_until_the_manuals_values_loosen_that_one_pod(self) -> None:
+        self.assertEqual(DEFAULT.env("workspace")["EVERTURN_SANDBOX"], "off")
+        self.assertIn((ROOT / "helm/tests/sandbox.yaml").read_text(), (ROOT / "docs/sandboxes.md").read_text())
+        loosened = Release(values="sandbox.yaml")
+        differing = {name for name, pod in loosened.pods().items() if pod != DEFAULT.pods()[name]}
+        self.assertEqual(differing, {"workspace"})
+        self.assertIs(loosened.pods()["workspace"]["spec"]["hostUsers"], False)
+        context = loosened.container("workspace")["securityContext"]
+        self.assertEqual((context["procMount"], context["capabilities"]), ("Unmasked", {"drop": ["ALL"]}))
+
     def test_only_readiness_depends_on_the_broker(self) -> None:
         for name in DEFAULT.all("Deployment"):
             container = DEFAULT.container(name)

@@ -18,3 +18,4 @@ mod simulation;
 mod slack;
 mod support;
 mod telegram;
+mod workspace;

@@ -12,6 +12,7 @@ mod data;
 mod dev;
 mod doctor;
 mod events;
+mod files;
 mod fleet;
 mod fork;
 mod listing;
@@ -54,6 +55,8 @@ enum Command {
     Schedule(schedule::Schedule),
     /// Ask GitHub for the webhooks that it could not deliver
     Redeliver(redeliver::Redeliver),
+    /// Read and change the files of a conversation or a folder, and mount folders
+    Files(files::Files),
     /// Set, list and delete secrets
     Secrets(access::Within<access::Secrets>),
     /// Issue, list and revoke tokens
@@ -107,6 +110,7 @@ fn main() -> ExitCode {
         Command::Calls(calls) => run(calls.run(json)),
         Command::Schedule(schedule) => run(schedule.run(json)),
         Command::Redeliver(redeliver) => run(redeliver.run(json)),
+        Command::Files(files) => run(files.run(json)),
         Command::Secrets(secrets) => run(secrets.run(json)),
         Command::Tokens(tokens) => run(tokens.run(json)),
         Command::Projects(projects) => run(projects.run(json)),

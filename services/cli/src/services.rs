@@ -9,6 +9,7 @@ use everturn_scheduler::SchedulerSettings;
 use everturn_secrets::Keyring;
 use everturn_service::{Process, ProcessSettings, WorkerOptions, main};
 use everturn_tools::ToolsSettings;
+use everturn_workspace::WorkspaceSettings;
 use futures::FutureExt;
 
 #[derive(clap::Subcommand)]
@@ -42,6 +43,15 @@ pub enum Service {
         process: ProcessSettings,
         #[command(flatten)]
         scheduler: SchedulerSettings,
+        #[command(flatten)]
+        worker: WorkerOptions,
+    },
+    /// The workspace domain
+    Workspace {
+        #[command(flatten)]
+        process: ProcessSettings,
+        #[command(flatten)]
+        workspace: WorkspaceSettings,
         #[command(flatten)]
         worker: WorkerOptions,
     },
@@ -89,6 +99,11 @@ impl Service {
                     everturn_scheduler::run(process, scheduler, &worker).await
                 })
             }
+            Self::Workspace { process, workspace, worker } => {
+                main("everturn-workspace", process, async |process| {
+                    everturn_workspace::run(process, workspace, &worker).await
+                })
+            }
             Self::Slack(Common { process, keyring, worker }) => {
                 main("everturn-slack", process, async |process| {
                     everturn_slack::run(process, keyring, worker).await
@@ -126,6 +141,8 @@ pub struct Domains {
     pub tools: ToolsSettings,
     #[command(flatten)]
     pub scheduler: SchedulerSettings,
+    #[command(flatten)]
+    pub workspace: WorkspaceSettings,
 }
 
 impl Domains {
@@ -135,6 +152,7 @@ impl Domains {
             everturn_agent::run(process, self.agent).boxed_local(),
             everturn_tools::run(process, self.tools, keyring.clone(), &worker).boxed_local(),
             everturn_scheduler::run(process, self.scheduler, &worker).boxed_local(),
+            everturn_workspace::run(process, self.workspace, &worker).boxed_local(),
             everturn_email::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_github::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),

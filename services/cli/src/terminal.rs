@@ -36,10 +36,14 @@ pub fn one_line(text: &str) -> String {
 }
 
 pub fn write(text: &str) -> Result<()> {
+    write_bytes(text.as_bytes())
+}
+
+pub fn write_bytes(bytes: &[u8]) -> Result<()> {
     let mut out = std::io::stdout().lock();
     let written = match out.is_terminal() {
-        true => out.write_all(harmless(text).as_bytes()),
-        false => out.write_all(text.as_bytes()),
+        true => out.write_all(harmless(&String::from_utf8_lossy(bytes)).as_bytes()),
+        false => out.write_all(bytes),
     };
     match written.and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderGone.into()),

@@ -8,6 +8,7 @@ fn every_command_has_help_that_shows_no_secret() {
     let commands = "dev,chat,apply,conversations,stream read,stream tail,stream append,fleet,verify,serve gateway,serve agent,serve tools,\
         serve projects,serve email,serve github,redeliver,serve slack,serve telegram,approvals approve,calls resolve,secrets set,tokens issue,projects create,conversations pause,\
         serve scheduler,schedule next,schedule trigger,bench schedules,\
+        serve workspace,files list,files put,files mount,\
         backup,restore,erase,stream export,stream import,bench turns,bench failover,completions,\
         fork,processors,state,events";
     let secrets = [

@@ -53,11 +53,7 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let (caller, started) = (request.extensions().get::<Caller>().cloned(), tokio::time::Instant::now());
-        let bytes = raw_body(request, limits::REQUEST_BYTES).await?;
-        if let Some(caller) = caller.filter(|_| started.elapsed() > CHECK_HOLDS_FOR) {
-            caller.confirm().await?;
-        }
+        let bytes = confirmed_body(request, limits::REQUEST_BYTES).await?;
         let text = String::from_utf8(bytes)
             .map_err(|error| Invalid::new("body", format!("is not UTF-8: {error}")))?;
         let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
@@ -85,6 +81,16 @@ impl<S: Sync> FromRequest<S> for Body {
         }
         Ok(Self(text))
     }
+}
+
+/// Like [`raw_body`], from a caller whose token still holds once it has arrived.
+pub(crate) async fn confirmed_body(request: Request, most: usize) -> Result<Vec<u8>> {
+    let (caller, started) = (request.extensions().get::<Caller>().cloned(), tokio::time::Instant::now());
+    let bytes = raw_body(request, most).await?;
+    if let Some(caller) = caller.filter(|_| started.elapsed() > CHECK_HOLDS_FOR) {
+        caller.confirm().await?;
+    }
+    Ok(bytes)
 }
 
 /// A body of `most` bytes at most, as it was sent.

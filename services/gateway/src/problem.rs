@@ -37,6 +37,9 @@ pub(crate) enum Code {
     ApprovalNotFound,
     CallNotFound,
     ProcessorNotFound,
+    FileNotFound,
+    FolderNotFound,
+    SandboxNotFound,
     MethodNotAllowed,
     RequestTimeout,
     IdempotencyConflict,
@@ -52,6 +55,9 @@ pub(crate) enum Code {
     CallHasNoResult,
     ScheduleCannotFire,
     ProjectBeingRemoved,
+    ReadOnly,
+    FileConflict,
+    QuotaExceeded,
     ThreadNotOpened,
     RedeliveryFailed,
     RequestTooLarge,
@@ -81,6 +87,9 @@ impl Code {
             | Self::SecretNotFound
             | Self::ConnectionNotFound
             | Self::ScheduleNotFound
+            | Self::FileNotFound
+            | Self::FolderNotFound
+            | Self::SandboxNotFound
             | Self::ApprovalNotFound
             | Self::CallNotFound => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
@@ -97,6 +106,9 @@ impl Code {
             | Self::CallNotUncertain
             | Self::CallHasNoResult
             | Self::ScheduleCannotFire
+            | Self::ReadOnly
+            | Self::FileConflict
+            | Self::QuotaExceeded
             | Self::ProjectBeingRemoved => StatusCode::CONFLICT,
             Self::ThreadNotOpened | Self::RedeliveryFailed => StatusCode::BAD_GATEWAY,
             Self::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -107,7 +107,7 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(hooks::receive))
         .routes(routes!(receivers::jwks))
         .routes(routes!(receivers::callback));
-    [own, agents::routes(), tools::routes(), crate::schedules::routes()]
+    [own, agents::routes(), tools::routes(), crate::schedules::routes(), crate::workspaces::routes()]
         .into_iter()
         .fold(without_token, |all, more| all.merge(more.0))
 }
@@ -130,7 +130,7 @@ impl Routes {
 }
 
 fn operations(item: &mut PathItem) -> impl Iterator<Item = &mut Operation> {
-    [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten()
+    [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
 }
 
 /// Any token that holds.

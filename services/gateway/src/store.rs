@@ -94,6 +94,11 @@ impl Store {
 
     /// Gives up with 503 when the broker goes away or stays silent.
     pub async fn promptly<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.in_time(PATIENCE, work).await
+    }
+
+    /// The same, for work that may take longer.
+    pub async fn in_time<T>(&self, patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
         let disconnected = async {
             while self.0.is_connected() {
                 tokio::time::sleep(CONNECTION_CHECK).await;
@@ -102,7 +107,7 @@ impl Store {
         tokio::select! {
             biased;
             done = work => done,
-            _ = tokio::time::timeout(PATIENCE, disconnected) => Err(Problem::new(
+            _ = tokio::time::timeout(patience, disconnected) => Err(Problem::new(
                 Code::BrokerUnavailable,
                 "the broker did not answer; a write may still land, so repeat it with the same idempotency key",
             )),

@@ -36,14 +36,15 @@ impl File {
 }
 
 impl Workspace {
-    /// An executable stays one, and a link is replaced.
-    pub async fn write(&self, path: &FilePath, bytes: Bytes, writer: &Writer) -> Result<()> {
+    /// An executable stays one, and a link is replaced. Returns what the file now is.
+    pub async fn write(&self, path: &FilePath, bytes: Bytes, writer: &Writer) -> Result<FileKind> {
         let kind = match self.tree_around(path).await?.get(path).map(|file| file.entry.kind) {
             Some(FileKind::Directory) => return Err(is_a_directory(path)),
             Some(FileKind::Executable) => FileKind::Executable,
             _ => FileKind::File,
         };
-        self.save(Changes::from([(path.clone(), Some(Content::new(kind, bytes)))]), writer).await
+        self.save(Changes::from([(path.clone(), Some(Content::new(kind, bytes)))]), writer).await?;
+        Ok(kind)
     }
 
     /// It is made to the file as that is when it lands, so it undoes nobody's change.

@@ -52,6 +52,10 @@ impl Workspace {
         self.own.offset
     }
 
+    pub fn incarnation(&self) -> u64 {
+        self.own.incarnation
+    }
+
     /// Its stream's own state, with the mount table.
     pub fn contents(&self) -> &Contents {
         &self.own.contents

@@ -34,7 +34,9 @@ impl File {
 /// Puts a file in, and takes out whatever could not be there beside it.
 pub(crate) fn lay_over(tree: &mut Tree, path: FilePath, file: File) {
     for parent in path.parents() {
-        tree.remove(&parent);
+        if tree.get(&parent).is_some_and(|found| !found.is_directory()) {
+            tree.remove(&parent);
+        }
     }
     if !file.is_directory() {
         let inside: Vec<_> = path.inside(tree).map(|(inner, _)| inner.clone()).collect();

@@ -21,12 +21,16 @@ const SCOPES: [(&str, &str); 3] = [
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
          fork_conversation push_delta end_turn list_processors get_state
          get_retention list_schedules get_schedule list_firings trigger_schedule
+         list_conversation_files read_conversation_file write_conversation_file edit_conversation_file
+         delete_conversation_file get_mount_table get_sandbox patch_sandbox destroy_sandbox
+         list_folders get_folder list_folder_files read_folder_file
          list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread",
     ),
     (
         "admin",
         "put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
          put_schedule delete_schedule put_retention delete_retention request_erasure get_erasure
+         patch_mount_table put_folder delete_folder write_folder_file edit_folder_file delete_folder_file
          put_egress delete_egress put_secret delete_secret list_secret_uses put_connection delete_connection",
     ),
 ];

@@ -34,6 +34,9 @@ spec:
         {{- end }}
     spec:
       {{- include "everturn.pod" (list $ $name $domain) | nindent 6 }}
+      {{- if not $domain.hostUsers }}
+      hostUsers: false
+      {{- end }}
       # After the drain, it takes a moment to release streams and flush spans.
       terminationGracePeriodSeconds: {{ add $lingerSeconds $domain.drainSeconds 10 }}
       containers:

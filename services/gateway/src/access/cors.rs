@@ -14,7 +14,7 @@ use axum::{
 };
 
 const PREFLIGHT: [(axum::http::HeaderName, &str); 3] = [
-    (ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, DELETE"),
+    (ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, PATCH, DELETE"),
     // The wildcard covers every header but `authorization`.
     (ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, idempotency-key, last-event-id, *"),
     (ACCESS_CONTROL_MAX_AGE, "7200"),

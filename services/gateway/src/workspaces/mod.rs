@@ -1,0 +1,69 @@
+//! Files, shared folders, mounts and sandboxes. None of these routes needs the workspace domain to be running.
+
+mod files;
+mod folders;
+mod mounts;
+mod own;
+mod sandbox;
+
+use everturn_base::Event;
+use everturn_files::{Error, Workspace};
+use everturn_journal::{Append, NewEvent, Outcome, Stream};
+use utoipa_axum::routes;
+
+use crate::{
+    access::Level::{Admin, Operate},
+    conversations::{self, birth},
+    problem::{Code, Problem, Result},
+    routes::Routes,
+    store::{append_work, gateway},
+};
+
+pub(crate) fn routes() -> Routes {
+    let operate = [
+        routes!(own::list),
+        routes!(own::read, own::write, own::edit, own::delete),
+        routes!(mounts::get),
+        routes!(sandbox::get, sandbox::patch, sandbox::destroy),
+        routes!(folders::list),
+        routes!(folders::get),
+        routes!(folders::list_files),
+        routes!(folders::read),
+    ];
+    let admin = [
+        routes!(mounts::patch),
+        routes!(folders::put, folders::remove),
+        routes!(folders::write, folders::edit, folders::delete),
+    ];
+    Routes::default().with(Operate, operate).with(Admin, admin)
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Journal(error) => return error.into(),
+            Error::Invalid(invalid) => return invalid.into(),
+            Error::NotFound(_) => Code::FileNotFound,
+            Error::ReadOnly(_) => Code::ReadOnly,
+            Error::Conflict(_) | Error::Outdated => Code::FileConflict,
+            Error::OverQuota(_) => Code::QuotaExceeded,
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+/// Of a conversation or a folder that exists.
+async fn open(stream: &Stream) -> Result<Workspace> {
+    match Workspace::open(stream).await? {
+        workspace if workspace.exists() => Ok(workspace),
+        _ if stream.id().kind() == everturn_contracts::workspace::FOLDERS => Err(folders::not_found()),
+        _ => Err(conversations::not_found()),
+    }
+}
+
+/// Appends to a conversation, creating it if need be, unless it has moved past `offset`.
+async fn decide<E: Event>(stream: &Stream, offset: u64, first: Option<NewEvent>, event: &E) -> Result<bool> {
+    let events = [Some(birth()?), first, Some(NewEvent::new(gateway(), event)?)];
+    let decision = Append { expect_offset: Some(offset), ..Append::of(events.into_iter().flatten()) };
+    Ok(!matches!(append_work(stream, decision, 0, Ok(())).await?, Outcome::Moved { .. }))
+}

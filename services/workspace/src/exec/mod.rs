@@ -1,0 +1,125 @@
+//! The `exec` tool: it loads the files into the conversation's sandbox, runs a command, and saves what changed.
+
+mod load;
+mod report;
+
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use everturn_base::limits;
+use everturn_contracts::sandbox::{Created, Started, StopReason, Stopped};
+use everturn_processor::Failure;
+use serde::Deserialize;
+
+use self::report::Report;
+use crate::{
+    calls::{Attempt, Calls, arguments, open, patiently},
+    pool::{Idle, Slot},
+    sandbox::{Command, Sandbox},
+};
+
+/// Well within the time after which a call is overdue.
+const WAIT_FOR_ROOM: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Deserialize)]
+struct Arguments {
+    command: String,
+    timeout_seconds: Option<u64>,
+}
+
+/// An attempt that is dropped cannot take a thread with it, so this stops the command.
+struct InterruptOnDrop(Arc<Slot>, u64);
+
+impl Drop for InterruptOnDrop {
+    fn drop(&mut self) {
+        self.0.interrupted.store(self.1, Ordering::Relaxed);
+    }
+}
+
+pub(crate) async fn call(host: &Calls, attempt: &Attempt) -> Result<String, Failure> {
+    let command = command(attempt)?;
+    let (slot, call) = (host.pool.slot(attempt.stream()), attempt.id);
+    let permit = tokio::time::timeout(WAIT_FOR_ROOM, host.pool.permit()).await.ok().flatten();
+    let _permit = permit.ok_or_else(|| not_run("sandbox_busy", "every sandbox of this worker is in use"))?;
+
+    let (sandbox, started) = take_or_start(host, attempt, &slot).await?;
+    let workspace = patiently(|| open(attempt)).await?;
+    let tree = patiently(|| workspace.tree()).await?;
+    let sandbox = load::load(sandbox, &tree, attempt.now()).await?;
+
+    attempt.may_act().await;
+    if attempt.state.host.calls.open.get(&call).is_some_and(|open| attempt.now() >= open.overdue_at) {
+        return Err(not_run("overdue", "its time had passed"));
+    }
+    let (_interrupt, watched) = (InterruptOnDrop(slot.clone(), call), slot.clone());
+    let running = blocking(sandbox, move |sandbox| {
+        let ran = sandbox.run(&command, || watched.interrupted.load(Ordering::Relaxed) == call)?;
+        Ok((ran, sandbox.collect()))
+    });
+    let broken = |error| {
+        Failure::permanent("sandbox_broken", format!("the sandbox broke, and nothing was saved: {error}"))
+    };
+    let (sandbox, (ran, found)) = running.await.map_err(broken)?;
+
+    let mut report = Report::new(ran);
+    match found {
+        Ok(found) => {
+            report.save(attempt, &workspace, &tree, found).await?;
+            *slot.idle.lock() = Some(Idle { sandbox, started, since: attempt.now() });
+        }
+        Err(error) => report.nothing_saved(error),
+    }
+    Ok(report.into_text())
+}
+
+fn command(attempt: &Attempt) -> Result<Command, Failure> {
+    let Arguments { command, timeout_seconds } = arguments(attempt)?;
+    if command.len() > limits::COMMAND_BYTES || command.contains('\0') {
+        let reason = format!("a command may have {} bytes, and no NUL", limits::COMMAND_BYTES);
+        return Err(Failure::permanent("invalid_arguments", reason));
+    }
+    let seconds =
+        timeout_seconds.unwrap_or(limits::COMMAND_TIME.as_secs()).min(attempt.request.timeout_seconds);
+    let time = Duration::from_secs(seconds).min(limits::TOOL_WAIT);
+    Ok(Command { text: command, variables: attempt.state.sandbox.variables.clone(), time })
+}
+
+/// The sandbox, and the offset of its start.
+async fn take_or_start(host: &Calls, attempt: &Attempt, slot: &Slot) -> Result<(Sandbox, u64), Failure> {
+    let (known, idle) = (&attempt.state.sandbox, slot.idle.lock().take());
+    if let Some(mut idle) = idle.filter(|idle| Some(idle.started) == known.started)
+        && idle.sandbox.is_alive()
+    {
+        return Ok((idle.sandbox, idle.started));
+    }
+    if known.started.is_some() {
+        attempt.record("sandbox", Stopped { reason: StopReason::Lost }).await?;
+    }
+    host.pool.make_room();
+    let unavailable = |error: io::Error| {
+        tracing::warn!(%error, "no sandbox can be had");
+        not_run("sandbox_unavailable", format!("no sandbox can be had ({error})"))
+    };
+    let nonce = hex::encode(attempt.journal().host().random::<16>());
+    let sandbox = Sandbox::spawn(&host.settings, nonce).map_err(unavailable)?;
+    let (sandbox, ()) = blocking(sandbox, Sandbox::prepare).await.map_err(unavailable)?;
+    if !known.exists {
+        attempt.record("sandbox", Created {}).await?;
+    }
+    Ok((sandbox, attempt.record("sandbox", Started { call: attempt.id }).await?))
+}
+
+fn not_run(code: &str, reason: impl std::fmt::Display) -> Failure {
+    Failure::permanent(code, format!("the command was not run: {reason}"))
+}
+
+/// After an error the sandbox is gone.
+async fn blocking<T: Send + 'static>(
+    mut sandbox: Sandbox,
+    work: impl FnOnce(&mut Sandbox) -> io::Result<T> + Send + 'static,
+) -> io::Result<(Sandbox, T)> {
+    tokio::task::spawn_blocking(move || work(&mut sandbox).map(|done| (sandbox, done))).await?
+}

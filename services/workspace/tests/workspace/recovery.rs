@@ -1,0 +1,72 @@
+use std::time::Duration;
+
+use everturn_base::limits;
+use everturn_contracts::{
+    calls::ToolCall,
+    sandbox::EXEC,
+    workspace::{Changed, DELETE, EDIT, MountMode},
+};
+use everturn_processor::{Outcome, Started};
+use everturn_testkit::{crash_at_every_step, simulate};
+use serde_json::json;
+
+use crate::world::{SECOND, World, request};
+
+const COUNT: &str = "printf x >>count";
+
+#[test]
+fn no_crash_or_replay_makes_a_change_twice_or_fails_one_that_was_made() {
+    crash_at_every_step(async |sim| {
+        let world = World::new(sim).await;
+        let folder = world.folder("team", &[("b", "x")]).await;
+        world.mount("team", "team", MountMode::ReadWrite).await;
+        world.write("a", "x").await.unwrap();
+        for path in ["a", "team/b"] {
+            world.call(EDIT, json!({"path": path, "old": "x", "new": "x!"})).await.unwrap();
+        }
+        assert_eq!([world.read("a").await.unwrap(), world.read("team/b").await.unwrap()], ["x!", "x!"]);
+        world.call(DELETE, json!({"path": "a"})).await.unwrap();
+        assert_eq!(sim.events::<Changed>(&world.conversation).await.len(), 3);
+        sim.replay(&[&world.conversation, &folder]).await;
+    });
+}
+
+#[test]
+fn no_crash_or_replay_runs_a_command_twice_or_leaves_its_sandbox_running() {
+    crash_at_every_step(async |sim| {
+        let world = World::new(sim).await;
+        let outcome = world.outcome(EXEC, json!({"command": COUNT})).await;
+        sim.advance(limits::SANDBOX_IDLE + SECOND).await;
+        match (outcome, world.read("count").await) {
+            (Outcome::Succeeded(_) | Outcome::Uncertain(_), Ok(count)) => assert_eq!(count, "x"),
+            (Outcome::Uncertain(_), Err(error)) => assert!(error.starts_with("file_not_found")),
+            other => panic!("it ended as {other:?}"),
+        }
+        let life = world.life().await;
+        assert!(["", "created", "created started idle"].contains(&life.as_str()), "{life}");
+        sim.replay(&[&world.conversation]).await;
+    });
+}
+
+#[test]
+fn a_crash_before_the_attempt_or_a_failed_start_only_delays_a_command() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        sim.append_undelivered(&world.conversation, request(EXEC, &json!({"command": COUNT}))).await;
+        sim.crash().await;
+        sim.refuse_next::<Started<ToolCall>>();
+        world.output(COUNT).await;
+        assert_eq!(world.read("count").await.unwrap(), "xx");
+    });
+}
+
+#[test]
+fn a_command_that_expires_with_no_worker_is_never_run() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        sim.append_undelivered(&world.conversation, request(EXEC, &json!({"command": COUNT}))).await;
+        sim.crash_for(Duration::from_secs(24 * 60 * 60)).await;
+        assert!(matches!(world.outcomes().await[..], [Outcome::Expired { .. }]));
+        assert!(world.life().await.is_empty() && world.paths().await.is_empty());
+    });
+}
