@@ -95,3 +95,20 @@ async fn a_patch_merges_into_the_mount_table_or_the_variables_and_null_takes_one
     api.done(Method::DELETE, sandbox, json!({})).await;
     assert_eq!(api.refused(Method::GET, sandbox, json!({})).await, "sandbox_not_found");
 }
+
+#[tokio::test]
+async fn a_fork_has_the_files_of_its_turn_and_no_folder_that_its_source_has_lost() {
+    let Stack { api, .. } = &Stack::start().await;
+    store(api, "folders/team/files/plan", "Ours").await;
+    let mounts = json!({"kept": {"folder": "team", "mode": "copy_on_write"}, "lost": {"folder": "team"}});
+    api.done(Method::PATCH, "conversations/c/mounts", mounts).await;
+    store(api, "conversations/c/files/kept/note", "Early").await;
+    let turn = api.ask("c", json!({"text": "Hello"})).await;
+    store(api, "conversations/c/files/kept/note", "Late").await;
+    api.done(Method::PATCH, "conversations/c/mounts", json!({"lost": null})).await;
+
+    api.done(Method::POST, "conversations/c/fork", json!({"turn": turn["id"], "conversation": "d"})).await;
+    api.done(Method::DELETE, "conversations/c", json!({})).await;
+    assert_eq!(api.each("conversations/d/files?recursive=true", "path").await, ["kept/note", "kept/plan"]);
+    assert_eq!(fetch(api, "conversations/d/files/kept/note").await, b"Early");
+}

@@ -1,6 +1,7 @@
 //! The workspace domain under virtual time. Its sandboxes are real, so these tests need bubblewrap.
 #![allow(clippy::unwrap_used)]
 
+mod agreement;
 mod commands;
 mod confinement;
 mod files;
