@@ -5,7 +5,7 @@ use everturn_contracts::{
     connection::{self, Connection},
     tool::parse_url,
 };
-use everturn_journal::{Append, Journal, NewEvent, Outcome, Revision, Stream};
+use everturn_journal::{Append, Journal, NewEvent, Revision, Stream};
 use everturn_secrets::{Credentials, Error, Keyring, Plaintext, Result, Vault};
 use everturn_telemetry::current_trace;
 use serde::de::DeserializeOwned;
@@ -167,8 +167,7 @@ impl Connections {
         Ok(Some(Connected { project: project.to_owned(), name: name.to_owned(), connection, credentials }))
     }
 
-    /// Appends after `head`, and erases the credentials that were there before, except `kept`. Whoever
-    /// sealed those decided at `head` or earlier, and so cannot append any more. False if the stream has moved.
+    /// False if the stream has moved past `head`.
     async fn supersede(
         &self,
         stream: &Stream,
@@ -176,17 +175,9 @@ impl Connections {
         event: &impl Event,
         kept: Option<&str>,
     ) -> Result<bool> {
-        let (project, name) = (stream.id().project(), stream.id().name());
-        let earlier = self.vault.credential_seals(project, name).await;
         let events = [NewEvent::new(author(), event)?];
-        let append = Append { expect_offset: Some(head), trace: current_trace(), ..Append::of(events) };
-        if !matches!(stream.append(append).await?, Outcome::Committed(_)) {
-            return Ok(false);
-        }
-        for seal in earlier.iter().filter(|seal| Some(seal.as_str()) != kept) {
-            self.vault.erase_credentials(project, name, seal).await?;
-        }
-        Ok(true)
+        let decision = Append { expect_offset: Some(head), trace: current_trace(), ..Append::of(events) };
+        self.vault.supersede(stream, stream.id().name(), decision, kept).await
     }
 }
 

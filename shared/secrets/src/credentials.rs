@@ -1,8 +1,9 @@
-//! A connection's credentials. They are kept apart from secrets, so no tool can name them.
+//! The credentials of a connection, a device or a webhook. They are kept apart from secrets, so no tool
+//! can name them. Their *holder* is a connection's name, or a name with a colon, which no connection has.
 
 use std::collections::BTreeMap;
 
-use everturn_journal::escape;
+use everturn_journal::{Append, Outcome, Stream, escape};
 use serde_json::json;
 
 use crate::{Error, Plaintext, Result, Vault, records::Label};
@@ -10,12 +11,12 @@ use crate::{Error, Plaintext, Result, Vault, records::Label};
 /// By the name of their field.
 pub type Credentials = BTreeMap<String, Plaintext>;
 
-fn prefix_of(project: &str, connection: &str) -> String {
-    format!("{}.connection.{}", escape(project), escape(connection))
+fn prefix_of(project: &str, holder: &str) -> String {
+    format!("{}.connection.{}", escape(project), escape(holder))
 }
 
-fn key_of(project: &str, connection: &str, seal: &str) -> String {
-    format!("{}.{}", prefix_of(project, connection), escape(seal))
+fn key_of(project: &str, holder: &str, seal: &str) -> String {
+    format!("{}.{}", prefix_of(project, holder), escape(seal))
 }
 
 impl Vault {
@@ -23,13 +24,13 @@ impl Vault {
     pub async fn seal_credentials(
         &self,
         project: &str,
-        connection: &str,
+        holder: &str,
         values: &Credentials,
     ) -> Result<String> {
         let exposed: BTreeMap<_, _> = values.iter().map(|(name, value)| (name, value.expose())).collect();
         loop {
             let seal = hex::encode(self.journal.host().random::<16>());
-            let entry = self.journal.secrets().get(&key_of(project, connection, &seal)).await?;
+            let entry = self.journal.secrets().get(&key_of(project, holder, &seal)).await?;
             if self.replace(&entry, Label::default(), json!(exposed).to_string().as_bytes()).await? {
                 return Ok(seal);
             }
@@ -40,28 +41,48 @@ impl Vault {
     pub async fn open_credentials(
         &self,
         project: &str,
-        connection: &str,
+        holder: &str,
         seal: &str,
     ) -> Result<Option<Credentials>> {
-        let entry = self.journal.secrets().get(&key_of(project, connection, seal)).await?;
+        let entry = self.journal.secrets().get(&key_of(project, holder, seal)).await?;
         if entry.value.is_none() {
             return Ok(None);
         }
-        let what = format!("a credential of the connection {connection}");
+        let what = format!("a credential of {holder}");
         let (_, bytes) = self.unseal(&what, &entry)?;
         let exposed: BTreeMap<String, String> =
             serde_json::from_slice(&bytes).map_err(|_| Error::Damaged(what))?;
         Ok(Some(exposed.into_iter().map(|(name, value)| (name, Plaintext::new(value))).collect()))
     }
 
-    /// The seals of all that is stored for a connection.
-    pub async fn credential_seals(&self, project: &str, connection: &str) -> Vec<String> {
-        let keys = self.keys(format!("{}.*", prefix_of(project, connection))).await;
+    /// The seals of all that is stored for a holder.
+    pub async fn credential_seals(&self, project: &str, holder: &str) -> Vec<String> {
+        let keys = self.keys(format!("{}.*", prefix_of(project, holder))).await;
         keys.iter().filter_map(|key| Some(key.rsplit_once('.')?.1.to_owned())).collect()
     }
 
+    /// Appends a decision, and erases the credentials that were there before, except `kept`. Whoever sealed
+    /// those decided at the same offset or earlier, and so cannot append any more. False if the stream has moved.
+    pub async fn supersede(
+        &self,
+        stream: &Stream,
+        holder: &str,
+        decision: Append,
+        kept: Option<&str>,
+    ) -> Result<bool> {
+        let project = stream.id().project();
+        let earlier = self.credential_seals(project, holder).await;
+        if !matches!(stream.append(decision).await?, Outcome::Committed(_)) {
+            return Ok(false);
+        }
+        for seal in earlier.iter().filter(|seal| Some(seal.as_str()) != kept) {
+            self.erase_credentials(project, holder, seal).await?;
+        }
+        Ok(true)
+    }
+
     /// Needs no key. Safe to repeat.
-    pub async fn erase_credentials(&self, project: &str, connection: &str, seal: &str) -> Result<()> {
-        self.erase(&key_of(project, connection, seal), u64::MAX).await
+    pub async fn erase_credentials(&self, project: &str, holder: &str, seal: &str) -> Result<()> {
+        self.erase(&key_of(project, holder, seal), u64::MAX).await
     }
 }
