@@ -41,9 +41,12 @@ pub async fn checkup(
     let mut domains: Vec<_> = fleet?.domains.into_iter().map(|domain| health(domain, &alive)).collect();
     for (name, kind, channel) in expected {
         if domains.iter().all(|domain| domain.name != *name) {
+            domains.push(DomainHealth { name: (*name).to_owned(), ..DomainHealth::default() });
+        }
+        // It may be named more than once.
+        if let Some(domain) = domains.iter_mut().find(|domain| domain.name == *name && !domain.has_run) {
             let streams = channel.map_or(Streams::Kind(kind), |channel| Streams::Under(kind, channel));
-            let has_work = journal.has_any(streams).await?;
-            domains.push(DomainHealth { name: (*name).to_owned(), has_work, ..DomainHealth::default() });
+            domain.has_work |= journal.has_any(streams).await?;
         }
     }
     let server = journal.server();
