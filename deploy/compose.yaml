@@ -91,6 +91,15 @@ services:
     environment:
       <<: [*settings, *sealing]
 
+  devices:
+    <<: *domain
+    image: everturn-devices:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-devices}}
+    environment:
+      <<: [*settings, *sealing]
+      EVERTURN_EXPO_URL:
+      EXPO_ACCESS_TOKEN:
+
   email:
     <<: *domain
     image: everturn-email:${EVERTURN_TAG:-0.1.0}

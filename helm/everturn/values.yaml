@@ -42,6 +42,11 @@ projects:
   image: {name: everturn-projects}
   credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
 
+devices:
+  enabled: true
+  image: {name: everturn-devices}
+  credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS, EXPO_ACCESS_TOKEN]
+
 email:
   enabled: true
   image: {name: everturn-email}

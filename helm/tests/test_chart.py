@@ -108,7 +108,7 @@ class Credentials(unittest.TestCase):
             for key in ["EVERTURN_SECRET_KEY", "EVERTURN_SECRET_KEY_PREVIOUS"]:
                 self.assertEqual(
                     release.readers(key),
-                    {"gateway", "tools", "projects", "email", "github", "slack", "telegram"},
+                    {"gateway", "tools", "projects", "devices", "email", "github", "slack", "telegram"},
                 )
             for provider in ["OPENAI", "ANTHROPIC", "GEMINI"]:
                 self.assertEqual(release.readers(f"{provider}_API_KEY"), {"agent"})

@@ -7,6 +7,7 @@ mod api;
 mod campaign;
 mod cli;
 mod data;
+mod devices;
 mod docs;
 mod email;
 mod fleet;

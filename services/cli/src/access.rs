@@ -15,9 +15,9 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Within<A: clap::Subcommand> {
     #[command(subcommand)]
-    action: A,
+    pub action: A,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
 }
 
 #[derive(clap::Subcommand)]
@@ -70,7 +70,7 @@ pub enum Projects {
     Delete { name: String },
 }
 
-async fn delete(client: &Client, collection: &str, name: &str, json: bool) -> Result<()> {
+pub async fn delete(client: &Client, collection: &str, name: &str, json: bool) -> Result<()> {
     listing::confirm(
         client,
         client.request(Method::DELETE, &format!("{collection}/{}", segment(name)?)),
@@ -105,7 +105,7 @@ impl Within<Secrets> {
 }
 
 /// An argument would stay in the shell's history, and show in the list of processes.
-fn read_value() -> Result<String> {
+pub fn read_value() -> Result<String> {
     let input = std::io::stdin().lock();
     let text = if input.is_terminal() {
         eprint!("Value: ");

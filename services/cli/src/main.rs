@@ -16,6 +16,7 @@ mod files;
 mod fleet;
 mod fork;
 mod listing;
+mod notifications;
 mod processors;
 mod redeliver;
 mod schedule;
@@ -57,6 +58,12 @@ enum Command {
     Redeliver(redeliver::Redeliver),
     /// Read and change the files of a conversation or a folder, and mount folders
     Files(files::Files),
+    /// List notifications, and what became of each push
+    Notifications(notifications::Notifications),
+    /// Enrol, list and delete the devices that get notifications
+    Devices(access::Within<notifications::Devices>),
+    /// List, resume and delete outgoing webhooks
+    Webhooks(access::Within<notifications::Webhooks>),
     /// Set, list and delete secrets
     Secrets(access::Within<access::Secrets>),
     /// Issue, list and revoke tokens
@@ -111,6 +118,9 @@ fn main() -> ExitCode {
         Command::Schedule(schedule) => run(schedule.run(json)),
         Command::Redeliver(redeliver) => run(redeliver.run(json)),
         Command::Files(files) => run(files.run(json)),
+        Command::Notifications(notifications) => run(notifications.run(json)),
+        Command::Devices(devices) => run(devices.run(json)),
+        Command::Webhooks(webhooks) => run(webhooks.run(json)),
         Command::Secrets(secrets) => run(secrets.run(json)),
         Command::Tokens(tokens) => run(tokens.run(json)),
         Command::Projects(projects) => run(projects.run(json)),

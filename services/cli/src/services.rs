@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use everturn_agent::AgentSettings;
+use everturn_devices::DevicesSettings;
 use everturn_gateway::{Gateway, GatewaySettings};
 use everturn_scheduler::SchedulerSettings;
 use everturn_secrets::Keyring;
@@ -55,6 +56,13 @@ pub enum Service {
         #[command(flatten)]
         worker: WorkerOptions,
     },
+    /// The devices domain
+    Devices {
+        #[command(flatten)]
+        common: Common,
+        #[command(flatten)]
+        devices: DevicesSettings,
+    },
     /// The email domain
     Email(Common),
     /// The GitHub domain
@@ -104,6 +112,11 @@ impl Service {
                     everturn_workspace::run(process, workspace, &worker).await
                 })
             }
+            Self::Devices { common: Common { process, keyring, worker }, devices } => {
+                main("everturn-devices", process, async |process| {
+                    everturn_devices::run(process, devices, keyring, &worker).await
+                })
+            }
             Self::Slack(Common { process, keyring, worker }) => {
                 main("everturn-slack", process, async |process| {
                     everturn_slack::run(process, keyring, worker).await
@@ -142,6 +155,8 @@ pub struct Domains {
     #[command(flatten)]
     pub scheduler: SchedulerSettings,
     #[command(flatten)]
+    pub devices: DevicesSettings,
+    #[command(flatten)]
     pub workspace: WorkspaceSettings,
 }
 
@@ -153,6 +168,7 @@ impl Domains {
             everturn_tools::run(process, self.tools, keyring.clone(), &worker).boxed_local(),
             everturn_scheduler::run(process, self.scheduler, &worker).boxed_local(),
             everturn_workspace::run(process, self.workspace, &worker).boxed_local(),
+            everturn_devices::run(process, self.devices, keyring.clone(), &worker).boxed_local(),
             everturn_email::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_github::run(process, keyring.clone(), worker.clone()).boxed_local(),
             everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),

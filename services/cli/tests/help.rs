@@ -9,6 +9,7 @@ fn every_command_has_help_that_shows_no_secret() {
         serve projects,serve email,serve github,redeliver,serve slack,serve telegram,approvals approve,calls resolve,secrets set,tokens issue,projects create,conversations pause,\
         serve scheduler,schedule next,schedule trigger,bench schedules,\
         serve workspace,files list,files put,files mount,\
+        serve devices,devices enrol,webhooks resume,notifications,\
         backup,restore,erase,stream export,stream import,bench turns,bench failover,completions,\
         fork,processors,state,events";
     let secrets = [
@@ -16,6 +17,7 @@ fn every_command_has_help_that_shows_no_secret() {
         "EVERTURN_NATS_URL",
         "EVERTURN_NATS_TOKEN",
         "OPENAI_API_KEY",
+        "EXPO_ACCESS_TOKEN",
         "EVERTURN_SECRET_KEY",
     ]
     .map(|name| (name, "hush"));

@@ -34,6 +34,9 @@ pub(crate) enum Code {
     SecretNotFound,
     ConnectionNotFound,
     ScheduleNotFound,
+    DeviceNotFound,
+    WebhookNotFound,
+    NotificationNotFound,
     ApprovalNotFound,
     CallNotFound,
     ProcessorNotFound,
@@ -90,6 +93,9 @@ impl Code {
             | Self::FileNotFound
             | Self::FolderNotFound
             | Self::SandboxNotFound
+            | Self::DeviceNotFound
+            | Self::WebhookNotFound
+            | Self::NotificationNotFound
             | Self::ApprovalNotFound
             | Self::CallNotFound => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,

@@ -107,9 +107,16 @@ fn api() -> OpenApiRouter<App> {
         .routes(routes!(hooks::receive))
         .routes(routes!(receivers::jwks))
         .routes(routes!(receivers::callback));
-    [own, agents::routes(), tools::routes(), crate::schedules::routes(), crate::workspaces::routes()]
-        .into_iter()
-        .fold(without_token, |all, more| all.merge(more.0))
+    [
+        own,
+        agents::routes(),
+        tools::routes(),
+        crate::notifications::routes(),
+        crate::schedules::routes(),
+        crate::workspaces::routes(),
+    ]
+    .into_iter()
+    .fold(without_token, |all, more| all.merge(more.0))
 }
 
 /// A route can be added only with who may use it.

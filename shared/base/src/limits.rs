@@ -123,6 +123,20 @@ pub const GITHUB_REPLY_LENGTH: usize = 65_000;
 /// Tries of one write to GitHub.
 pub const GITHUB_ATTEMPTS: u32 = 8;
 
+/// That one project has enrolled.
+pub const DEVICES: usize = 100;
+/// A notification's body. Its title is as long as an id at most.
+pub const NOTIFICATION_BYTES: usize = 2 * KIB;
+/// Of a notification whose source has no expiry of its own.
+pub const NOTIFICATION_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+/// Calls to `notify` in one conversation.
+pub const NOTIFICATIONS_PER_HOUR: usize = 60;
+pub const WEBHOOK_TYPES: usize = 64;
+/// Failed tries of one event, after which its webhook is parked.
+pub const WEBHOOK_FAILURES: u32 = 20;
+/// For the answer of a webhook's receiver, or of the push service.
+pub const NOTIFICATION_ANSWER_TIME: Duration = Duration::from_secs(20);
+
 /// A schedule's text, or its script with the arguments.
 pub const SCHEDULE_BYTES: usize = 64 * KIB;
 pub const CRON_BYTES: usize = 512;

@@ -11,6 +11,7 @@ pub const REVISION: u64 = 0;
 
 pub const SETS: &[Set] = &[
     // A line for each.
+    crate::notification::TOOLS,
     crate::schedule::TOOLS,
     crate::workspace::TOOLS,
     crate::sandbox::TOOLS,

@@ -7,7 +7,7 @@ use everturn_broker::{Fed, Message};
 use futures::{StreamExt, stream::BoxStream};
 
 use crate::{
-    Journal, Result, Stream,
+    Events, Journal, Layout, Result, Stream,
     commit::Commit,
     layout::{Names, Space, escape},
 };
@@ -57,6 +57,14 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    fn of(layout: Layout, message: Message) -> Option<Self> {
+        let Some(stream) = layout.stream_at(Names::rest(&message.subject)) else {
+            tracing::warn!(subject = message.subject, "skipped a message that belongs to no stream");
+            return None;
+        };
+        Some(Self { partition: layout.partition_of(&stream), stream, message })
+    }
+
     /// Its place in its shard.
     pub fn sequence(&self) -> u64 {
         self.message.sequence
@@ -116,17 +124,38 @@ impl Journal {
         let deliveries =
             self.broker().feed(&self.names().shard(shard), filters.collect(), after).filter_map(move |fed| {
                 let Fed::Message(message) = fed else { return std::future::ready(None) };
-                let stream = layout.stream_at(Names::rest(&message.subject));
-                if stream.is_none() {
-                    tracing::warn!(subject = message.subject, "skipped a message that belongs to no stream");
-                }
-                std::future::ready(stream.map(|stream| Delivery {
-                    partition: layout.partition_of(&stream),
-                    stream,
-                    message,
-                }))
+                std::future::ready(Delivery::of(layout, message))
             });
         deliveries.boxed()
+    }
+
+    /// The next few commits of one project in a shard, after one sequence and up to another. It is
+    /// empty only when there are none. Unlike a feed, it leaves nothing on the broker.
+    pub async fn commits_of(
+        &self,
+        project: &str,
+        shard: usize,
+        after: u64,
+        until: u64,
+    ) -> Result<Vec<Delivery>> {
+        let mut scan = self.scan_shard(shard, &format!("*.*.*.{}.*", escape(project)), after, until);
+        while let Some(messages) = scan.next().await? {
+            let commits =
+                Vec::from_iter(messages.into_iter().filter_map(|it| Delivery::of(self.layout(), it)));
+            if !commits.is_empty() {
+                return Ok(commits);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// A commit's events, without loading its stream. There are none if that has been removed since.
+    pub async fn events_in(&self, delivery: &Delivery) -> Result<Events> {
+        let commit = Commit::parse(&delivery.message.payload)?;
+        if self.stream(&delivery.stream).is_removed_since(commit.incarnation).await? {
+            return Ok(Vec::new());
+        }
+        self.stored_events(&delivery.stream, &commit).await
     }
 
     /// How many commits of a partition follow a sequence, counted up to `most`.

@@ -64,7 +64,7 @@ pub(crate) async fn outlasting<T, F: Future<Output = Result<T>>>(call: impl Fn()
 }
 
 impl Journal {
-    pub(crate) async fn shard_heads(&self) -> Result<Vec<u64>> {
+    pub async fn shard_heads(&self) -> Result<Vec<u64>> {
         let head = |shard| outlasting(move || self.shard_head(shard));
         futures::future::try_join_all((0..self.layout().shards).map(head)).await
     }

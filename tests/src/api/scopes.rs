@@ -20,6 +20,7 @@ const SCOPES: [(&str, &str); 3] = [
          get_call_result report_call resolve_call get_egress list_secrets get_secret list_tokens issue_token get_token
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
          fork_conversation push_delta end_turn list_processors get_state
+         list_notifications get_notification list_devices get_device put_device delete_device
          get_retention list_schedules get_schedule list_firings trigger_schedule
          list_conversation_files read_conversation_file write_conversation_file edit_conversation_file
          delete_conversation_file get_mount_table get_sandbox patch_sandbox destroy_sandbox
@@ -29,6 +30,7 @@ const SCOPES: [(&str, &str); 3] = [
     (
         "admin",
         "put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
+         list_webhooks get_webhook put_webhook delete_webhook resume_webhook
          put_schedule delete_schedule put_retention delete_retention request_erasure get_erasure
          patch_mount_table put_folder delete_folder write_folder_file edit_folder_file delete_folder_file
          put_egress delete_egress put_secret delete_secret list_secret_uses put_connection delete_connection",

@@ -25,7 +25,7 @@ pub struct Apply {
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also delete what the file does not declare, except secrets, Rust functions and agents' own schedules
+    /// Also delete what the file does not declare, except secrets, devices, Rust functions and agents' own schedules
     #[arg(long)]
     prune: bool,
     #[command(flatten)]

@@ -12,6 +12,7 @@ use everturn_contracts::{
 };
 use everturn_gateway::strictly;
 use everturn_hooks::Declaration;
+use everturn_notifications::Enrolment;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -90,6 +91,25 @@ pub const SECTIONS: &[Section] = &[
         stored: stored::<Schedule>,
         keys: keys::<Schedule>,
         may_prune: |schedule| schedule["set_by_agent"] != true,
+    },
+    Section {
+        table: "devices",
+        noun: "device",
+        check_name: Some(check_id),
+        read: |table| read(table, Enrolment::check),
+        stored: |_| None,
+        keys: keys::<Enrolment>,
+        // Most are enrolled by an app.
+        may_prune: |_| false,
+    },
+    Section {
+        table: "webhooks",
+        noun: "webhook",
+        check_name: Some(check_id),
+        read: |table| read(table, everturn_notifications::Declaration::check),
+        stored: |_| None,
+        keys: keys::<everturn_notifications::Declaration>,
+        may_prune: |_| true,
     },
 ];
 
