@@ -1,5 +1,6 @@
 //! Notifications and webhooks, through the real programs.
 
+mod morning_example;
 mod notifying;
 mod subscribing;
 
