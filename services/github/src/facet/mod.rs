@@ -23,8 +23,8 @@ use crate::{
     events::{Absent, Response, Review, Write},
 };
 
-/// So that a plan always fits in a commit.
-const ENDINGS_A_PLAN: usize = 100;
+/// Of each kind, so that a plan always fits in a commit.
+const EVENTS_A_PLAN: usize = 100;
 
 pub(crate) struct Facet(pub GitHub);
 
@@ -49,14 +49,18 @@ impl Processor for Facet {
     type Performs = (Write,);
 
     fn reconcile(&self, issue: &Issue, plan: &mut Plan<Self>) {
-        issue.unasked().take(ENDINGS_A_PLAN).for_each(|response| plan.emit(response));
+        issue.unasked().take(EVENTS_A_PLAN).for_each(|response| plan.emit(response));
         if let Some(writing) = &issue.writing {
             return give_up_if_spent(issue, writing, plan);
         }
         let (mut next, mut endings) = (None, 0);
         for (id, owed, wanted) in issue.each_owed() {
-            match owed.step(&wanted, plan.now()) {
-                Step::End(outcome) if endings < ENDINGS_A_PLAN => {
+            let step = match plan.is_imported(owed.turn) {
+                true => Step::End(Outcome::Cancelled { output: String::new() }),
+                false => owed.step(&wanted, plan.now()),
+            };
+            match step {
+                Step::End(outcome) if endings < EVENTS_A_PLAN => {
                     endings += 1;
                     match owed.is_check {
                         true => plan.settle::<Review>(id, 0, outcome),

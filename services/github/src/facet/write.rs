@@ -15,10 +15,9 @@ use crate::{
 /// Reading back has found nothing, and it is too early to trust that.
 pub(super) const STILL_IN_FLIGHT: &str = "write_in_flight";
 const NOT_ALLOWED: &str = "repository_not_allowed";
-const IMPORTED: &str = "imported";
 /// The failures that cancel a response, since the right to make it is gone.
-pub(super) const WITHDRAWN: [&str; 5] =
-    [codes::FORBIDDEN, codes::NOT_FOUND, "connection_deleted", NOT_ALLOWED, IMPORTED];
+pub(super) const WITHDRAWN: [&str; 4] =
+    [codes::FORBIDDEN, codes::NOT_FOUND, "connection_deleted", NOT_ALLOWED];
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(60) };
 
 /// What an attempt works with.
@@ -71,11 +70,8 @@ impl Performs<Write> for Facet {
 /// Whether the turn began before a restore, so that GitHub may know more than the journal does.
 async fn is_restored(attempt: &Attempt<Facet, Write>, turn: u64) -> Result<bool, Failure> {
     let stream = attempt.journal().stream(attempt.stream());
-    let Some(message) = patiently(|| stream.event_at(turn)).await? else { return Ok(false) };
-    if message.lineage.is_imported {
-        return Err(Failure::permanent(IMPORTED, "nothing is done for an imported request"));
-    }
-    Ok(message.lineage.cause_era < attempt.journal().layout().era)
+    let message = patiently(|| stream.event_at(turn)).await?;
+    Ok(message.is_some_and(|message| message.lineage.cause_era < attempt.journal().layout().era))
 }
 
 impl Pen<'_> {
