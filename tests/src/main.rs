@@ -11,6 +11,7 @@ mod devices;
 mod docs;
 mod email;
 mod fleet;
+mod github;
 mod harness;
 mod journal;
 mod observability;

@@ -1,5 +1,6 @@
 //! A broker, a fake model, and the services on them.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use everturn_fakes::FakeModel;
 use serde_json::Value;
 use tokio::process::Command;
@@ -45,6 +46,13 @@ impl Installation {
             .env("EVERTURN_NATS_URL", self.brokers.urls())
             .env("EVERTURN_MODEL", "openai/fake")
             .envs(self.model.env());
+        command
+    }
+
+    /// The same, with a key for secrets.
+    pub fn keyed(&self, name: &str) -> Command {
+        let mut command = self.command(name);
+        command.env("EVERTURN_SECRET_KEY", BASE64_STANDARD.encode([7; 32]));
         command
     }
 
