@@ -56,7 +56,7 @@ impl<'a, P: Processor> Effects<'a, P> {
     /// }
     /// ```
     ///
-    /// ```compile_fail,E0277
+    /// ```compile_fail,E0308
     /// # use everturn_processor::{Effects, Processor, system::{Paused, Resumed}};
     /// fn hook<P: Processor<Emits = Paused>>(effects: &mut Effects<P>) {
     ///     effects.emit(Resumed {});

@@ -9,6 +9,7 @@ use std::{
 use everturn_base::{
     Definition, Event, Includes, Obligation, StreamId, Timestamp,
     obligation::{Outcome, Settled},
+    retry::Backoff,
 };
 use everturn_journal::{Journal, NewEvent, Result, Revision};
 use futures::future::BoxFuture;
@@ -192,6 +193,9 @@ impl<'a, P: Processor> Plan<'a, P> {
     }
 }
 
+/// About half a minute, which outlasts an election.
+const READS_FOR_REVISION: u32 = 64;
+
 pub(crate) async fn resolve<D: Definition>(
     journal: &Journal,
     project: &str,
@@ -201,7 +205,17 @@ pub(crate) async fn resolve<D: Definition>(
     // Nothing is defined under a name that no stream can have.
     let Ok(stream) = journal.definition::<D>(project, name) else { return Ok(None) };
     match revision {
-        Some(number) => stream.revision(number).await,
+        Some(number) => {
+            // Whoever recorded the number had read it, so a shorter stream is most likely a deposed leader's.
+            let mut retries = Backoff::BROKER.start();
+            while stream.head().await?.offset < number
+                && stream.refresh().await?.offset < number
+                && retries.failures() < READS_FOR_REVISION
+            {
+                retries.pause().await;
+            }
+            stream.revision(number).await
+        }
         None => {
             stream.refresh().await?;
             stream.latest_revision().await

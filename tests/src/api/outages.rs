@@ -86,7 +86,7 @@ async fn services_that_start_before_the_broker_wait_for_it() {
     tokio::join!(api.ready(), ops.ready());
     assert_eq!(api.ask("c", json!({"text": "hi"})).await["text"], "echo: hi");
     let metrics = ops.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
-    assert!(metrics.contains(r#"everturn_attempts_total{type="agent/model-call-requested"} 1"#), "{metrics}");
+    assert!(metrics.contains(r#"everturn_attempts_total{domain="agent"} 1"#), "{metrics}");
 }
 
 #[tokio::test]

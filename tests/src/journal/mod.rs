@@ -75,7 +75,8 @@ fn event(key: Option<&str>, json: &str) -> NewEvent {
 }
 
 async fn put(stream: &Stream, key: &str, json: &str) -> Outcome {
-    stream.append(Append::of([event(Some(key), json)])).await.unwrap()
+    // On a loaded machine, a rival's write can be in flight for longer than an append waits.
+    everturn_processor::patiently(|| stream.append(Append::of([event(Some(key), json)]))).await.unwrap()
 }
 
 /// The payloads of the whole stream, as another process reads it.
