@@ -2,6 +2,7 @@
 
 mod authentication;
 pub(crate) mod content;
+mod html;
 mod quotes;
 
 use std::borrow::Cow;
