@@ -5,7 +5,7 @@ const HEADER_LINES: usize = 3;
 
 pub(super) fn trim(text: &str, own_address: &str) -> String {
     let lines: Vec<_> = text.lines().collect();
-    let history = copied_from(&lines, own_address).or_else(|| quoted_from(&lines));
+    let history = copied_from(&lines, own_address).or_else(|| quoted_from(&lines, own_address));
     let kept = lines[..history.unwrap_or(lines.len())].join("\n");
     if kept.trim().is_empty() { text.to_owned() } else { kept }
 }
@@ -23,7 +23,7 @@ fn copied_from(lines: &[&str], own_address: &str) -> Option<usize> {
 }
 
 /// Others end with a quotation, after a line that says who wrote it. Answers between quotations stay.
-fn quoted_from(lines: &[&str]) -> Option<usize> {
+fn quoted_from(lines: &[&str], own_address: &str) -> Option<usize> {
     let end = lines.iter().rposition(|line| line.starts_with('>'))?;
     let after = lines[end + 1..].iter().find(|line| !line.trim().is_empty());
     if after.is_some_and(|line| line.trim_end() != "--") {
@@ -37,8 +37,12 @@ fn quoted_from(lines: &[&str]) -> Option<usize> {
         && !lines[last].contains(|c: char| c.is_ascii_digit());
     let first = if is_wrapped { last - 1 } else { last };
     let attribution = lines[first..=last].concat();
-    let names_a_writer = attribution.contains('@') || attribution.trim_end().ends_with("wrote:");
-    (attribution.trim_end().ends_with(':') && names_a_writer).then_some(first)
+    // What somebody else wrote, the agent may never have seen.
+    let may_be_own = match attribution.contains('@') {
+        true => attribution.to_ascii_lowercase().contains(&own_address.to_ascii_lowercase()),
+        false => attribution.trim_end().ends_with("wrote:"),
+    };
+    (attribution.trim_end().ends_with(':') && may_be_own).then_some(first)
 }
 
 #[cfg(test)]
@@ -58,6 +62,7 @@ mod tests {
         }
         for whole in [
             "agent@a.test wrote:\n> Which?\nThe red.\n> When?\nNow.",
+            "Is he right?\n\nOn 1 May 2026, Bob <bob@b.test> wrote:\n> It is paid.",
             "I get this:\n> no such file",
             "See below.\n-----Original Message-----\nFrom: bob@b.test\n\nforwarded",
             "agent@a.test wrote:\n> only this",
