@@ -110,7 +110,9 @@ dovecot -F -c "$work/dovecot.conf" &
 RUST_LOG=warn,everturn_email=debug "$binary" dev --listen "$listen" >dev.log 2>&1 &
 wait_for curl --fail --silent "http://$listen/readyz"
 wait_for send agent@desk.test old "from before"
-wait_for grep -rq "from before" box/agent
+wait_for grep -rq "from before" box/agent/new
+# IMAP dates are whole seconds, and the connection may be declared in this one.
+touch -d "1 minute ago" box/agent/new/*
 
 connect "smtps://127.0.0.1:$smtps" "imaps://127.0.0.1:$imaps"
 wait_for grep -q 'invalid peer certificate' dev.log

@@ -104,6 +104,8 @@ pub const BOT_MESSAGES: u32 = 5;
 /// One raw mail.
 pub const MAIL_BYTES: usize = 25 * MIB;
 pub const MAIL_PARTS: usize = 500;
+/// How far back the first login to a mailbox looks for mail that came after it was declared.
+pub const MAIL_BACKLOG: u32 = 1000;
 /// What the model reads of a mail's body.
 pub const MAIL_TEXT_BYTES: usize = 256 * KIB;
 /// Mails that are answered in one thread in a day.

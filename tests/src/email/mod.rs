@@ -73,7 +73,7 @@ async fn a_mailbox_has_one_reader_and_a_killed_workers_reply_is_sent_again_under
     let (_agent, (gateway, api)) = (site.agent(), Installation::serve(&mut keyed(&site, "gateway")).await);
     let mut connection = mail.connection();
     (connection["imap_url"], connection["password"]) = (mail.imap_url().into(), "a wrong password".into());
-    mail.receive(proven(ANN, "\nold"));
+    mail.hold_old(proven(ANN, "\nold"));
     api.put("connections/desk", connection.clone()).await;
     let mut first = Program::spawn(&mut keyed(&site, "email"));
     first.says("IMAP, LOGIN: the server refused").await;

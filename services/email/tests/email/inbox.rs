@@ -36,6 +36,23 @@ fn no_crash_passes_a_mail_that_is_not_stored_or_answers_an_old_one() {
 }
 
 #[test]
+fn mail_that_comes_between_the_declaration_and_the_first_login_is_heard() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        sim.advance(MINUTE).await;
+        world.mail.receive(hello("old"));
+        sim.advance(2 * SECOND).await;
+        world.connect(json!({"imap_url": world.mail.imap_url(), "password": "wrong"})).await;
+        world.mail.receive(hello("early"));
+        sim.advance(MINUTE).await;
+        assert!(heard(&world).await.is_empty());
+        world.connect(json!({"imap_url": world.mail.imap_url()})).await;
+        sim.advance(MINUTE).await;
+        assert_eq!(heard(&world).await, ["early"]);
+    });
+}
+
+#[test]
 fn new_mail_is_taken_once_through_an_outage_and_a_new_uidvalidity() {
     simulate(async |sim| {
         let world = watched(sim).await;

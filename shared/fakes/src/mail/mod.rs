@@ -140,6 +140,12 @@ impl FakeMail {
         self.changes.send_replace(());
     }
 
+    /// Puts a mail in the inbox that came an hour ago.
+    pub fn hold_old(&self, raw: impl Into<Vec<u8>>) {
+        let arrived_at = Timestamp::from_micros(self.host.now().as_micros() - 3_600_000_000);
+        self.state.lock().inbox.push((arrived_at, raw.into()));
+    }
+
     /// Gives every mail a lower UID, and ends the sessions, as after a migration.
     pub fn renumber(&self) {
         let state = &mut *self.state.lock();
