@@ -48,11 +48,16 @@ async fn fire_at(
     target: &Stream,
 ) -> Result<Fired, Failure> {
     let journal = attempt.journal();
-    let incarnation = patiently(|| target.refresh()).await?.incarnation;
+    let head = patiently(|| target.refresh()).await?;
+    let incarnation = head.incarnation;
     let removed = || Failure::permanent("conversation_removed", "its conversation was removed meanwhile");
     if attempt.state.owner.as_ref().is_some_and(|owner| owner.call < incarnation) {
         let own = journal.stream(attempt.stream());
         patiently(|| own.remove(schedule::DOMAIN, current_trace())).await?;
+        return Err(removed());
+    }
+    // Only its channel can bind a conversation to a thread, so nobody would see the answer.
+    if schedule.channel.is_some() && head.is_empty() {
         return Err(removed());
     }
     // A removal forgets keys, so an earlier attempt's message could no longer be told from a new one.

@@ -99,6 +99,20 @@ fn firings_are_skipped_until_the_last_turn_has_ended_or_its_conversation_is_gone
 }
 
 #[test]
+fn a_firing_does_not_bring_back_a_channels_thread_that_was_removed() {
+    simulate(async |sim| {
+        let world = World { conversation: sim.stream("conversations/slack/c"), ..World::new(sim).await };
+        sim.append(&world.conversation, Message::new("hello")).await;
+        world.declare(Schedule { channel: Some("slack".to_owned()), ..every(10, Overlap::Allow) }).await;
+        sim.advance(15 * SECOND).await;
+        sim.remove(&world.conversation).await;
+        sim.advance(10 * SECOND).await;
+        assert_eq!(world.history().await, ["fired", "conversation_removed"]);
+        assert!(world.messages().await.is_empty());
+    });
+}
+
+#[test]
 fn triggers_that_come_together_overlap_only_where_that_is_allowed() {
     for (overlap, second) in [(Overlap::Skip, "skipped"), (Overlap::Allow, "fired")] {
         simulate(async |sim| {
