@@ -1,10 +1,10 @@
-use std::time::Duration;
+use std::{marker::PhantomData, time::Duration};
 
 use everturn_base::limits;
 use everturn_contracts::{
     calls::ToolCall,
     sandbox::EXEC,
-    workspace::{Changed, DELETE, EDIT, MountMode},
+    workspace::{Changed, DELETE, EDIT, MountMode, WRITE},
 };
 use everturn_processor::{Outcome, Started};
 use everturn_testkit::{crash_at_every_step, simulate};
@@ -68,5 +68,30 @@ fn a_command_that_expires_with_no_worker_is_never_run() {
         sim.crash_for(Duration::from_secs(24 * 60 * 60)).await;
         assert!(matches!(world.outcomes().await[..], [Outcome::Expired { .. }]));
         assert!(world.life().await.is_empty() && world.paths().await.is_empty());
+    });
+}
+
+#[test]
+fn a_crash_loop_ends_its_call_and_the_one_behind_it_is_made() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        for (call, lost_attempts) in [
+            (request(WRITE, &json!({"path": "poison", "text": ""})), limits::LOST_ATTEMPTS),
+            (request(EXEC, &json!({"command": COUNT})), 1),
+            (request(WRITE, &json!({"path": "next", "text": ""})), 0),
+        ] {
+            let request = sim.append_undelivered(&world.conversation, call).await;
+            for attempt in 1..=lost_attempts {
+                let started = Started::<ToolCall> { request, attempt, of: PhantomData };
+                sim.append_undelivered(&world.conversation, started).await;
+            }
+        }
+        sim.advance(SECOND).await;
+        let outcomes = world.outcomes().await;
+        assert!(
+            matches!(outcomes[..], [Outcome::Uncertain(_), Outcome::Uncertain(_), Outcome::Succeeded(_)]),
+            "{outcomes:?}"
+        );
+        assert_eq!(world.paths().await, ["next"]);
     });
 }
