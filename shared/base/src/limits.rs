@@ -159,8 +159,9 @@ pub const FILE_PATH_BYTES: usize = 1024;
 /// What a conversation or a folder holds of its own.
 pub const WORKSPACE_FILES: usize = 10_000;
 pub const WORKSPACE_BYTES: usize = 128 * MIB;
-/// All that was ever written to it.
-pub const WORKSPACE_HISTORY_BYTES: usize = 512 * MIB;
+/// What may be written to it in a burst, and how much more each second allows.
+pub const WORKSPACE_BURST_BYTES: usize = 512 * MIB;
+pub const WORKSPACE_REFILL_BYTES: usize = KIB;
 /// One tree with which a domain fills a folder.
 pub const FILLED_FILES: usize = 20_000;
 pub const FILLED_BYTES: usize = 256 * MIB;

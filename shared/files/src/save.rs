@@ -218,14 +218,16 @@ async fn is_saved(stream: &Stream, writer: &Writer) -> Result<bool> {
 
 fn check_quota(workspace: &Workspace, changed: &Changed) -> Result<()> {
     let mut after = workspace.contents().clone();
-    after.change(changed);
+    after.change(changed, workspace.own.stream.journal().host().now());
     let ((files, bytes), is_writing) = (after.usage(), changed.files.values().any(Option::is_some));
     let reason = if files > limits::WORKSPACE_FILES {
         format!("there would be {files} files, and the limit is {}", limits::WORKSPACE_FILES)
     } else if bytes > limits::WORKSPACE_BYTES as u64 {
         format!("the files would take {bytes} bytes, and the limit is {}", limits::WORKSPACE_BYTES)
-    } else if is_writing && after.written_bytes > limits::WORKSPACE_HISTORY_BYTES as u64 {
-        format!("no more than {} bytes may be written here in all", limits::WORKSPACE_HISTORY_BYTES)
+    } else if is_writing && after.written_bytes > limits::WORKSPACE_BURST_BYTES as u64 {
+        let excess = after.written_bytes - limits::WORKSPACE_BURST_BYTES as u64;
+        let seconds = excess.div_ceil(limits::WORKSPACE_REFILL_BYTES as u64);
+        format!("too much was written here lately; there is room for this in {seconds} s")
     } else {
         return Ok(());
     };

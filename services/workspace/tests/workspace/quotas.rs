@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use everturn_base::{Blob, limits};
 use everturn_contracts::workspace::{Changed, DELETE, EDIT, Entry, FileKind};
 use everturn_testkit::simulate;
@@ -27,15 +29,30 @@ fn a_full_workspace_refuses_more_until_something_is_deleted() {
     });
 }
 
+const REWRITES: usize = limits::WORKSPACE_BURST_BYTES / limits::FILE_BYTES + 1;
+
 #[test]
-fn rewriting_one_file_cannot_fill_the_storage() {
+fn rewriting_one_file_too_fast_stops_writes_for_a_while_and_not_for_good() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        for _ in 0..limits::WORKSPACE_HISTORY_BYTES / limits::FILE_BYTES {
+        for version in 0..REWRITES {
+            pretend(&world, 0..1, limits::FILE_BYTES - version).await;
+        }
+        assert_refused(world.write("new", "x").await, "quota_exceeded: too much was written");
+        world.call(DELETE, json!({"path": "old"})).await.unwrap();
+        sim.crash_for(Duration::from_secs(24 * 60 * 60)).await;
+        world.write("new", "x").await.unwrap();
+    });
+}
+
+#[test]
+fn storing_a_file_again_as_it_is_does_not_count_as_writing_it() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        for _ in 0..REWRITES {
             pretend(&world, 0..1, limits::FILE_BYTES).await;
         }
-        assert_refused(world.write("new", "x").await, "quota_exceeded: no more than");
-        world.call(DELETE, json!({"path": "old"})).await.unwrap();
+        world.write("new", "x").await.unwrap();
     });
 }
 

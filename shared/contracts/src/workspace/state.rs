@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use everturn_base::{
-    Blob, Invalid, Recorded, Reducer, Skip, events, limits,
+    Blob, Invalid, Recorded, Reducer, Skip, Timestamp, events, limits,
     obligation::{Outcome, Settled},
 };
 use serde::{Deserialize, Serialize};
@@ -40,8 +40,10 @@ pub struct Contents {
     pub mounts: BTreeMap<FilePath, Mounted>,
     /// The latest attachments and large results, oldest first.
     pub received: VecDeque<(FilePath, Entry)>,
-    /// Of all changes so far. Like the events that name it, earlier content stays until the stream goes.
+    /// How much of the allowance for writing was used up at `written_at`. Like the events that name it,
+    /// earlier content stays until the stream goes, so the pace at which it is added is limited.
     pub written_bytes: u64,
+    pub written_at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,9 +58,9 @@ pub struct Mounted {
 impl Reducer for Contents {
     type Consumes = ContentsEvent;
 
-    fn reduce(&mut self, Recorded { offset, event, .. }: &Recorded<ContentsEvent>) -> Result<(), Skip> {
+    fn reduce(&mut self, Recorded { offset, time, event, .. }: &Recorded<ContentsEvent>) -> Result<(), Skip> {
         match event {
-            ContentsEvent::Changed(changed) => self.change(changed),
+            ContentsEvent::Changed(changed) => self.change(changed, *time),
             ContentsEvent::Filled(filled) => self.filled = Some(filled.clone()),
             ContentsEvent::MountsPatched(patch) => {
                 self.mounts = self.patched(patch).map_err(|invalid| Skip::because(invalid.to_string()))?;
@@ -119,16 +121,21 @@ impl Contents {
         Ok(table)
     }
 
-    pub fn change(&mut self, Changed { files, reverted, bases }: &Changed) {
+    pub fn change(&mut self, Changed { files, reverted, bases }: &Changed, time: Timestamp) {
+        let refill = time.since(self.written_at).as_secs() * limits::WORKSPACE_REFILL_BYTES as u64;
+        self.written_bytes = self.written_bytes.saturating_sub(refill);
+        self.written_at = self.written_at.max(time);
         for (path, entry) in files {
-            let bytes = entry.as_ref().map_or(0, |entry| entry.blob.bytes);
+            let earlier = match (self.overlay_of(path), entry) {
+                (Some((mounted, rest)), _) => mounted.changes.insert(rest, entry.clone()).flatten(),
+                (None, Some(entry)) => self.files.insert(path.clone(), entry.clone()),
+                (None, None) => self.files.remove(path),
+            };
+            // The same content is stored once.
+            let is_new = |entry: &&Entry| earlier.as_ref().is_none_or(|earlier| earlier.blob != entry.blob);
+            let bytes = entry.as_ref().filter(is_new).map_or(0, |entry| entry.blob.bytes);
             let overhead = ENTRY_BYTES + path.as_str().len() as u64;
             self.written_bytes = self.written_bytes.saturating_add(bytes).saturating_add(overhead);
-            match (self.overlay_of(path), entry) {
-                (Some((mounted, rest)), _) => drop(mounted.changes.insert(rest, entry.clone())),
-                (None, Some(entry)) => drop(self.files.insert(path.clone(), entry.clone())),
-                (None, None) => drop(self.files.remove(path)),
-            }
         }
         for path in reverted {
             if let Some((mounted, rest)) = self.overlay_of(path) {
