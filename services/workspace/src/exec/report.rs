@@ -52,6 +52,7 @@ impl Report {
         tree: &Tree,
         Found { mut changes, copies, skipped }: Found,
     ) -> Result<(), Failure> {
+        let mut has_lost_content = !skipped.is_empty();
         self.not_saved = skipped;
         for (path, original) in copies {
             if let Some(file) = tree.get(&original) {
@@ -66,11 +67,23 @@ impl Report {
         for (path, content) in changes {
             match workspace.check_writable(&path) {
                 Err(_) if is_directory(&path, &content) => {}
-                Err(refusal) => self.not_saved.push(refusal.to_string()),
+                Err(refusal) => {
+                    has_lost_content |= content.is_some();
+                    self.not_saved.push(refusal.to_string());
+                }
                 Ok(()) => drop(allowed.insert(path, content)),
             }
         }
         if allowed.is_empty() {
+            return Ok(());
+        }
+        // What it deleted may be the only other copy, as after `mv` or `gunzip`.
+        let deletes_files =
+            allowed.iter().any(|(path, content)| content.is_none() && !is_directory(path, content));
+        if has_lost_content && deletes_files {
+            let causes = std::mem::take(&mut self.not_saved);
+            self.nothing_saved("it deleted files, and these that it wrote cannot be stored");
+            self.not_saved.extend(causes);
             return Ok(());
         }
         let writer = writer(attempt).await?;

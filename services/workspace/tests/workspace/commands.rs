@@ -1,6 +1,7 @@
+use everturn_base::limits;
 use everturn_contracts::{
     sandbox::EXEC,
-    workspace::{DELETE, EDIT},
+    workspace::{DELETE, EDIT, MountMode},
 };
 use everturn_testkit::simulate;
 use serde_json::json;
@@ -76,5 +77,25 @@ fn a_command_that_reads_input_kills_its_group_or_leaves_a_process_behind_ends_an
         assert!(!world.output("cat /proc/[0-9]*/comm").await.contains("sleep"));
         assert_refused(world.call(EXEC, json!({"command": "a\0"})).await, "invalid_arguments");
         assert_eq!(world.life().await, "created started");
+    });
+}
+
+#[test]
+fn a_file_that_is_moved_to_where_it_cannot_be_stored_is_not_lost() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.folder("handbook", &[("rules", "")]).await;
+        world.mount("docs", "handbook", MountMode::ReadOnly).await;
+        world.write("notes", "mine").await.unwrap();
+        let growing = format!("mv notes large; truncate -s {} large", limits::FILE_BYTES + 1);
+        for (command, cause) in [
+            ("mv notes docs/", "docs/notes is under a read-only mount"),
+            (growing.as_str(), "large has more than 16777216 bytes"),
+        ] {
+            let report = world.exec(command).await;
+            assert_eq!((&report["deleted"], &report["not_saved"][1]), (&json!(null), &json!(cause)));
+            assert_eq!(world.output("cat notes").await, "mine");
+        }
+        assert_eq!(world.exec("rm -r notes docs").await["deleted"], json!(["notes"]));
     });
 }
