@@ -29,6 +29,15 @@ struct Part {
     changes: Changes,
 }
 
+impl Part {
+    /// An empty directory's entry also goes when something is put in it, which is no loss.
+    fn deletes(&self) -> bool {
+        self.changes
+            .iter()
+            .any(|(path, content)| content.is_none() && path.inside(&self.changes).next().is_none())
+    }
+}
+
 impl Workspace {
     pub fn check_writable(&self, path: &FilePath) -> Result<()> {
         let id = self.own.stream.id();
@@ -75,6 +84,8 @@ impl Workspace {
             let contents = part.changes.values().flatten().map(|content| content.bytes.clone());
             store(&part.layer.stream, contents.collect()).await?;
         }
+        // A file that moves to another stream arrives before it leaves, in case this is cut off.
+        parts.sort_by_key(Part::deletes);
         for part in &parts {
             self.commit(part, unchanged, writer).await?;
         }

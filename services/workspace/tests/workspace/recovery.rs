@@ -10,7 +10,7 @@ use everturn_processor::{Outcome, Started};
 use everturn_testkit::{crash_at_every_step, simulate};
 use serde_json::json;
 
-use crate::world::{SECOND, World, request};
+use crate::world::{SECOND, World, path, request, writer};
 
 const COUNT: &str = "printf x >>count";
 
@@ -93,5 +93,18 @@ fn a_crash_loop_ends_its_call_and_the_one_behind_it_is_made() {
             "{outcomes:?}"
         );
         assert_eq!(world.paths().await, ["next"]);
+    });
+}
+
+#[test]
+fn no_crash_loses_a_file_that_a_command_moves_to_a_shared_folder() {
+    crash_at_every_step(async |sim| {
+        let world = World::new(sim).await;
+        world.folder("team", &[]).await;
+        world.mount("team", "team", MountMode::ReadWrite).await;
+        world.files().await.write(&path("a"), "x".into(), &writer()).await.unwrap();
+        world.outcome(EXEC, json!({"command": "mv a team/"})).await;
+        let paths = world.paths().await;
+        assert!(paths.iter().any(|found| found == "a" || found == "team/a"), "{paths:?}");
     });
 }
