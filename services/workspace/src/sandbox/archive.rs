@@ -62,6 +62,7 @@ pub(super) fn compare(archive: impl Read, before: &Held) -> io::Result<(Found, H
         let Found { changes, copies, .. } = &scan.found;
         if count > MOST_ENTRIES
             || changes.len() + copies.len() > limits::WORKSPACE_FILES
+            || scan.directories.len() > before.len() + limits::WORKSPACE_FILES
             || scan.bytes > limits::WORKSPACE_BYTES as u64
         {
             let (files, bytes) = (limits::WORKSPACE_FILES, limits::WORKSPACE_BYTES);

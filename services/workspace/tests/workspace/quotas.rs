@@ -77,8 +77,14 @@ fn a_file_that_would_be_too_large_stays_as_it_was() {
 fn a_command_that_goes_over_the_quota_saves_nothing_and_says_so() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        let report = world.exec(&format!("seq 0 {} | xargs touch; echo done", limits::WORKSPACE_FILES)).await;
-        assert!(report["not_saved"][0].as_str().unwrap().contains("may write 10000 files"), "{report}");
-        assert_eq!((report["output"].as_str(), world.output("ls").await), (Some("done\n"), String::new()));
+        for making in ["touch", "mkdir"] {
+            let report =
+                world.exec(&format!("seq 0 {} | xargs {making}; echo done", limits::WORKSPACE_FILES)).await;
+            assert!(report["not_saved"][0].as_str().unwrap().contains("may write 10000 files"), "{report}");
+            assert_eq!(
+                (report["output"].as_str(), world.output("ls").await),
+                (Some("done\n"), String::new())
+            );
+        }
     });
 }
