@@ -1,8 +1,6 @@
 //! The processor of conversations: it hosts the tools, and stops a sandbox that is idle.
 //! No event of a turn without tools wakes it.
 
-use std::sync::atomic::Ordering;
-
 use everturn_base::{Author, limits};
 use everturn_capabilities::host;
 use everturn_contracts::{
@@ -124,7 +122,7 @@ impl Keeps<Job> for Calls {
     async fn keep(&self, keeper: &Keeper<Self>, job: &Job) -> Result<(), Failure> {
         let slot = self.pool.slot(keeper.stream().id());
         if let Job::Interrupt(call) = job {
-            slot.interrupted.store(*call, Ordering::Relaxed);
+            slot.interrupted.set(*call);
         }
         std::future::pending().await
     }

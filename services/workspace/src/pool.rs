@@ -2,10 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak, atomic::AtomicU64},
+    sync::{Arc, Weak},
 };
 
-use everturn_base::{StreamId, Timestamp};
+use everturn_base::{Signal, StreamId, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -22,7 +22,7 @@ pub(crate) struct Pool {
 pub(crate) struct Slot {
     pub idle: Mutex<Option<Idle>>,
     /// The call whose command is to stop.
-    pub interrupted: AtomicU64,
+    pub interrupted: Signal<u64>,
 }
 
 pub(crate) struct Idle {

@@ -5,7 +5,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::fetch;
-use crate::support::{installation::Stack, until};
+use crate::support::{installation::Stack, program::Program, until};
 
 fn runs(stack: &Stack, command: &str) {
     stack.site.model.script(Reply::stream().call("exec", json!({"command": command})).finish());
@@ -83,4 +83,27 @@ async fn no_process_outlives_a_cancelled_turn_a_removed_conversation_or_a_killed
     api.reaches(&turn, "succeeded").await;
     assert_eq!(api.get("conversations/c").await["uncertain_calls"].as_array().unwrap().len(), 1);
     assert_eq!((fetch(api, "conversations/c/files/count").await, processes_with(&seconds)), (b"x".into(), 0));
+}
+
+#[tokio::test]
+async fn a_command_whose_turn_is_cancelled_while_it_waits_for_a_sandbox_is_never_run() {
+    let stack = Stack::start().await;
+    let api = &stack.api;
+    let _worker = Program::spawn(stack.site.command("everturn-workspace").env("EVERTURN_SANDBOXES", "1"));
+    api.put("agents/default", json!({"tools": ["exec"]})).await;
+    let reach = async |stream: &str, event_type: &str| {
+        until(event_type, async || api.each(stream, "type").await.contains(&json!(event_type)).then_some(()))
+            .await
+    };
+    runs(&stack, "sleep 600");
+    api.send("busy", "Wait").await;
+    reach("streams/conversations/busy", "sandbox/started").await;
+    runs(&stack, "touch ran");
+    let turn = api.send("c", "Go").await;
+    reach("streams/conversations/c", "tool/call-started").await;
+
+    api.done(Method::POST, &format!("{turn}/cancel"), json!({})).await;
+    reach("streams/conversations/c", "tool/call-settled").await;
+    assert_eq!(api.each("conversations/c/calls", "error").await[0]["code"], "cancelled");
+    assert_eq!(api.refused(Method::GET, "conversations/c/sandbox", json!({})).await, "sandbox_not_found");
 }

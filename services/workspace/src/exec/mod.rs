@@ -3,11 +3,7 @@
 mod load;
 mod report;
 
-use std::{
-    io,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use everturn_base::limits;
 use everturn_contracts::sandbox::{Created, Started, StopReason, Stopped};
@@ -35,14 +31,19 @@ struct InterruptOnDrop(Arc<Slot>, u64);
 
 impl Drop for InterruptOnDrop {
     fn drop(&mut self) {
-        self.0.interrupted.store(self.1, Ordering::Relaxed);
+        self.0.interrupted.set(self.1);
     }
 }
 
 pub(crate) async fn call(host: &Calls, attempt: &Attempt) -> Result<String, Failure> {
     let command = command(attempt)?;
     let (slot, call) = (host.pool.slot(attempt.stream()), attempt.id);
-    let permit = tokio::time::timeout(WAIT_FOR_ROOM, host.pool.permit()).await.ok().flatten();
+    let cancelled = || not_run("cancelled", "its turn was cancelled");
+    let permit = tokio::select! {
+        biased;
+        () = slot.interrupted.wait_for(move |interrupted| interrupted == call) => return Err(cancelled()),
+        permit = tokio::time::timeout(WAIT_FOR_ROOM, host.pool.permit()) => permit.ok().flatten(),
+    };
     let _permit = permit.ok_or_else(|| not_run("sandbox_busy", "every sandbox of this worker is in use"))?;
 
     let (sandbox, started) = take_or_start(host, attempt, &slot).await?;
@@ -54,9 +55,12 @@ pub(crate) async fn call(host: &Calls, attempt: &Attempt) -> Result<String, Fail
     if attempt.state.host.calls.open.get(&call).is_some_and(|open| attempt.now() >= open.overdue_at) {
         return Err(not_run("overdue", "its time had passed"));
     }
+    if slot.interrupted.get() == call {
+        return Err(cancelled());
+    }
     let (_interrupt, watched) = (InterruptOnDrop(slot.clone(), call), slot.clone());
     let running = blocking(sandbox, move |sandbox| {
-        let ran = sandbox.run(&command, || watched.interrupted.load(Ordering::Relaxed) == call)?;
+        let ran = sandbox.run(&command, || watched.interrupted.get() == call)?;
         Ok((ran, sandbox.collect()))
     });
     let broken = |error| {
