@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 use crate::{
     approval::Decider,
     calls::{CallEvent, ToolResult},
+    client::Client,
     context::ContextEvent,
     external::ExternalEvent,
     fork::Forked,
@@ -88,6 +89,10 @@ pub struct Message {
     /// Set by a retry, to the failed turn. `agent` then answers this message alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<u64>,
+    /// Set by the gateway, for a request to its OpenAI-compatible API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub client: Option<Box<Client>>,
 }
 event!(Message = "conversation/message-received", public);
 
@@ -132,8 +137,12 @@ impl Message {
         Self { text: text.into(), ..Self::default() }
     }
 
+    pub fn is_blank(&self) -> bool {
+        self.text.trim().is_empty() && self.files.is_empty()
+    }
+
     pub fn check(&self) -> Result<(), Invalid> {
-        if self.text.trim().is_empty() && self.files.is_empty() {
+        if self.is_blank() && !self.client.as_ref().is_some_and(|client| client.has_content()) {
             return Err(Invalid::new("text", "must not be blank"));
         }
         if self.files.len() > limits::ATTACHMENTS {
@@ -266,7 +275,7 @@ pub struct Reply {
 
 impl Reply {
     pub fn ends_turn(&self) -> bool {
-        self.calls.is_empty() && self.finish != Finish::Paused
+        self.finish == Finish::Calls || (self.calls.is_empty() && self.finish != Finish::Paused)
     }
 }
 

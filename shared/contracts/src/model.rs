@@ -127,6 +127,8 @@ pub enum Finish {
     Refusal,
     /// It chose to say nothing.
     Silent,
+    /// It called functions that the client runs.
+    Calls,
     /// The provider stopped in the middle of its own tools' work, and must be asked to go on.
     Paused,
 }

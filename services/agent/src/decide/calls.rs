@@ -9,7 +9,10 @@ use everturn_contracts::{
 use everturn_processor::{Fault, Outcome};
 
 use super::Plan;
-use crate::state::{Conversation, Handed, Run, Step};
+use crate::{
+    client,
+    state::{Conversation, Handed, Run, Step},
+};
 
 pub(super) fn request(state: &Conversation, run: &Run, step: &Step, tools: &Toolbox, plan: &mut Plan) {
     // A doubt that was lifted after the model was asked still counts: the model chose without knowing.
@@ -58,6 +61,10 @@ pub(super) fn request(state: &Conversation, run: &Run, step: &Step, tools: &Tool
             ))
         } else if slot.call.name == STAY_SILENT {
             Err(Fault::new("invalid_call", "this tool is not offered, or was not the reply's only call"))
+        } else if let Some(fault) =
+            run.options.as_ref().and_then(|options| client::refusal(&slot.call, options))
+        {
+            Err(fault)
         } else {
             Ok(&slot.call.arguments)
         },

@@ -97,9 +97,10 @@ impl Processor for Answerer {
     }
 }
 
-/// While the latch is set, only recovery changes the history.
+/// While the latch is set, only recovery changes the history. A client that has sent its own history
+/// will most likely do so again, in another conversation, so a summary would never be read.
 fn may_compact(state: &Conversation) -> bool {
-    state.context.latch.0.is_none() && !state.is_paused
+    state.context.latch.0.is_none() && !state.is_paused && !state.is_retold
 }
 
 /// Says whether the plan now holds an event.

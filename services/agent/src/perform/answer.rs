@@ -21,7 +21,7 @@ use super::{
     prompt::{Draft, draft, with_alternating_roles},
 };
 use crate::{
-    Answerer,
+    Answerer, client,
     model::{Completion, Message, ModelError, Prompt, REJECTED},
     state::{BYTES_A_TOKEN, REPLY_INVALID},
 };
@@ -157,16 +157,30 @@ fn reply_of(attempt: &Call, agent: &Agent, prompt: Prompt, completion: Completio
         reply.calls.truncate(MOST_CALLS_KEPT);
         reply.native.clear();
     }
-    if agent.may_stay_silent && matches!(&reply.calls[..], [only] if only.name == STAY_SILENT) {
+    if agent.may_stay_silent
+        && !prompt.must_call
+        && matches!(&reply.calls[..], [only] if only.name == STAY_SILENT)
+    {
         let (text, calls, native) = Default::default();
         return Ok(Reply { text, calls, native, finish: Finish::Silent, ..reply });
     }
-    let Some(schema) = prompt.response_schema.filter(|_| reply.ends_turn()) else { return Ok(reply) };
-    let parsed = serde_json::from_str(&reply.text).map_err(|error| format!("it is not JSON: {error}"));
-    let Err(mistake) = parsed.and_then(|value| schema::validate(&schema, &value)) else {
-        return Ok(Reply { is_json: true, ..reply });
+    if let Some(options) = attempt.state.run.as_ref().and_then(|run| run.options.as_deref()) {
+        client::hand_over(&mut reply, options);
+    }
+    let mistake = match prompt.response_schema {
+        _ if !reply.ends_turn() || reply.finish == Finish::Calls => return Ok(reply),
+        _ if prompt.must_call && finish == Finish::Stop => "the reply must call a tool".to_owned(),
+        None => return Ok(reply),
+        Some(schema) => {
+            let parsed =
+                serde_json::from_str(&reply.text).map_err(|error| format!("it is not JSON: {error}"));
+            match parsed.and_then(|value| schema::validate(&schema, &value)) {
+                Ok(()) => return Ok(Reply { is_json: true, ..reply }),
+                Err(mistake) => format!("the reply does not match the response schema: {mistake}"),
+            }
+        }
     };
-    let fault = Fault::new(REPLY_INVALID, format!("the reply does not match the response schema: {mistake}"));
+    let fault = Fault::new(REPLY_INVALID, mistake);
     let mistakes = 1 + attempt.state.run.as_ref().map_or(0, |run| run.mistakes.len());
     Err(match finish == Finish::Stop && mistakes < MOST_MISTAKES {
         true => Failure::Transient { fault, retry_after: None },

@@ -73,6 +73,7 @@ impl Performs<Judgement> for Judge {
             instructions: Some(instructions),
             messages: vec![said_by_user(input.into())],
             functions: Vec::new(),
+            must_call: false,
             hosted_tools: Vec::new(),
             response_schema: Some(schema.clone()),
             thinking_tokens: None,

@@ -144,7 +144,7 @@ impl Watcher<'_> {
             Finish::Refusal => "content_filter",
             Finish::Paused => "paused",
             Finish::Stop | Finish::Silent if completion.calls.is_empty() => "stop",
-            Finish::Stop | Finish::Silent => "tool_call",
+            Finish::Stop | Finish::Silent | Finish::Calls => "tool_call",
         };
         record_list(&span, "gen_ai.response.finish_reasons", &[reason]);
         if let Some(kept) = text {

@@ -14,7 +14,7 @@ use everturn_processor::{Attempt, Failure};
 use serde_json::json;
 
 use crate::{
-    Answerer,
+    Answerer, client,
     model::{File, Message, Prompt},
     state::{Entry, with_file_names},
 };
@@ -34,7 +34,10 @@ pub(super) struct Draft {
 pub(super) async fn draft(attempt: &Call, agent: &Agent) -> Result<Draft, Failure> {
     let (state, tools) = (&attempt.state, toolbox(attempt).await?);
     let run = state.run.as_ref();
-    let opening = match (&state.history.summary, state.history.entries().next()) {
+    let options = run.and_then(|run| run.options.as_deref());
+    let asked = run.iter().flat_map(|run| &run.asked).flat_map(|asked| &asked.entries);
+    let entries: Vec<_> = state.history.entries().chain(asked).collect();
+    let opening = match (&state.history.summary, entries.first()) {
         (Some(summary), _) => {
             Some(format!("[Runtime note] A summary of the conversation so far:\n\n{summary}"))
         }
@@ -43,14 +46,13 @@ pub(super) async fn draft(attempt: &Call, agent: &Agent) -> Result<Draft, Failur
         }
         (None, _) => None,
     };
-    let asked = run.iter().flat_map(|run| &run.asked).map(|asked| &asked.entry);
     let mistake = run.and_then(|run| run.mistakes.last());
     let mistake =
         mistake.map(|mistake| format!("[Runtime note] Your last try was discarded: {mistake}").into());
 
     let mut messages = Vec::from_iter(opening.map(|text| said_by_user(text.into())));
     let first_asked = messages.len() + state.history.entries().len();
-    messages.extend(with_files(attempt, state.history.entries().chain(asked).collect()).await?);
+    messages.extend(with_files(attempt, entries).await?);
     let asked = first_asked..messages.len();
     messages.extend(state.notes.iter().cloned().chain(mistake).map(said_by_user));
 
@@ -59,14 +61,19 @@ pub(super) async fn draft(attempt: &Call, agent: &Agent) -> Result<Draft, Failur
         .map(|(name, why)| format!("The tools of {name} are unavailable: {why}"));
     let instructions: Vec<_> =
         agent.instructions.iter().filter(|text| !text.trim().is_empty()).cloned().chain(missing).collect();
-    let built_in = [state.history.has_cut_results.then(read_result), agent.may_stay_silent.then(stay_silent)];
-    let offered = tools.offers(&state.mounts).into_iter().map(|offer| offer.function);
+    let may_stay_silent = agent.may_stay_silent && options.is_none_or(|options| !options.must_call);
+    let built_in = [state.history.has_cut_results.then(read_result), may_stay_silent.then(stay_silent)];
+    // A client's function takes the place of the agent's tool of that name.
+    let own = tools.offers(&state.mounts).into_iter().map(|offer| offer.function);
+    let own = own.filter(|own| options.is_none_or(|options| options.function(&own.name).is_none()));
+    let offered = options.iter().flat_map(|options| options.functions.clone()).chain(own);
     let room = limits::TOOLS - built_in.iter().flatten().count();
-    let prompt = Prompt {
+    let mut prompt = Prompt {
         model: ModelName::Demo,
         instructions: (!instructions.is_empty()).then(|| instructions.join("\n\n")),
         messages,
         functions: offered.take(room).chain(built_in.into_iter().flatten()).collect(),
+        must_call: false,
         hosted_tools: agent.hosted_tools.clone(),
         response_schema: run
             .and_then(|run| run.response_schema.clone())
@@ -76,6 +83,9 @@ pub(super) async fn draft(attempt: &Call, agent: &Agent) -> Result<Draft, Failur
         max_output_tokens: agent.max_output_tokens,
         stall_timeout: agent.stall_timeout(),
     };
+    if let Some(options) = options {
+        client::adjust(&mut prompt, options);
+    }
     Ok(Draft { prompt, asked })
 }
 

@@ -94,6 +94,7 @@ fn prompt(model: &ModelName, summary: &str, piece: &str, piece_bytes: usize) -> 
             format!("{earlier}The conversation:\n{piece}\n\nNow write the summary.").into(),
         )],
         functions: Vec::new(),
+        must_call: false,
         hosted_tools: Vec::new(),
         response_schema: None,
         thinking_tokens: None,

@@ -6,6 +6,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use everturn_base::limits;
 use everturn_contracts::{
+    client::{Answered, Earlier},
     conversation::{File, Reply},
     model::AskedCall,
 };
@@ -40,6 +41,8 @@ pub(crate) struct History {
     entry_bytes: usize,
     /// The model has been told to read on in a result.
     pub has_cut_results: bool,
+    /// The number of the last reply, if it left its calls to the client.
+    awaiting: Option<u64>,
 }
 
 impl Entry {
@@ -50,6 +53,26 @@ impl Entry {
     pub fn said(text: &str) -> Option<Self> {
         let said = Said { text: text.into(), exchanges: Vec::new(), model: None, native: Arc::default() };
         (!text.trim().is_empty()).then_some(Self::Assistant(said))
+    }
+
+    pub fn retold(earlier: &Earlier) -> Self {
+        match earlier {
+            Earlier::User { text, files } => Self::User { text: text.as_str().into(), files: files.clone() },
+            Earlier::Assistant { text, calls } => {
+                let exchange = |Answered { call, result }: &Answered| Exchange {
+                    call: Arc::new(call.clone()),
+                    result: result.as_str().into(),
+                    is_error: false,
+                };
+                let exchanges = calls.iter().map(exchange).collect();
+                Self::Assistant(Said {
+                    text: text.as_str().into(),
+                    exchanges,
+                    model: None,
+                    native: Arc::default(),
+                })
+            }
+        }
     }
 
     /// A reply that has no calls.
@@ -137,6 +160,39 @@ impl History {
         while self.entry_bytes > limits::WINDOW_BYTES && self.entries.len() > 1 {
             self.drop_before(self.first + 1);
         }
+    }
+
+    /// Adds a reply whose calls the client runs. It may never say what became of them.
+    pub fn await_results_of(&mut self, reply: &Reply) {
+        let unanswered = |call: &AskedCall| Exchange {
+            call: Arc::new(call.clone()),
+            result: words::NO_RESULT.into(),
+            is_error: false,
+        };
+        self.awaiting = Some(self.first + self.entries.len() as u64);
+        self.push(Entry::Assistant(Said {
+            exchanges: reply.calls.iter().map(unanswered).collect(),
+            ..said_in(reply)
+        }));
+    }
+
+    pub fn await_no_results(&mut self) {
+        self.awaiting = None;
+    }
+
+    /// Puts the client's results beside their calls. False if those are not there any more.
+    pub fn take_results(&mut self, results: &[String]) -> bool {
+        let index = self.awaiting.and_then(|number| number.checked_sub(self.first));
+        let Some((bytes, entry)) = index.and_then(|index| self.entries.get_mut(index as usize)) else {
+            return false;
+        };
+        let Entry::Assistant(said) = Arc::make_mut(entry) else { return false };
+        for (exchange, result) in said.exchanges.iter_mut().zip(results) {
+            exchange.result = result.as_str().into();
+        }
+        let before = std::mem::replace(bytes, entry.bytes());
+        self.entry_bytes = self.entry_bytes - before + *bytes;
+        true
     }
 
     pub fn first(&self) -> u64 {

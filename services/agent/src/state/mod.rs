@@ -57,6 +57,8 @@ pub struct Conversation {
     pub(crate) is_paused: bool,
     /// The provider refused the last call, and something in the history may be the cause.
     pub(crate) is_history_suspect: bool,
+    /// The only message so far came with its client's own history.
+    pub(crate) is_retold: bool,
 }
 
 impl Reducer for Conversation {
@@ -73,7 +75,7 @@ impl Reducer for Conversation {
         while self.run.is_none()
             && let Some(context) = self.queue.take_context()
         {
-            self.history.push(context);
+            self.history.extend(context);
         }
         Ok(())
     }
@@ -93,6 +95,13 @@ impl Conversation {
             }
             ConversationEvent::Forked(forked) => self.variant.fork(self.queue.agent(), forked),
             ConversationEvent::Message(message) => {
+                let client = message.client.as_deref();
+                self.is_retold = self.history.bytes() == 0 && client.is_some_and(|it| !it.earlier.is_empty());
+                if let Some(client) = client.filter(|client| !client.results.is_empty())
+                    && !self.history.take_results(&client.results)
+                {
+                    self.note(words::of_late_results(&client.results));
+                }
                 self.queue.receive(offset, time, message);
                 self.tasks.receive(offset);
                 self.run.iter_mut().for_each(|run| run.hear(message.policy));
@@ -182,7 +191,10 @@ impl Conversation {
         let estimate = ((self.history.bytes() + reply.text.len()) / BYTES_A_TOKEN) as u64;
         let tokens = reply.usage.map_or(estimate, |usage| usage.total());
         (run.tokens, self.tokens) = (run.tokens.saturating_add(tokens), self.tokens.saturating_add(tokens));
-        if !reply.calls.is_empty() {
+        self.history.await_no_results();
+        if reply.finish == Finish::Calls {
+            self.history.await_results_of(reply);
+        } else if !reply.calls.is_empty() {
             run.step = Some(Step::new(request, reply, self.context.stated_window()));
         } else if reply.finish != Finish::Silent {
             self.history.extend(Entry::replied(reply));

@@ -2,12 +2,14 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
 use everturn_base::limits;
 use everturn_contracts::{
     DEFAULT,
+    client::Options,
     conversation::{Message, Policy, Principal},
     turns::Turn,
 };
@@ -24,6 +26,7 @@ pub(crate) struct Queue {
     principal: Option<Principal>,
     /// The messages that apps are answering. Each becomes context, with its reply, when its turn ends.
     overheard: BTreeMap<u64, Entry>,
+    standing_instructions: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,9 +44,11 @@ impl Default for Addressee {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Waiting {
     pub offset: u64,
-    pub entry: Entry,
+    /// None for a message that only brings results, and several if a client retells its history.
+    pub entries: Vec<Entry>,
     pub principal: Option<Principal>,
     pub response_schema: Option<Value>,
+    pub options: Option<Arc<Options>>,
     addressee: Addressee,
     is_context: bool,
     goes_alone: bool,
@@ -73,14 +78,24 @@ impl Queue {
         if message.retry_of.is_none() {
             self.addressee = addressee.clone();
         }
+        let options = message.client.as_ref().map(|client| {
+            let given = client.options.standing_instructions.clone();
+            self.standing_instructions = given.or(self.standing_instructions.take());
+            Arc::new(Options {
+                standing_instructions: self.standing_instructions.clone(),
+                ..client.options.clone()
+            })
+        });
+        let earlier = message.client.iter().flat_map(|client| &client.earlier).map(Entry::retold);
         self.waiting.push_back(Waiting {
             offset,
-            entry: entry_of(message),
+            entries: earlier.chain((!message.is_blank()).then(|| entry_of(message))).collect(),
             principal: self.principal.clone().or_else(|| message.principal.clone()),
             response_schema: message.response_schema.clone(),
             addressee,
             is_context: message.policy == Policy::Context,
-            goes_alone: false,
+            goes_alone: options.is_some(),
+            options,
             received_at: time,
             quiet_at: match message.debounce_ms {
                 // Not `time`: a gateway whose clock is ahead would delay the answer.
@@ -96,7 +111,8 @@ impl Queue {
             let Some(asked) = self.overheard.remove(offset) else { continue };
             let context = |entry| Waiting {
                 offset: *offset,
-                entry,
+                entries: vec![entry],
+                options: None,
                 principal: None,
                 response_schema: None,
                 addressee: Addressee::default(),
@@ -131,8 +147,8 @@ impl Queue {
     }
 
     /// The first message, if it is only for the model to see.
-    pub fn take_context(&mut self) -> Option<Entry> {
-        self.waiting.pop_front_if(|waiting| waiting.is_context).map(|context| context.entry)
+    pub fn take_context(&mut self) -> Option<Vec<Entry>> {
+        self.waiting.pop_front_if(|waiting| waiting.is_context).map(|context| context.entries)
     }
 
     pub fn wants_an_answer(&self) -> bool {
@@ -143,11 +159,12 @@ impl Queue {
         let first = self.waiting.front()?;
         let mut bytes = 0;
         let belongs = |waiting: &&Waiting| {
-            bytes += waiting.entry.bytes();
+            bytes += waiting.entries.iter().map(Entry::bytes).sum::<usize>();
             let is_alike = (&waiting.addressee, &waiting.principal, &waiting.response_schema)
                 == (&first.addressee, &first.principal, &first.response_schema);
+            let goes_alone = first.goes_alone || waiting.options.is_some();
             waiting.offset == first.offset
-                || (is_alike && !waiting.is_context && !first.goes_alone && bytes <= limits::BATCH_BYTES)
+                || (is_alike && !waiting.is_context && !goes_alone && bytes <= limits::BATCH_BYTES)
         };
         let batch: Vec<_> = self.waiting.iter().take(limits::BATCH_MESSAGES).take_while(belongs).collect();
         Some(Batch {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use everturn_base::limits;
 use everturn_contracts::{
     calls::{CallEvent, OpenCalls, Origin},
+    client::Options,
     conversation::{ModelCall, Policy, Principal, Reply},
     model::{AskedCall, Finish},
     task,
@@ -30,6 +31,7 @@ pub(crate) struct Run {
     pub revision: u64,
     pub principal: Option<Principal>,
     pub response_schema: Option<Value>,
+    pub options: Option<Arc<Options>>,
     /// The open model call.
     pub call: Option<u64>,
     /// The reply whose calls have not all ended.
@@ -74,6 +76,7 @@ impl Run {
             revision: call.revision,
             principal: first.principal.clone(),
             response_schema: first.response_schema.clone(),
+            options: first.options.clone(),
             asked,
             call: None,
             step: None,
@@ -104,7 +107,7 @@ impl Run {
     }
 
     pub fn take_asked(&mut self) -> impl Iterator<Item = Entry> {
-        self.asked.drain(..).map(|asked| asked.entry)
+        self.asked.drain(..).flat_map(|asked| asked.entries)
     }
 
     pub fn count_task(&mut self, task: &task::Finished) {

@@ -19,6 +19,7 @@ pub(super) const GO_ON: &str = "[Runtime note] Go on from where you stopped.";
 pub(super) const NOT_RUN: &str = "Error: the turn was cancelled, and this call was not run.";
 pub(super) const LEFT_RUNNING: &str = "The turn was cancelled while this call was under way, so it may have taken effect. \
      Do not repeat it unless you learn that it did not.";
+pub(super) const NO_RESULT: &str = "The application that runs this tool reported no result.";
 const NOTE_BYTES: usize = 2048;
 
 /// `settlement` is the offset of the event that holds it.
@@ -60,6 +61,10 @@ pub(super) fn of_late_outcome(tool: &str, outcome: &Outcome<ToolResult>) -> Stri
             format!("[Runtime note] An earlier call to {tool} has ended. {}", quoted(&of_failure(failure)))
         }
     }
+}
+
+pub(super) fn of_late_results(results: &[String]) -> String {
+    format!("[Runtime note] The application has run your last calls to it. {}", quoted(&results.join("\n")))
 }
 
 pub(super) fn of_resolution(tool: &str, resolved: &Resolved) -> String {

@@ -3,6 +3,7 @@
 
 mod brakes;
 mod built_in;
+mod clients;
 mod compaction;
 mod definitions;
 mod exhaustion;

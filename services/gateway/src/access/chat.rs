@@ -21,6 +21,7 @@ impl Caller {
             principal,
             response_schema,
             retry_of,
+            client,
             text: _,
             files: _,
             policy,
@@ -32,6 +33,7 @@ impl Caller {
             ("principal", principal.is_some()),
             ("response_schema", response_schema.is_some()),
             ("retry_of", retry_of.is_some()),
+            ("client", client.is_some()),
             ("policy", *policy == Policy::External),
         ];
         match chosen.into_iter().find(|(_, is_chosen)| *is_chosen) {

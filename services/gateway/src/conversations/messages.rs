@@ -52,8 +52,11 @@ impl NewMessage {
     }
 }
 
-/// Only the gateway, which has stored them, may say which blobs a message has.
+/// Only the gateway, which has stored them, may say which blobs a message has. `client` may name some too.
 pub(crate) fn refuse_files(message: &Message) -> std::result::Result<(), Invalid> {
+    if message.client.is_some() {
+        return Err(Invalid::new("client", "is set only through the OpenAI-compatible API"));
+    }
     match message.files.is_empty() {
         true => Ok(()),
         false => Err(Invalid::new("files", "is not for clients to set; send `attachments` with a message")),

@@ -39,6 +39,9 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
         Some(budget) if may_think(&messages) => json!({ "type": "enabled", "budget_tokens": budget }),
         _ => Value::Null,
     };
+    // A model that thinks cannot be forced to call.
+    let choice =
+        needs_stand_in.then_some("none").or((prompt.must_call && thinking.is_null()).then_some("any"));
     // Searches bring citations, which cannot be combined with a format.
     let schema =
         prompt.object_schema().filter(|schema| is_enforceable(schema) && prompt.hosted_tools.is_empty());
@@ -52,7 +55,7 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
         "system": prompt.system(schema.is_some()),
         "messages": messages,
         "tools": tools,
-        "tool_choice": needs_stand_in.then(|| json!({ "type": "none" })),
+        "tool_choice": choice.map(|choice| json!({ "type": choice })),
         "thinking": thinking,
         "output_config": (output != json!({})).then_some(output),
         "temperature": prompt.temperature_unless_thinking(),

@@ -39,6 +39,7 @@ pub fn body(prompt: &Prompt, model: &str, is_vendor: bool) -> Result<Value, Fail
         "stream_options": { "include_usage": true },
         "messages": messages,
         "tools": Value::from_iter(functions.map(|function| json!({ "type": "function", "function": function }))),
+        "tool_choice": prompt.must_call.then_some("required"),
         "response_format": schema.map(|schema| {
             json!({ "type": "json_schema", "json_schema": { "name": "reply", "schema": schema } })
         }),

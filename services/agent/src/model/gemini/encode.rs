@@ -20,13 +20,17 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
         HostedTool::WebSearch => json!({ "googleSearch": {} }),
         HostedTool::CodeExecution => json!({ "codeExecution": {} }),
     }));
+    let tool_config = compact(json!({
+        "includeServerSideToolInvocations": (mixes_tools && is_current).then_some(true),
+        "functionCallingConfig": prompt.must_call.then(|| json!({ "mode": "ANY" })),
+    }));
     // Older models refuse a schema beside tools.
     let schema = prompt.response_schema.as_ref().filter(|_| is_current || tools.is_empty());
     compact(json!({
         "systemInstruction": prompt.system(schema.is_some()).map(|system| json!({ "parts": [text(&system)] })),
         "contents": contents(prompt, is_current),
         "tools": tools,
-        "toolConfig": (mixes_tools && is_current).then(|| json!({ "includeServerSideToolInvocations": true })),
+        "toolConfig": (tool_config != json!({})).then_some(tool_config),
         "generationConfig": compact(json!({
             "temperature": prompt.temperature,
             "maxOutputTokens": prompt.output_limit(),

@@ -43,6 +43,7 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
         "instructions": prompt.system(schema.is_some()),
         "input": input(prompt),
         "tools": tools,
+        "tool_choice": prompt.must_call.then_some("required"),
         "include": include,
         "text": schema.map(|schema| {
             json!({ "format": { "type": "json_schema", "name": "reply", "schema": schema, "strict": false } })

@@ -133,6 +133,7 @@ fn prompt(format: Format) -> Prompt {
         instructions: None,
         messages: vec![user("hi")],
         functions: Vec::new(),
+        must_call: false,
         hosted_tools: Vec::new(),
         response_schema: None,
         thinking_tokens: None,
