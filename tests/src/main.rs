@@ -6,6 +6,7 @@
 mod api;
 mod campaign;
 mod cli;
+mod clients;
 mod data;
 mod devices;
 mod docs;

@@ -21,6 +21,7 @@ const DETAIL_BYTES: usize = 1024;
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Code {
     InvalidRequest,
+    ContextLengthExceeded,
     Unauthorized,
     Forbidden,
     NotPublic,
@@ -63,6 +64,8 @@ pub(crate) enum Code {
     QuotaExceeded,
     ThreadNotOpened,
     RedeliveryFailed,
+    TurnFailed,
+    ReplyRestarted,
     RequestTooLarge,
     JournalUnreadable,
     StateUnreadable,
@@ -76,7 +79,7 @@ pub(crate) enum Code {
 impl Code {
     fn status(self) -> StatusCode {
         match self {
-            Self::InvalidRequest => StatusCode::BAD_REQUEST,
+            Self::InvalidRequest | Self::ContextLengthExceeded => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::UNAUTHORIZED,
             Self::Forbidden | Self::NotPublic => StatusCode::FORBIDDEN,
             Self::NotFound
@@ -116,7 +119,9 @@ impl Code {
             | Self::FileConflict
             | Self::QuotaExceeded
             | Self::ProjectBeingRemoved => StatusCode::CONFLICT,
-            Self::ThreadNotOpened | Self::RedeliveryFailed => StatusCode::BAD_GATEWAY,
+            Self::ThreadNotOpened | Self::RedeliveryFailed | Self::TurnFailed | Self::ReplyRestarted => {
+                StatusCode::BAD_GATEWAY
+            }
             Self::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::JournalUnreadable | Self::StateUnreadable => StatusCode::INTERNAL_SERVER_ERROR,
             Self::BrokerUnavailable

@@ -111,6 +111,7 @@ fn api() -> OpenApiRouter<App> {
         own,
         agents::routes(),
         tools::routes(),
+        crate::clients::routes(),
         crate::notifications::routes(),
         crate::schedules::routes(),
         crate::workspaces::routes(),
@@ -151,7 +152,7 @@ impl FromRequestParts<App> for Known {
     }
 }
 
-pub(crate) fn router(app: App) -> Router {
+pub(crate) fn router(app: App, origins: cors::Cors) -> Router {
     observe::declare();
     Router::from(api())
         .route("/v1/openapi.json", get(async |_: Known| Json(openapi())))
@@ -159,8 +160,9 @@ pub(crate) fn router(app: App) -> Router {
         .method_not_allowed_fallback(async |_: Known| {
             Problem::new(Code::MethodNotAllowed, "this route does not take that method")
         })
+        .layer(middleware::from_fn(crate::clients::in_openai_shape))
         .layer(middleware::from_fn(observe::traced))
-        .layer(middleware::from_fn(cors::allow_any_origin))
+        .layer(middleware::from_fn_with_state(origins.into(), cors::allow_origins))
         .layer(Extension(app.clone()))
         .with_state(app)
 }

@@ -45,6 +45,10 @@ pub(crate) struct TurnPath {
 }
 
 impl TurnPath {
+    pub fn new(project: &str, id: &str, turn: u64) -> Self {
+        Self { project: project.to_owned(), id: id.to_owned(), turn: turn.to_string() }
+    }
+
     /// The turn's conversation and its offset, if there is such a turn.
     pub fn locate(&self, store: &Store) -> Result<(Stream, u64)> {
         Ok((store.conversation(&self.project, &self.id)?, offset_id(&self.turn).ok_or_else(not_found)?))
@@ -143,6 +147,15 @@ pub(crate) fn event_stream(
     events: impl futures::Stream<Item = Result<Event>> + Send + 'static,
 ) -> Response {
     let failed = |problem: Problem| with_json(Event::default().event("error"), problem.document());
+    event_stream_ending_with(failed, caller, events)
+}
+
+/// The same, with that last event in another format.
+pub(crate) fn event_stream_ending_with(
+    failed: fn(Problem) -> Event,
+    caller: Caller,
+    events: impl futures::Stream<Item = Result<Event>> + Send + 'static,
+) -> Response {
     let events = async_stream::stream! {
         let (mut events, mut lapsed) = (pin!(events), pin!(caller.lapsed()));
         loop {
@@ -207,6 +220,9 @@ pub(crate) async fn retry(
             return Err(Invalid::new("turn", "was answered by an app, so only that can try again").into());
         }
         let agent = turn.agent.or(original.agent);
+        if caller.pin().is_some() && original.client.is_some() {
+            return Err(forbidden("this turn was the backend's"));
+        }
         if caller.pin().is_some_and(|pin| agent.as_ref() != Some(&pin.agent)) {
             return Err(forbidden("this turn was for another agent than this token's"));
         }

@@ -138,21 +138,3 @@ async fn revocation_holds_on_every_gateway_and_it_and_expiry_end_streams_and_wai
     let stored = format!("streams/tokens/{}", text(&brief["id"]));
     until("its disposal", async || api.each(&stored, "type").await.is_empty().then_some(())).await;
 }
-
-#[tokio::test]
-async fn a_browser_passes_its_preflight_and_can_read_errors() {
-    let Stack { api, .. } = &Stack::start().await;
-    let from_page = |method| {
-        api.http
-            .request(method, format!("{}/v1/projects/default/{MESSAGES}", api.url))
-            .header("Origin", "https://shop.example")
-    };
-    let preflight =
-        from_page(Method::OPTIONS).header("Access-Control-Request-Method", "POST").send().await.unwrap();
-    assert!(preflight.headers()["access-control-allow-headers"].to_str().unwrap().contains("authorization"));
-    for (response, status) in [(preflight, 204), (from_page(Method::POST).send().await.unwrap(), 401)] {
-        assert_eq!(response.status(), status);
-        assert_eq!(response.headers()["access-control-allow-origin"], "*");
-        assert!(!response.headers().contains_key("access-control-allow-credentials"));
-    }
-}

@@ -9,7 +9,7 @@ mod chat_tokens;
 mod controls;
 mod conversations;
 mod definitions;
-mod desk;
+pub mod desk;
 mod forks;
 mod outages;
 mod own_loop;

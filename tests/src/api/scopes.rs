@@ -12,7 +12,7 @@ use crate::support::{
 const WITHOUT_TOKEN: &str = "get_jwks call_back receive_hook";
 /// What each scope adds to the one before. Whatever is not named is for the root token alone.
 const SCOPES: [(&str, &str); 3] = [
-    ("chat", "send_message list_turns get_turn stream_turn cancel_turn retry_turn list_approvals get_approval decide_approval"),
+    ("chat", "send_ui_message resume_ui_message send_message list_turns get_turn stream_turn cancel_turn retry_turn list_approvals get_approval decide_approval"),
     (
         "operate",
         "list_conversations get_conversation put_conversation remove_conversation pause_conversation
@@ -21,6 +21,8 @@ const SCOPES: [(&str, &str); 3] = [
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
          fork_conversation push_delta end_turn list_processors get_state
          list_notifications get_notification list_devices get_device put_device delete_device
+         list_openai_models get_openai_model create_openai_completion
+         create_openai_response get_openai_response cancel_openai_response
          get_retention list_schedules get_schedule list_firings trigger_schedule
          list_conversation_files read_conversation_file write_conversation_file edit_conversation_file
          delete_conversation_file get_mount_table get_sandbox patch_sandbox destroy_sandbox

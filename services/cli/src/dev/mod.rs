@@ -46,6 +46,8 @@ pub struct Dev {
     #[arg(long, env = "EVERTURN_STORAGE_MIB", value_parser = clap::value_parser!(u32).range(8..))]
     storage_mib: Option<u32>,
     #[command(flatten)]
+    cors: everturn_gateway::Cors,
+    #[command(flatten)]
     keyring: Keyring,
     #[command(flatten)]
     domains: Domains,
@@ -66,7 +68,7 @@ impl Dev {
         let token = self.token.filter(|token| !token.trim().is_empty()).or_else(|| folder.saved_token());
         let token = token.unwrap_or_else(|| hex::encode(Host::system().random::<24>()));
         let keyring = self.keyring.or(Keyring::of(folder.secret_key()?));
-        let settings = GatewaySettings { listen: self.listen, token: Some(token.clone()) };
+        let settings = GatewaySettings { listen: self.listen, token: Some(token.clone()), cors: self.cors };
         let gateway = Gateway::bind(settings).await?;
         let url = url_of(gateway.address()?)?;
         self.domains.tools.callback_url.get_or_insert_with(|| url.clone());

@@ -25,9 +25,9 @@ use crate::{
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub(crate) struct ApprovalPath {
-    project: String,
+    pub project: String,
     /// The approval's `id`.
-    approval: String,
+    pub approval: String,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -45,11 +45,11 @@ pub(crate) struct Filter {
 
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct Decision {
-    verdict: Verdict,
+    pub verdict: Verdict,
     /// With a rejection, the model reads it.
-    comment: Option<String>,
+    pub comment: Option<String>,
     /// The person who decided.
-    by: Option<String>,
+    pub by: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -222,8 +222,17 @@ pub(crate) async fn decide(
     At(at): At<ApprovalPath>,
     body: Body,
 ) -> Result<Json<Approval>> {
-    let (stream, call) = store.promptly(locate(&store, &caller, &at)).await?;
-    let Decision { verdict, comment, by } = body.parse()?;
+    record(&store, &caller, &at, body.parse()?).await
+}
+
+pub(crate) async fn record(
+    store: &Store,
+    caller: &Caller,
+    at: &ApprovalPath,
+    decision: Decision,
+) -> Result<Json<Approval>> {
+    let (stream, call) = store.promptly(locate(store, caller, at)).await?;
+    let Decision { verdict, comment, by } = decision;
     check_size("comment", comment.as_deref(), limits::COMMENT_BYTES)?;
     by.as_ref().map_or(Ok(()), |by| check_id("by", by))?;
     if by.is_some() && caller.pin().is_some() {
@@ -236,7 +245,7 @@ pub(crate) async fn decide(
                 check_user(&store.conversation(&at.project, &pin.conversation)?, &stream, &approval).await?;
             }
             let user = caller.pin().and(approval.principal.as_ref()).map(|principal| principal.user.clone());
-            let approval = approval.shown_to(&caller).ok_or_else(not_the_users)?;
+            let approval = approval.shown_to(caller).ok_or_else(not_the_users)?;
             let closed_as = match (approval.status, verdict) {
                 (ApprovalStatus::Approved, Verdict::Approve)
                 | (ApprovalStatus::Rejected, Verdict::Reject) => {

@@ -27,6 +27,25 @@ pub(crate) struct Upload {
     bytes: Bytes,
 }
 
+impl Upload {
+    /// From `data:TYPE;base64,DATA`, and yet to be given its incarnation.
+    pub fn of_data_url(field: &str, name: Option<String>, url: &str) -> std::result::Result<Self, Invalid> {
+        let parts = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
+        let (kind, data) = parts.ok_or_else(|| {
+            Invalid::new(field, "must be a `data:` URL in base64: the gateway fetches nothing")
+        })?;
+        let media_type = kind.split(';').next().unwrap_or_default().to_owned();
+        let attachment =
+            Attachment { name: name.unwrap_or_else(|| "file".to_owned()), media_type, data: data.to_owned() };
+        attachment.decode(0).map_err(|invalid| Invalid::new(field, format!("is a file whose {invalid}")))
+    }
+
+    pub fn in_incarnation(&self, incarnation: u64) -> Self {
+        let file = File { blob: Blob { incarnation, ..self.file.blob.clone() }, ..self.file.clone() };
+        Self { file, bytes: self.bytes.clone() }
+    }
+}
+
 impl Attachment {
     fn decode(self, incarnation: u64) -> std::result::Result<Upload, Invalid> {
         check_id("name", &self.name)?;
@@ -65,7 +84,7 @@ pub(super) fn decode(
     attachments.into_iter().enumerate().map(decode).collect()
 }
 
-pub(super) async fn store(stream: &Stream, uploads: &[Upload]) -> Result<()> {
+pub(crate) async fn store(stream: &Stream, uploads: &[Upload]) -> Result<()> {
     // From this size on, it is the blobs' room that is checked.
     let bytes = uploads.iter().map(|upload| upload.bytes.len()).sum::<usize>().max(limits::COMMIT_BYTES);
     stream.check_room(bytes).await?;

@@ -1,6 +1,6 @@
 //! Conversations: reading, describing and removing them.
 
-mod attachments;
+pub(crate) mod attachments;
 pub(crate) mod channel;
 pub(crate) mod controls;
 pub(crate) mod external;

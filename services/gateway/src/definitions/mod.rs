@@ -66,13 +66,13 @@ pub(crate) struct Rollback {
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Revised<D> {
-    name: String,
+    pub name: String,
     /// 0 for what exists from the start, until it is declared.
     revision: u64,
     #[schema(value_type = Option<String>, format = DateTime)]
-    created_at: Option<Timestamp>,
+    pub created_at: Option<Timestamp>,
     #[serde(flatten)]
-    definition: D,
+    pub definition: D,
 }
 
 impl<D> Revised<D> {

@@ -1,0 +1,246 @@
+//! The Vercel AI SDK's chat transport. A chat is a conversation, and an assistant's message is a turn.
+
+mod chunks;
+
+use std::{collections::BTreeSet, pin::pin};
+
+use axum::{
+    Json,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use everturn_base::{Invalid, check_id};
+use everturn_contracts::{
+    approval::Verdict,
+    conversation::{Message, Policy},
+    turns::Status,
+};
+use everturn_journal::{NewEvent, Stream};
+use everturn_output::Turns;
+use futures::TryStreamExt;
+use serde::Deserialize;
+use serde_json::json;
+use utoipa::IntoParams;
+
+use self::chunks::Writer;
+use super::{
+    data, done,
+    fields::{Fields, Parsed},
+    follow::{Pace, follow},
+};
+use crate::{
+    access::{Caller, forbidden},
+    calls::approvals::{self, ApprovalPath, Decision},
+    conversations::{
+        attachments::Upload,
+        messages::{self, Wait},
+        overview,
+    },
+    input::{At, Body, Query, offset_id},
+    problem::{Code, Problem, Result},
+    store::{Store, gateway},
+    turns::{self, TurnPath, event_stream_ending_with},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct AgentPath {
+    project: String,
+    agent: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct ChatPath {
+    project: String,
+    /// It is part of the transport's address, and plays no part here.
+    #[expect(dead_code, reason = "it documents the path")]
+    agent: String,
+    /// The chat's id, which is its conversation's.
+    id: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Trigger {
+    #[default]
+    SubmitMessage,
+    RegenerateMessage,
+}
+
+/// One request of a chat.
+struct Chat {
+    store: Store,
+    caller: Caller,
+    at: AgentPath,
+    stream: Stream,
+}
+
+fn content(message: &mut Fields) -> Parsed<(String, Vec<Upload>)> {
+    let (mut texts, mut uploads) = (Vec::<String>::new(), Vec::new());
+    for mut part in message.objects("parts")? {
+        match part.require::<String>("type")?.as_str() {
+            "text" => texts.push(part.require("text")?),
+            "file" => {
+                let url: String = part.require("url")?;
+                uploads.push(Upload::of_data_url(&part.name("url"), part.take("filename")?, &url)?);
+            }
+            _ => return Err(part.invalid("type", "is not supported: a user's part is `text` or `file`")),
+        }
+    }
+    Ok((texts.join("\n"), uploads))
+}
+
+impl Chat {
+    /// The message's id is its key, so sending it again gives the same turn.
+    async fn say(&self, mut said: Fields, policy: Policy) -> Result<u64> {
+        let (id, (text, uploads)) = (said.require::<String>("id")?, content(&mut said)?);
+        check_id(&said.name("id"), &id)?;
+        let incarnation = match self.caller.pin() {
+            Some(pin) => pin.incarnation,
+            None => self.stream.head().await?.incarnation,
+        };
+        let uploads = Vec::from_iter(uploads.iter().map(|upload| upload.in_incarnation(incarnation)));
+        let files = uploads.iter().map(|upload| upload.file.clone()).collect();
+        let agent = Some(self.at.agent.clone());
+        let message = self.caller.restrict(Message { files, agent, policy, ..Message::new(text) })?;
+        messages::check(&message)?;
+        let event = NewEvent::new(gateway(), &message)?.with_key(format!("ai-sdk/{id}"));
+        let submitted =
+            messages::submit(&self.store, &self.stream, &message, event, Some(incarnation), &uploads).await;
+        submitted.map_err(|problem| match problem.code() {
+            Code::IdempotencyConflict => {
+                let detail =
+                    "a message that was sent cannot be edited; send a new one, or fork the conversation";
+                Problem::new(Code::IdempotencyConflict, detail).field(said.name("id"))
+            }
+            _ => problem,
+        })
+    }
+
+    /// Follows a failed turn's retries to one that is open, or makes it. `head` is from before this request.
+    async fn regenerate(&self, mut turn: u64, head: u64) -> Result<u64> {
+        while turn <= head {
+            match Turns(self.stream.clone()).get(turn).await?.ok_or_else(turns::not_found)?.status {
+                Status::Failed => {}
+                status if status.is_open() => break,
+                _ => {
+                    let detail = "only a reply that failed can be regenerated; send a new message, or fork";
+                    return Err(Problem::new(Code::TurnNotFailed, detail).field("trigger"));
+                }
+            }
+            let (store, path) = (
+                Store(self.store.0.clone(), None),
+                TurnPath::new(&self.at.project, self.stream.id().name(), turn),
+            );
+            let (_, Json(retry)) =
+                turns::retry(store, self.caller.clone(), At(path), Query(Wait { wait: false })).await?;
+            turn = offset_id(&retry.id).ok_or_else(turns::not_found)?;
+        }
+        Ok(turn)
+    }
+
+    /// Records the verdicts in a reply that the client has sent back. Returns its turn, and the calls that it has.
+    async fn decide(&self, mut reply: Fields) -> Result<(u64, BTreeSet<String>)> {
+        let turn = offset_id(&reply.require::<String>("id")?).ok_or_else(turns::not_found)?;
+        let (mut known, mut has_verdict) = (BTreeSet::new(), false);
+        for mut part in reply.objects("parts")? {
+            known.extend(part.take::<String>("toolCallId")?);
+            if part.take::<String>("state")?.as_deref() != Some("approval-responded") {
+                continue;
+            }
+            let mut answer = part.object("approval")?;
+            let path = ApprovalPath { project: self.at.project.clone(), approval: answer.require("id")? };
+            let verdict = if answer.require("approved")? { Verdict::Approve } else { Verdict::Reject };
+            let decision = Decision { verdict, comment: answer.take("reason")?, by: None };
+            match approvals::record(&self.store, &self.caller, &path, decision).await {
+                // If another verdict came first, the stream shows what became of the call.
+                Err(problem) if problem.code() != Code::ApprovalClosed => return Err(problem),
+                _ => has_verdict = true,
+            }
+        }
+        match has_verdict {
+            true => Ok((turn, known)),
+            false => {
+                Err(Invalid::new("messages", "must end with a user's message, or a reply with a verdict")
+                    .into())
+            }
+        }
+    }
+}
+
+fn reply(caller: Caller, stream: Stream, turn: u64, known: BTreeSet<String>) -> Response {
+    let mut writer = Writer::new(caller.clone(), turn, known);
+    let events = async_stream::try_stream! {
+        let mut pieces = pin!(follow(stream, turn, Pace::Live));
+        while !writer.is_done {
+            let Some(piece) = pieces.try_next().await? else { break };
+            writer.write(piece);
+            for chunk in writer.take_chunks() {
+                yield data(&chunk);
+            }
+        }
+        yield done();
+    };
+    let failed =
+        |problem: Problem| data(&json!({"type": "error", "errorText": json!(problem.document())["detail"]}));
+    ([("x-vercel-ai-ui-message-stream", "v1")], event_stream_ending_with(failed, caller, events))
+        .into_response()
+}
+
+/// Send a message from the AI SDK
+///
+/// The chat's `id` is the conversation's. Only the last of `messages` is read.
+#[utoipa::path(post, path = "/v1/projects/{project}/ai-sdk/{agent}", operation_id = "send_ui_message",
+    params(AgentPath), request_body = Object,
+    responses((status = 200, description = "A UI message stream", content_type = "text/event-stream", body = String)))]
+pub(crate) async fn send(
+    store: Store,
+    caller: Caller,
+    At(at): At<AgentPath>,
+    body: Body,
+) -> Result<Response> {
+    let mut body = Fields::of_body(&body)?;
+    let id: String = body.require("id")?;
+    if caller.pin().is_some_and(|pin| pin.conversation != id) {
+        return Err(forbidden("this token is for another conversation"));
+    }
+    let trigger: Trigger = body.take("trigger")?.unwrap_or_default();
+    body.skip(&["messageId"]);
+    let policy = match body.take("policy")?.unwrap_or_default() {
+        policy @ (Policy::Queue | Policy::Interrupt) => policy,
+        _ => return Err(Invalid::new("policy", "must be `queue` or `interrupt`").into()),
+    };
+    let mut last =
+        body.objects("messages")?.pop().ok_or_else(|| Invalid::new("messages", "must not be empty"))?;
+    body.end()?;
+
+    let chat = Chat { stream: store.conversation(&at.project, &id)?, store, caller, at };
+    let answering = async {
+        let head = chat.stream.refresh().await?.offset;
+        match (last.require::<String>("role")?.as_str(), trigger) {
+            ("user", Trigger::SubmitMessage) => Ok((chat.say(last, policy).await?, BTreeSet::new())),
+            ("user", Trigger::RegenerateMessage) => {
+                Ok((chat.regenerate(chat.say(last, policy).await?, head).await?, BTreeSet::new()))
+            }
+            ("assistant", _) => chat.decide(last).await,
+            _ => Err(last.invalid("role", "must be `user` or `assistant`").into()),
+        }
+    };
+    let (turn, known) = chat.store.promptly(answering).await?;
+    Ok(reply(chat.caller, chat.stream, turn, known))
+}
+
+/// Resume the AI SDK's stream
+///
+/// The newest open turn is sent from its start.
+#[utoipa::path(get, path = "/v1/projects/{project}/ai-sdk/{agent}/{id}/stream", operation_id = "resume_ui_message",
+    params(ChatPath), responses((status = 204, description = "No turn is open"),
+        (status = 200, description = "A UI message stream", content_type = "text/event-stream", body = String)))]
+pub(crate) async fn resume(store: Store, caller: Caller, At(at): At<ChatPath>) -> Result<Response> {
+    let stream = store.conversation(&at.project, &at.id)?;
+    Ok(match store.promptly(overview(&stream)).await?.state.turns.0.last_key_value() {
+        Some((turn, _)) => reply(caller, stream, *turn, BTreeSet::new()),
+        None => StatusCode::NO_CONTENT.into_response(),
+    })
+}

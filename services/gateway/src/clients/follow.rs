@@ -1,0 +1,207 @@
+//! A turn from its start, attempt by attempt. Formats that cannot take text back need to know where each ends.
+//!
+//! Every reader is told of the same attempts in the same order. Only the text of one that is dropped may differ.
+
+use std::pin::pin;
+
+use everturn_base::{Event, Recorded, StoredEvent, limits, obligation::Outcome, system::Removed};
+use everturn_contracts::{
+    calls::Call,
+    conversation::ConversationEvent,
+    model::{AskedCall, Finish},
+    turns::{OpenTurn, OpenTurns, Status, Turn},
+};
+use everturn_journal::{Error, Frame, Stream};
+use everturn_output::frames;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use tokio::sync::oneshot;
+
+use crate::{problem::Result, turns::not_found};
+
+/// So that a long reply's events are made as they are sent.
+const PIECE_BYTES: usize = 4096;
+
+pub(super) enum Piece {
+    /// More of the attempt that is under way.
+    Text(String),
+    /// That attempt has become a step of the turn.
+    Kept,
+    /// It was stopped, and this much of it stays.
+    Cut(String),
+    /// It has failed, and may have had text, which does not stay.
+    Dropped,
+    /// A call of the agent's has begun or changed.
+    Tool(Box<Call>),
+    /// The journal has no more for now.
+    CaughtUp(Status),
+    /// The last piece.
+    Ended(Box<Ending>),
+}
+
+pub(super) struct Ending {
+    pub turn: Turn,
+    /// Those that the client is to run.
+    pub calls: Vec<AskedCall>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    /// Text comes as the model writes it.
+    Live,
+    /// Text comes once it is in the journal.
+    Steps,
+    /// The only text is the turn's `output`, once it has passed its schema.
+    Output,
+}
+
+#[derive(Default)]
+struct Story {
+    id: u64,
+    position: u64,
+    open: OpenTurns,
+    calls: Vec<Call>,
+    /// Of the attempt that is under way.
+    shown: String,
+}
+
+fn texts(mut text: &str) -> impl Iterator<Item = Piece> {
+    std::iter::from_fn(move || {
+        let piece;
+        (piece, text) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
+        (!piece.is_empty()).then(|| Piece::Text(piece.to_owned()))
+    })
+}
+
+impl Story {
+    fn turn(&self) -> Option<&OpenTurn> {
+        self.open.0.get(&self.id)
+    }
+
+    fn attempt(&self) -> Option<(u64, u32)> {
+        self.turn().and_then(|open| open.call.zip(open.streaming))
+    }
+
+    fn apply(&mut self, event: &StoredEvent, pace: Pace) -> Vec<Piece> {
+        self.position = event.offset;
+        if event.event_type == Removed::TYPE {
+            self.open.0.clear();
+        }
+        let Some(Ok(recorded)) = Recorded::decode(event) else { return Vec::new() };
+        let (call, attempt) = (self.turn().and_then(|open| open.call), self.attempt());
+        let ended =
+            self.open.advance(&recorded).unwrap_or_default().into_iter().find(|(id, _)| *id == self.id);
+        let outcome = match &recorded.event {
+            ConversationEvent::Settled(settled) if call == Some(settled.request) => Some(&settled.outcome),
+            _ => None,
+        };
+        let mut pieces = match (outcome, &recorded.event, &ended) {
+            (Some(Outcome::Succeeded(reply)), ..) if reply.finish != Finish::Silent => {
+                self.conclude(&reply.text, Piece::Kept)
+            }
+            (Some(Outcome::Cancelled { output }), ..) if attempt.is_some() || !output.is_empty() => {
+                self.conclude(output, Piece::Cut(output.clone()))
+            }
+            (_, ConversationEvent::External(_), Some((_, turn))) => {
+                self.conclude(&turn.text, Piece::Cut(turn.text.clone()))
+            }
+            _ if attempt.is_none() || attempt == self.attempt() => Vec::new(),
+            (_, ConversationEvent::AttemptFailed(failed), _) if !failed.had_output => Vec::new(),
+            _ => self.conclude("", Piece::Dropped),
+        };
+        if pace == Pace::Output {
+            let output = ended.as_ref().and_then(|(_, turn)| turn.output.as_ref());
+            pieces = output.map_or_else(Vec::new, |output| self.conclude(output.json(), Piece::Kept));
+        }
+        self.follow_calls(&recorded, &mut pieces);
+        if let Some((_, turn)) = ended {
+            let calls = match outcome {
+                Some(Outcome::Succeeded(reply)) => reply.calls.clone(),
+                _ => Vec::new(),
+            };
+            pieces.push(Piece::Ended(Box::new(Ending { turn, calls })));
+        }
+        pieces
+    }
+
+    fn conclude(&mut self, text: &str, end: Piece) -> Vec<Piece> {
+        let shown = std::mem::take(&mut self.shown);
+        texts(text.strip_prefix(&shown).unwrap_or_default()).chain([end]).collect()
+    }
+
+    fn follow_calls(&mut self, event: &Recorded<ConversationEvent>, pieces: &mut Vec<Piece>) {
+        let begun = Call::begun_by(event).filter(|call| call.turns.contains(&self.id.to_string()));
+        let changed = self.calls.iter_mut().filter_map(|call| call.advance(event).then(|| call.clone()));
+        pieces.extend(changed.chain(begun.clone()).map(|call| Piece::Tool(Box::new(call))));
+        self.calls.extend(begun);
+        self.calls.retain(Call::is_open);
+    }
+
+    /// Frames repeat, and one that is lost leaves a gap until the attempt ends.
+    fn hear<'a>(&mut self, frame: &'a Frame) -> &'a str {
+        let known = (self.shown.len() as u64).checked_sub(frame.at);
+        let new = known.and_then(|known| frame.text.get(known as usize..)).unwrap_or_default();
+        self.shown.push_str(new);
+        new
+    }
+}
+
+/// Begins at the stream's known head: refresh it first to see other processes' writes.
+pub(super) fn follow(
+    stream: Stream,
+    id: u64,
+    pace: Pace,
+) -> impl futures::Stream<Item = Result<Piece>> + Send {
+    async_stream::try_stream! {
+        let head = stream.head().await?.offset;
+        let mut story = Story { id, position: id.saturating_sub(1), ..Story::default() };
+        let mut events = stream.read(story.position, limits::PAGE_ITEMS_DEFAULT).await?;
+        let mut source: Option<((u64, u32), BoxStream<Frame>)> = None;
+        loop {
+            for event in &events {
+                for piece in story.apply(event, pace) {
+                    let is_last = matches!(piece, Piece::Ended(_));
+                    yield piece;
+                    if is_last {
+                        return;
+                    }
+                }
+            }
+            let status = story.turn().ok_or_else(not_found)?.turn.status;
+            let is_caught_up = story.position >= head;
+            if is_caught_up {
+                yield Piece::CaughtUp(status);
+            }
+            source = story.attempt().filter(|_| is_caught_up && pace == Pace::Live).map(|open @ (call, attempt)| {
+                let current = source.take().filter(|(known, _)| *known == open);
+                current.unwrap_or_else(|| (open, frames(stream.live(call, attempt)).boxed()))
+            });
+
+            // On its own task: a reader that stops polling must not stall in the middle of a shared read.
+            let ((sender, mut news), own, after) = (oneshot::channel(), stream.clone(), story.position);
+            let _reading = stream.journal().host().spawn(async move { drop(sender.send(own.read_next(after).await)) });
+            events = loop {
+                let frame = tokio::select! {
+                    biased;
+                    events = &mut news => break events.unwrap_or_else(|_| Err(Error::Unavailable("the process is ending".to_owned()))),
+                    Some(frame) = async { source.as_mut()?.1.next().await } => frame,
+                };
+                for piece in texts(story.hear(&frame)) {
+                    yield piece;
+                }
+            }?;
+        }
+    }
+}
+
+/// How a turn has ended, or `None` while it is open.
+pub(super) async fn ending(stream: &Stream, id: u64) -> Result<Option<Ending>> {
+    stream.refresh().await?;
+    let mut pieces = pin!(follow(stream.clone(), id, Pace::Output));
+    loop {
+        match pieces.try_next().await? {
+            Some(Piece::Ended(ending)) => return Ok(Some(*ending)),
+            Some(Piece::CaughtUp(_)) | None => return Ok(None),
+            Some(_) => {}
+        }
+    }
+}

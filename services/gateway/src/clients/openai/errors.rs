@@ -1,0 +1,64 @@
+//! Problems, with the member `error` that OpenAI's clients read.
+
+use axum::{
+    body::{Body, to_bytes},
+    extract::Request,
+    http::{HeaderValue, StatusCode, header::CONTENT_LENGTH},
+    middleware::Next,
+    response::{Response, sse::Event},
+};
+use everturn_contracts::{conversation::TOO_LARGE, turns::Turn};
+use serde_json::{Value, json};
+
+use crate::{
+    problem::{Code, Problem},
+    turns::with_json,
+};
+
+fn error_of(problem: &Value) -> Value {
+    let is_ours = problem["status"].as_u64().is_some_and(|status| status >= 500);
+    json!({
+        "message": problem["detail"],
+        "type": if is_ours { "server_error" } else { "invalid_request_error" },
+        "param": problem["field"],
+        "code": problem["code"],
+    })
+}
+
+pub(crate) async fn in_openai_shape(request: Request, next: Next) -> Response {
+    let under_project = request.uri().path().strip_prefix("/v1/projects/");
+    let is_openai = under_project.is_some_and(|path| path.split('/').nth(1) == Some("openai"));
+    let response = next.run(request).await;
+    if !is_openai || response.status().as_u16() < 400 {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
+    let Ok(mut problem @ Value::Object(_)) = serde_json::from_slice(&body) else {
+        return Response::from_parts(head, Body::from(body));
+    };
+    problem["error"] = error_of(&problem);
+    head.headers.remove(CONTENT_LENGTH);
+    // Clients repeat these by themselves. A conflict would stay, and a turn that failed may have acted.
+    if head.status != StatusCode::SERVICE_UNAVAILABLE && head.status != StatusCode::REQUEST_TIMEOUT {
+        head.headers.insert("x-should-retry", HeaderValue::from_static("false"));
+    }
+    Response::from_parts(head, Body::from(problem.to_string()))
+}
+
+/// The last event of a stream that cannot go on. Some clients read its top level, and some its `error`.
+pub(super) fn last_event(problem: Problem) -> Event {
+    let error = error_of(&json!(problem.document()));
+    let mut event = error.clone();
+    (event["type"], event["error"]) = ("error".into(), error);
+    with_json(Event::default().event("error"), &event)
+}
+
+/// For a caller who waited for a turn that did not succeed.
+pub(super) fn of_turn(turn: &Turn) -> Problem {
+    match &turn.error {
+        Some(error) if error.code == TOO_LARGE => Problem::new(Code::ContextLengthExceeded, &error.message),
+        Some(error) => Problem::new(Code::TurnFailed, format!("{}: {}", error.code, error.message)),
+        None => Problem::new(Code::TurnFailed, "the turn was cancelled"),
+    }
+}

@@ -1,0 +1,211 @@
+//! The Responses API.
+
+use std::pin::pin;
+
+use axum::{
+    Json,
+    http::HeaderMap,
+    response::{IntoResponse, Response, sse::Event},
+};
+use everturn_base::{Invalid, check_id};
+use everturn_contracts::turns::{Status, Turn};
+use futures::TryStreamExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use utoipa::IntoParams;
+
+use super::{
+    errors,
+    events::Narrator,
+    ids::TurnId,
+    request::{self, Api, Request, Thread},
+    submit::{Asked, submit},
+    transcript::Transcript,
+    while_allowed,
+};
+use crate::{
+    access::Caller,
+    clients::{
+        fields::{Fields, Parsed},
+        follow::{Piece, follow},
+        id_in,
+    },
+    conversations::{ProjectPath, messages::KEY_HEADER},
+    input::{At, Body, Query},
+    problem::Result,
+    store::Store,
+    turns::{self, TurnPath, event_stream_ending_with, with_json},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct ResponsePath {
+    project: String,
+    response: String,
+}
+
+impl ResponsePath {
+    fn id(&self) -> Result<TurnId> {
+        TurnId::of_response(&self.response).ok_or_else(turns::not_found)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Reading {
+    /// Answer with its events.
+    #[serde(default)]
+    stream: bool,
+    /// Only the events with a higher `sequence_number`.
+    starting_after: Option<i64>,
+    /// Only false is supported.
+    #[serde(default)]
+    include_obfuscation: bool,
+}
+
+/// The request, and whether it is for the background.
+fn parse(body: &Body) -> Result<(Request, bool)> {
+    let mut body = Fields::of_body(body)?;
+    let transcript = Transcript::of_input(&mut body)?;
+    let mut request = Request::parse(Api::Responses, &mut body, transcript)?;
+    request.thread = thread(&mut body, &mut request)?;
+    let (system, options) = (&request.transcript.system, &mut request.options);
+    let says_all = matches!(request.thread, Thread::Own);
+    options.standing_instructions = (says_all || !system.is_empty()).then(|| system.join("\n\n"));
+    options.instructions = body.take("instructions")?;
+    options.max_output_tokens = request::token_limit(&mut body, "max_output_tokens")?;
+
+    let (mut text, mut reasoning, mut streaming) =
+        (body.object("text")?, body.object("reasoning")?, body.object("stream_options")?);
+    request.response_schema = request::response_schema(Api::Responses, text.object("format")?)?;
+    options.thinking_tokens = request::thinking_tokens(&mut reasoning, "effort")?;
+    text.allow_only("verbosity", &[json!("medium")])?;
+    streaming.allow_only("include_obfuscation", &[json!(false)])?;
+    body.allow_only("include", &[json!([])])?;
+    body.allow_only("truncation", &[json!("auto")])?;
+    let is_background = body.take("background")?.unwrap_or(false);
+    request.shown.extend(is_background.then(|| ("background".to_owned(), true.into())));
+    [text, reasoning, streaming, body].into_iter().try_for_each(Fields::end)?;
+    Ok((request, is_background))
+}
+
+fn thread(body: &mut Fields, request: &mut Request) -> Result<Thread> {
+    const PREVIOUS: &str = "previous_response_id";
+    match (body.take::<String>(PREVIOUS)?, conversation(body)?) {
+        (Some(_), Some(_)) => Err(Invalid::new(PREVIOUS, "cannot be given beside `conversation`").into()),
+        (Some(previous), None) => {
+            let id = TurnId::of_response(&previous).ok_or_else(|| turns::not_found().field(PREVIOUS))?;
+            request.shown.insert(PREVIOUS.to_owned(), previous.into());
+            Ok(Thread::After(id))
+        }
+        (None, Some(id)) => {
+            check_id("conversation", &id)?;
+            request.shown.insert("conversation".to_owned(), json!({"id": id}));
+            Ok(Thread::In(id))
+        }
+        (None, None) => Ok(Thread::Own),
+    }
+}
+
+fn conversation(body: &mut Fields) -> Parsed<Option<String>> {
+    if body.peek("conversation").is_none_or(Value::is_string) {
+        return body.take("conversation");
+    }
+    let mut conversation = body.object("conversation")?;
+    let id = conversation.require("id")?;
+    conversation.end().map(|()| Some(id))
+}
+
+/// The response as it is now, or once it has ended, and the turn if it has.
+async fn read(asked: &Asked, waits: bool) -> Result<(Value, Option<Turn>)> {
+    let mut narrator = Narrator::new(asked, false);
+    let mut pieces = pin!(follow(asked.stream.clone(), asked.id.turn, asked.pace(false)));
+    while let Some(piece) = pieces.try_next().await? {
+        narrator.tell(&piece);
+        match piece {
+            Piece::Ended(ending) => return Ok((narrator.response, Some(ending.turn))),
+            Piece::CaughtUp(status) if !waits => {
+                narrator.response["status"] =
+                    if status == Status::Queued { "queued" } else { "in_progress" }.into();
+                break;
+            }
+            _ => {}
+        }
+    }
+    Ok((narrator.response, None))
+}
+
+fn stream(caller: Caller, asked: Asked, after: Option<i64>) -> Response {
+    let events = async_stream::try_stream! {
+        let mut narrator = Narrator::new(&asked, true);
+        let mut pieces = pin!(follow(asked.stream.clone(), asked.id.turn, asked.pace(true)));
+        while let Some(piece) = pieces.try_next().await? {
+            narrator.tell(&piece);
+            for event in narrator.take_events() {
+                if event["sequence_number"].as_i64() > after {
+                    yield with_json(Event::default().event(event["type"].as_str().unwrap_or_default()), &event);
+                }
+            }
+        }
+    };
+    event_stream_ending_with(errors::last_event, caller, events)
+}
+
+/// Create an OpenAI response
+///
+/// `docs/clients.md` lists the parameters. Any other is refused.
+#[utoipa::path(post, path = "/v1/projects/{project}/openai/responses", operation_id = "create_openai_response",
+    params(ProjectPath, ("Idempotency-Key" = Option<String>, Header, description = "The same key and body give the same response")),
+    request_body = Object, responses((status = 200, description = "The response, or with `stream` its events", body = Object)))]
+pub(crate) async fn create(
+    store: Store,
+    caller: Caller,
+    At(at): At<ProjectPath>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let (request, is_background) = parse(&body)?;
+    let is_streamed = request.is_streamed;
+    let asked = submit(&store, &at.project, id_in(&headers, KEY_HEADER)?, request).await?;
+    if is_streamed {
+        return Ok(stream(caller, asked, None));
+    }
+    match while_allowed(caller, read(&asked, !is_background)).await? {
+        (_, Some(turn)) if turn.status == Status::Failed && !is_background => Err(errors::of_turn(&turn)),
+        (response, _) => Ok(Json(response).into_response()),
+    }
+}
+
+/// Read or follow an OpenAI response
+#[utoipa::path(get, path = "/v1/projects/{project}/openai/responses/{response}", operation_id = "get_openai_response",
+    params(ResponsePath, Reading), responses((status = 200, description = "The response, or with `stream` its events", body = Object)))]
+pub(crate) async fn get(
+    store: Store,
+    caller: Caller,
+    At(at): At<ResponsePath>,
+    Query(reading): Query<Reading>,
+) -> Result<Response> {
+    if reading.include_obfuscation {
+        return Err(Invalid::new("include_obfuscation", "is not supported, unless it is false").into());
+    }
+    if reading.starting_after.is_some() && !reading.stream {
+        return Err(Invalid::new("starting_after", "needs `stream=true` beside it").into());
+    }
+    let asked = Asked::find(&store, &at.project, at.id()?).await?;
+    Ok(match reading.stream {
+        true => stream(caller, asked, reading.starting_after),
+        false => Json(store.promptly(read(&asked, false)).await?.0).into_response(),
+    })
+}
+
+/// Cancel an OpenAI response
+///
+/// Repeats are harmless, and one that has ended stays as it is.
+#[utoipa::path(post, path = "/v1/projects/{project}/openai/responses/{response}/cancel", operation_id = "cancel_openai_response",
+    params(ResponsePath), responses((status = 200, description = "The response", body = Object)))]
+pub(crate) async fn cancel(store: Store, caller: Caller, At(at): At<ResponsePath>) -> Result<Json<Value>> {
+    let asked = Asked::find(&store, &at.project, at.id()?).await?;
+    let path = TurnPath::new(&at.project, &asked.id.conversation, asked.id.turn);
+    let _turn = turns::cancel(Store(store.0.clone(), None), caller, At(path)).await?;
+    Ok(Json(store.promptly(read(&asked, false)).await?.0))
+}

@@ -1,0 +1,352 @@
+"""OpenAI's and LangChain's own packages against a gateway.
+
+tests/src/clients/openai.rs runs this. It also plays the model, which obeys the last message.
+"""
+
+import json
+import os
+import time
+import unittest
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
+
+PROJECT = os.environ["OPENAI_BASE_URL"].removesuffix("/openai")
+client = openai.OpenAI(max_retries=0, timeout=90, _strict_response_validation=True)
+responses, completions = client.responses, client.chat.completions
+
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = {"type": "function", "name": "weather", "parameters": CITY}
+CHAT_WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
+TWO_CALLS = 'call weather {"city":"Oslo"};weather {"city":"Rome"}'
+PIXELS = "data:image/png;base64,cGl4ZWxz"
+
+
+class Total(BaseModel):
+    total: int
+
+
+def native(path):
+    headers = {"Authorization": f"Bearer {client.api_key}"}
+    with urllib.request.urlopen(urllib.request.Request(f"{PROJECT}/{path}", headers=headers)) as answer:
+        return json.load(answer)
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def complete(*messages, **more):
+    return completions.create(model="support", messages=list(messages), **more)
+
+
+def respond(input, **more):
+    return responses.create(model="support", input=input, **more)
+
+
+def seen(answer):
+    """The request that the model was sent, which is its reply to `show` and to results."""
+    return json.loads(answer.output_text if answer.object == "response" else answer.choices[0].message.content)
+
+
+def said(answer):
+    return [message["content"] for message in seen(answer)["messages"][1:]]
+
+
+def conversation_of(answer):
+    return answer.id.removeprefix("resp_").removeprefix("chatcmpl-").rsplit("_", 1)[0]
+
+
+def outputs(response, text="sun"):
+    calls = [item for item in response.output if item.type == "function_call"]
+    return [{"type": "function_call_output", "call_id": it.call_id, "output": f"{text} {it.arguments}"} for it in calls]
+
+
+def text_of(events):
+    return "".join(event.delta for event in events if event.type == "response.output_text.delta")
+
+
+def dumps(events):
+    return [event.to_dict() for event in events]
+
+
+def read_until(stream, text):
+    events = []
+    while text_of(events) != text:
+        events.append(next(stream))
+    return events
+
+
+def ended(response):
+    while response.status in ("queued", "in_progress"):
+        time.sleep(0.02)
+        response = responses.retrieve(response.id)
+    return response
+
+
+class Case(unittest.TestCase):
+    def refused(self, status, param, call, *args, **kwargs):
+        with self.assertRaises(openai.APIStatusError, msg=param) as raised:
+            call(*args, **kwargs)
+        self.assertEqual((raised.exception.status_code, raised.exception.param), (status, param))
+        return raised.exception
+
+
+class Responses(Case):
+    def test_agents_are_the_models(self):
+        self.assertEqual({model.id for model in client.models.list()}, {"default", "support", "a thinker"})
+        self.assertEqual(client.models.retrieve("a thinker").id, "a thinker")
+        self.assertEqual(self.refused(404, "model", responses.create, model="gpt-5", input="x").code, "agent_not_found")
+
+    def test_settings_reach_the_model_and_are_repeated(self):
+        settings = {"instructions": "Be brief.", "temperature": 0.5, "max_output_tokens": 77, "metadata": {"a": "b"}}
+        response = respond("show", user="u1", top_p=1.0, **settings)
+        body = seen(response)
+        self.assertEqual(body["messages"][0]["content"], "You help.\n\nBe brief.")
+        self.assertEqual((body["temperature"], body["max_tokens"]), (0.5, 77))
+        self.assertEqual(response.to_dict(), response.to_dict() | settings | {"status": "completed"})
+        self.assertGreater(response.usage.total_tokens, 0)
+        self.assertEqual(responses.retrieve(response.id), response)
+        self.assertEqual(native(f"conversations/{conversation_of(response)}")["principal"], {"user": "u1"})
+        self.refused(409, "principal", respond, "hi", previous_response_id=response.id, user="u2")
+        self.assertEqual(seen(respond("show", reasoning={"effort": "high"}))["reasoning_effort"], "high")
+
+    def test_a_response_is_followed_in_place_and_then_in_forks(self):
+        first = respond([{"role": "developer", "content": "Stays."}, user("say one")], instructions="Goes.")
+        with ThreadPoolExecutor() as pool:
+            branches = list(pool.map(lambda n: respond(f"show {n}", previous_response_id=first.id), range(3)))
+        self.assertEqual([said(it) for it in branches], [["say one", "one", f"show {n}"] for n in range(3)])
+        self.assertEqual(len({conversation_of(it) for it in [first, *branches]}), 3)
+        self.assertEqual({seen(it)["messages"][0]["content"] for it in branches}, {"You help.\n\nStays."})
+        self.refused(404, "previous_response_id", respond, "hi", previous_response_id="resp_nowhere_2")
+
+    def test_a_named_conversation_keeps_the_history_and_takes_only_the_latest_outputs(self):
+        asking = respond(TWO_CALLS, tools=[WEATHER], conversation="ticket_7/é")
+        self.assertEqual(len(said(respond(outputs(asking), conversation={"id": "ticket_7/é"}))), 4)
+        self.refused(400, "input", respond, outputs(asking), conversation="ticket_7/é")
+        self.refused(400, "input", respond, outputs(asking), conversation="another")
+
+    def test_a_key_gives_one_response_wherever_it_goes(self):
+        first = respond("say one")
+        for key, more in [
+            ("new", {}),
+            ("next", {"previous_response_id": first.id}),
+            ("fork", {"previous_response_id": first.id}),
+        ]:
+            more["extra_headers"] = {"Idempotency-Key": key}
+            self.assertEqual(respond("say two", **more), respond("say two", **more))
+            self.refused(409, "Idempotency-Key", respond, "say three", **more)
+
+    def test_the_caller_runs_its_functions(self):
+        with responses.stream(model="support", input=TWO_CALLS, tools=[WEATHER]) as stream:
+            asking = stream.get_final_response()
+        self.assertEqual([item.arguments for item in asking.output], ['{"city":"Oslo"}', '{"city":"Rome"}'])
+        self.refused(400, "input", respond, outputs(asking)[:1], previous_response_id=asking.id)
+        self.refused(400, "input", respond, outputs(asking))
+        for weather in ["sun", "rain"]:
+            answer = respond(outputs(asking, weather)[::-1], previous_response_id=asking.id, tools=[WEATHER])
+            self.assertEqual(said(answer)[2:], [f'{weather} {{"city":"Oslo"}}', f'{weather} {{"city":"Rome"}}'])
+
+    def test_the_choice_of_function_is_honoured(self):
+        tools = [WEATHER, WEATHER | {"name": "other"}]
+        self.assertEqual(
+            [it["function"]["name"] for it in seen(respond("show", tools=tools, tool_choice="none"))["tools"]],
+            ["refund"],
+        )
+        forced = respond(
+            TWO_CALLS, tools=tools, tool_choice={"type": "function", "name": "weather"}, parallel_tool_calls=False
+        )
+        self.assertEqual(([item.name for item in forced.output], len(forced.tools)), (["weather"], 1))
+
+    def test_only_json_that_has_passed_its_schema_is_shown(self):
+        self.assertEqual(
+            responses.parse(model="support", input='say {"total": 3}', text_format=Total).output_parsed.total, 3
+        )
+        with responses.stream(model="support", input='first {"sum": 4}|{"total": 4}', text_format=Total) as stream:
+            self.assertEqual(text_of(stream), '{"total": 4}')
+            self.assertEqual(stream.get_final_response().output_parsed, Total(total=4))
+
+    def test_files_reach_the_model(self):
+        picture = user([{"type": "input_text", "text": "see"}, {"type": "input_image", "image_url": PIXELS}])
+        self.assertEqual(
+            respond([picture, {"role": "assistant", "content": "ok"}, picture, user("show")]).output_text.count(PIXELS),
+            2,
+        )
+
+    def test_both_ways_to_resume_give_the_same_events_from_any_point(self):
+        events = list(respond("steps", stream=True, background=True))
+        id, text = events[0].response.id, "Wait, señor.\n\nRefunded 日本語のテキスト"
+        self.assertEqual((text_of(events), events[-1].response.output_text), (text, text))
+        self.assertEqual([event.sequence_number for event in events], list(range(len(events))))
+        for after in range(len(events)):
+            self.assertEqual(
+                dumps(responses.retrieve(id, stream=True, starting_after=after)), dumps(events[after + 1 :])
+            )
+            with responses.stream(response_id=id, starting_after=after) as stream:
+                self.assertEqual(text_of(events[: after + 1]) + text_of(stream), text)
+
+    def test_a_cancelled_response_keeps_its_text(self):
+        stream = respond("hang cancelled|", stream=True, background=True)
+        id = read_until(stream, "cut off ")[0].response.id
+        self.assertEqual(responses.retrieve(id).status, "in_progress")
+        self.refused(409, "previous_response_id", respond, "hi", previous_response_id=id)
+        cancelled = ended(responses.cancel(id))
+        self.assertEqual((cancelled.status, cancelled.output_text), ("cancelled", "cut off "))
+        self.assertEqual((list(stream)[-1].response, responses.cancel(id)), (cancelled, cancelled))
+
+    def test_failures_and_limits_are_told_and_not_retried(self):
+        self.assertEqual(respond("long").incomplete_details.reason, "max_output_tokens")
+        error = self.refused(502, None, respond, "fail")
+        self.assertEqual((error.code, error.response.headers["x-should-retry"]), ("turn_failed", "false"))
+        self.assertIn("model_rejected", ended(respond("fail", background=True)).error.message)
+        self.assertEqual(list(respond("fail", stream=True))[-1].type, "response.failed")
+        self.assertEqual(self.refused(400, None, respond, "overflow").code, "context_length_exceeded")
+
+    def test_what_cannot_be_honoured_is_refused_and_nothing_is_stored(self):
+        before = {it["id"] for it in native("conversations?limit=1000")["items"]}
+        remote = user([{"type": "input_image", "image_url": "https://shop.example/cat.png"}])
+        for param, more in {
+            "store": {"store": False},
+            "top_p": {"top_p": 0.5},
+            "max_tool_calls": {"max_tool_calls": 1},
+            "include": {"include": ["message.output_text.logprobs"]},
+            "reasoning.summary": {"reasoning": {"summary": "auto"}},
+            "temperature": {"model": "a thinker", "temperature": 0},
+            "tools[0].type": {"tools": [{"type": "web_search"}]},
+            "tools[1].name": {"tools": [WEATHER, WEATHER]},
+            "tool_choice": {"tool_choice": "required"},
+            "text.format.schema": {"text": {"format": {"type": "json_schema", "name": "n", "schema": {"type": 1}}}},
+            "input": {"input": " "},
+            "input[0].type": {"input": [{"type": "item_reference", "id": "x"}]},
+            "input[0].content[0].image_url": {"input": [remote]},
+        }.items():
+            self.refused(400, param, responses.create, **{"model": "support", "input": "hi"} | more)
+        for param, value in {"n": 2, "seed": 1, "stop": "x", "logprobs": True, "max_tokens": 0}.items():
+            self.refused(400, param, complete, user("hi"), **{param: value})
+        self.refused(400, "messages", complete, user("hi"), {"role": "assistant", "content": "Sure,"})
+        self.refused(404, None, client.embeddings.create, model="support", input="x")
+        self.refused(401, None, client.with_options(api_key="wrong").models.list)
+        self.assertEqual({it["id"] for it in native("conversations?limit=1000")["items"]}, before)
+
+
+class ChatCompletions(Case):
+    def test_the_model_sees_exactly_the_history_that_is_sent(self):
+        history = [user("a"), {"role": "assistant", "content": "never said"}, user("show")]
+        answer = complete({"role": "system", "content": "Be brief."}, *history, n=1)
+        self.assertEqual(seen(answer)["messages"], [{"role": "system", "content": "You help.\n\nBe brief."}, *history])
+        self.assertNotEqual(conversation_of(answer), conversation_of(complete(*history)))
+
+    def test_a_named_conversation_takes_only_what_is_new(self):
+        history = [user("a"), {"role": "assistant", "content": "b"}, user("say c")]
+        named = {"Everturn-Conversation": "kept"}
+        first, repeat = (complete(*history, extra_headers=named | {"Idempotency-Key": "k"}) for _ in range(2))
+        answer = complete(*history, first.choices[0].message, user("show"), extra_headers=named)
+        self.assertEqual((first, conversation_of(answer)), (repeat, "kept"))
+        self.assertEqual(said(answer), ["a", "b", "say c", "c", "show"])
+
+    def test_results_go_on_in_their_conversation_unless_the_history_was_changed(self):
+        with completions.stream(
+            model="support",
+            messages=[user("mixed")],
+            tools=[{"type": "function", "function": CHAT_WEATHER["function"] | {"strict": True}}],
+        ) as stream:
+            asking = stream.get_final_completion()
+        reply = asking.choices[0].message
+        self.assertEqual((asking.choices[0].finish_reason, len(reply.tool_calls)), ("tool_calls", 1))
+        result = {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "sun"}
+        answer = complete(user("mixed"), reply, result, tools=[CHAT_WEATHER])
+        self.assertEqual(conversation_of(answer), conversation_of(asking))
+        self.assertEqual(
+            [it["function"]["name"] for m in seen(answer)["messages"] for it in m.get("tool_calls", [])],
+            ["refund", "weather"],
+        )
+        self.assertEqual(said(complete(user("edited"), reply, result)), ["edited", None, "sun"])
+        self.refused(400, "messages", complete, user("mixed"), reply, user("no result"))
+
+    def test_streams_end_with_the_reason_and_the_usage(self):
+        chunks = list(complete(user("steps"), stream=True, stream_options={"include_usage": True}))
+        text = "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1])
+        self.assertEqual(text, complete(user("steps")).choices[0].message.content)
+        self.assertEqual((chunks[-2].choices[0].finish_reason, chunks[-1].usage.total_tokens > 0), ("stop", True))
+        self.assertEqual(complete(user("long")).choices[0].finish_reason, "length")
+        with self.assertRaisesRegex(openai.APIError, "model_rejected"):
+            list(complete(user("fail"), stream=True))
+
+    def test_structured_output(self):
+        answer = completions.parse(model="support", messages=[user('say {"total": 5}')], response_format=Total)
+        self.assertEqual(answer.choices[0].message.parsed, Total(total=5))
+
+
+@tool
+def weather(city: str) -> str:
+    """Tells the weather."""
+    return f"sun in {city}"
+
+
+class LangChain(Case):
+    def test_chat_tools_and_structured_output_through_each_api(self):
+        for settings in [
+            {},
+            {"use_responses_api": True},
+            {"use_responses_api": True, "use_previous_response_id": True},
+        ]:
+            with self.subTest(**settings):
+                model = ChatOpenAI(model="support", max_retries=0, **settings)
+                self.assertEqual("".join(chunk.text for chunk in model.stream("say one two")), "one two")
+                history = [SystemMessage("Be brief."), HumanMessage("say hello")]
+                history += [model.invoke(history), HumanMessage(TWO_CALLS)]
+                first, *rest = model.bind_tools([weather]).stream(history)
+                history.append(sum(rest, first))
+                history += [weather.invoke(call) for call in history[-1].tool_calls]
+                messages = json.loads(model.bind_tools([weather]).invoke(history).text)["messages"]
+                self.assertEqual(
+                    [message["content"] for message in messages],
+                    ["You help.\n\nBe brief.", "say hello", "hello", TWO_CALLS, None, "sun in Oslo", "sun in Rome"],
+                )
+                self.assertEqual(model.with_structured_output(Total).invoke('say {"total": 1}'), Total(total=1))
+                by_call = model.with_structured_output(Total, method="function_calling")
+                self.assertEqual(by_call.invoke('call Total {"total": 2}'), Total(total=2))
+
+
+class WorkerKilled(Case):
+    def test_every_kind_of_reader_comes_through(self):
+        def until_cut(stream):
+            text = ""
+            while text != "cut off ":
+                text += next(stream).choices[0].delta.content
+            return stream
+
+        live = respond("hang live|begun again", stream=True, background=True)
+        before = read_until(live, "cut off ")
+        id, cursor = before[0].response.id, before[-1].sequence_number
+        same = until_cut(complete(user("hang same|cut off no more"), stream=True))
+        other = until_cut(complete(user("hang other|in other words"), stream=True))
+        polled = respond("hang polled|whole", background=True)
+        read_until(responses.retrieve(polled.id, stream=True), "cut off ")
+        with responses.stream(response_id=id, starting_after=cursor) as early:
+            print("kill the worker", flush=True)
+            self.assertEqual(text_of(early), "begun again")
+
+        after = list(live)
+        self.assertEqual((after[0].type, after[0].item.status), ("response.output_item.done", "incomplete"))
+        self.assertEqual((text_of(after), after[-1].response.output_text), ("begun again", "begun again"))
+        self.assertEqual(dumps(responses.retrieve(id, stream=True, starting_after=cursor)), dumps(after))
+        with responses.stream(response_id=id, starting_after=cursor) as late:
+            self.assertEqual([it.sequence_number for it in late], [it.sequence_number for it in after])
+            self.assertEqual(late.get_final_response().output_text, "begun again")
+
+        self.assertEqual([item.content[0].text for item in ended(polled).output], ["whole"])
+        self.assertEqual("".join(chunk.choices[0].delta.content or "" for chunk in same), "no more")
+        with self.assertRaises(openai.APIError) as raised:
+            list(other)
+        self.assertEqual(raised.exception.code, "reply_restarted")
+        self.assertEqual(ended(responses.retrieve(raised.exception.message.split()[-1])).output_text, "in other words")
+
+
+if __name__ == "__main__":
+    unittest.main()
