@@ -24,7 +24,7 @@ CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required"
 WEATHER = {"type": "function", "name": "weather", "parameters": CITY}
 CHAT_WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
 TWO_CALLS = 'call weather {"city":"Oslo"};weather {"city":"Rome"}'
-PIXELS = "data:image/png;base64,cGl4ZWxz"
+PIXELS = "data:image/png;base64,iVBORw0KGgo="
 
 
 class Total(BaseModel):

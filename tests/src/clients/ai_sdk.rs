@@ -162,20 +162,20 @@ async fn a_reply_survives_a_reload_and_a_killed_worker_and_can_be_stopped_or_ret
 
     let mut again = body(said("m3", "try"));
     for _ in 0..2 {
-        site.model.script(Reply::status(400));
+        site.model.script(Reply::status(401));
         let failed = Page::send(api, again.clone()).await.ends_with("error").await;
-        assert_eq!(failed.last["errorText"], "model_rejected: the agent could not answer");
+        assert_eq!(failed.last["errorText"], "model_unauthorized: the agent could not answer");
         again["trigger"] = "regenerate-message".into();
     }
     assert_eq!(Page::send(api, again.clone()).await.ends_with("finish").await.shown(), ["echo: try"]);
     assert_eq!(api.refused(Method::POST, CHAT, again).await, "turn_not_failed");
 
-    let file = json!({"type": "file", "mediaType": "image/png", "url": "data:image/png;base64,cGl4ZWxz"});
+    let file = json!({"type": "file", "mediaType": "image/png", "url": "data:image/png;base64,iVBORw0KGgo="});
     Page::send(api, body(json!({"id": "m4", "role": "user", "parts": [file]})))
         .await
         .ends_with("finish")
         .await;
-    assert!(site.model.requests().pop().unwrap().body.to_string().contains("cGl4ZWxz"));
+    assert!(site.model.requests().pop().unwrap().body.to_string().contains("iVBORw0KGgo="));
 
     let (stranger, mut chosen) = (browser(backend, "d").await, body(said("m5", "hi")));
     backend.put("agents/other", json!({})).await;

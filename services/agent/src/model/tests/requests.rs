@@ -113,3 +113,20 @@ async fn a_redirect_is_not_followed() {
     }
     assert_eq!(elsewhere.connections(), 0);
 }
+
+#[tokio::test]
+async fn a_call_is_demanded_of_every_model_that_can_be_forced() {
+    let rig = Rig::start().await;
+    let demanding = |format| Prompt { must_call: true, ..with_tools(format) };
+    for (format, pointer, demand) in [
+        (Format::OpenAi, "/tool_choice", "required"),
+        (Format::Responses, "/tool_choice", "required"),
+        (Format::Anthropic, "/tool_choice/type", "any"),
+        (Format::Gemini, "/toolConfig/functionCallingConfig/mode", "ANY"),
+    ] {
+        assert_eq!(rig.accepted(&demanding(format)).await.body.pointer(pointer).unwrap(), demand);
+        assert_eq!(rig.accepted(&with_tools(format)).await.body.pointer(pointer), None);
+    }
+    let thinking = Prompt { thinking_tokens: Some(2000), ..demanding(Format::Anthropic) };
+    assert_eq!(rig.accepted(&thinking).await.body.get("tool_choice"), None);
+}
