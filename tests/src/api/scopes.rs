@@ -27,7 +27,7 @@ const SCOPES: [(&str, &str); 3] = [
          list_conversation_files read_conversation_file write_conversation_file edit_conversation_file
          delete_conversation_file get_mount_table get_sandbox patch_sandbox destroy_sandbox
          list_folders get_folder list_folder_files read_folder_file
-         list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread",
+         list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread redeliver",
     ),
     (
         "admin",
