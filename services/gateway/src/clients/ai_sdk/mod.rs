@@ -105,7 +105,9 @@ impl Chat {
         let agent = Some(self.at.agent.clone());
         let message = self.caller.restrict(Message { files, agent, policy, ..Message::new(text) })?;
         messages::check(&message)?;
-        let event = NewEvent::new(gateway(), &message)?.with_key(format!("ai-sdk/{id}"));
+        // A browser's keys are kept apart from the backend's.
+        let holder = if self.caller.pin().is_some() { "chat" } else { "backend" };
+        let event = NewEvent::new(gateway(), &message)?.with_key(format!("ai-sdk/{holder}/{id}"));
         let submitted =
             messages::submit(&self.store, &self.stream, &message, event, Some(incarnation), &uploads).await;
         submitted.map_err(|problem| match problem.code() {
