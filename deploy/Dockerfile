@@ -18,6 +18,7 @@ COPY --from=build /programs /
 FROM build AS root
 ARG PROGRAM=everturn
 RUN if [ "${PROGRAM}" = everturn-workspace ]; then apt-get update && apt-get install -y bubblewrap; fi
+RUN if [ "${PROGRAM}" = everturn-github ] && ! command -v git; then apt-get update && apt-get install -y git; fi
 RUN deploy/images/root.sh "/programs/${PROGRAM}" /image
 
 FROM scratch

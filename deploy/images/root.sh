@@ -20,6 +20,13 @@ if [[ $name == everturn-workspace ]]; then
     install "$bwrap" "$root/usr/local/bin/bwrap"
     programs+=("$bwrap")
 fi
+if [[ $name == everturn-github ]]; then
+    helpers=$(git --exec-path) || { echo "the image of $name needs git; install it" >&2 && exit 1; }
+    install "$helpers/git" "$root/usr/local/bin/git"
+    install -D "$helpers/git-remote-http" "$root$helpers/git-remote-http"
+    ln -s git-remote-http "$root$helpers/git-remote-https"
+    programs+=("$helpers/git" "$helpers/git-remote-http")
+fi
 for each in "${programs[@]}"; do
     # ldd fails on a static program, which needs nothing.
     for library in $(ldd "$each" 2>/dev/null | grep -o '/[^ ]*' || true); do

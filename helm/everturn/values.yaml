@@ -61,6 +61,9 @@ github:
   enabled: true
   image: {name: everturn-github}
   credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
+  resources:
+    # Git's scratch folders, in the pod's /tmp.
+    requests: {ephemeral-storage: 1Gi}
 
 telegram:
   enabled: true

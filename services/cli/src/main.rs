@@ -19,6 +19,7 @@ mod listing;
 mod notifications;
 mod processors;
 mod redeliver;
+mod repositories;
 mod schedule;
 mod services;
 mod stream;
@@ -56,6 +57,8 @@ enum Command {
     Schedule(schedule::Schedule),
     /// Ask GitHub for the webhooks that it could not deliver
     Redeliver(redeliver::Redeliver),
+    /// List the linked GitHub repositories, or import one now
+    Repositories(repositories::Repositories),
     /// Read and change the files of a conversation or a folder, and mount folders
     Files(files::Files),
     /// List notifications, and what became of each push
@@ -117,6 +120,7 @@ fn main() -> ExitCode {
         Command::Calls(calls) => run(calls.run(json)),
         Command::Schedule(schedule) => run(schedule.run(json)),
         Command::Redeliver(redeliver) => run(redeliver.run(json)),
+        Command::Repositories(repositories) => run(repositories.run(json)),
         Command::Files(files) => run(files.run(json)),
         Command::Notifications(notifications) => run(notifications.run(json)),
         Command::Devices(devices) => run(devices.run(json)),

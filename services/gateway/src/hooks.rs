@@ -154,6 +154,7 @@ async fn opened(router: &Stream, request: u64) -> Result<String> {
     match result_of::<OpenThread>(router, request, Code::ThreadNotOpened).await? {
         Routed::Delivered { conversation } => Ok(conversation),
         Routed::Ignored { reason } => Err(Problem::new(Code::ThreadNotOpened, reason)),
+        Routed::Noted { .. } => Err(Problem::new(Code::ThreadNotOpened, "no conversation was begun")),
     }
 }
 

@@ -35,6 +35,7 @@ pub(crate) enum Code {
     SecretNotFound,
     ConnectionNotFound,
     ScheduleNotFound,
+    RepositoryNotFound,
     DeviceNotFound,
     WebhookNotFound,
     NotificationNotFound,
@@ -93,6 +94,7 @@ impl Code {
             | Self::SecretNotFound
             | Self::ConnectionNotFound
             | Self::ScheduleNotFound
+            | Self::RepositoryNotFound
             | Self::FileNotFound
             | Self::FolderNotFound
             | Self::SandboxNotFound

@@ -113,6 +113,7 @@ fn api() -> OpenApiRouter<App> {
         tools::routes(),
         crate::clients::routes(),
         crate::notifications::routes(),
+        crate::repositories::routes(),
         crate::schedules::routes(),
         crate::workspaces::routes(),
     ]

@@ -124,6 +124,12 @@ pub const GITHUB_DIFF_BYTES: usize = 64 * KIB;
 pub const GITHUB_REPLY_LENGTH: usize = 65_000;
 /// Tries of one write to GitHub.
 pub const GITHUB_ATTEMPTS: u32 = 8;
+/// What git may put on a worker's disk for one import or one pull request.
+pub const GIT_SCRATCH_BYTES: usize = 512 * MIB;
+/// One run of git.
+pub const GIT_TIME: Duration = Duration::from_secs(5 * 60);
+/// Imports and pull requests that one worker works on at once.
+pub const GIT_JOBS: usize = 2;
 
 /// That one project has enrolled.
 pub const DEVICES: usize = 100;

@@ -99,7 +99,7 @@ impl Caller<'_> {
             }
             _ if self.doubted.contains(&asking.name) => Some(Reason::EarlierCallUncertain),
             Action::Hold => Some(Reason::EgressRule),
-            Action::Allow => tool.approval.then_some(Reason::Tool),
+            Action::Allow => (tool.approval == Some(true)).then_some(Reason::Tool),
         };
         let approval = reason.map(|reason| Needed {
             reason,

@@ -15,12 +15,15 @@ pub const SETS: &[Set] = &[
     crate::schedule::TOOLS,
     crate::workspace::TOOLS,
     crate::sandbox::TOOLS,
+    crate::repository::TOOLS,
 ];
 
 /// An agent names a whole set, or single functions. A set of one may share its function's name.
 pub struct Set {
     pub name: &'static str,
     pub domain: &'static str,
+    /// Unless a declaration says otherwise.
+    pub needs_approval: bool,
     pub functions: &'static [BuiltIn],
 }
 
@@ -53,10 +56,11 @@ pub fn is_adjusted_by(name: &str, declared: &Tool) -> bool {
 
 /// Fills in what such a declaration leaves out. Any other tool stays as it is.
 pub fn completed(name: &str, mut tool: Tool) -> Tool {
-    if let Some((_, function)) = find(name).filter(|_| is_adjusted_by(name, &tool)) {
+    if let Some((set, function)) = find(name).filter(|_| is_adjusted_by(name, &tool)) {
         tool.description.get_or_insert_with(|| function.description.to_owned());
         tool.parameters.get_or_insert_with(function.parameters);
         tool.repeatable = function.repeatable;
+        tool.approval.get_or_insert(set.needs_approval);
     }
     tool
 }

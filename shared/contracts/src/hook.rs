@@ -65,6 +65,8 @@ pub struct Opening {
 pub enum Routed {
     /// To the conversation with this id, in the connection's channel.
     Delivered { conversation: String },
+    /// A push, to the repositories of these names.
+    Noted { repositories: Vec<String> },
     /// `reason` is a code for operators, such as `sender_not_allowed`.
     Ignored { reason: String },
 }

@@ -113,6 +113,7 @@ pub const NOTIFY: &str = "notify";
 pub const TOOLS: Set = Set {
     name: NOTIFY,
     domain: DOMAIN,
+    needs_approval: false,
     functions: &[BuiltIn {
         name: NOTIFY,
         description: "Sends a short notification to the devices of the people who run this project. \

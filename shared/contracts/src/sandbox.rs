@@ -14,6 +14,7 @@ pub const EXEC: &str = "exec";
 pub const TOOLS: Set = Set {
     name: EXEC,
     domain: crate::workspace::DOMAIN,
+    needs_approval: false,
     functions: &[BuiltIn {
         name: EXEC,
         description: "Runs a shell command in a sandbox with no network, in /workspace, which holds this \

@@ -53,9 +53,9 @@ pub struct Tool {
     /// A call that may or may not have happened is made again, with the same key.
     #[serde(default)]
     pub repeatable: bool,
-    /// Each call waits for a person.
-    #[serde(default)]
-    pub approval: bool,
+    /// Each call waits for a person. The default is false, except for `open_pull_request`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<bool>,
     /// That person may be the holder of the conversation's chat token.
     #[serde(default, skip_serializing_if = "is_false")]
     pub user_may_approve: bool,
@@ -140,7 +140,7 @@ impl Tool {
             description: None,
             parameters: None,
             repeatable: false,
-            approval: false,
+            approval: None,
             user_may_approve: false,
             approval_expiry_seconds: None,
             timeout_seconds: None,

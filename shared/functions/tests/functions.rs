@@ -136,7 +136,7 @@ fn a_tool_is_revised_only_when_its_function_differs_and_another_tool_is_never_re
             functions.declare(sim.journal()).await.unwrap();
         }
         let revisions = sim.events::<Tool>(&stream).await;
-        assert_eq!(revisions.iter().map(|tool| tool.event.approval).collect::<Vec<_>>(), [false, true]);
+        assert_eq!(revisions.iter().map(|tool| tool.event.approval).collect::<Vec<_>>(), [None, Some(true)]);
         assert_eq!(revisions[0].event.parameters.as_ref().unwrap()["required"], json!(["cents"]));
         sim.append(&stream, Tool::of_kind(Kind::Fetch)).await;
         assert!(functions.declare(sim.journal()).await.unwrap_err().to_string().contains("another tool"));

@@ -26,7 +26,7 @@ const SCOPES: [(&str, &str); 3] = [
          get_retention list_schedules get_schedule list_firings trigger_schedule
          list_conversation_files read_conversation_file write_conversation_file edit_conversation_file
          delete_conversation_file get_mount_table get_sandbox patch_sandbox destroy_sandbox
-         list_folders get_folder list_folder_files read_folder_file
+         list_folders get_folder list_folder_files read_folder_file list_repositories get_repository sync_repository
          list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread redeliver",
     ),
     (
@@ -34,6 +34,7 @@ const SCOPES: [(&str, &str); 3] = [
         "put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
          list_webhooks get_webhook put_webhook delete_webhook resume_webhook
          put_schedule delete_schedule put_retention delete_retention request_erasure get_erasure
+         put_repository delete_repository
          patch_mount_table put_folder delete_folder write_folder_file edit_folder_file delete_folder_file
          put_egress delete_egress put_secret delete_secret list_secret_uses put_connection delete_connection",
     ),

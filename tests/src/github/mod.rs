@@ -1,6 +1,7 @@
 //! GitHub end to end: real processes, a real broker and a fake GitHub.
 
 mod data;
+mod repositories;
 mod responses;
 
 use everturn_fakes::{

@@ -38,7 +38,8 @@ fn a_built_in_set_or_function_needs_no_declaration() {
 fn a_declaration_makes_one_function_of_a_set_wait_for_approval() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        let gated = Tool { approval: true, domain: Some(DOMAIN.to_owned()), ..Tool::of_kind(Kind::Function) };
+        let gated =
+            Tool { approval: Some(true), domain: Some(DOMAIN.to_owned()), ..Tool::of_kind(Kind::Function) };
         sim.append(&sim.stream(&format!("tools/{CANCEL}")), gated).await;
         name_tools(&world, &["schedules"]).await;
         world.script([call(CANCEL, r#"{"name": "a"}"#)]);

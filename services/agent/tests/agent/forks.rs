@@ -72,7 +72,7 @@ fn a_fork_has_the_past_up_to_its_turn_and_none_of_it_runs_again() {
 fn work_that_was_open_when_the_turn_ended_is_closed_in_the_fork_and_stays_open_in_its_source() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        world.equip(Agent::default(), [("refund", Tool { approval: true, ..tool() })]).await;
+        world.equip(Agent::default(), [("refund", Tool { approval: Some(true), ..tool() })]).await;
         world.script([call("refund", "{}")]);
         let (apps, waiting) = (world.leave_to_app("so far").await, world.say("pay").await);
         let turn = world.say("never mind").await;

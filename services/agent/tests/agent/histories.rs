@@ -81,7 +81,7 @@ proptest! {
             let world = World::new(sim).await;
             let ask = Tool { agent: Some("default".to_owned()), ..Tool::of_kind(Kind::Agent) };
             let agent = Agent { context_window: Some(600), may_stay_silent: true, ..Agent::default() };
-            world.equip(agent, [("work", tool()), ("gated", Tool { approval: true, ..tool() }), ("ask", ask)]).await;
+            world.equip(agent, [("work", tool()), ("gated", Tool { approval: Some(true), ..tool() }), ("ask", ask)]).await;
             world.script(acts.iter().copied().map(act));
             for kind in &disturbances {
                 disturb(&world, *kind).await;

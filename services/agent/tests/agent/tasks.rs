@@ -88,7 +88,7 @@ fn a_cancellation_is_passed_down() {
 #[test]
 fn a_turn_waits_for_the_approvals_of_its_tasks() {
     simulate(async |sim| {
-        let world = delegating(sim, Tool { approval: true, ..tool() }).await;
+        let world = delegating(sim, Tool { approval: Some(true), ..tool() }).await;
         world.script([ask(), ask(), call("refund", "{}")]);
         let turn = world.say("go").await;
         let deepest = task_of(&world, &task_of(&world, &world.stream).await).await;

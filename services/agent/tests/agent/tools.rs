@@ -151,7 +151,7 @@ fn a_call_that_the_model_chose_before_it_heard_of_the_resolution_still_needs_a_p
 fn a_gated_call_that_is_cancelled_never_runs_and_the_conversation_goes_on() {
     for interrupts in [false, true] {
         simulate(async |sim| {
-            let world = with_refunds(sim, Tool { approval: true, ..tool() }).await;
+            let world = with_refunds(sim, Tool { approval: Some(true), ..tool() }).await;
             world.script([call("refund", "{}")]);
             let turn = world.say("go").await;
             let call = world.last_tool_call(&world.stream).await.offset;

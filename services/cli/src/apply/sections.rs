@@ -6,6 +6,7 @@ use everturn_contracts::{
     agent::Agent,
     connection,
     egress::Egress,
+    repository::{self, Repository},
     schedule::{self, Schedule},
     secret::{self, Secret},
     tool::{self, Tool},
@@ -81,6 +82,16 @@ pub const SECTIONS: &[Section] = &[
         read: |table| Declaration::parse(table.as_object().cloned().unwrap_or_default()).map(|_| table),
         stored: |_| None,
         keys: everturn_hooks::fields,
+        may_prune: |_| true,
+    },
+    Section {
+        table: "repositories",
+        noun: "repository",
+        check_name: Some(repository::check_name),
+        read: |table| read(table, everturn_hooks::github::check_repository),
+        // Declaring one that has failed tries it again.
+        stored: |item| if item["status"] == "failed" { None } else { stored::<Repository>(item) },
+        keys: keys::<Repository>,
         may_prune: |_| true,
     },
     Section {

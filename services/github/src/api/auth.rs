@@ -55,17 +55,17 @@ impl Api<'_> {
 
     /// Keep it out of state, events and logs.
     pub async fn token(&self, scope: &Scope) -> Result<String, Failure> {
-        match (self.connected.credential(TOKEN), scope) {
+        match (self.connected.credential(TOKEN), installation_of(scope)) {
             (Some(token), _) => Ok(token.to_owned()),
-            (None, Scope::Account) => self.claim(),
-            (None, Scope::Repository(name)) => self.installation_token(&installation_of(name)).await,
+            (None, None) => self.claim(),
+            (None, Some(path)) => self.installation_token(&path).await,
         }
     }
 
     /// Whether there was one to forget.
     pub(super) fn forget_token(&self, scope: &Scope) -> bool {
-        let Scope::Repository(name) = scope else { return false };
-        self.github.memory.lock().remove(&self.key(&installation_of(name))).is_some()
+        installation_of(scope)
+            .is_some_and(|path| self.github.memory.lock().remove(&self.key(&path)).is_some())
     }
 
     /// `path` is where GitHub names the installation.
@@ -121,6 +121,10 @@ impl Api<'_> {
     }
 }
 
-fn installation_of(repository: &str) -> String {
-    format!("/repos/{repository}/installation")
+fn installation_of(scope: &Scope) -> Option<String> {
+    match scope {
+        Scope::Account => None,
+        Scope::Repository(name) => Some(format!("/repos/{name}/installation")),
+        Scope::Organisation(name) => Some(format!("/orgs/{name}/installation")),
+    }
 }

@@ -17,13 +17,17 @@ pub(crate) enum Scope {
     Account,
     /// That of its installation in this repository, `OWNER/NAME`.
     Repository(String),
+    /// That of its installation in this organisation.
+    Organisation(String),
 }
 
 impl Scope {
     pub(super) fn owner(&self) -> Option<String> {
         match self {
             Self::Account => None,
-            Self::Repository(name) => name.split('/').next().map(str::to_lowercase),
+            Self::Repository(name) | Self::Organisation(name) => {
+                name.split('/').next().map(str::to_lowercase)
+            }
         }
     }
 }
@@ -57,6 +61,11 @@ impl Call {
     /// `path` is what follows `/repos/OWNER/NAME`: empty, or beginning with a slash.
     pub fn repository(name: &str, path: impl fmt::Display) -> Self {
         Self { scope: Scope::Repository(name.to_owned()), ..Self::account(format!("/repos/{name}{path}")) }
+    }
+
+    /// `path` is what follows `/orgs/NAME`.
+    pub fn organisation(name: &str, path: &str) -> Self {
+        Self { scope: Scope::Organisation(name.to_owned()), ..Self::account(format!("/orgs/{name}{path}")) }
     }
 
     pub fn post(self, body: Value) -> Self {

@@ -6,6 +6,7 @@
 mod auth;
 mod call;
 pub(crate) mod codes;
+mod repository;
 mod verdict;
 mod warrant;
 
@@ -26,7 +27,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::{auth::Memory, verdict::Strikes};
-pub(crate) use self::{call::Call, warrant::Warrant};
+pub(crate) use self::{call::Call, repository::Found, warrant::Warrant};
 use crate::{SendError, Transport};
 
 const DEFAULT_URL: &str = "https://api.github.com";

@@ -17,6 +17,7 @@ use crate::{
     facet::Issue,
     marker::Marker,
     redelivery,
+    repositories::Watchers,
 };
 
 pub(crate) struct Router(pub GitHub);
@@ -65,7 +66,7 @@ impl Performs<Received> for Router {
         match event {
             Event::Remark(remark) => route.remark(&remark).await,
             Event::Deletion(deletion) => route.deletion(&deletion).await,
-            Event::Push(_) => Ok(Routed::ignored("repository_not_linked")),
+            Event::Push(push) => Watchers::of(attempt).await?.tell_of(&push).await,
         }
     }
 }

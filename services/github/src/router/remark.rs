@@ -11,7 +11,7 @@ use crate::{
     api::Call,
     events::{Address, Response, Review},
     facet::Issue,
-    markdown,
+    markdown, repositories,
 };
 
 impl Route<'_> {
@@ -43,6 +43,7 @@ impl Route<'_> {
             conversation.accompany("review", &Review(response))?;
         }
         conversation.accompany("seen", &context.seen)?;
+        repositories::mount(self.attempt, &conversation, &address).await?;
         conversation.transcribe(&address, said(remark, context.text)).await
     }
 

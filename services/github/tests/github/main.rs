@@ -8,6 +8,7 @@ mod doubts;
 mod incoming;
 mod recovery;
 mod redelivery;
+mod repositories;
 mod retries;
 mod reviews;
 mod world;

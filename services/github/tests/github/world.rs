@@ -152,6 +152,7 @@ impl<'a> World<'a> {
         let word = |routed| match routed {
             Routed::Delivered { .. } => "delivered".to_owned(),
             Routed::Ignored { reason } => reason,
+            Routed::Noted { repositories } => repositories.join(" "),
         };
         self.outcomes::<Received>(&self.router(), word).await
     }

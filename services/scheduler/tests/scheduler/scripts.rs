@@ -65,7 +65,7 @@ fn a_declared_script_is_admitted_like_an_agents_call_and_a_refusal_ends_the_firi
         world.declare(running(json!({"tool": "report"}))).await;
         world.trigger().await;
         let (source, parameters) = (Some("return 1".to_owned()), Some(json!({"required": ["day"]})));
-        let tool = Tool { source, parameters, approval: true, ..Tool::of_kind(Kind::Script) };
+        let tool = Tool { source, parameters, approval: Some(true), ..Tool::of_kind(Kind::Script) };
         sim.append(&sim.stream("tools/report"), tool).await;
         world.trigger().await;
         world.declare(running(json!({"tool": "report", "arguments": {"day": 1}}))).await;

@@ -52,6 +52,7 @@ pub const CANCEL: &str = "cancel_schedule";
 pub const TOOLS: Set = Set {
     name: "schedules",
     domain: super::DOMAIN,
+    needs_approval: false,
     functions: &[
         BuiltIn {
             name: SET,

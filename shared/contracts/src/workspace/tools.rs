@@ -13,6 +13,7 @@ pub const DELETE: &str = "delete_file";
 pub const TOOLS: Set = Set {
     name: "files",
     domain: super::DOMAIN,
+    needs_approval: false,
     functions: &[
         BuiltIn {
             name: READ,

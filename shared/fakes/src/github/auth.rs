@@ -93,7 +93,12 @@ pub(super) fn route(state: &mut State, asked: &Asked) -> Option<Answer> {
     Some(match asked.parts()[..] {
         ["GET", "user"] => Answer::json(200, json!({"id": 1, "login": BOT, "type": "User"})),
         ["GET", "app"] => Answer::json(200, json!({"id": APP_ID, "slug": BOT})),
-        ["GET", "repos", _, _, "installation"] if !state.access.is_uninstalled => {
+        ["GET", "repos", owner, name, "installation"] if !state.has(&format!("{owner}/{name}")) => {
+            return None;
+        }
+        ["GET", "repos", _, _, "installation"] | ["GET", "orgs", _, "installation"]
+            if !state.access.is_uninstalled =>
+        {
             Answer::json(200, json!({"id": INSTALLATION_ID}))
         }
         ["POST", "app", "installations", id, "access_tokens"] if id == INSTALLATION_ID.to_string() => {

@@ -10,12 +10,14 @@ use super::{BASE, auth::Caller};
 #[derive(Clone)]
 pub(super) struct Asked {
     pub method: String,
-    /// Under the API's base.
+    /// Under the API's base, unless it is git's.
     pub path: String,
     pub body: Value,
     pub now: Timestamp,
     /// Nobody, until it has passed `auth`.
     pub caller: Caller,
+    /// The whole request, if it is git's.
+    pub for_git: Option<Request<Bytes>>,
     query: Vec<(String, String)>,
     headers: HeaderMap,
 }
@@ -23,12 +25,16 @@ pub(super) struct Asked {
 impl Asked {
     pub fn new(request: &Request<Bytes>, now: Timestamp) -> Self {
         let query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+        let path = request.uri().path();
+        let for_git = (!path.starts_with(BASE) && path.contains(".git/")).then(|| request.clone());
+        let outside = if for_git.is_some() { path } else { "/outside-the-api" };
         Self {
             method: request.method().to_string(),
-            path: request.uri().path().strip_prefix(BASE).unwrap_or("/outside-the-api").to_owned(),
+            path: path.strip_prefix(BASE).unwrap_or(outside).to_owned(),
             body: serde_json::from_slice(request.body()).unwrap_or_default(),
             now,
             caller: Caller::Nobody,
+            for_git,
             query: query.into_owned().collect(),
             headers: request.headers().clone(),
         }

@@ -2,13 +2,16 @@
 //! the webhooks that people cause.
 //!
 //! A request passes `server` (faults), `auth` and `limits`, and then goes to the first of `ROUTES` that knows it.
+//! One of git's passes `server` too, and goes to `git`.
 
 mod auth;
 mod checks;
 mod comments;
 mod deliveries;
 mod exchange;
+mod git;
 mod limits;
+mod repositories;
 mod server;
 mod webhooks;
 
@@ -20,13 +23,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use everturn_base::{Host, Task, Timestamp};
+use everturn_base::{Host, Timestamp};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::oneshot};
 
 use self::exchange::{Answer, Asked};
-pub use self::{checks::CheckRun, comments::Comment, webhooks::Webhook};
+pub use self::{checks::CheckRun, comments::Comment, git::SUBMODULE, webhooks::Webhook};
 use crate::Gate;
 
 /// The token's user, and the App's slug.
@@ -38,7 +41,8 @@ pub const REPOSITORY_ID: u64 = 77;
 const BASE: &str = "/api/v3";
 
 type Route = fn(&mut State, &Asked) -> Option<Answer>;
-const ROUTES: &[Route] = &[auth::route, checks::route, comments::route, deliveries::route];
+const ROUTES: &[Route] =
+    &[auth::route, checks::route, comments::route, deliveries::route, repositories::route];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
@@ -92,6 +96,7 @@ struct State {
     pull_requests: HashMap<u64, (String, String)>,
     check_runs: Vec<CheckRun>,
     deliveries: deliveries::Log,
+    repositories: repositories::Repositories,
 }
 
 impl State {
@@ -110,7 +115,7 @@ struct Hub {
 #[derive(Clone)]
 pub struct FakeGitHub {
     hub: Arc<Hub>,
-    _server: Option<Arc<Task>>,
+    _server: Option<Arc<dyn Send + Sync>>,
 }
 
 impl FakeGitHub {
@@ -118,12 +123,28 @@ impl FakeGitHub {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a port is free");
         let address = listener.local_addr().expect("a bound socket has an address");
         let hub = Hub::new(Host::system(), &address.to_string());
-        Self { _server: Some(hub.host.spawn(server::serve(listener, hub.clone())).into()), hub }
+        Self { _server: Some(Arc::new(hub.host.spawn(server::serve(listener, hub.clone())))), hub }
     }
 
     /// With no network and the simulation's clock: it is reached through [`Self::call`].
     pub fn offline(host: &Host) -> Self {
         Self { hub: Hub::new(host.clone(), "github.test"), _server: None }
+    }
+
+    /// The same, but git can reach it: it also listens, on a thread outside the simulation.
+    pub fn offline_with_git(host: &Host) -> Self {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a port is free");
+        let address = listener.local_addr().expect("a bound socket has an address");
+        listener.set_nonblocking(true).expect("the socket is open");
+        let (hub, (stop, stopped)) = (Hub::new(host.clone(), &address.to_string()), oneshot::channel::<()>());
+        let served = hub.clone();
+        let serving = async move {
+            tokio::spawn(server::serve(TcpListener::from_std(listener).expect("a runtime runs"), served));
+            let _dropped = stopped.await;
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        std::thread::spawn(move || runtime.expect("a runtime starts").block_on(serving));
+        Self { hub, _server: Some(Arc::new(stop)) }
     }
 
     /// A connection to it with a token.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::Response;
 use tokio::net::TcpListener;
 
-use super::{Answer, Asked, Broken, Call, Fault, Hub, ROUTES, State};
+use super::{Answer, Asked, Broken, Call, Fault, Hub, ROUTES, State, git};
 
 pub(super) async fn serve(listener: TcpListener, hub: Arc<Hub>) {
     let routes = Router::new().fallback(async move |request: Request| {
@@ -67,6 +67,9 @@ impl Hub {
 
     fn answer(&self, mut asked: Asked) -> Answer {
         let state = &mut *self.state.lock();
+        if let Some(request) = &asked.for_git {
+            return git::answer(state, &asked, request);
+        }
         match state.access.admit(&asked) {
             Ok(caller) => asked.caller = caller,
             Err(refusal) => return refusal,

@@ -5,6 +5,10 @@ mod payload;
 
 use aws_lc_rs::{hmac, rsa::KeyPair};
 use everturn_base::{Invalid, limits};
+use everturn_contracts::{
+    connection, repository,
+    workspace::{Contents, FilePath, Mount, MountMode, MountsPatched},
+};
 use rustls_pki_types::{PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -110,6 +114,22 @@ impl Kind for GitHub {
     fn largest_body(&self) -> usize {
         limits::GITHUB_BODY_BYTES
     }
+}
+
+/// Judges a repository's declaration by itself.
+pub fn check_repository(declared: &repository::Repository) -> Result<(), Invalid> {
+    connection::check_name("connection", &declared.connection)?;
+    if !is_repository_name(&declared.remote) || declared.remote.len() > limits::ID_BYTES {
+        return Err(Invalid::new("remote", "must be OWNER/NAME"));
+    }
+    let fits = |point| Contents::default().patched(&mounting("any", point)?).map(drop);
+    declared.mount.as_deref().map_or(Ok(()), fits).map_err(|invalid| Invalid::new("mount", invalid.reason))
+}
+
+/// Gives a conversation the files of the repository that is declared as `name`.
+pub fn mounting(name: &str, point: &str) -> Result<MountsPatched, Invalid> {
+    let mount = Mount { folder: repository::folder_name(name), mode: MountMode::CopyOnWrite };
+    Ok(MountsPatched { mounts: [(FilePath::parse(point)?, Some(mount))].into() })
 }
 
 pub fn private_key(pem: &str) -> Result<KeyPair, Invalid> {

@@ -108,7 +108,11 @@ async fn declare(journal: &Journal) {
         tell(journal.clone(), StreamId::parse("default", path).unwrap(), event).await
     };
     for (name, approval) in [("refund", false), ("gated", true)] {
-        let tool = Tool { url: Some("http://bank.test/".to_owned()), approval, ..Tool::of_kind(Kind::Http) };
+        let tool = Tool {
+            url: Some("http://bank.test/".to_owned()),
+            approval: Some(approval),
+            ..Tool::of_kind(Kind::Http)
+        };
         put(&format!("tools/{name}"), keyed(&tool, String::new())).await;
     }
     let agent = Agent { tools: vec!["refund".to_owned(), "gated".to_owned()], ..Agent::default() };

@@ -1,0 +1,245 @@
+use everturn_base::{Author, Payload};
+use everturn_contracts::{
+    built_in,
+    calls::{Origin, Target, ToolCall},
+    repository::{DOMAIN, OPEN_PULL_REQUEST},
+    tool::{Kind, Tool, ToolRef},
+    workspace::{FileKind, FilePath, MountsPatched},
+};
+use everturn_fakes::{
+    Gate,
+    github::{Fault, REPOSITORY},
+};
+use everturn_files::{Content, Writer};
+use everturn_hooks::github::mounting;
+use everturn_processor::StreamId;
+use everturn_testkit::{Sim, simulate};
+use serde_json::{Value, json};
+
+use super::FILE;
+use crate::world::{MINUTE, SECOND, World};
+
+const PUSH: &str = "POST /acme/site.git/git-receive-pack";
+const OPEN: &str = "POST /repos/acme/site/pulls";
+
+fn offer(paths: &[&str]) -> Value {
+    json!({"paths": paths, "branch": "fix", "title": "Fix it"})
+}
+
+impl<'a> World<'a> {
+    /// The conversation `c` has the repository at `repo`, and has changed `a`.
+    async fn changed(sim: &'a Sim) -> (Self, String) {
+        let (world, base) = Self::linked(sim).await;
+        sim.append(&world.chat(), mounting("site", "repo").unwrap()).await;
+        world.save(&world.chat(), &[("repo/a", Some((FileKind::File, "2")))]).await;
+        (world, base)
+    }
+
+    fn chat(&self) -> StreamId {
+        self.sim.stream("conversations/c")
+    }
+
+    async fn save(&self, conversation: &StreamId, changes: &[(&str, Option<(FileKind, &'static str)>)]) {
+        let changes = changes.iter().map(|(path, content)| {
+            (FilePath::parse(path).unwrap(), content.map(|(kind, text)| Content::new(kind, text)))
+        });
+        let writer =
+            Writer { author: Author::Service("test".to_owned()), key: None, fence: None, trace: None };
+        self.workspace(conversation).await.save(changes.collect(), &writer).await.unwrap();
+    }
+
+    async fn request(&self, arguments: Value) {
+        let tool =
+            ToolRef { name: OPEN_PULL_REQUEST.to_owned(), revision: built_in::REVISION, is_mounted: false };
+        let call = ToolCall {
+            turns: vec![1],
+            origin: Origin::Model { request: 1, index: 0 },
+            tool: OPEN_PULL_REQUEST.to_owned(),
+            arguments: Payload::new(&arguments).unwrap(),
+            target: Target::Function { domain: DOMAIN.to_owned(), tool },
+            principal: None,
+            repeatable: true,
+            doubted: Vec::new(),
+            timeout_seconds: 600,
+            approval: None,
+        };
+        self.sim.append(&self.chat(), call).await;
+    }
+
+    /// Of each call: its result, or its failure's code.
+    async fn results(&self) -> Vec<Value> {
+        let texts = self.outcomes::<ToolCall>(&self.chat(), |result| result.text).await;
+        texts.into_iter().map(|text| serde_json::from_str(&text).unwrap_or(text.into())).collect()
+    }
+
+    async fn call(&self, arguments: Value) -> Value {
+        self.request(arguments).await;
+        self.results().await.pop().unwrap()
+    }
+
+    fn git(&self, arguments: &[&str]) -> String {
+        self.github.git(REPOSITORY, arguments)
+    }
+
+    /// The subjects of the commits that a result's branch adds to `main`.
+    fn added(&self, result: &Value) -> String {
+        self.git(&["log", "--format=%s", &format!("main..{}", result["branch"].as_str().unwrap())])
+    }
+}
+
+#[test]
+fn only_a_declaration_that_says_so_does_without_approval() {
+    let declared =
+        Tool { domain: Some(DOMAIN.to_owned()), timeout_seconds: Some(9), ..Tool::of_kind(Kind::Function) };
+    let approval =
+        |approval| built_in::completed(OPEN_PULL_REQUEST, Tool { approval, ..declared.clone() }).approval;
+    assert_eq!([approval(None), approval(Some(false))], [Some(true), Some(false)]);
+}
+
+#[test]
+fn the_branch_has_the_named_changes_on_the_commit_that_they_were_made_to() {
+    simulate(async |sim| {
+        let (world, _) = World::linked(sim).await;
+        let files: [(_, _, &[u8]); 3] =
+            [(FILE, "src/old", b"x"), (FILE, "src/was-file", b"y"), (FILE, r#""tab\there""#, b"z")];
+        let base = world.github.commit(REPOSITORY, "main", &files);
+        world.announce(&base).await;
+        sim.append(&world.chat(), mounting("site", "repo").unwrap()).await;
+        let file = |text| Some((FileKind::File, text));
+        world.save(&world.chat(), &[("repo/src/old", None), ("repo/src/was-file", None)]).await;
+        let changes = [
+            ("repo/a", Some((FileKind::Executable, "1"))),
+            ("repo/src/was-file/in", file("\nD a\n")),
+            (r#"repo/src/-" \x $(é)"#, file("")),
+            ("repo/src/link", Some((FileKind::Link, "../a"))),
+            ("repo/src/.git/config", file("[core]")),
+            ("repo/notes", file("not named")),
+        ];
+        world.save(&world.chat(), &changes).await;
+        let newer = world.commit("b", "meanwhile");
+        world.announce(&newer).await;
+
+        let title = "--force $(id)\nfrom 0 @all";
+        let arguments = json!({"paths": ["repo/src", "/workspace/repo/a"], "branch": "main", "title": title, "body": "<b>@all</b>"});
+        let result = world.call(arguments).await;
+        let branch = result["branch"].as_str().unwrap();
+        let differences =
+            world.git(&["diff-tree", "-r", "-z", "--name-status", &base, branch]).replace('\0', "|");
+        assert_eq!(
+            differences,
+            r#"M|a|A|src/-" \x $(é)|A|src/link|D|src/old|D|src/was-file|A|src/was-file/in|"#
+        );
+        assert_eq!(
+            world.git(&["ls-tree", "--format=%(objectmode)", branch, "a", "src/link"]),
+            "100755\n120000"
+        );
+        assert_eq!(world.git(&["show", &format!("{branch}:src/was-file/in")]), "\nD a");
+        let subject = "--force $(id) from 0 @\u{200b}all";
+        assert_eq!(
+            world.git(&["log", "-1", "--format=%P %an %s", branch]),
+            format!("{base} helper[bot] {subject}")
+        );
+        assert_eq!(world.git(&["rev-parse", "main"]), newer);
+
+        let [opened] = &world.github.pull_requests()[..] else { panic!("not one pull request") };
+        assert_eq!(
+            (&opened["title"], &opened["body"]),
+            (&json!(subject), &json!("&lt;b>@\u{200b}all&lt;/b>"))
+        );
+        assert_eq!((&opened["base"], &opened["html_url"]), (&json!("main"), &result["url"]));
+    });
+}
+
+#[test]
+fn no_crash_or_lost_answer_makes_a_second_commit_or_pull_request() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        world.github.fail_next(PUSH, Fault::Drop);
+        world.github.fail_next(PUSH, Fault::ActThenDrop);
+        world.github.fail_next(OPEN, Fault::Drop);
+        world.github.fail_next(OPEN, Fault::ActThenHold(Gate::new()));
+        world.request(offer(&["repo"])).await;
+        sim.advance(10 * SECOND).await;
+        assert_eq!((world.github.pull_requests().len(), world.results().await), (1, vec![]));
+        sim.crash().await;
+        sim.advance(MINUTE).await;
+        let [result] = &world.results().await[..] else { panic!("not one result") };
+        assert_eq!((world.added(result), world.github.pull_requests().len()), ("Fix it".to_owned(), 1));
+        assert_eq!(world.github.calls(OPEN).len(), 2);
+    });
+}
+
+#[test]
+fn a_push_that_git_itself_sends_again_is_not_taken_for_a_refusal() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        world.github.fail_next(PUSH, Fault::ActThenDrop);
+        world.request(offer(&["repo"])).await;
+        sim.advance(10 * SECOND).await;
+        assert_eq!(world.added(&world.results().await[0]), "Fix it");
+    });
+}
+
+#[test]
+fn a_later_call_updates_the_pull_request_until_somebody_else_commits() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        let first = world.call(offer(&["repo"])).await;
+        let branch = first["branch"].as_str().unwrap();
+        let file = |text| Some((FileKind::File, text));
+        world.save(&world.chat(), &[("repo/a", file("1")), ("repo/b", file("new"))]).await;
+        let second = world.call(offer(&["repo"])).await;
+        assert_eq!(
+            (&second["number"], world.added(&second)),
+            (&first["number"], "Fix it\nFix it".to_owned())
+        );
+        assert_eq!(world.git(&["diff-tree", "--name-only", "main", branch]), "b");
+
+        let theirs = world.github.commit(REPOSITORY, branch, &[(FILE, "c", b"mine")]);
+        assert_eq!(world.call(offer(&["repo"])).await, "branch_changed");
+        assert_eq!(world.git(&["rev-parse", branch]), theirs);
+    });
+}
+
+#[test]
+fn what_people_have_closed_is_opened_again_only_with_other_changes() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        world.call(offer(&["repo"])).await;
+        world.github.close_pull_requests();
+        assert_eq!(world.call(offer(&["repo"])).await["state"], "closed");
+        world.save(&world.chat(), &[("repo/a", None)]).await;
+        assert_eq!(world.call(offer(&["repo"])).await["state"], "open");
+        assert_eq!(world.github.pull_requests().len(), 2);
+    });
+}
+
+#[test]
+fn a_call_that_cannot_be_made_says_why_and_changes_nothing() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        let branch = json!({"paths": ["repo"], "branch": "x:refs/heads/main", "title": "t"});
+        for arguments in [branch, offer(&["repo/a", "notes"]), offer(&["repo/../a"])] {
+            assert_eq!(world.call(arguments).await, "invalid_arguments");
+        }
+        assert_eq!(world.call(offer(&["repo/b"])).await, "no_changes");
+        world.git(&["config", "receive.hideRefs", "refs/heads/everturn"]);
+        assert_eq!(world.call(offer(&["repo"])).await, "github_refused");
+        sim.remove(&world.site()).await;
+        assert_eq!(world.call(offer(&["repo"])).await, "repository_not_linked");
+        assert_eq!((world.git(&["branch"]), world.github.calls(OPEN)), ("* main".to_owned(), vec![]));
+    });
+}
+
+#[test]
+fn an_issue_gets_its_repositorys_files_once_and_keeps_its_changes() {
+    simulate(async |sim| {
+        let (world, _) = World::linked(sim).await;
+        let issue = world.ask(1).await.0;
+        assert_eq!(world.files(&issue).await, json!({"repo/a": "File 1"}));
+        world.save(&issue, &[("repo/a", Some((FileKind::File, "2")))]).await;
+        world.ask(1).await;
+        assert_eq!(world.files(&issue).await, json!({"repo/a": "File 2"}));
+        assert_eq!((sim.events::<MountsPatched>(&issue).await.len(), world.posted().len()), (1, 2));
+    });
+}
