@@ -7,6 +7,7 @@ mod api;
 mod campaign;
 mod cli;
 mod clients;
+mod console;
 mod data;
 mod devices;
 mod docs;

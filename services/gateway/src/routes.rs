@@ -112,6 +112,7 @@ fn api() -> OpenApiRouter<App> {
         agents::routes(),
         tools::routes(),
         crate::clients::routes(),
+        crate::console::routes(),
         crate::notifications::routes(),
         crate::repositories::routes(),
         crate::schedules::routes(),

@@ -6,6 +6,7 @@ mod attachments;
 mod bad_input;
 mod calls;
 mod chat_tokens;
+mod console;
 mod controls;
 mod conversations;
 mod definitions;

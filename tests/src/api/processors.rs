@@ -176,3 +176,17 @@ async fn a_built_in_state_is_for_those_who_may_read_its_stream() {
     assert_eq!(operator.refused(Method::GET, "state/purger/agents/default", json!({})).await, "forbidden");
     assert_eq!(api.get("state/purger/agents/default").await["processor"], "agent.purger");
 }
+
+#[tokio::test]
+async fn a_stream_that_its_processor_fails_on_is_listed_and_can_be_tried_again() {
+    let stack = Stack::start().await;
+    let (api, _worker) = (&stack.api, join(&stack, "shop").await);
+    let stopped = "stopped/app/tallies/a%2Fb";
+    assert_eq!(api.refused(Method::POST, stopped, json!({})).await, "not_found");
+    api.count(vec![json!({"count": 13})]).await;
+    let listed = &api.awaited("stopped", 1).await[0];
+    assert_eq!((text(&listed["path"]), text(&listed["waiting_for"])), ("app/tallies/a%2Fb", "failure"));
+    assert!(text(&listed["reason"]).contains("unlucky"), "{listed}");
+    api.done(Method::POST, stopped, json!({})).await;
+    assert!(api.each("feed/app/tallies/a%2Fb", "type").await.contains(&json!("stream/resumed")));
+}

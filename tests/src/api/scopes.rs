@@ -20,6 +20,7 @@ const SCOPES: [(&str, &str); 3] = [
          get_call_result report_call resolve_call get_egress list_secrets get_secret list_tokens issue_token get_token
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
          fork_conversation push_delta end_turn list_processors get_state
+         get_feed get_timeline get_model_request list_stopped_streams resume_stream
          list_notifications get_notification list_devices get_device put_device delete_device
          list_openai_models get_openai_model create_openai_completion
          create_openai_response get_openai_response cancel_openai_response

@@ -5,6 +5,7 @@ use std::time::Duration;
 use everturn_base::limits::OUTPUT_BYTES;
 use everturn_contracts::model::{ModelName, Provider};
 use reqwest::{RequestBuilder, Response, StatusCode};
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
@@ -71,6 +72,15 @@ impl Providers {
         }
     }
 
+    /// What [`Models::stream`] sends. The demo model is sent nothing, and shows as Chat Completions.
+    pub fn body(&self, prompt: &Prompt) -> Result<Value, ModelError> {
+        let (route, model) = match &prompt.model {
+            ModelName::Hosted { provider, name } => (self.route(*provider), name.as_str()),
+            ModelName::Demo => (&self.chat, "demo"),
+        };
+        body(route, model, prompt).map_err(|failure| failure.into_error(route))
+    }
+
     async fn ask(
         &self,
         route: &Route,
@@ -78,17 +88,12 @@ impl Providers {
         prompt: &Prompt,
         listener: &mut dyn Listener,
     ) -> Result<Completion, Failure> {
-        let (body, mut decoder): (_, Box<dyn Decode>) = match route.provider {
-            Provider::OpenAi => {
-                (chat::body(prompt, model, route.is_vendor)?, Box::new(chat::Decoder::new(&prompt.functions)))
-            }
-            Provider::OpenAiResponses => {
-                let body = responses::body(prompt, model);
-                let is_kept = body["background"] == true;
-                (body, Box::new(responses::Decoder::new(is_kept)))
-            }
-            Provider::Anthropic => (anthropic::body(prompt, model), Box::<anthropic::Decoder>::default()),
-            Provider::Gemini => (gemini::body(prompt, model), Box::<gemini::Decoder>::default()),
+        let body = body(route, model, prompt)?;
+        let mut decoder: Box<dyn Decode> = match route.provider {
+            Provider::OpenAi => Box::new(chat::Decoder::new(&prompt.functions)),
+            Provider::OpenAiResponses => Box::new(responses::Decoder::new(body["background"] == true)),
+            Provider::Anthropic => Box::<anthropic::Decoder>::default(),
+            Provider::Gemini => Box::<gemini::Decoder>::default(),
         };
         let request = self.client.post(route.url(model)).json(&body);
         drop(body);
@@ -125,6 +130,15 @@ impl Providers {
             Err(_) => Err(Failure::Unfinished),
         }
     }
+}
+
+fn body(route: &Route, model: &str, prompt: &Prompt) -> Result<Value, Failure> {
+    Ok(match route.provider {
+        Provider::OpenAi => chat::body(prompt, model, route.is_vendor)?,
+        Provider::OpenAiResponses => responses::body(prompt, model),
+        Provider::Anthropic => anthropic::body(prompt, model),
+        Provider::Gemini => gemini::body(prompt, model),
+    })
 }
 
 async fn send(mut request: RequestBuilder, route: &Route, patience: Duration) -> Result<Response, Failure> {

@@ -1,6 +1,6 @@
 //! One attempt at a model call.
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use everturn_base::limits;
 use everturn_capabilities::schema;
@@ -18,7 +18,7 @@ use tracing::Instrument;
 use super::{
     hosted::Recorder,
     observe,
-    prompt::{Draft, draft, with_alternating_roles},
+    prompt::{Draft, agent_of, draft, with_alternating_roles},
 };
 use crate::{
     Answerer, client,
@@ -55,12 +55,7 @@ impl Answerer {
     /// Tries the models in order until one has begun to answer. Replies are never mixed: after a failure
     /// in mid-reply, the next attempt begins with the next model.
     async fn answer(&self, attempt: &Call) -> Result<Reply, Failure> {
-        let ModelCall { agent, revision, models, .. } = &attempt.request;
-        let agent = match revision {
-            0 => Agent::default(),
-            number => attempt.definition::<Agent>(agent, *number).await?.definition,
-        };
-        let agent = attempt.state.variant.of(&attempt.request.agent, Cow::Owned(agent));
+        let (models, agent) = (&attempt.request.models, agent_of(attempt).await?);
         let mut draft = draft(attempt, &agent).await?;
         let mut recorder = Recorder::new(attempt);
         let mut fault = None;

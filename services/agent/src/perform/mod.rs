@@ -8,13 +8,16 @@ mod lanes;
 mod observe;
 mod pauses;
 mod prompt;
+mod replay;
 mod summarise;
 mod transcript;
 
 use everturn_processor::{Attempt, Failure, Fault, Processor};
 
 pub use self::lanes::CallLimits;
-pub(crate) use self::{judge::Judge, lanes::Lanes, observe::declare_metrics, pauses::Pauses};
+pub(crate) use self::{
+    judge::Judge, lanes::Lanes, observe::declare_metrics, pauses::Pauses, replay::answer_for_requests,
+};
 use crate::{
     Answerer,
     model::{Completion, Hosted, Listener, ModelError, Prompt},

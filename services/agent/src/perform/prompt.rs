@@ -1,6 +1,9 @@
 //! From a conversation's state to what its model is sent.
 
-use everturn_base::limits;
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use everturn_base::{Blob, Definition, EventSet, limits};
 use everturn_capabilities::{Toolbox, read_result};
 use everturn_contracts::{
     agent::Agent,
@@ -14,12 +17,41 @@ use everturn_processor::{Attempt, Failure};
 use serde_json::json;
 
 use crate::{
-    Answerer, client,
+    Answerer, Conversation, client,
     model::{File, Message, Prompt},
     state::{Entry, with_file_names},
 };
 
-type Call = Attempt<Answerer, ModelCall>;
+/// All that a prompt is made from, so that one can be made again long after its attempt.
+pub(super) trait Past {
+    fn state(&self) -> &Conversation;
+    fn request(&self) -> &ModelCall;
+    async fn definition<D: Definition>(&self, name: &str, revision: u64) -> Result<D, Failure>;
+    async fn event<E: EventSet>(&self, offset: u64) -> Result<Option<E>, Failure>;
+    async fn blob(&self, blob: &Blob) -> Result<Option<Bytes>, Failure>;
+}
+
+impl Past for Attempt<Answerer, ModelCall> {
+    fn state(&self) -> &Conversation {
+        &self.state
+    }
+
+    fn request(&self) -> &ModelCall {
+        &self.request
+    }
+
+    async fn definition<D: Definition>(&self, name: &str, revision: u64) -> Result<D, Failure> {
+        Ok(Attempt::definition(self, name, revision).await?.definition)
+    }
+
+    async fn event<E: EventSet>(&self, offset: u64) -> Result<Option<E>, Failure> {
+        Attempt::event(self, offset).await
+    }
+
+    async fn blob(&self, blob: &Blob) -> Result<Option<Bytes>, Failure> {
+        Attempt::blob(self, blob).await
+    }
+}
 
 /// Providers refuse a request much larger than this, so the oldest files are left out.
 const FILE_BYTES: u64 = 12 << 20;
@@ -31,8 +63,18 @@ pub(super) struct Draft {
     pub asked: std::ops::Range<usize>,
 }
 
-pub(super) async fn draft(attempt: &Call, agent: &Agent) -> Result<Draft, Failure> {
-    let (state, tools) = (&attempt.state, toolbox(attempt).await?);
+/// The revision that the request names, with what a fork changes.
+pub(super) async fn agent_of(attempt: &impl Past) -> Result<Agent, Failure> {
+    let ModelCall { agent: name, revision, .. } = attempt.request();
+    let agent = match revision {
+        0 => Agent::default(),
+        number => attempt.definition(name, *number).await?,
+    };
+    Ok(attempt.state().variant.of(name, Cow::Owned(agent)).into_owned())
+}
+
+pub(super) async fn draft(attempt: &impl Past, agent: &Agent) -> Result<Draft, Failure> {
+    let (state, tools) = (attempt.state(), toolbox(attempt).await?);
     let run = state.run.as_ref();
     let options = run.and_then(|run| run.options.as_deref());
     let asked = run.iter().flat_map(|run| &run.asked).flat_map(|asked| &asked.entries);
@@ -107,20 +149,20 @@ pub(super) fn with_alternating_roles(prompt: &Prompt) -> Prompt {
     Prompt { messages, ..prompt.clone() }
 }
 
-async fn toolbox(attempt: &Call) -> Result<Toolbox, Failure> {
+async fn toolbox(attempt: &impl Past) -> Result<Toolbox, Failure> {
     let mut tools = Vec::new();
-    for source in &attempt.request.tools {
+    for source in &attempt.request().tools {
         let tool = match source.is_mounted {
             true => attempt.event::<Mounted>(source.revision).await?.map(|mounted| mounted.tool),
             false if source.revision == built_in::REVISION => built_in::tool(&source.name),
-            false => Some(attempt.definition::<Tool>(&source.name, source.revision).await?.definition),
+            false => Some(attempt.definition::<Tool>(&source.name, source.revision).await?),
         };
         tools.extend(tool.map(|tool| (source.clone(), built_in::completed(&source.name, tool))));
     }
     Ok(Toolbox(tools))
 }
 
-async fn with_files(attempt: &Call, entries: Vec<&Entry>) -> Result<Vec<Message>, Failure> {
+async fn with_files(attempt: &impl Past, entries: Vec<&Entry>) -> Result<Vec<Message>, Failure> {
     let (mut messages, mut room) = (Vec::with_capacity(entries.len()), FILE_BYTES);
     for entry in entries.into_iter().rev() {
         messages.push(match entry {

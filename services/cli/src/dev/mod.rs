@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::Result;
 use everturn_base::Host;
-use everturn_gateway::{Gateway, GatewaySettings};
+use everturn_gateway::{ConsoleSettings, Gateway, GatewaySettings};
 use everturn_local_broker::{LocalBroker, locate};
 use everturn_secrets::Keyring;
 use everturn_service::{BrokerSettings, Process, ProcessSettings};
@@ -48,6 +48,8 @@ pub struct Dev {
     #[command(flatten)]
     cors: everturn_gateway::Cors,
     #[command(flatten)]
+    console: ConsoleSettings,
+    #[command(flatten)]
     keyring: Keyring,
     #[command(flatten)]
     domains: Domains,
@@ -68,7 +70,13 @@ impl Dev {
         let token = self.token.filter(|token| !token.trim().is_empty()).or_else(|| folder.saved_token());
         let token = token.unwrap_or_else(|| hex::encode(Host::system().random::<24>()));
         let keyring = self.keyring.or(Keyring::of(folder.secret_key()?));
-        let settings = GatewaySettings { listen: self.listen, token: Some(token.clone()), cors: self.cors };
+        let link = self.console.allow_link();
+        let settings = GatewaySettings {
+            listen: self.listen,
+            token: Some(token.clone()),
+            cors: self.cors,
+            console: self.console,
+        };
         let gateway = Gateway::bind(settings).await?;
         let url = url_of(gateway.address()?)?;
         self.domains.tools.callback_url.get_or_insert_with(|| url.clone());
@@ -85,6 +93,7 @@ impl Dev {
 
         let welcome = welcome::Welcome {
             url: &url,
+            console: url.join(&link)?,
             folder: &folder,
             is_default_folder: self.data_dir.is_none(),
             model: self.domains.agent.model.clone(),

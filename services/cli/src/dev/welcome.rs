@@ -12,6 +12,8 @@ use crate::terminal;
 
 pub struct Welcome<'a> {
     pub url: &'a Url,
+    /// It signs in.
+    pub console: Url,
     pub folder: &'a Folder,
     pub is_default_folder: bool,
     pub model: ModelName,
@@ -21,8 +23,11 @@ impl Welcome<'_> {
     pub fn print(&self, json: bool) -> Result<()> {
         let (url, model, data) =
             (self.url.as_str().trim_end_matches('/'), &self.model, self.folder.path.display());
+        let console = self.console.as_str();
         if json {
-            return terminal::json(&json!({"url": url, "model": model, "data_dir": data.to_string()}));
+            return terminal::json(
+                &json!({"url": url, "console": console, "model": model, "data_dir": data.to_string()}),
+            );
         }
         let (everturn, token) = (own_name()?, quote(&self.folder.token_path())?);
         let folder = if self.is_default_folder {
@@ -40,7 +45,9 @@ impl Welcome<'_> {
         terminal::line(format!(
             r#"Everturn is ready at {url}, with the model {model}. Its data is in {data}.
 
-Talk to it from another terminal:
+Open the console: {console}
+
+Or talk to it from another terminal:
   {everturn} chat{folder} "Hello"
 
 Or over HTTP:

@@ -102,6 +102,11 @@ impl Caller {
         }
     }
 
+    /// `None` for the root token.
+    pub fn project(&self) -> Option<&str> {
+        Some(self.held.as_ref()?.stream.id().project())
+    }
+
     /// Set for a chat token.
     pub fn pin(&self) -> Option<&Pin> {
         self.held.as_ref()?.token.pin.as_ref()

@@ -8,6 +8,7 @@ pub(crate) mod fork;
 pub(crate) mod messages;
 pub(crate) mod mounts;
 mod removal;
+mod search;
 
 use axum::{Json, http::StatusCode};
 use everturn_base::{StreamId, Timestamp, check_id};
@@ -49,6 +50,8 @@ pub(crate) struct ConversationPath {
 pub(crate) struct Filter {
     /// Only those of this channel.
     channel: Option<String>,
+    /// Text in its id, title or user, or in the messages and replies of its last 400 events. Case does not count.
+    search: Option<String>,
     /// The principal's.
     user: Option<String>,
     tenant: Option<String>,
@@ -91,6 +94,9 @@ pub(crate) struct Conversation {
     parent: Option<Parent>,
     #[serde(skip_serializing_if = "Option::is_none")]
     forked_from: Option<fork::Origin>,
+    /// The message or reply in which a search found its text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    excerpt: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     active_at: Timestamp,
 }
@@ -127,6 +133,7 @@ impl Conversation {
             uncertain_calls: state.calls.uncertain.keys().map(u64::to_string).collect(),
             parent,
             forked_from: state.fork.as_ref().map(Into::into),
+            excerpt: None,
             active_at: last.time,
         }))
     }
@@ -215,12 +222,16 @@ pub(crate) async fn list(
     Query(filter): Query<Filter>,
 ) -> Result<Json<Page<Conversation>>> {
     let (user, tenant, limit) = (filter.user.as_deref(), filter.tenant.as_deref(), limit(filter.limit)?);
-    let channel = filter.channel.as_deref();
+    let (channel, words) = (filter.channel.as_deref(), filter.search.as_deref());
     let read = |stream: Stream| async move {
         if channel.is_some() && stream.id().channel() != channel {
             return Ok(None);
         }
-        Ok(Conversation::read(&stream).await?.filter(|found| is_of(found.principal.as_ref(), user, tenant)))
+        let found = Conversation::read(&stream).await?;
+        match (found.filter(|found| is_of(found.principal.as_ref(), user, tenant)), words) {
+            (Some(found), Some(words)) => search::matching(&stream, found, words).await,
+            (found, _) => Ok(found),
+        }
     };
     store.page_of(&at.project, conversation::KIND, filter.cursor.clone(), limit, read).await.map(Json)
 }

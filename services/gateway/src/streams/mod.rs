@@ -50,11 +50,13 @@ impl FromRequestParts<App> for Named {
             parts.extensions.get::<MatchedPath>().map_or(0, |route| route.as_str().matches('/').count());
         let sent = parts.uri.path().splitn(before + 1, '/').nth(before).filter(|sent| sent.contains('/'));
         let id = StreamId::parse(&decoded.project, sent.unwrap_or(&decoded.path))?;
-        if ![APP, conversation::KIND].contains(&id.kind()) {
-            Caller::from_request_parts(parts, app).await?.require(Level::Admin)?;
-        }
+        Caller::from_request_parts(parts, app).await?.require(level_to_read(&id))?;
         Ok(Self(id))
     }
+}
+
+pub(crate) fn level_to_read(id: &StreamId) -> Level {
+    if [APP, conversation::KIND].contains(&id.kind()) { Level::Operate } else { Level::Admin }
 }
 
 #[derive(Deserialize, IntoParams)]

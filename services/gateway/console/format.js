@@ -1,0 +1,67 @@
+// Times, counts and JSON, as people read them.
+
+import { h } from "./dom.js";
+
+const UNITS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["min", 60],
+];
+/** Colouring more than this would take longer than reading it is worth. */
+const COLOURED_CHARACTERS = 200_000;
+const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
+/** These could hide or reorder what a person is asked to approve. */
+const INVISIBLE = /[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]|\udb40[\udc00-\udc7f]/g;
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const words = (name) => name.replaceAll("_", " ");
+export const tokens = (usage) => count(usage.input_tokens + usage.output_tokens, "token");
+
+/** With the microseconds that `Date` drops. */
+export const milliseconds = (time) =>
+  Date.parse(time) + Number(time.match(/\.\d{3}(\d{3})/)?.[1] ?? 0) / 1000;
+
+export function duration(span) {
+  if (span < 999.5) return `${span < 10 ? +Math.max(span, 0).toFixed(1) : Math.round(span)} ms`;
+  const [unit, seconds] = UNITS.find(([, seconds]) => span >= seconds * 1000) ?? ["s", 1];
+  return `${+(span / seconds / 1000).toFixed(1)} ${unit}`;
+}
+
+export const between = (from, to) => duration(milliseconds(to) - milliseconds(from));
+
+function relative(time) {
+  const ahead = (Date.parse(time) - Date.now()) / 1000;
+  const [unit, seconds] = UNITS.find(([, seconds]) => Math.abs(ahead) >= seconds) ?? [];
+  if (!unit) return ahead > 2 ? "within a minute" : "just now";
+  const span = `${Math.round(Math.abs(ahead) / seconds)} ${unit}`;
+  return ahead > 0 ? `in ${span}` : `${span} ago`;
+}
+
+export const ago = (time) =>
+  h("time.relative", { datetime: time, title: new Date(time).toLocaleString() }, relative(time));
+
+export const clock = (time) =>
+  h("time", { datetime: time, title: time }, new Date(time).toLocaleTimeString([], { hour12: false }));
+
+setInterval(() => {
+  for (const time of document.querySelectorAll("time.relative")) time.textContent = relative(time.dateTime);
+}, 20_000);
+
+export function jsonText(value, indent) {
+  const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return JSON.stringify(value, null, indent).replace(INVISIBLE, (found) =>
+    found.split("").map(escaped).join(""),
+  );
+}
+
+export function json(value) {
+  const text = jsonText(value, 2);
+  const kind = (token) => (token.endsWith(":") ? "key" : token.startsWith('"') ? "string" : "literal");
+  const parts = text.length > COLOURED_CHARACTERS ? [text] : text.split(JSON_TOKEN);
+  return h(
+    "pre.json",
+    { tabindex: 0 },
+    parts.map((part, index) => (index % 2 ? h(`span.${kind(part)}`, part) : part)),
+  );
+}

@@ -1,0 +1,43 @@
+// Line drawings on a grid of 24.
+
+const SVG = "http://www.w3.org/2000/svg";
+const RING = "M3 12a9 9 0 1 0 18 0a9 9 0 1 0-18 0";
+const PATHS = {
+  conversations: "M6 4h12a3 3 0 0 1 3 3v7a3 3 0 0 1-3 3h-7l-5 4v-4a3 3 0 0 1-3-3V7a3 3 0 0 1 3-3",
+  inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l2 3h4l2-3h5",
+  streams: "M4 6h.1M9 6h11M4 12h.1M9 12h11M4 18h.1M9 18h7",
+  fleet: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.1M8 17h.1",
+  agents: "M12 3l2.4 6.6L21 12l-6.6 2.4L12 21l-2.4-6.6L3 12l6.6-2.4z",
+  tools: "M9 4C5 4 8 12 4 12c4 0 1 8 5 8M15 4c4 0 1 8 5 8c-4 0-1 8-5 8",
+  schedules: `${RING}M12 7v5l3 2`,
+  connections: "M9 3v4M15 3v4M6 7h12v4a6 6 0 0 1-12 0zM12 17v4",
+  search: "M4 11a7 7 0 1 0 14 0a7 7 0 1 0-14 0M16 16l5 5",
+  plus: "M12 5v14M5 12h14",
+  send: "M12 19V5M6 11l6-6l6 6",
+  stop: "M7 7h10v10H7z",
+  pause: "M9 5v14M15 5v14",
+  play: "M8 5l11 7l-11 7z",
+  fork: "M7 4v16M7 15c0-5 10-1 10-8V4M14 7l3-3l3 3",
+  timeline: "M4 6h7M8 12h9M14 18h6",
+  state: "M12 3l9 5l-9 5l-9-5zM3 13l9 5l9-5",
+  retry: "M20 12a8 8 0 1 1-3-6.2M18 2v5h-5",
+  back: "M15 5l-7 7l7 7",
+  chevron: "M9 6l6 6l-6 6",
+  close: "M6 6l12 12M18 6L6 18",
+  check: "M5 13l4 4L19 7",
+  copy: "M9 9h11v11H9zM5 15V4h11",
+  external: "M8 16L17 7M9 7h8v8",
+  warning: `${RING}M12 7.5v5M12 16.5h.1`,
+  lock: "M5 11h14v9H5zM8 11V8a4 4 0 0 1 8 0v3",
+  theme: `${RING}M12 3v18M12 8h8M12 12h9M12 16h8`,
+  leave: "M10 4H5v16h5M10 12h10M16 8l4 4l-4 4",
+};
+
+export function icon(name) {
+  const svg = document.createElementNS(SVG, "svg");
+  svg.setAttribute("viewBox", "0 0 24 24");
+  svg.setAttribute("aria-hidden", "true");
+  svg.classList.add("icon", `icon-${name}`);
+  svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name]);
+  return svg;
+}

@@ -1,0 +1,138 @@
+// Signing in, the frame around every page, and moving between pages.
+
+import { call, list } from "./api.js";
+import { fill, h, sleep } from "./dom.js";
+import { icon } from "./icons.js";
+import { conversations } from "./pages/conversations.js";
+import { agents, connections, schedules, tools } from "./pages/definitions.js";
+import { fleet } from "./pages/fleet.js";
+import { countWaiting, inbox } from "./pages/inbox.js";
+import { signIn } from "./pages/sign-in.js";
+import { streams } from "./pages/streams.js";
+import { encode, href, route } from "./routes.js";
+import { borrowToken, keepToken, may, session, signOut } from "./session.js";
+import { button, empty, notice, sentence } from "./widgets.js";
+
+/** Each takes a signal and returns its node. One with `moved()` follows the address by itself. */
+const PAGES = { conversations, inbox, streams, fleet, agents, tools, schedules, connections };
+const THEME = "everturn.theme";
+const COUNT_MILLISECONDS = 10_000;
+const app = document.getElementById("app");
+const capitalised = (name) => name[0].toUpperCase() + name.slice(1);
+
+/** Aborted when the frame goes. */
+let framed = new AbortController();
+
+function reframe(content) {
+  framed.abort();
+  framed = new AbortController();
+  fill(app, content(framed.signal));
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const other = (document.documentElement.dataset.theme || system) === "dark" ? "light" : "dark";
+  document.documentElement.dataset.theme = other === system ? "" : other;
+  localStorage.setItem(THEME, document.documentElement.dataset.theme);
+}
+
+function projectChooser(project) {
+  const onchange = () => (location.hash = `#/${encode(select.value, route().page)}`);
+  const option = (name) => h("option", { selected: name === project }, name);
+  const select = h("select", { "aria-label": "Project", onchange, disabled: !may("root") }, option(project));
+  const offer = ({ items }) =>
+    fill(select, [...new Set(["default", project, ...items.map(({ name }) => name)])].map(option));
+  // Without the list, the address still reaches any project.
+  if (may("root")) list("/v1/projects").then(offer, () => {});
+  return select;
+}
+
+function waitingCount(signal) {
+  const node = h("span.count");
+  addEventListener("waiting", ({ detail }) => fill(node, detail > 99 ? "99+" : detail || null), { signal });
+  (async () => {
+    for (; !signal.aborted; await sleep(COUNT_MILLISECONDS, signal)) {
+      if (!document.hidden && route().page !== "inbox") await countWaiting(signal);
+    }
+  })();
+  return node;
+}
+
+function frame(signal) {
+  const { project } = route();
+  const main = h("main", { tabindex: -1 });
+  const link = (name) =>
+    h(
+      "a",
+      { href: href(name), "data-page": name },
+      icon(name),
+      h("span", capitalised(name)),
+      name === "inbox" && waitingCount(signal),
+    );
+  const links = Object.keys(PAGES).map(link);
+  let shown;
+  function show() {
+    const { project: wanted, page } = route();
+    if (wanted !== project) return reframe(frame);
+    for (const link of links) link.ariaCurrent = link.dataset.page === page ? "page" : null;
+    requestAnimationFrame(() =>
+      links.find((link) => link.ariaCurrent)?.scrollIntoView({ inline: "nearest" }),
+    );
+    document.title = `${capitalised(page)} · Everturn`;
+    if (shown?.page === page && shown.node.moved) return shown.node.moved();
+    shown?.left.abort();
+    const left = new AbortController();
+    const missing = () =>
+      empty("search", "There is no such page", h("a", { href: href() }, "Go to the conversations"));
+    const node = (Object.hasOwn(PAGES, page) ? PAGES[page] : missing)(AbortSignal.any([signal, left.signal]));
+    shown = { page, node, left };
+    fill(main, node);
+  }
+  addEventListener("hashchange", () => !location.hash.startsWith("#key=") && show(), { signal });
+  show();
+  return h(
+    ".frame",
+    h("button.button.skip", { onclick: () => main.focus() }, "Skip to the page"),
+    h(
+      "aside.side",
+      h("a.brand", { href: href() }, h("img", { src: "icon.svg", alt: "" }), "Everturn"),
+      projectChooser(project),
+      h("nav", { "aria-label": "Pages" }, links),
+      h(
+        ".account",
+        h(".who", h("b", session.name), h("small", `${session.scope} token`)),
+        button("", switchTheme, { kind: "quiet", symbol: "theme", title: "Switch between light and dark" }),
+        button("", () => signOut(), { kind: "quiet", symbol: "leave", title: "Sign out" }),
+      ),
+    ),
+    main,
+  );
+}
+
+async function enter(token) {
+  Object.assign(session, await call("GET", "/console/session", { token }));
+  keepToken(token);
+  reframe(frame);
+}
+
+async function start() {
+  const key = location.hash.match(/^#key=(.*)/)?.[1];
+  if (key) history.replaceState(null, "", location.pathname);
+  try {
+    if (key) return await enter((await call("POST", "/console/link", { body: { key }, token: null })).token);
+    if (!session.token) await borrowToken();
+    if (session.token) return await enter(session.token);
+    reframe(() => signIn(enter));
+  } catch (problem) {
+    // An old link is no reason to end a session that holds.
+    if (key && session.token) return start();
+    if (!session.token) return reframe(() => signIn(enter, problem.message));
+    reframe(() => h(".centred", notice("bad", `${sentence(problem.message)} Trying again…`)));
+    setTimeout(start, 1000);
+  }
+}
+
+document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+addEventListener("signed-out", ({ detail }) => reframe(() => signIn(enter, detail)));
+addEventListener("hashchange", () => location.hash.startsWith("#key=") && start());
+start();

@@ -1,0 +1,125 @@
+// The list of conversations, beside the one that is open.
+
+import { list } from "../api.js";
+import { fill, h, randomId, reconcile } from "../dom.js";
+import { ago } from "../format.js";
+import { icon } from "../icons.js";
+import { conversationHref, route } from "../routes.js";
+import { badge, button, empty, live } from "../widgets.js";
+import { chat } from "./chat.js";
+
+const PAGE = 50;
+const TYPING_MILLISECONDS = 250;
+const POLL_MILLISECONDS = 5000;
+const newId = () => `chat-${randomId(5)}`;
+
+function marks({ channel, waiting_for, paused, uncertain_calls, context_exhausted, parent, forked_from }) {
+  return [
+    channel && badge(channel),
+    parent && badge("task"),
+    forked_from && badge("fork"),
+    waiting_for.some(({ kind }) => kind === "approval") && badge("needs approval", "warn"),
+    (paused || waiting_for.some(({ kind }) => kind === "resume")) && badge("paused", "warn"),
+    uncertain_calls.length > 0 && badge("uncertain call", "warn"),
+    context_exhausted && badge("context full", "bad"),
+  ];
+}
+
+function item(conversation) {
+  const { id, channel, title, active_at, excerpt, principal } = conversation;
+  return h(
+    "a.conversation",
+    { href: conversationHref(id, channel) },
+    h(".line", h("b", { dir: "auto" }, title || id), ago(active_at)),
+    h(".line", h("small", excerpt ?? principal?.user ?? id), marks(conversation)),
+  );
+}
+
+function moveFocus(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!step) return;
+  event.preventDefault();
+  const stops = [...event.currentTarget.querySelectorAll("input, a.conversation")];
+  stops[stops.indexOf(document.activeElement) + step]?.focus();
+}
+
+export function conversations(signal) {
+  let typing;
+  let open;
+  const oninput = () => {
+    clearTimeout(typing);
+    typing = setTimeout(found.refresh, TYPING_MILLISECONDS);
+  };
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search",
+    "aria-label": "Search conversations",
+    oninput,
+  });
+  const more = button("Show more", () => found.more(), { kind: "quiet" });
+  const links = h("nav", { "aria-label": "Conversations" });
+  const listing = h(".listing", links, more);
+  const markOpen = () => {
+    const [id, channel] = route().rest.toReversed();
+    for (const link of links.children)
+      link.ariaCurrent = id && link.hash === conversationHref(id, channel) ? "page" : null;
+  };
+  let last;
+  const found = live({
+    signal,
+    every: POLL_MILLISECONDS,
+    async load(signal, pages) {
+      const words = search.value.trim();
+      // A search reads every conversation, so it is not repeated unasked.
+      if (words && last?.words === words && last.pages === pages) return last;
+      const page = await list("conversations", { search: words }, pages * PAGE, signal);
+      last = { words, pages, ...page };
+      return last;
+    },
+    draw({ items, next, words }) {
+      reconcile(links, items, { key: ({ id, channel }) => `${channel}/${id}`, draw: item });
+      markOpen();
+      more.hidden = !next;
+      if (items.length) return listing;
+      return words
+        ? empty("search", "Nothing found", `No title or recent message holds “${words}”.`)
+        : empty(
+            "conversations",
+            "No conversations yet",
+            "Those from the API and from every channel show here.",
+          );
+    },
+  });
+  const start = () => (location.hash = conversationHref(newId()));
+  const pane = h(".pane");
+  const node = h(
+    ".split",
+    h(
+      "section.list",
+      { onkeydown: moveFocus },
+      h(
+        "header",
+        h("label.search", icon("search"), search, h("kbd", "/")),
+        button("", start, { symbol: "plus", title: "New conversation" }),
+      ),
+      found,
+    ),
+    pane,
+  );
+  function moved() {
+    const [id, channel] = route().rest.toReversed();
+    open?.abort();
+    open = new AbortController();
+    node.classList.toggle("is-open", Boolean(id));
+    fill(pane, chat(id ?? newId(), channel, found.refresh, AbortSignal.any([signal, open.signal])));
+    markOpen();
+  }
+  const onkeydown = (event) => {
+    if (event.key !== "/" || event.target.closest("input, textarea, select, dialog")) return;
+    event.preventDefault();
+    search.focus();
+  };
+  addEventListener("keydown", onkeydown, { signal });
+  moved();
+  return Object.assign(node, { moved });
+}

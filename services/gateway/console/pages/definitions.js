@@ -1,0 +1,144 @@
+// What a project has declared. `everturn apply` and the API change it.
+
+import { get, list, post } from "../api.js";
+import { h, reconcile } from "../dom.js";
+import { ago, count, duration, json } from "../format.js";
+import { conversationHref, encode } from "../routes.js";
+import { badge, button, dialog, empty, live, page, status, table, toast } from "../widgets.js";
+
+const PAGE = 100;
+const FIRINGS = 30;
+const POLL_MILLISECONDS = 5000;
+
+/** `describe` gives an item's `marks`, `text`, `meta` and `actions`, and `more` adds to its drawer. */
+function catalogue({ kind, title, summary, describe, more }) {
+  const open = (item) =>
+    dialog("drawer", item.name, (signal) =>
+      h(".stack", more?.(item, signal), h("h3", "Definition"), json(item)),
+    );
+  const entry = (item) => {
+    const { marks, text, meta, actions } = describe(item);
+    return h(
+      ".entry",
+      h(
+        ".grows",
+        h(".line", h("button.name", { onclick: () => open(item) }, item.name), marks),
+        text && h("p.clamped", text),
+        h(
+          "p.meta",
+          [...meta, item.revision > 0 && `revision ${item.revision}`].map((part) => part && h("span", part)),
+        ),
+      ),
+      actions,
+    );
+  };
+  return (signal) => {
+    const [entries, further] = [h(".card.entries"), button("Show more", () => found.more())];
+    const all = h(".stack", entries, further);
+    const found = live({
+      signal,
+      every: POLL_MILLISECONDS,
+      load: (signal, pages) => list(kind, {}, pages * PAGE, signal),
+      draw({ items, next }) {
+        reconcile(
+          entries,
+          items.toSorted((a, b) => a.name.localeCompare(b.name)),
+          { key: ({ name }) => name, draw: entry },
+        );
+        further.hidden = !next;
+        const hint = [
+          "Declare one as ",
+          h("code", `[${kind}.NAME]`),
+          " in a file, and run ",
+          h("code", "everturn apply"),
+          ".",
+        ];
+        return items.length ? all : empty(kind, `No ${kind} yet`, hint);
+      },
+    });
+    return page(title, summary, found);
+  };
+}
+
+export const agents = catalogue({
+  kind: "agents",
+  title: "Agents",
+  summary: "Who answers, with which model and which tools.",
+  describe: ({ model, instructions, tools = [] }) => ({
+    marks: badge(model ?? "default model"),
+    text: instructions ?? "No instructions.",
+    meta: [tools.length ? tools.join(", ") : "no tools"],
+  }),
+});
+
+export const tools = catalogue({
+  kind: "tools",
+  title: "Tools",
+  summary: "What agents can call.",
+  describe: ({ kind, approval, repeatable, description, url, agent, domain }) => ({
+    marks: [
+      badge(kind),
+      approval && badge("needs approval", "warn"),
+      repeatable && badge("repeatable", "good"),
+    ],
+    text: description,
+    meta: [url, agent && `agent ${agent}`, domain && `domain ${domain}`],
+  }),
+});
+
+export const connections = catalogue({
+  kind: "connections",
+  title: "Connections",
+  summary: "The channels in which people reach your agents.",
+  describe: ({ kind, agent, hook, credentials = [] }) => ({
+    marks: badge(kind),
+    text: `Answered by the agent ${agent ?? "default"}.`,
+    meta: [hook, count(credentials.length, "sealed credential")],
+  }),
+});
+
+function timing({ cron, timezone, every_seconds, at }) {
+  if (cron) return [h("code", cron), ` ${timezone ?? "UTC"}`];
+  return every_seconds ? `every ${duration(every_seconds * 1000)}` : `once, ${new Date(at).toLocaleString()}`;
+}
+
+function firings({ name }, signal) {
+  const row = ({ due_at, created_at, status: state, outcome, error, conversation, channel }) => [
+    ago(due_at ?? created_at),
+    status(outcome ?? state),
+    error?.message ??
+      (conversation && h("a", { href: conversationHref(conversation, channel) }, conversation)),
+  ];
+  const history = live({
+    signal,
+    every: POLL_MILLISECONDS,
+    load: (signal) => get(`schedules/${encode(name)}/history`, { limit: FIRINGS }, signal),
+    draw: ({ items }) =>
+      items.length
+        ? table(["Due", "Outcome", "Where"], items.map(row))
+        : h("p.muted", "It has not fired yet."),
+  });
+  return [h("h3", "Latest firings"), history];
+}
+
+export const schedules = catalogue({
+  kind: "schedules",
+  title: "Schedules",
+  summary: "What wakes an agent or runs a script.",
+  more: firings,
+  describe(schedule) {
+    const { name, status: state, set_by_agent, text, script, next_at, conversation, channel } = schedule;
+    const trigger = () =>
+      post(`schedules/${encode(name)}/trigger`).then(() => toast(`${name} was triggered.`));
+    return {
+      marks: [status(state), script && badge("script"), set_by_agent && badge("set by an agent")],
+      text,
+      meta: [
+        timing(schedule),
+        next_at && ["next ", ago(next_at)],
+        conversation && h("a", { href: conversationHref(conversation, channel) }, conversation),
+      ],
+      actions: state !== "parked" && button("Run now", trigger, { symbol: "play" }),
+    };
+  },
+});

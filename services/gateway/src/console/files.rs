@@ -1,0 +1,69 @@
+//! The console's files, which are part of the binary.
+
+use axum::{
+    http::{
+        HeaderMap, StatusCode,
+        header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH},
+    },
+    response::{IntoResponse, Response},
+};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    input::At,
+    problem::{Code, Problem, Result},
+};
+
+macro_rules! files {
+    ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("../../console/", $name)))),+] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "index.html",
+    "icon.svg",
+    "base.css",
+    "chat.css",
+    "pages.css",
+    "main.js",
+    "api.js",
+    "session.js",
+    "dom.js",
+    "format.js",
+    "icons.js",
+    "routes.js",
+    "widgets.js",
+    "feed/feed.js",
+    "feed/rows.js",
+    "feed/calls.js",
+    "feed/markdown.js",
+    "feed/inspector.js",
+    "feed/timeline.js",
+    "pages/sign-in.js",
+    "pages/conversations.js",
+    "pages/chat.js",
+    "pages/fork.js",
+    "pages/inbox.js",
+    "pages/streams.js",
+    "pages/fleet.js",
+    "pages/definitions.js",
+];
+
+pub(super) async fn index(headers: HeaderMap) -> Result<Response> {
+    get(At("index.html".to_owned()), headers).await
+}
+
+pub(super) async fn get(At(name): At<String>, headers: HeaderMap) -> Result<Response> {
+    let found = FILES.iter().find(|(known, _)| *known == name);
+    let (_, text) = found.ok_or_else(|| Problem::new(Code::NotFound, "the console has no such file"))?;
+    let version = format!("\"{}\"", hex::encode(&Sha256::digest(text)[..12]));
+    if headers.get(IF_NONE_MATCH).is_some_and(|held| *held == version) {
+        return Ok((StatusCode::NOT_MODIFIED, [(ETAG, version)]).into_response());
+    }
+    let media_type = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Ok(([(CONTENT_TYPE, media_type)], [(ETAG, version)], *text).into_response())
+}

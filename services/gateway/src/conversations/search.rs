@@ -1,0 +1,52 @@
+//! Finding conversations by their words. There is no index, so each one's latest events are read.
+
+use everturn_base::{EventSet, obligation::Outcome};
+use everturn_contracts::conversation::ConversationEvent;
+use everturn_journal::Stream;
+
+use super::Conversation;
+use crate::problem::Result;
+
+const EVENTS_SEARCHED: u64 = 400;
+const EXCERPT_CHARS: usize = 120;
+const CHARS_BEFORE: usize = 16;
+
+/// The conversation if its id, title or user, or one of its latest messages or replies, holds `words`.
+pub(super) async fn matching(
+    stream: &Stream,
+    found: Conversation,
+    words: &str,
+) -> Result<Option<Conversation>> {
+    let words = folded(words.trim());
+    let names = [Some(&found.id), found.title.as_ref(), found.principal.as_ref().map(|it| &it.user)];
+    if names.into_iter().flatten().any(|name| folded(name).contains(&words)) {
+        return Ok(Some(found));
+    }
+    let after = stream.head().await?.offset.saturating_sub(EVENTS_SEARCHED);
+    let events = stream.read_page(after, EVENTS_SEARCHED as usize).await?;
+    let excerpt = events.iter().rev().find_map(|event| match ConversationEvent::decode(event)?.ok()? {
+        ConversationEvent::Message(message) => excerpt(&message.text, &words),
+        ConversationEvent::Settled(ref settled) if let Outcome::Succeeded(reply) = &settled.outcome => {
+            excerpt(&reply.text, &words)
+        }
+        _ => None,
+    });
+    Ok(excerpt.map(|excerpt| Conversation { excerpt: Some(excerpt), ..found }))
+}
+
+/// In lower case, character for character, so that a place in it is a place in the original.
+fn folded(text: &str) -> String {
+    text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
+}
+
+fn excerpt(text: &str, words: &str) -> Option<String> {
+    let lower = folded(text);
+    let skipped = lower[..lower.find(words)?].chars().count().saturating_sub(CHARS_BEFORE);
+    Some(
+        (skipped > 0)
+            .then_some('…')
+            .into_iter()
+            .chain(text.chars().skip(skipped).take(EXCERPT_CHARS))
+            .collect(),
+    )
+}

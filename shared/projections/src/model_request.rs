@@ -1,0 +1,33 @@
+//! Asking what a model was sent. Prompts are not stored, and only the agent domain can make one again.
+
+use everturn_base::{Payload, StreamId};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub const TOPIC: &str = "model-request";
+
+#[derive(Serialize, Deserialize)]
+pub struct Question {
+    pub stream: StreamId,
+    /// The offset of the attempt's `agent/model-call-started`.
+    pub started: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Sent(ModelRequest),
+    NoSuchAttempt,
+    Failed(String),
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct ModelRequest {
+    /// The one that answered, or else the first that the attempt tried.
+    pub model: String,
+    pub agent: String,
+    pub revision: u64,
+    pub attempt: u32,
+    /// In the provider's format. For `demo`, which is sent nothing, that of Chat Completions.
+    #[schema(value_type = Object)]
+    pub body: Payload,
+}

@@ -1,0 +1,120 @@
+//! Chromium, through WebDriver.
+
+use std::process::Stdio;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::support::{program::Program, until};
+
+pub const ENTER: &str = "\u{e007}";
+const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
+/// The last visible element that matches a selector and holds a text.
+const FIND: &str = "return [...document.querySelectorAll(arguments[0])]
+    .findLast((element) => element.checkVisibility() && element.innerText.includes(arguments[1]))";
+
+/// Its processes end with the namespace that the test runs in.
+pub struct Browser {
+    _driver: Program,
+    http: reqwest::Client,
+    session: String,
+    _home: TempDir,
+}
+
+impl Browser {
+    pub async fn start() -> Self {
+        let installed = Command::new("chromedriver").arg("--version").output().await;
+        assert!(installed.is_ok(), "the console's tests need Chromium and `chromedriver` on the path");
+        let home = TempDir::new().unwrap();
+        let mut command = Command::new("chromedriver");
+        command.arg("--port=0").stdin(Stdio::null()).kill_on_drop(true);
+        let driver = Program::spawn(command.env("HOME", home.path()).env("TMPDIR", home.path()));
+        let port = driver.word_after("successfully on port ").await;
+        let session = format!("http://127.0.0.1:{}/session", port.trim_end_matches('.'));
+        let http = everturn_http::client_builder().no_proxy().build().unwrap();
+        let mut browser = Self { _driver: driver, http, session, _home: home };
+        let arguments = [
+            "--headless",
+            // Its sandbox cannot start as root, or in most containers.
+            "--no-sandbox",
+            "--disable-dev-shm-usage",
+            "--disable-gpu",
+            "--window-size=1280,900",
+            "--no-proxy-server",
+        ];
+        let wanted =
+            json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let made = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}})).await.unwrap();
+        browser.session += &format!("/{}", made["sessionId"].as_str().unwrap());
+        browser
+    }
+
+    async fn post(&self, path: &str, body: Value) -> Result<Value, Value> {
+        let request = self.http.request(Method::POST, format!("{}{path}", self.session));
+        let response = request.json(&body).send().await.unwrap();
+        let is_done = response.status().is_success();
+        let value = response.json::<Value>().await.unwrap()["value"].take();
+        if is_done { Ok(value) } else { Err(value) }
+    }
+
+    pub async fn open(&self, url: &str) {
+        self.post("/url", json!({"url": url})).await.unwrap();
+    }
+
+    pub async fn reload(&self) {
+        self.post("/refresh", json!({})).await.unwrap();
+    }
+
+    pub async fn value(&self, expression: &str) -> Value {
+        self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+            .await
+            .unwrap()
+    }
+
+    /// The text of every element that matches.
+    pub async fn texts(&self, selector: &str) -> Value {
+        self.value(&format!("[...document.querySelectorAll({})].map((it) => it.innerText)", json!(selector)))
+            .await
+    }
+
+    async fn find(&self, selector: &str, text: &str) -> Option<String> {
+        let found =
+            self.post("/execute/sync", json!({"script": FIND, "args": [selector, text]})).await.unwrap();
+        found[ELEMENT].as_str().map(str::to_owned)
+    }
+
+    pub async fn sees(&self, selector: &str, text: &str) {
+        until(&format!("{selector} with {text:?}"), async || self.find(selector, text).await).await;
+    }
+
+    pub async fn lacks(&self, selector: &str) {
+        until(&format!("no {selector}"), async || self.find(selector, "").await.is_none().then_some(()))
+            .await;
+    }
+
+    /// It tries again if the page draws the element anew, or moves it, between finding and acting.
+    async fn act(&self, selector: &str, text: &str, action: &str, body: Value) {
+        let acting = async || {
+            let element = self.find(selector, text).await?;
+            self.post(&format!("/element/{element}/{action}"), body.clone()).await.ok()
+        };
+        until(&format!("{action} on {selector} with {text:?}"), acting).await;
+    }
+
+    /// By the keyboard, which cannot miss an element that is moving.
+    pub async fn press(&self, selector: &str, text: &str) {
+        self.act(selector, text, "value", json!({"text": ENTER})).await;
+    }
+
+    pub async fn write(&self, selector: &str, keys: &str) {
+        self.act(selector, "", "value", json!({"text": keys})).await;
+    }
+
+    /// Uncaught errors and breaches of the content security policy. A request that failed is neither.
+    pub async fn errors(&self) -> Vec<Value> {
+        let log = self.post("/se/log", json!({"type": "browser"})).await.unwrap();
+        log.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").cloned().collect()
+    }
+}
