@@ -13,7 +13,7 @@ use crate::{
 
 /// GitHub ends a request after ten seconds, so one that was never answered can land no later.
 pub(super) const IN_FLIGHT: Duration = Duration::from_secs(10);
-/// A final answer that stays in doubt is looked for again after this long.
+/// A final answer that has used up its attempts is taken up again after this long.
 const PARKED_FOR: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +39,13 @@ struct Abandoned {
     version: Version,
     at: Timestamp,
     fault: Fault,
+}
+
+impl Abandoned {
+    /// Any other cause may pass.
+    fn is_refused(&self) -> bool {
+        self.fault.code == codes::REFUSED
+    }
 }
 
 pub(super) enum Step {
@@ -101,8 +108,10 @@ impl Owed {
                 Step::End(Outcome::Uncertain(last_error.unwrap_or_else(unknown)))
             }
             (_, false) if is_stale => Step::End(Outcome::Expired { last_error }),
-            (Some(abandoned), true) => Step::Write { not_before: abandoned.at + PARKED_FOR },
-            (Some(abandoned), false) => Step::End(Outcome::Failed(abandoned.fault.clone())),
+            (Some(abandoned), false) if abandoned.is_refused() => {
+                Step::End(Outcome::Failed(abandoned.fault.clone()))
+            }
+            (Some(abandoned), _) => Step::Write { not_before: abandoned.at + PARKED_FOR },
             (None, _) => at_once,
         }
     }
@@ -113,7 +122,7 @@ impl Owed {
 
     /// GitHub has just been reached, so what is parked is worth another look.
     pub fn unpark(&mut self) {
-        self.abandoned.take_if(|_| self.doubt.is_some());
+        self.abandoned.take_if(|abandoned| self.doubt.is_some() || !abandoned.is_refused());
     }
 
     /// `was_running` says that no failure is on record for the write's last attempt.

@@ -8,7 +8,7 @@ use everturn_fakes::{
 use everturn_testkit::simulate;
 use serde_json::json;
 
-use crate::world::{CREATE, EDIT, LIST, MINUTE, SECOND, WORKING, World};
+use crate::world::{CREATE, DAY, EDIT, HOUR, LIST, MINUTE, SECOND, WORKING, World};
 
 fn gaps(calls: &[Call]) -> Vec<u64> {
     calls.windows(2).map(|pair| pair[1].at.since(pair[0].at).as_secs()).collect()
@@ -26,7 +26,43 @@ fn a_write_is_tried_eight_times_with_growing_pauses() {
 
         let gaps = gaps(&world.github.calls(EDIT));
         assert!(gaps.len() == 7 && gaps.is_sorted_by(|earlier, later| earlier < later), "{gaps:?}");
-        assert_eq!(world.responses(1).await, ["github_unreachable"]);
+        assert_eq!(world.responses(1).await.len(), 0);
+
+        sim.crash_for(DAY).await;
+        assert_eq!(world.responses(1).await, ["expired"]);
+    });
+}
+
+#[test]
+fn an_answer_that_used_up_its_attempts_is_written_an_hour_later_or_with_the_next_request() {
+    for is_asked_again in [false, true] {
+        simulate(async |sim| {
+            let world = World::new(sim).await;
+            let turn = world.ask(1).await;
+            (0..limits::GITHUB_ATTEMPTS).for_each(|_| world.github.fail_next(EDIT, Fault::Refuse));
+            world.answer(&turn, "Because.").await;
+            sim.advance(4 * MINUTE).await;
+            assert_eq!(world.posted(), [WORKING]);
+
+            if is_asked_again {
+                world.ask(1).await;
+            } else {
+                sim.crash_for(HOUR).await;
+            }
+            assert_eq!(world.posted()[0], "Because.");
+            assert_eq!(world.responses(1).await, ["reply"]);
+        });
+    }
+}
+
+#[test]
+fn a_response_fails_at_once_if_github_refuses_its_fallback_too() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.github.fail_always(EDIT, Some(Fault::Status(422)));
+        world.answer(&world.ask(1).await, "Because.").await;
+        assert_eq!(world.responses(1).await, ["github_refused"]);
+        assert_eq!(world.github.calls(EDIT).len(), 2);
     });
 }
 
