@@ -42,7 +42,8 @@ impl Api<'_> {
         let message = format!("{call}: {answered}");
         let asked = number(response.headers(), "retry-after").map(Duration::from_secs).max(until_reset);
         let is_limited = asked.is_some() || said.to_lowercase().contains("rate limit");
-        Err(match (status.as_u16(), is_limited) {
+        let meaning = if status.is_client_error() && is_too_quick(&body) { 429 } else { status.as_u16() };
+        Err(match (meaning, is_limited) {
             (429, _) | (403, true) => {
                 let pause = asked.unwrap_or_else(|| self.strike(&limit));
                 self.github.pace.pause(&limit, pause);
@@ -71,6 +72,15 @@ impl Api<'_> {
         *count += 1;
         PAUSES.delay(*count)
     }
+}
+
+/// The limit on making content can come as a 422, which otherwise means that the content will never do.
+fn is_too_quick(body: &Value) -> bool {
+    let errors = body["errors"].as_array().into_iter().flatten();
+    errors.chain([body]).any(|error| {
+        let said = error["message"].as_str().unwrap_or_default();
+        error["code"] == "abuse" || said.contains("submitted too quickly")
+    })
 }
 
 pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

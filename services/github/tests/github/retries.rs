@@ -106,6 +106,21 @@ fn a_secondary_limit_that_names_no_time_is_given_a_minute_and_then_more() {
 }
 
 #[test]
+fn a_limit_that_comes_as_a_failed_validation_is_waited_out_and_costs_no_reply() {
+    for error in [json!({"code": "abuse"}), json!({"code": "custom", "message": "was submitted too quickly"})]
+    {
+        simulate(async |sim| {
+            let world = World::new(sim).await;
+            world.github.fail_next(EDIT, Fault::Invalid(error.clone()));
+            world.answer(&world.ask(1).await, "Because.").await;
+            sim.advance(2 * MINUTE).await;
+            assert_eq!(world.posted(), ["Because."]);
+            assert_eq!(gaps(&world.github.calls(EDIT)), [60]);
+        });
+    }
+}
+
+#[test]
 fn nothing_is_sent_between_the_end_of_the_primary_limit_and_its_reset() {
     // The last request is the bot's own, or somebody else's with the same token.
     for (remaining, edits) in [(1, 2), (0, 3)] {

@@ -72,6 +72,8 @@ pub enum Fault {
     Moved(String),
     /// A secondary limit, with or without `Retry-After`. Until it is over, every request meets it.
     Limited(Option<u64>),
+    /// It does nothing, and answers 422 with this as the one item of `errors`.
+    Invalid(Value),
 }
 
 /// Why a request has no answer.

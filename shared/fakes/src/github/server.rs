@@ -5,6 +5,7 @@ use std::{io, sync::Arc};
 use axum::{Router, body::Body, extract::Request};
 use bytes::Bytes;
 use http::Response;
+use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::{Answer, Asked, Broken, Call, Fault, Hub, ROUTES, State, git};
@@ -59,6 +60,9 @@ impl Hub {
                 answer
             }
             Some(Fault::Status(status)) => Answer::error(status, "Planned by the test"),
+            Some(Fault::Invalid(error)) => {
+                Answer::json(422, json!({"message": "Validation Failed", "errors": [error]}))
+            }
             Some(Fault::Moved(url)) => Answer::error(307, "Moved Permanently").with("location", url),
             Some(Fault::Limited(seconds)) => self.state.lock().limits.begin_pause(asked.now, seconds),
         };
