@@ -73,8 +73,10 @@ impl Api<'_> {
     /// Returns an answer of 2xx.
     pub async fn send(&self, call: &Call) -> Result<Response<Bytes>, Failure> {
         let answer = self.send_as(call, &self.token(&call.scope).await?).await;
-        // An installation's token can be revoked before its hour is over.
-        if answer.as_ref().is_err_and(|failure| codes::of(failure) == codes::UNAUTHORIZED)
+        // An installation's token can be revoked before its hour is over, and lacks what was granted after it.
+        if answer
+            .as_ref()
+            .is_err_and(|failure| matches!(codes::of(failure), codes::UNAUTHORIZED | codes::FORBIDDEN))
             && self.forget_token(&call.scope)
         {
             return self.send_as(call, &self.token(&call.scope).await?).await;

@@ -31,6 +31,19 @@ fn an_installations_token_is_kept_for_its_hour_and_renewed_when_old_or_revoked()
 }
 
 #[test]
+fn a_permission_counts_as_lost_only_if_a_new_token_lacks_it_too() {
+    for (refusals, outcome) in [(1, "reply"), (2, "cancelled")] {
+        simulate(async |sim| {
+            let world @ World { github, .. } = &World::with(sim, FakeGitHub::app_connection).await;
+            (0..refusals).for_each(|_| github.fail_next(CREATE, Fault::Status(403)));
+            world.answer(&world.ask(1).await, "Because.").await;
+            assert_eq!(world.responses(1).await, [outcome]);
+            assert_eq!((github.calls(GRANT).len(), github.calls(CREATE).len()), (2, 2));
+        });
+    }
+}
+
+#[test]
 fn uninstalling_the_app_cancels_what_is_owed() {
     simulate(async |sim| {
         let world = World::with(sim, FakeGitHub::app_connection).await;

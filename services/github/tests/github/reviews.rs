@@ -66,7 +66,7 @@ fn a_check_run_and_a_comment_each_go_on_without_the_other() {
     for (refused, run_count, comment_count) in [(CREATE, 1, 0), ("POST /repos/acme/site/check-runs", 0, 1)] {
         simulate(async |sim| {
             let world = pull_request(sim).await;
-            world.github.fail_next(refused, Fault::Status(403));
+            world.github.fail_always(refused, Some(Fault::Status(403)));
             world.answer(&review(&world).await, "Looks fine.").await;
             assert_eq!(runs(&world), vec!["a1 neutral"; run_count]);
             assert_eq!(world.posted(), vec!["Looks fine."; comment_count]);
