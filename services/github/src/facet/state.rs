@@ -161,10 +161,12 @@ impl Issue {
         for (id, open) in &self.turns.0 {
             self.wanted.entry(*id).and_modify(|wanted| wanted.follow(&open.turn, recorded.time));
         }
+        let has_comment =
+            ended.iter().any(|(id, _)| self.owed.values().any(|owed| !owed.is_check && owed.turn == *id));
         for (index, (id, turn)) in ended.iter().enumerate() {
             self.wanted.entry(*id).and_modify(|wanted| *wanted = Wanted::at_the_end(turn, recorded.time));
             // Nobody on GitHub waits for an unasked turn, and those that end together share their outcome.
-            let is_news = index == 0 && turn.status != Status::Cancelled;
+            let is_news = index == 0 && !has_comment && turn.status != Status::Cancelled;
             if !(is_news && (turn.status == Status::Failed || !turn.text.trim().is_empty()))
                 && self.unasked.remove(id)
             {

@@ -98,6 +98,19 @@ fn only_its_own_turn_closes_a_request() {
 }
 
 #[test]
+fn a_message_from_the_api_that_is_answered_with_a_request_gets_no_comment_of_its_own() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.answer(&world.ask(1).await, "First.").await;
+        let unasked = sim.append(&world.issue(1), Message::new("by the API")).await;
+        let Turn(issue, asked) = world.ask(1).await;
+        let both = Outcome::Succeeded(reply("Both."));
+        sim.append(&issue, world.think_together(&issue, vec![unasked, asked], both).await).await;
+        assert_eq!(world.posted(), ["First.", "Both."]);
+    });
+}
+
+#[test]
 fn a_paused_turn_shows_a_notice_is_then_quiet_and_is_answered_once_resumed() {
     simulate(async |sim| {
         let world = World::new(sim).await;

@@ -188,8 +188,17 @@ impl<'a> World<'a> {
 
     /// Begins a model call, and returns the event that would end it so.
     pub async fn think(&self, Turn(issue, turn): &Turn, outcome: Outcome<Reply>) -> Settled<ModelCall> {
+        self.think_together(issue, vec![*turn], outcome).await
+    }
+
+    pub async fn think_together(
+        &self,
+        issue: &StreamId,
+        turns: Vec<u64>,
+        outcome: Outcome<Reply>,
+    ) -> Settled<ModelCall> {
         let call = ModelCall {
-            turns: vec![*turn],
+            turns,
             agent: "default".to_owned(),
             revision: 0,
             models: vec![ModelName::Demo],
