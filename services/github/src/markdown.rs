@@ -41,8 +41,8 @@ fn address_length(word: &str) -> usize {
 
 /// The words that follow the first mention of `name`, as far as its line goes. One in code or in a quote is none.
 pub(crate) fn after_mention(markdown: &str, name: &str) -> Option<String> {
-    let mut depth = 0;
-    parse(markdown).find_map(|(event, _)| {
+    let (markdown, mut depth) = (set_images_apart(markdown), 0);
+    parse(&markdown).find_map(|(event, _)| {
         match event {
             Event::Start(Tag::CodeBlock(_) | Tag::BlockQuote(_)) => depth += 1,
             Event::End(TagEnd::CodeBlock | TagEnd::BlockQuote(_)) => depth -= 1,
@@ -58,6 +58,12 @@ pub(crate) fn after_mention(markdown: &str, name: &str) -> Option<String> {
         }
         None
     })
+}
+
+/// A pasted image is a line of HTML, which would take in the lines after it as far as a blank one.
+fn set_images_apart(markdown: &str) -> String {
+    let is_image = |line: &str| line.starts_with("<img ") && line.trim_end().ends_with('>');
+    markdown.split_inclusive('\n').flat_map(|line| [line, if is_image(line) { "\n" } else { "" }]).collect()
 }
 
 /// A model's Markdown as GitHub may be given it, no longer than the limit by `measure`. It keeps its format,
@@ -165,6 +171,15 @@ mod tests {
             assert_eq!(after_mention(text, "bot"), None, "{text}");
         }
         assert_eq!(after_mention("@my_bot[bot] review it", "my_bot").unwrap(), " review it");
+    }
+
+    #[test]
+    fn a_mention_right_under_a_pasted_image_counts() {
+        let text = "<img width=\"9\" src=\"https://x.io/a\" />\r\n@bot why?";
+        assert_eq!(after_mention(text, "bot").as_deref(), Some(" why?"));
+        for hidden in [format!("<!--\n{text}\n-->"), format!("```\n{text}\n```")] {
+            assert_eq!(after_mention(&hidden, "bot"), None, "{hidden}");
+        }
     }
 
     #[test]
