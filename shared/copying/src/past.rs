@@ -26,8 +26,9 @@ pub(crate) struct Past {
     pub incarnation: u64,
     /// The offset of the event that ended the turn.
     pub end: u64,
-    /// The turn, and the later ones that were answered with it.
-    turns: BTreeSet<u64>,
+    turn: u64,
+    /// The later messages that the history held by that end, and so are copied too.
+    later: BTreeSet<u64>,
     /// The revisions of the mounts that are in force now.
     mounts: BTreeSet<u64>,
     /// The source's as of now, so that erasing that user finds the fork.
@@ -55,7 +56,8 @@ impl Past {
             source: source.clone(),
             incarnation: now.incarnation,
             end: turn.saturating_sub(1),
-            turns: BTreeSet::from([turn]),
+            turn,
+            later: BTreeSet::new(),
             mounts: now.state.mounts.tools.values().map(|(revision, _)| *revision).collect(),
             principal: now.state.principal.clone(),
         };
@@ -67,7 +69,7 @@ impl Past {
             }
             for event in events {
                 past.end = event.offset;
-                if past.follow(&mut open, turn, &event) {
+                if past.follow(&mut open, &event) {
                     return Ok(Ok(past));
                 }
                 if !open.0.contains_key(&turn) || event.event_type == Removed::TYPE {
@@ -78,14 +80,18 @@ impl Past {
     }
 
     /// Says whether the event ended the turn.
-    fn follow(&mut self, open: &mut OpenTurns, turn: u64, event: &StoredEvent) -> bool {
+    fn follow(&mut self, open: &mut OpenTurns, event: &StoredEvent) -> bool {
         let Some(Ok(recorded)) = Recorded::decode(event) else { return false };
-        if let ConversationEvent::Requested(call) = &recorded.event
-            && call.turns.contains(&turn)
-        {
-            self.turns.extend(&call.turns);
+        if let ConversationEvent::Requested(call) = &recorded.event {
+            self.later.extend(&call.turns);
         }
-        open.advance(&recorded).unwrap_or_default().iter().any(|(ended, _)| *ended == turn)
+        // An app's turn holds no other back, so whole turns can pass while it runs.
+        let is_apps = open.0.get(&self.turn).is_some_and(|own| own.external.is_some());
+        let ended = open.advance(&recorded).unwrap_or_default();
+        if is_apps {
+            self.later.extend(ended.iter().map(|(id, _)| *id));
+        }
+        ended.iter().any(|(id, _)| *id == self.turn)
     }
 
     /// The next events as the fork holds them: none at the end, or once the source is removed.
@@ -138,8 +144,7 @@ impl Past {
     fn is_copied(&self, event: &StoredEvent) -> bool {
         match ConversationEvent::decode(event) {
             Some(Ok(ConversationEvent::Message(_))) => {
-                self.turns.first().is_some_and(|turn| event.offset < *turn)
-                    || self.turns.contains(&event.offset)
+                event.offset <= self.turn || self.later.contains(&event.offset)
             }
             Some(Ok(ConversationEvent::Mount(MountEvent::Mounted(_)))) => self.mounts.contains(&event.offset),
             Some(Ok(ConversationEvent::Paused(_) | ConversationEvent::Task(TaskEvent::Assigned(_)))) => false,

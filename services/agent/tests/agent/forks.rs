@@ -4,6 +4,7 @@ use everturn_base::{Event, system::DependentAdded};
 use everturn_contracts::{
     agent::Agent,
     conversation::{CancelRequested, File, Message, Paused, Policy, Principal, PrincipalSet},
+    external::Ended,
     fork::LeftOut,
     mounts::{Mounted, Unmounted},
     tool::Tool,
@@ -12,6 +13,7 @@ use everturn_contracts::{
 };
 use everturn_copying::{Fork, Forking};
 use everturn_journal::Stream;
+use everturn_processor::Outcome;
 use everturn_testkit::simulate;
 
 use crate::world::{Act, MINUTE, SECOND, World, call, operator, say, tool};
@@ -89,6 +91,36 @@ fn work_that_was_open_when_the_turn_ended_is_closed_in_the_fork_and_stays_open_i
             assert_eq!(copy.turn(open).await.status, Status::Cancelled);
             assert!(world.turn(open).await.status.is_open());
         }
+    });
+}
+
+#[test]
+fn a_fork_at_an_apps_turn_has_the_turns_that_passed_while_it_ran() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let turn = world.leave_to_app("so far").await;
+        world.answered("one").await;
+        world.send(Message { policy: Policy::Context, ..Message::new("aside") }).await;
+        let (text, outcome) = ("the app's reply".to_owned(), Outcome::Succeeded(()));
+        sim.append(&world.stream, Ended { turn, text, outcome, is_rewritten: true }).await;
+
+        let copy = world.fork(&world.fork_at(turn), "copy").await;
+        copy.answered("two").await;
+        assert_eq!(copy.last_prompt(), ["one", "re: one", "aside", "for the app", "the app's reply", "two"]);
+    });
+}
+
+#[test]
+fn a_fork_has_a_message_that_came_between_two_that_were_answered_together() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.send(Message { debounce_ms: Some(300), ..Message::new("one") }).await;
+        let between = world.leave_to_app("so far").await;
+        let turn = world.answered("two").await;
+        assert_eq!(world.calls(), 1);
+
+        let copy = world.fork(&world.fork_at(turn), "copy").await;
+        assert_eq!(copy.turn(between).await.status, Status::Cancelled);
     });
 }
 
