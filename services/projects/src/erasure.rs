@@ -33,24 +33,37 @@ impl Performs<Erasure> for Eraser {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Erasure>) -> Result<u64, Failure> {
-        let journal = attempt.journal();
-        let doomed = match &attempt.request {
-            Erasure::Conversation { stream, incarnation } => BTreeMap::from([(stream.clone(), *incarnation)]),
-            Erasure::Principal(principal) => {
-                conversations_of(journal, attempt.stream().project(), principal).await.map_err(may_pass)?
+        let principal = match &attempt.request {
+            Erasure::Conversation { stream, incarnation } => {
+                return erase(attempt, &BTreeMap::from([(stream.clone(), *incarnation)])).await;
             }
+            Erasure::Principal(principal) => principal,
         };
-        let mut erased = 0;
-        for (id, incarnation) in doomed {
-            attempt.may_act().await;
-            let stream = journal.stream(&id);
-            stream.remove_incarnation(DOMAIN, incarnation).await.map_err(may_pass)?;
-            stream.purge_removed().await.map_err(may_pass)?;
-            erased += u64::from(stream.head().await.map_err(may_pass)?.incarnation > incarnation);
-            stream.release().await;
+        let (journal, project) = (attempt.journal(), attempt.stream().project());
+        let found = conversations_of(journal, project, principal).await.map_err(may_pass)?;
+        if found.is_empty() {
+            return Ok(0);
         }
-        Ok(erased)
+        let erased = erase(attempt, &found).await?;
+        // Any of them could be forked until it was removed.
+        let mut forks = conversations_of(journal, project, principal).await.map_err(may_pass)?;
+        forks.retain(|id, _| !found.contains_key(id));
+        Ok(erased + erase(attempt, &forks).await?)
     }
+}
+
+/// Takes each conversation's incarnation, and returns how many of them are gone.
+async fn erase(attempt: &Attempt<Eraser, Erasure>, doomed: &BTreeMap<StreamId, u64>) -> Result<u64, Failure> {
+    let mut erased = 0;
+    for (id, &incarnation) in doomed {
+        attempt.may_act().await;
+        let stream = attempt.journal().stream(id);
+        stream.remove_incarnation(DOMAIN, incarnation).await.map_err(may_pass)?;
+        stream.purge_removed().await.map_err(may_pass)?;
+        erased += u64::from(stream.head().await.map_err(may_pass)?.incarnation > incarnation);
+        stream.release().await;
+    }
+    Ok(erased)
 }
 
 events! {

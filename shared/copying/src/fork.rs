@@ -73,11 +73,13 @@ impl Fork {
         let Some(Closing { events: closing, folders }) = past.closing().await? else {
             return Ok(Forking::NoSuchTurn);
         };
-        let closed = past.end + closing.len() as u64 + u64::from(folders.is_some());
+        let Some(last) = self.source.event_at(past.end).await? else { return Ok(Forking::NoSuchTurn) };
+        let closed = past.end + closing.len() as u64;
+        let shortest = closed + u64::from(folders.is_some()) + 1;
         let mut after = target.head().await?.offset;
         // An earlier try has fixed the length, and the source may have got its principal since.
         let end = match target.imported_through() {
-            0 => closed + u64::from(past.principal.is_some()) + 1,
+            0 => shortest + u64::from(past.principal.is_some()),
             end => end,
         };
         let mut importer = Importer::new(target.clone(), end);
@@ -98,19 +100,21 @@ impl Fork {
         for event in closing {
             importer.push(event).await?;
         }
+        // Before the source is checked: an erasure that removes it later then finds the fork.
+        if let Some(principal) = past.principal.clone().filter(|_| end > shortest) {
+            let place = StoredEvent { offset: closed + 1, ..(*last).clone() };
+            importer.push(own_event(&PrincipalSet { principal }, &place)?).await?;
+        }
         let copied = importer.flush().await?;
 
         // A removal takes the blobs, and one that is missing is otherwise no error.
-        let last = self.source.event_at(past.end).await?;
-        let is_there = self.source.refresh().await?.incarnation == past.incarnation;
-        let Some(last) = last.filter(|_| is_there) else { return Ok(Forking::NoSuchTurn) };
+        if self.source.refresh().await?.incarnation != past.incarnation {
+            return Ok(Forking::NoSuchTurn);
+        }
         let now = target.journal().host().now();
         let place = |offset| StoredEvent { offset, time: now, ..(*last).clone() };
         if let Some(folders) = folders {
-            importer.push(own_event(&folders, &place(closed))?).await?;
-        }
-        if let Some(principal) = past.principal.clone().filter(|_| end > closed + 1) {
-            importer.push(own_event(&PrincipalSet { principal }, &place(closed + 1))?).await?;
+            importer.push(own_event(&folders, &place(end - 1))?).await?;
         }
         importer.push(own_event(&self.forked(), &place(end))?).await?;
         Ok(if importer.flush().await? > copied { Forking::Made } else { Forking::Exists })

@@ -259,3 +259,30 @@ fn a_fork_that_is_cut_off_at_any_step_is_finished_by_a_repeat_or_removed_if_its_
         }
     });
 }
+
+#[test]
+fn a_fork_names_its_principal_before_its_last_commit_so_that_an_erasure_can_find_it() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let fork = world.fork_at(world.answered("one").await);
+        let principal = Principal { user: "ada".into(), tenant: None };
+        sim.append(&world.stream, PrincipalSet { principal: principal.clone() }).await;
+        let mut halves = Vec::new();
+        loop {
+            let half = world.at(&format!("half{}", halves.len()));
+            if ends_within(halves.len(), fork.make(&half.handle())).await {
+                break;
+            }
+            halves.push(half);
+        }
+
+        let mut named_early = 0;
+        for half in &halves {
+            let is_named = half.overview().await.principal.is_some();
+            named_early += usize::from(is_named && half.handle().is_partly_imported());
+            fork.make(&half.handle()).await.unwrap();
+            assert_eq!(half.overview().await.principal.as_ref(), Some(&principal));
+        }
+        assert!(named_early > 0);
+    });
+}

@@ -45,6 +45,33 @@ fn no_crash_leaves_an_erasure_half_done() {
 }
 
 #[test]
+fn a_fork_that_is_made_while_its_user_is_being_erased_is_erased_too() {
+    simulate(async |sim| {
+        deploy(sim).await;
+        let principal = Principal { tenant: None, user: "ada".to_owned() };
+        let theirs = PrincipalSet { principal: principal.clone() };
+        // So many that the erasure is still at work when the fork appears.
+        let chats = Vec::from_iter((0..100).map(|number| sim.stream(&format!("conversations/c{number}"))));
+        for chat in &chats {
+            sim.append(chat, theirs.clone()).await;
+        }
+        let (fork, erasure) = (sim.stream("conversations/fork"), sim.stream("erasures/1"));
+        let first = sim.journal().stream(chats.iter().min().unwrap());
+        let forking = async {
+            // Its tombstone shows that the search is over.
+            first.read_next(1).await.unwrap();
+            sim.append(&fork, theirs.clone()).await;
+        };
+        futures::future::join(forking, sim.append(&erasure, Erasure::Principal(principal))).await;
+        sim.advance(MINUTE).await;
+
+        let settled = sim.events::<Settled<Erasure>>(&erasure).await;
+        assert!(matches!(&settled[..], [one] if matches!(one.event.outcome, Outcome::Succeeded(101))));
+        assert!(!exists(sim, &fork).await);
+    });
+}
+
+#[test]
 fn retention_sleeps_until_a_conversation_is_due_and_for_good_once_it_is_off() {
     simulate(async |sim| {
         deploy(sim).await;
