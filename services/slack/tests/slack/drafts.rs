@@ -1,6 +1,10 @@
 //! A reply that grows.
 
-use everturn_contracts::{conversation::Reply, model::Finish};
+use everturn_contracts::{
+    conversation::{Message, Policy, Reply},
+    external::{ATTEMPT, Ended},
+    model::Finish,
+};
 use everturn_fakes::slack::Fault;
 use everturn_journal::Frame;
 use everturn_processor::Outcome;
@@ -44,6 +48,30 @@ fn no_crash_leaves_a_draft_beside_its_reply() {
         world.end(&thread, request, Outcome::Succeeded(reply("One two"))).await;
         sim.advance(20 * SECOND).await;
         assert_eq!(world.posted(), ["One two"]);
+    });
+}
+
+#[test]
+fn an_apps_turn_is_posted_too_and_leaves_no_draft_of_the_agents_behind() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let thread = world.mention("hi").await;
+        let request = write_slowly(&world, &thread, &["One"]).await;
+        let message = Message { policy: Policy::External, ..Message::new("for the app") };
+        let turn = sim.append(&thread.stream, message).await;
+        let live = sim.journal().stream(&thread.stream).live(turn, ATTEMPT);
+        live.publish(&Frame { at: 0, text: "Mine".to_owned() }).await;
+        // Between two steps, only the app is writing.
+        world.end(&thread, request, Outcome::Succeeded(Reply { finish: Finish::Paused, ..reply("") })).await;
+        sim.advance(5 * SECOND).await;
+        world.answer(&thread, "One two").await;
+        sim.advance(10 * SECOND).await;
+        assert_eq!(world.posted(), ["One two", "Mine …"]);
+
+        let (text, outcome) = ("Mine too".to_owned(), Outcome::Succeeded(()));
+        sim.append(&thread.stream, Ended { turn, text, outcome, is_rewritten: true }).await;
+        sim.advance(10 * SECOND).await;
+        assert_eq!(world.posted(), ["One two", "Mine too"]);
     });
 }
 

@@ -53,7 +53,9 @@ impl Outbox {
             }
             OutboxEvent::Thread(event) => self.thread.apply(time, event),
             OutboxEvent::Notice(Notice { text }) => self.queue.push(item(Outgoing::Text(text.clone()))),
-            OutboxEvent::Writing(Writing { turn, text }) if self.turns.0.contains_key(turn) => {
+            OutboxEvent::Writing(Writing { turn, text })
+                if self.turns.0.contains_key(turn) && self.may_draft(*turn) =>
+            {
                 self.drafted = Some(*turn);
                 self.queue
                     .push(Item { subject: Some(turn.to_string()), ..item(Outgoing::Draft(text.clone())) });
@@ -103,13 +105,19 @@ impl Outbox {
         has(Status::Running) || (has(Status::Queued) && !has(Status::Waiting))
     }
 
-    /// The turn whose reply a model is writing now, and its draft's reference if one is shown.
+    /// The turn whose reply a model or an app is writing now, and its draft's reference if one is shown.
     ///
     /// To let a reply grow, keep a job for this pair. With no draft, it waits a moment for text and
     /// records [`Writing`]; with one, it edits that. The reply then comes with the draft as `replaces`.
     pub fn writing(&self) -> Option<(u64, Option<&str>)> {
-        let (turn, _) = self.turns.0.iter().find(|(_, open)| open.call.is_some())?;
+        let (turn, _) =
+            self.turns.0.iter().find(|(turn, open)| open.call.is_some() && self.may_draft(**turn))?;
         Some((*turn, self.queue.shown(&turn.to_string())))
+    }
+
+    /// An app's turn runs beside others, and only one draft is kept track of.
+    fn may_draft(&self, turn: u64) -> bool {
+        self.drafted.is_none_or(|drafted| drafted == turn)
     }
 
     fn follow(
