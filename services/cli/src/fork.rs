@@ -41,9 +41,11 @@ impl Fork {
         };
         let (mut turn, mut cursor) = (self.turn.clone().map(Value::from), None);
         while turn.is_none() {
-            let latest = request(Method::GET, "turns?status=succeeded&limit=1").query(&[("cursor", &cursor)]);
+            let latest =
+                request(Method::GET, "turns?status=succeeded&limit=20").query(&[("cursor", &cursor)]);
             let page: Page<Value> = client.json(latest).await?;
-            turn = page.items.first().map(|turn| turn["id"].clone());
+            // A message that is only context succeeds at once, even in the middle of another's reply.
+            turn = page.items.iter().find(|turn| turn["attempts"] != 0).map(|turn| turn["id"].clone());
             if turn.is_none() {
                 cursor = Some(page.next.with_context(|| format!("{} has no turn that succeeded", self.id))?);
             }

@@ -111,12 +111,11 @@ async fn a_conversation_is_forked_and_a_processors_state_is_followed() {
     for text in ["first words", "second words"] {
         user.out(&["chat", text]).await;
     }
+    let context = r#"{"text": "overheard words", "policy": "context"}"#;
+    user.out(&["stream", "append", "conversations/chat", "conversation/message-received", context]).await;
     let latest = user.out(&["fork", "chat"]).await;
-    assert!(
-        user.out(&["state", "agent", &format!("conversations/{}", latest.trim())])
-            .await
-            .contains("second words")
-    );
+    let state = user.out(&["state", "agent", &format!("conversations/{}", latest.trim())]).await;
+    assert!(state.contains("second words") && !state.contains("overheard words"));
     assert_eq!(user.out(&["fork", "chat", "--turn", "2", "--as", "a/b", "--model", "demo"]).await, "a/b\n");
 
     let follower =
