@@ -13,6 +13,7 @@ tests:
       - {series: 'everturn_takeovers_total{job="everturn",domain="agent"}', values: 0+0x21 32+0x38}
       - {series: 'everturn_fenced_writes_total{job="everturn",domain="agent"}', values: 0+0x21 9+0x38}
       - {series: 'everturn_uncertain_outcomes_total{job="everturn",domain="tools"}', values: 0+0x60}
+      - {series: 'everturn_webhooks_parked_total{job="everturn",instance="a"}', values: 0+0x60}
       - {series: 'everturn_attempts_queued{job="everturn",domain="agent"}', values: 0+0x20 50+0x5 0+0x33}
       - {series: 'everturn_feed_lag_seconds{job="everturn",domain="agent"}', values: 0+0x20 60 60 0+0x37}
       - {series: 'everturn_oldest_open_obligation_age_seconds{job="everturn",domain="tools"}', values: 9000+60x60}
@@ -89,6 +90,23 @@ tests:
           - {labels: '{alertname="EverturnOutcomeUncertain",domain="tools"}', value: 1}
           - {labels: '{alertname="EverturnOutcomeUncertain",domain="email"}', value: 1}
       - {expr: *firing, eval_time: 40m, exp_samples: []}
+
+  - name: a parked webhook is reported for a while, even by a worker that was never scraped before it
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'everturn_webhooks_parked_total{job="everturn",instance="a"}', values: 0+0x19 1+0x40}
+      - {series: 'everturn_webhooks_parked_total{job="everturn",instance="b"}', values: _x50 1+0x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 21m
+        exp_samples:
+          - {labels: '{alertname="EverturnWebhookParked"}', value: 1}
+      - {expr: *firing, eval_time: 45m, exp_samples: []}
+      - expr: *firing
+        eval_time: 51m
+        exp_samples:
+          - {labels: '{alertname="EverturnWebhookParked"}', value: 1}
 
   - name: leases that are lost again and again are reported
     interval: 1m

@@ -84,6 +84,18 @@ groups:
           summary: "Nobody knows whether an effect of {{ $labels.domain }} happened."
           action: Ask the receiver, by the call's idempotency key, and record what really happened.
 
+      - alert: EverturnWebhookParked
+        expr: >-
+          sum(
+            increase(everturn_webhooks_parked_total{job="everturn"}[15m]) > 0
+            or (everturn_webhooks_parked_total{job="everturn"} > 0
+                unless everturn_webhooks_parked_total{job="everturn"} offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook was parked, and gets nothing until it is resumed.
+          action: Run `everturn webhooks list` for the cause, mend the receiver, and run `everturn webhooks resume`.
+
       - alert: EverturnFrequentTakeovers
         expr: >-
           sum by (domain) (changes(everturn_takeovers_total{job="everturn"}[30m])) > 5

@@ -37,7 +37,11 @@ async fn every_metric_that_the_chart_names_is_exported_before_any_turn_and_is_do
     let gateway = crate::support::until("the storage to be read", async || {
         Some(scrape(&stack.gateway).await).filter(|page| page.contains("everturn_storage_used_ratio{"))
     });
-    let page = gateway.await + &scrape(&stack.agent).await;
+    let worker = stack.another("devices");
+    let devices = crate::support::until("the devices domain to start", async || {
+        Some(scrape(&worker).await).filter(|page| page.contains("everturn_webhooks_parked_total 0"))
+    });
+    let page = gateway.await + &scrape(&stack.agent).await + &devices.await;
     let series: String = page.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
     let exported = metric_names(&series);
 

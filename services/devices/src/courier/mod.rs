@@ -12,6 +12,9 @@ use everturn_processor::{Failure, Keeper, Keeps, Plan, Processor, Streams, event
 use self::bells::Bells;
 use crate::outside::Outside;
 
+const FAILURES: &str = "everturn_webhook_failures_total";
+const PARKED: &str = "everturn_webhooks_parked_total";
+
 pub(crate) struct Courier {
     outside: Outside,
     bells: Bells,
@@ -19,6 +22,11 @@ pub(crate) struct Courier {
 
 impl Courier {
     pub fn new(outside: Outside) -> Self {
+        metrics::describe_counter!(FAILURES, "Tries to deliver an event to a webhook that failed");
+        metrics::describe_counter!(PARKED, "Times that a webhook was parked");
+        for name in [FAILURES, PARKED] {
+            metrics::counter!(name).increment(0);
+        }
         Self { outside, bells: Bells::default() }
     }
 }

@@ -11,7 +11,7 @@ use everturn_processor::{Backoff, Failure, Fault, Keeper, patiently};
 use parking_lot::Mutex;
 
 use super::{
-    Courier,
+    Courier, FAILURES, PARKED,
     bells::{Ear, WORTH_RECORDING},
     message,
 };
@@ -197,8 +197,8 @@ impl<'a> Run<'a> {
         let is_parked = failures >= limits::WEBHOOK_FAILURES || obstacle.error.code == message::GONE;
         let pause = BACKOFF.jittered(failures, host).max(least_pause.min(BACKOFF.longest));
         tracing::warn!(%webhook, failures, is_parked, reason = obstacle.error.message, "an event was not delivered");
-        metrics::counter!("everturn_webhook_failures_total").increment(1);
-        metrics::counter!("everturn_webhooks_parked_total").increment(is_parked.into());
+        metrics::counter!(FAILURES).increment(1);
+        metrics::counter!(PARKED).increment(is_parked.into());
         let retry_at = (!is_parked).then(|| host.now() + pause);
         let stalled = Stalled { progress: self.take_progress(), obstacle, retry_at };
         self.keeper.record(self.subscription.run, stalled).await
