@@ -124,9 +124,7 @@ impl Member {
                 let (mut changes, deadline) =
                     steadiness.since().map(|since| steward.review_workers(since)).unwrap_or_default();
                 look_again = deadline.unwrap_or(look_again);
-                changes.extend(
-                    (0..layout.partitions).filter_map(|partition| steward.review_partition(partition)),
-                );
+                changes.extend(steward.review_partitions());
                 let changes = changes.into_iter().filter(|change| keys_in_flight.insert(change.key.clone()));
                 writes.extend(changes.map(|change| write(&bucket, change)));
             }

@@ -130,8 +130,10 @@ pub async fn report(journal: &Journal) -> Result<FleetReport> {
 }
 
 async fn domain_report(journal: &Journal, name: String, records: Records) -> Result<DomainReport> {
+    let rightful = records.view.rightful_owners(journal.layout().partitions);
     let partitions = futures::stream::iter(0..journal.layout().partitions);
-    let partitions = partitions.map(|partition| partition_report(journal, &records, partition)).buffered(16);
+    let report = |partition| partition_report(journal, &records, partition, rightful[partition as usize]);
+    let partitions = partitions.map(report).buffered(16);
     let partitions = partitions.try_collect().await?;
     let Records { view, owed, .. } = records;
     let worker = |id: &String| {
@@ -152,7 +154,12 @@ async fn domain_report(journal: &Journal, name: String, records: Records) -> Res
     Ok(DomainReport { name, workers, partitions, owed_count, owed })
 }
 
-async fn partition_report(journal: &Journal, records: &Records, partition: u32) -> Result<PartitionReport> {
+async fn partition_report(
+    journal: &Journal,
+    records: &Records,
+    partition: u32,
+    rightful: Option<&str>,
+) -> Result<PartitionReport> {
     let (revision, record) = records.view.partitions.get(&partition).cloned().unwrap_or_default();
     let beat = record.owner.as_ref().and_then(|owner| records.view.heartbeat(owner)?.cursors.get(&partition));
     let cursors = merge(record.cursors, beat);
@@ -164,7 +171,7 @@ async fn partition_report(journal: &Journal, records: &Records, partition: u32) 
     let owner = record.owner.filter(|owner| !records.view.is_dead(owner));
     Ok(PartitionReport {
         partition,
-        is_moving: owner.as_deref() != records.view.rightful_owner(partition),
+        is_moving: owner.as_deref() != rightful,
         owner,
         epoch: record.epoch.unwrap_or(revision),
         lag,

@@ -89,11 +89,16 @@ impl Steward {
         (changes, next)
     }
 
-    pub fn review_partition(&mut self, partition: u32) -> Option<Change> {
+    pub fn review_partitions(&mut self) -> Vec<Change> {
+        let rightful = self.view.rightful_owners(self.layout.partitions);
+        let rightful = Vec::from_iter(rightful.into_iter().map(|owner| owner.map(str::to_owned)));
+        (0..).zip(rightful).filter_map(|(partition, owner)| self.review_partition(partition, owner)).collect()
+    }
+
+    fn review_partition(&mut self, partition: u32, rightful: Option<String>) -> Option<Change> {
         let (revision, record) = self.view.partitions.get(&partition).cloned().unwrap_or_default();
         let epoch = record.epoch.unwrap_or(revision);
         let is_ours = record.owner.as_ref() == Some(&self.id);
-        let rightful = self.view.rightful_owner(partition).map(str::to_owned);
         let should_be_ours = rightful.as_ref() == Some(&self.id);
 
         if self.taking_over.remove(&partition) && is_ours {

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use everturn_broker::Entry;
 use tokio::time::Instant;
 
-use crate::records::{Heartbeat, Mode, Partition, decode};
+use crate::{
+    records::{Heartbeat, Mode, Partition, decode},
+    spread::spread,
+};
 
 #[derive(Default)]
 pub(crate) struct View {
@@ -80,20 +83,12 @@ impl View {
         self.partitions.values().any(|(_, record)| names(record))
     }
 
-    /// Rendezvous hashing: when a worker comes or goes, only the partitions that it wins move.
-    pub fn rightful_owner(&self, partition: u32) -> Option<&str> {
+    /// By partition.
+    pub fn rightful_owners(&self, partitions: u32) -> Vec<Option<&str>> {
         let is_active =
-            |id: &&String| self.heartbeat(id).is_some_and(|heartbeat| heartbeat.mode == Mode::Active);
-        self.workers.keys().filter(is_active).max_by_key(|id| score(id, partition)).map(String::as_str)
+            |id: &&str| self.heartbeat(id).is_some_and(|heartbeat| heartbeat.mode == Mode::Active);
+        let active = Vec::from_iter(self.workers.keys().map(String::as_str).filter(is_active));
+        let owner = |partition| self.partitions.get(&partition)?.1.owner.as_deref();
+        spread(&active, &Vec::from_iter((0..partitions).map(owner)))
     }
-}
-
-/// Workers of different builds must agree on this, so it is no library's hash.
-fn score(worker: &str, partition: u32) -> u64 {
-    let mix = |value: u64| {
-        let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        value ^ (value >> 31)
-    };
-    mix(mix(u64::from_str_radix(worker, 16).unwrap_or(0)) ^ u64::from(partition))
 }

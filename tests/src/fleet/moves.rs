@@ -1,6 +1,6 @@
 use everturn_fakes::{Gate, Reply};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{api::Viewer, brokers::Brokers, installation::Stack, program::Program, until};
 
@@ -37,7 +37,13 @@ async fn only_the_partitions_that_must_move_do() {
     assert!(two.iter().zip(&three).all(|(before, after)| after == before || *after == newcomer));
     third.signal(Signal::TERM);
     assert!(third.ended().await.success());
-    assert_eq!(api.owned_by("agent", 2).await, two);
+    let again = api.owned_by("agent", 2).await;
+    assert!(three.iter().zip(&again).all(|(before, after)| after == before || *before == newcomer));
+    let share = |owners: &[Value], of: &Value| owners.iter().filter(|owner| *owner == of).count();
+    assert_eq!(
+        [share(&two, &two[0]), share(&three, &json!(newcomer)), share(&again, &again[0])],
+        [32, 21, 32]
+    );
 }
 
 #[tokio::test]
