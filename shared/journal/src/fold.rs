@@ -1,15 +1,21 @@
 //! Folding a stream with a reducer.
 
-use std::{any::TypeId, sync::Arc};
+use std::{
+    any::{Any, TypeId},
+    sync::Arc,
+};
 
 use everturn_base::{Event, Recorded, Reducer, Skip, StoredEvent, StreamId, limits, system::Removed};
+use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::{Result, Stream};
 
-/// How many events a view folds before it is worth a checkpoint.
-const VIEW_TAIL: u64 = 256;
+/// A view that is this far past its checkpoint is saved at once.
+const LONG_TAIL: u64 = 256;
+/// A shorter tail is as quick to fold again as a checkpoint is to load.
+pub const TAIL_WORTH_SAVING: u64 = 24;
 
 /// A reducer's state as of an offset.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -36,38 +42,79 @@ pub fn report_skip(stream: &StreamId, event: &StoredEvent, skip: &Skip) {
     tracing::warn!(%stream, offset = event.offset, event_type = event.event_type, reason = %skip, "skipped an event");
 }
 
-#[derive(Default)]
 struct View<R> {
+    name: String,
+    progress: Mutex<Progress<R>>,
+}
+
+#[derive(Default)]
+struct Progress<R> {
     folded: Option<Folded<R>>,
     saved_at: u64,
+}
+
+/// A view of any reducer.
+pub(crate) trait AnyView: Any + Send + Sync {
+    fn name(&self) -> &str;
+    fn save_before_sleep<'a>(&'a self, stream: &'a Stream) -> BoxFuture<'a, ()>;
+}
+
+impl<R: Reducer> AnyView for View<R> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn save_before_sleep<'a>(&'a self, stream: &'a Stream) -> BoxFuture<'a, ()> {
+        Box::pin(async { self.progress.lock().await.save(stream, &self.name, TAIL_WORTH_SAVING).await })
+    }
+}
+
+impl<R: Reducer> Progress<R> {
+    async fn save(&mut self, stream: &Stream, name: &str, least_tail: u64) {
+        let Some(folded) = self.folded.as_ref().filter(|it| it.offset >= self.saved_at + least_tail) else {
+            return;
+        };
+        self.saved_at = folded.offset;
+        if let Err(error) = stream.save_checkpoint(name, R::VERSION, folded.incarnation, folded).await {
+            tracing::debug!(stream = %stream.id(), %error, "a view was not saved");
+        }
+    }
 }
 
 impl Stream {
     /// The state at [`Stream::head`], kept with this handle and checkpointed under `name`.
     pub async fn view<R: Reducer>(&self, name: &str) -> Result<Folded<R>> {
-        let shared =
-            self.0.views.lock().get(&TypeId::of::<R>()).and_then(|view| view.clone().downcast().ok());
-        let shared: Arc<Mutex<View<R>>> = shared.unwrap_or_default();
-        self.0.views.lock().insert(TypeId::of::<R>(), shared.clone());
+        let new =
+            || Arc::new(View::<R> { name: name.to_owned(), progress: Mutex::default() }) as Arc<dyn AnyView>;
+        let view: Arc<dyn Any + Send + Sync> =
+            self.0.views.lock().entry(TypeId::of::<R>()).or_insert_with(new).clone();
+        let view = view.downcast::<View<R>>().expect("views are kept by their type");
 
-        let View { folded, saved_at } = &mut *shared.lock().await;
+        let progress = &mut *view.progress.lock().await;
         let head = self.head().await?;
-        if folded.is_none() && head.offset >= VIEW_TAIL {
-            *folded = self.load_checkpoint(name, R::VERSION).await?;
-            *saved_at = folded.as_ref().map_or(0, |folded| folded.offset);
+        if progress.folded.is_none() && head.offset >= TAIL_WORTH_SAVING {
+            progress.folded = self.load_checkpoint(name, R::VERSION).await?;
+            progress.saved_at = progress.folded.as_ref().map_or(0, |folded| folded.offset);
         }
-        let folded = folded.get_or_insert_default();
+        let folded = progress.folded.get_or_insert_default();
         while folded.offset < head.offset {
             for event in self.read(folded.offset, limits::PAGE_ITEMS).await? {
                 folded.apply(self.id(), &event);
             }
         }
-        if folded.offset >= *saved_at + VIEW_TAIL {
-            *saved_at = folded.offset;
-            if let Err(error) = self.save_checkpoint(name, R::VERSION, folded.incarnation, folded).await {
-                tracing::debug!(stream = %self.id(), %error, "a view was not saved");
-            }
+        let folded = folded.clone();
+        progress.save(self, name, LONG_TAIL).await;
+        Ok(folded)
+    }
+
+    /// A stream's commits lie far apart in its shard, so coming back must not mean reading them all.
+    pub(crate) async fn save_before_sleep(&self) {
+        let mut views = Vec::from_iter(self.0.views.lock().values().cloned());
+        // A type's id differs between builds, and a seed must give one run.
+        views.sort_by(|one, other| one.name().cmp(other.name()));
+        for view in views {
+            view.save_before_sleep(self).await;
         }
-        Ok(folded.clone())
+        self.save_index_before_sleep().await;
     }
 }

@@ -1,7 +1,7 @@
 //! A process's one handle for a stream, and what it remembers of it.
 
 use std::{
-    any::{Any, TypeId},
+    any::TypeId,
     collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
     time::Duration,
@@ -18,6 +18,7 @@ use tokio::{
 use crate::{
     Epoch, Journal,
     commit::Commit,
+    fold::AnyView,
     index::Index,
     layout::{Names, Space},
     writer::Queue,
@@ -42,7 +43,7 @@ pub(crate) struct Inner {
     pub syncing: tokio::sync::Mutex<()>,
     pub queue: Mutex<Queue>,
     pub subscription: OnceCell<Task>,
-    pub views: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
+    pub views: Mutex<HashMap<TypeId, Arc<dyn AnyView>>>,
     last_used: Mutex<Instant>,
     released: Notify,
 }
@@ -174,7 +175,7 @@ impl Stream {
 
     /// Lets the handle leave memory now, unless someone else is using it.
     pub async fn release(self) {
-        self.save_index_before_sleep().await;
+        self.save_before_sleep().await;
         self.0.released.notify_one();
     }
 
@@ -185,7 +186,7 @@ impl Stream {
                 return;
             }
             if Arc::strong_count(&self.0) == 1 && self.0.last_used.lock().elapsed() >= IDLE {
-                return Box::pin(self.save_index_before_sleep()).await;
+                return Box::pin(self.save_before_sleep()).await;
             }
         }
     }

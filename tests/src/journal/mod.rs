@@ -124,6 +124,7 @@ suite! {
     reads::a_commit_too_large_for_one_message_reads_back_whole,
     reads::odd_names_neither_collide_nor_match_each_other,
     reads::a_checkpoint_is_whole_or_missing,
+    reads::a_view_is_saved_when_its_stream_leaves_memory,
     reads::a_gap_is_refused_loudly_and_found_by_verify,
     reads::verify_finds_a_second_settlement_and_a_start_after_the_first,
     removal::a_reborn_stream_goes_on_with_its_offsets_and_forgets_its_keys,

@@ -1,5 +1,6 @@
-use everturn_base::{Author, StreamId};
-use everturn_journal::{Append, Error, NewEvent, Outcome::Committed};
+use everturn_base::{Author, Reducer, StreamId};
+use everturn_contracts::turns::OpenTurns;
+use everturn_journal::{Append, Error, Folded, NewEvent, Outcome::Committed, TAIL_WORTH_SAVING};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Site, event, id, payloads, put};
@@ -95,6 +96,21 @@ pub async fn a_checkpoint_is_whole_or_missing(site: &Site) {
     }
     assert_eq!(stream.load_checkpoint::<String>("state", 2).await.unwrap(), None);
     assert_eq!(stream.load_checkpoint::<u64>("state", 1).await.unwrap(), None);
+}
+
+pub async fn a_view_is_saved_when_its_stream_leaves_memory(site: &Site) {
+    let (stream, count) = (site.stream("app/s").await, TAIL_WORTH_SAVING);
+    for n in 0..count {
+        assert_eq!(put(&stream, &n.to_string(), "0").await, Committed(vec![n + 1]));
+        stream.view::<OpenTurns>("turns").await.unwrap();
+    }
+    let saved = async || {
+        let saved = site.stream("app/s").await.load_checkpoint("turns", OpenTurns::VERSION).await.unwrap();
+        saved.map(|saved: Folded<OpenTurns>| saved.offset)
+    };
+    assert_eq!(saved().await, None, "nothing is saved on a turn's path");
+    stream.release().await;
+    assert_eq!(saved().await, Some(count));
 }
 
 pub async fn a_gap_is_refused_loudly_and_found_by_verify(site: &Site) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use everturn_base::{
     Author, Event, Lineage, Reducer, StoredEvent, StreamId, Timestamp, limits, system::Removed,
 };
-use everturn_journal::{Append, Error, Folded, Outcome, report_skip};
+use everturn_journal::{Append, Error, Folded, Outcome, TAIL_WORTH_SAVING, report_skip};
 use everturn_telemetry::current_trace;
 use serde::{Deserialize, Serialize};
 use tracing::Instrument;
@@ -15,8 +15,6 @@ use crate::{Effects, Processor, effects::Blocking, obligations::Ledger};
 
 /// A fold that is this far past its checkpoint is saved at once.
 const LONG_TAIL: u64 = 512;
-/// A shorter tail is as quick to fold again as a checkpoint is to load.
-const TAIL_WORTH_SAVING: u64 = 24;
 const FRESH: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
