@@ -102,7 +102,6 @@ enum Command {
     #[command(subcommand)]
     Serve(services::Service),
     /// Measure a throw-away installation on this machine
-    #[command(subcommand)]
     Bench(bench::Bench),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },

@@ -91,7 +91,7 @@ impl Service {
         match self {
             Self::Gateway { process, gateway, keyring } => {
                 main("everturn-gateway", process, async |process| {
-                    Gateway::bind(gateway).await?.serve(process, keyring).await
+                    Gateway::bind(gateway)?.serve(process, keyring).await
                 })
             }
             Self::Agent { process, agent } => {

@@ -61,13 +61,15 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 }
 
 /// The first row is the heading.
-pub fn table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+pub fn table(rows: &[impl AsRef<[String]>]) -> Result<()> {
+    let width =
+        |column| rows.iter().filter_map(|row| Some(row.as_ref().get::<usize>(column)?.chars().count())).max();
+    let widths = Vec::from_iter((0..).map_while(width));
     rows.iter().try_for_each(|row| {
         let cells: Vec<_> = row
+            .as_ref()
             .iter()
-            .zip(widths)
+            .zip(&widths)
             .map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()))
             .collect();
         line(cells.join("  ").trim_end())

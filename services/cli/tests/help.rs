@@ -10,7 +10,7 @@ fn every_command_has_help_that_shows_no_secret() {
         serve scheduler,schedule next,schedule trigger,bench schedules,\
         serve workspace,files list,files put,files mount,\
         serve devices,devices enrol,webhooks resume,notifications,\
-        backup,restore,erase,stream export,stream import,bench turns,bench failover,completions,\
+        backup,restore,erase,stream export,stream import,bench,bench turns,bench failover,bench cold,bench growth,completions,\
         fork,processors,state,events";
     let secrets = [
         "EVERTURN_TOKEN",

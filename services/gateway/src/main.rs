@@ -16,6 +16,6 @@ struct Command {
 fn main() -> std::process::ExitCode {
     let Command { process, gateway, keyring } = everturn_service::parse();
     everturn_service::main("everturn-gateway", process, async |process| {
-        Gateway::bind(gateway).await?.serve(process, keyring).await
+        Gateway::bind(gateway)?.serve(process, keyring).await
     })
 }

@@ -38,6 +38,7 @@ pub struct Process {
 impl Process {
     /// Serves the probes, and begins to drain on SIGTERM or Ctrl-C. A second signal ends it at once.
     pub async fn start(settings: ProcessSettings, telemetry: &Telemetry) -> anyhow::Result<Self> {
+        crate::allow_many_connections();
         let process = Self {
             host: Host::system(),
             drain_time: Duration::from_secs(settings.drain_seconds.into()),

@@ -90,17 +90,17 @@ async fn streams_conversations_and_the_fleet_can_be_looked_at() {
 }
 
 #[tokio::test]
-async fn the_bench_prints_latency_and_turns_a_second() {
-    let runs = lines(
-        &User::new()
-            .await
-            .out(&["bench", "turns", "--seconds", "1", "--conversations", "1,4", "--json"])
-            .await,
-    );
+async fn the_bench_counts_turns_beside_the_bare_brokers_and_times_every_readers_tokens() {
+    let user = User::new().await;
+    let turns = ["bench", "turns", "--rounds", "1", "--seconds", "1", "--conversations", "1,4", "--json"];
+    let runs = lines(&user.out(&turns).await);
     assert_eq!(runs.iter().map(|run| &run["conversations"]).collect::<Vec<_>>(), [1, 4]);
-    assert!(runs.iter().all(|run| run["turns"].as_u64() > Some(0)
-        && run["p50_ms"].as_f64() > Some(0.0)
-        && run["turns_per_second"].is_number()));
+    for figure in ["turns", "p50_ms", "bare_p50_ms", "agent_cpu_us_a_turn"] {
+        assert!(runs.iter().all(|run| run[figure].as_f64() > Some(0.0)), "{figure}: {runs:?}");
+    }
+    let table = user.out(&["bench", "streaming", "--turns", "3", "--seconds", "1"]).await;
+    let rows = Vec::from_iter(table.lines().map(|line| Vec::from_iter(line.split_whitespace())));
+    assert!(rows.contains(&vec!["turns", "3"]) && rows.contains(&vec!["failed", "0"]), "{table}");
 }
 
 #[tokio::test]

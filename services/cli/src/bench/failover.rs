@@ -7,30 +7,47 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    load::{self, Latencies, Load},
-    stack::Stack,
+    Report, Stack,
+    load::{self, Load, fresh_name},
+    positive,
+    samples::Samples,
 };
 
-pub async fn measure(stack: &mut Stack, rounds: u16) -> Result<Vec<Value>> {
+#[derive(clap::Args)]
+pub struct Size {
+    /// How often each is done
+    #[arg(long, default_value_t = 10, value_parser = positive())]
+    rounds: u32,
+}
+
+pub async fn measure(stack: &mut Stack, &Size { rounds }: &Size, report: &mut Report) -> Result<()> {
     stack.add_agent().await?;
-    Ok(vec![
-        kills(stack, rounds).await?,
-        planned_moves(stack, rounds).await?,
-        rolling_restart(stack, rounds).await?,
-    ])
+    report.step("killing agents in mid-call");
+    let resumed = kills(stack, rounds).await?;
+    report.add(json!({
+        "fault": "kill -9",
+        "rounds": rounds,
+        "resumed_p50_ms": resumed.percentile(50),
+        "resumed_max_ms": resumed.percentile(100),
+    }));
+    report.step("moving partitions");
+    report.add(planned_moves(stack, rounds).await?);
+    report.step("restarting agents under a slow model");
+    report.add(rolling_restart(stack, rounds).await?);
+    Ok(())
 }
 
 /// From the kill of a worker in mid-call to the same call from another.
-async fn kills(stack: &mut Stack, rounds: u16) -> Result<Value> {
+pub async fn kills(stack: &mut Stack, rounds: u32) -> Result<Samples> {
     let mut samples = Vec::new();
     for round in 0..rounds {
         stack.model.tally().delay = Duration::from_secs(60);
         let (mut callers, client) = (stack.model.callers.subscribe(), stack.client.clone());
-        let turn = tokio::spawn(async move { load::turn(&client, &format!("killed-{round}"), 0).await });
+        let turn = tokio::spawn(async move { load::turn(&client, &fresh_name(), 0).await });
         let owner = callers.recv().await?;
         stack.model.tally().delay = Duration::ZERO;
         // Spread over the heartbeat's period, which decides how much of the lease is left.
-        tokio::time::sleep(everturn_fleet::RENEWAL * u32::from(round) / u32::from(rounds)).await;
+        tokio::time::sleep(everturn_fleet::RENEWAL * round / rounds).await;
         let killed = Instant::now();
         stack.kill_agent(&owner).await?;
         callers.recv().await?;
@@ -38,14 +55,11 @@ async fn kills(stack: &mut Stack, rounds: u16) -> Result<Value> {
         turn.await??;
         stack.add_agent().await?;
     }
-    let samples = Latencies::of(samples);
-    Ok(
-        json!({"fault": "kill -9", "rounds": rounds, "resumed_p50_ms": samples.percentile(50), "resumed_max_ms": samples.percentile(100)}),
-    )
+    Ok(Samples(samples))
 }
 
 /// The slowest turn while partitions move, against the usual turn while none do.
-async fn planned_moves(stack: &mut Stack, rounds: u16) -> Result<Value> {
+async fn planned_moves(stack: &mut Stack, rounds: u32) -> Result<Value> {
     let load = Load::start(&stack.client, 8);
     tokio::time::sleep(Duration::from_secs(5)).await;
     let (calm, _) = load.finish().await?;
@@ -60,7 +74,7 @@ async fn planned_moves(stack: &mut Stack, rounds: u16) -> Result<Value> {
     }))
 }
 
-async fn rolling_restart(stack: &mut Stack, rounds: u16) -> Result<Value> {
+async fn rolling_restart(stack: &mut Stack, rounds: u32) -> Result<Value> {
     stack.model.tally().delay = Duration::from_secs(1);
     stack.model.tally().repeats = 0;
     let turns = under_restarts(stack, 64, rounds).await?.count();
@@ -69,7 +83,7 @@ async fn rolling_restart(stack: &mut Stack, rounds: u16) -> Result<Value> {
     )
 }
 
-async fn under_restarts(stack: &mut Stack, conversations: u16, rounds: u16) -> Result<Latencies> {
+async fn under_restarts(stack: &mut Stack, conversations: u32, rounds: u32) -> Result<Samples> {
     let load = Load::start(&stack.client, conversations);
     for _ in 0..rounds {
         stack.add_agent().await?;

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -14,68 +14,85 @@ use everturn_contracts::{
     conversation::Message,
     turns::{Status, Turn},
 };
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use tokio::{task::JoinSet, time::Instant};
 
+use super::samples::Samples;
 use crate::client::Client;
 
-const TURNS_A_CONVERSATION: usize = 10;
+pub const TURNS_A_CONVERSATION: usize = 10;
+pub const MESSAGE_BYTES: usize = 200;
 
+/// Callers that each take one turn after another.
 pub struct Load {
     began: Instant,
     is_over: Arc<AtomicBool>,
-    callers: JoinSet<Result<Vec<Duration>>>,
+    turns: Arc<AtomicUsize>,
+    callers: JoinSet<Result<Samples>>,
 }
 
-pub struct Latencies(Vec<Duration>);
+pub trait Caller: Send + 'static {
+    fn turn(&mut self, number: usize) -> impl Future<Output = Result<()>> + Send;
+}
 
-impl Latencies {
-    pub fn of(mut samples: Vec<Duration>) -> Self {
-        samples.sort();
-        Self(samples)
-    }
+struct OverHttp {
+    client: Client,
+    name: String,
+}
 
-    pub fn count(&self) -> usize {
-        self.0.len()
+impl Caller for OverHttp {
+    async fn turn(&mut self, number: usize) -> Result<()> {
+        turn(&self.client, &format!("{}-{}", self.name, number / TURNS_A_CONVERSATION), number).await
     }
+}
 
-    /// In milliseconds, to two places.
-    pub fn percentile(&self, percent: usize) -> f64 {
-        let sample = self.0.get((self.0.len() * percent / 100).min(self.0.len().saturating_sub(1)));
-        sample.map_or(f64::NAN, |sample| (sample.as_secs_f64() * 1e5).round() / 100.0)
-    }
+pub fn message(client: &Client, conversation: &str, number: usize) -> RequestBuilder {
+    let message = Message::new(format!("{:.<MESSAGE_BYTES$}", format!("{conversation} {number}")));
+    let request = client.request(Method::POST, &format!("conversations/{conversation}/messages"));
+    request.header("Idempotency-Key", number).json(&message)
 }
 
 pub async fn turn(client: &Client, conversation: &str, number: usize) -> Result<()> {
-    let message = Message::new(format!("{:.<200}", format!("{conversation} {number}")));
-    let request = client.request(Method::POST, &format!("conversations/{conversation}/messages?wait=true"));
-    let turn: Turn = client.json(request.header("Idempotency-Key", number).json(&message)).await?;
+    let turn: Turn = client.json(message(client, conversation, number).query(&[("wait", true)])).await?;
     ensure!(turn.status == Status::Succeeded, "a turn ended as {:?}: {:?}", turn.status, turn.error);
     Ok(())
 }
 
+pub fn fresh_name() -> String {
+    hex::encode(Host::system().random::<6>())
+}
+
 impl Load {
-    pub fn start(client: &Client, conversations: u16) -> Self {
-        let (is_over, host) = (Arc::new(AtomicBool::new(false)), Host::system());
-        let caller = |_| {
-            let (client, is_over, name) = (client.clone(), is_over.clone(), hex::encode(host.random::<6>()));
+    pub fn start(client: &Client, conversations: u32) -> Self {
+        Self::of((0..conversations).map(|_| OverHttp { client: client.clone(), name: fresh_name() }))
+    }
+
+    pub fn of(callers: impl IntoIterator<Item = impl Caller>) -> Self {
+        let (is_over, turns) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+        let callers = callers.into_iter().map(|mut caller| {
+            let (is_over, turns) = (is_over.clone(), turns.clone());
             async move {
-                let mut latencies = Vec::new();
+                let mut samples = Samples::default();
                 while !is_over.load(Ordering::Relaxed) {
-                    let (began, number) = (Instant::now(), latencies.len());
-                    turn(&client, &format!("{name}-{}", number / TURNS_A_CONVERSATION), number).await?;
-                    latencies.push(began.elapsed());
+                    let turn = caller.turn(samples.count());
+                    samples.time(turn).await?;
+                    turns.fetch_add(1, Ordering::Relaxed);
                 }
-                Ok(latencies)
+                Ok(samples)
             }
-        };
-        Self { began: Instant::now(), callers: (0..conversations).map(caller).collect(), is_over }
+        });
+        Self { began: Instant::now(), callers: callers.collect(), is_over, turns }
+    }
+
+    /// Those that have ended.
+    pub fn turns(&self) -> usize {
+        self.turns.load(Ordering::Relaxed)
     }
 
     /// Waits for the turns that are under way. Any turn that failed is an error.
-    pub async fn finish(self) -> Result<(Latencies, Duration)> {
+    pub async fn finish(self) -> Result<(Samples, Duration)> {
         self.is_over.store(true, Ordering::Relaxed);
-        let latencies = self.callers.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
-        Ok((Latencies::of(latencies.concat()), self.began.elapsed()))
+        let each = self.callers.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
+        Ok((Samples(each.into_iter().flat_map(|samples| samples.0).collect()), self.began.elapsed()))
     }
 }

@@ -1,54 +1,61 @@
 //! `everturn bench`. `docs/performance.md` has the method and the figures.
 
+mod appends;
+mod bare;
+mod cold;
 mod failover;
+mod growth;
+mod idle;
 mod load;
 mod model;
+mod replicas;
+mod report;
+mod samples;
 mod schedules;
 mod stack;
+mod streaming;
+mod turns;
+mod usage;
 
-use std::{path::PathBuf, time::Duration};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use clap::Parser;
 
-use self::{load::Load, stack::Stack};
-use crate::terminal;
+use self::{report::Report, stack::Stack};
 
-#[derive(clap::Subcommand)]
-pub enum Bench {
-    /// Latency and turns a second, with a model that answers at once
-    Turns {
-        /// How many conversations run side by side; each count is one run
-        #[arg(long, value_delimiter = ',', default_value = "1,64", value_parser = clap::value_parser!(u16).range(1..))]
-        conversations: Vec<u16>,
-        /// The length of each run
-        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
-        seconds: u16,
-        #[command(flatten)]
-        broker: Broker,
-    },
-    /// Idle cost, memory and lateness, with many schedules waiting (Linux only)
-    Schedules {
-        #[command(flatten)]
-        size: schedules::Size,
-        #[command(flatten)]
-        broker: Broker,
-    },
-    /// What a kill -9, a planned move and a rolling restart cost
-    Failover {
-        /// How often each is done
-        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
-        rounds: u16,
-        #[command(flatten)]
-        broker: Broker,
-    },
-}
+/// What runs when no benchmark is named.
+const QUICK: [&str; 5] = ["turns", "streaming", "appends", "replicas", "idle"];
 
 #[derive(clap::Args)]
-pub struct Broker {
+pub struct Bench {
     /// The nats-server binary [default: found or fetched]
-    #[arg(long, env = "EVERTURN_NATS_SERVER")]
+    #[arg(long, global = true, env = "EVERTURN_NATS_SERVER")]
     nats_server: Option<PathBuf>,
+    #[command(subcommand)]
+    benchmark: Option<Benchmark>,
+}
+
+#[derive(Parser)]
+enum Benchmark {
+    /// Latency and turns a second, beside the most that the broker allows
+    Turns(turns::Size),
+    /// The delay from a model's token to its reader, and memory, with many turns at once
+    Streaming(streaming::Size),
+    /// A keyed append to a short stream and to a long one
+    Appends(appends::Size),
+    /// Turns a second as agents are added
+    Replicas(replicas::Size),
+    /// Each service's memory and processor time with nothing to do
+    Idle(idle::Size),
+    /// The first turn on a conversation that has left memory and is spread through a large journal
+    Cold(cold::Size),
+    /// Start-up, takeover, idle cost and listing, as conversations pile up
+    Growth(growth::Size),
+    /// Idle cost, memory and lateness, with many schedules waiting
+    Schedules(schedules::Size),
+    /// What a kill -9, a planned move and a rolling restart cost
+    Failover(failover::Size),
 }
 
 impl Bench {
@@ -56,47 +63,57 @@ impl Bench {
         if cfg!(debug_assertions) {
             eprintln!("This is a debug build, which is several times slower than a release build.");
         }
-        let (Self::Turns { broker, .. } | Self::Schedules { broker, .. } | Self::Failover { broker, .. }) =
-            &self;
-        let mut stack = Stack::start(broker.nats_server.as_deref()).await?;
-        let measuring = async {
-            match &self {
-                Self::Turns { conversations, seconds, .. } => turns(&stack, conversations, *seconds).await,
-                Self::Schedules { size, .. } => schedules::measure(&stack, size).await,
-                Self::Failover { rounds, .. } => failover::measure(&mut stack, *rounds).await,
+        everturn_service::allow_many_connections();
+        let benchmarks = match self.benchmark {
+            Some(benchmark) => vec![benchmark],
+            None => QUICK.map(|name| Benchmark::parse_from(["bench", name])).into(),
+        };
+        for benchmark in benchmarks {
+            tokio::select! {
+                done = benchmark.run(self.nats_server.as_deref(), json) => done?,
+                _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
             }
-        };
-        let runs = tokio::select! {
-            runs = measuring => runs?,
-            _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
-        };
-        runs.iter().try_for_each(|run| if json { terminal::json(run) } else { print(run) })
+        }
+        Ok(())
     }
 }
 
-async fn turns(stack: &Stack, conversations: &[u16], seconds: u16) -> Result<Vec<Value>> {
-    let mut runs = Vec::new();
-    for &count in conversations {
-        let load = Load::start(&stack.client, count);
-        tokio::time::sleep(Duration::from_secs(seconds.into())).await;
-        let (latencies, elapsed) = load.finish().await?;
-        runs.push(json!({
-            "conversations": count,
-            "turns": latencies.count(),
-            "turns_per_second": (latencies.count() as f64 / elapsed.as_secs_f64()).round(),
-            "p50_ms": latencies.percentile(50),
-            "p99_ms": latencies.percentile(99),
-        }));
+impl Benchmark {
+    async fn run(&self, nats_server: Option<&Path>, json: bool) -> Result<()> {
+        let report = &mut Report::new(self.name(), json);
+        report.step("starting a broker, the gateway and every domain");
+        let stack = &mut Stack::start(nats_server).await?;
+        let measured = match self {
+            Self::Turns(size) => turns::measure(stack, size, report).await,
+            Self::Streaming(size) => streaming::measure(stack, size, report).await,
+            Self::Appends(size) => appends::measure(stack, size, report).await,
+            Self::Replicas(size) => replicas::measure(stack, size, report).await,
+            Self::Idle(size) => idle::measure(stack, size, report).await,
+            Self::Cold(size) => cold::measure(stack, size, report).await,
+            Self::Growth(size) => growth::measure(stack, size, report).await,
+            Self::Schedules(size) => schedules::measure(stack, size, report).await,
+            Self::Failover(size) => failover::measure(stack, size, report).await,
+        };
+        // A long run that fails still shows what it had measured.
+        report.print()?;
+        measured
     }
-    Ok(runs)
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Turns(_) => "turns",
+            Self::Streaming(_) => "streaming",
+            Self::Appends(_) => "appends",
+            Self::Replicas(_) => "replicas",
+            Self::Idle(_) => "idle",
+            Self::Cold(_) => "cold",
+            Self::Growth(_) => "growth",
+            Self::Schedules(_) => "schedules",
+            Self::Failover(_) => "failover",
+        }
+    }
 }
 
-fn print(run: &Value) -> Result<()> {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let figures = run
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, value)| format!("{} {}", name.replace('_', " "), text(value)));
-    terminal::line(figures.collect::<Vec<_>>().join(", "))
+fn positive() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..)
 }

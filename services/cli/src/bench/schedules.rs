@@ -1,6 +1,6 @@
 //! What waiting schedules cost the scheduler, and how late it fires among them.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use everturn_base::{Host, Timestamp};
@@ -8,18 +8,16 @@ use everturn_contracts::turns::Turn;
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
 use serde_json::{Value, json};
-use tokio::{
-    process::Child,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
-use super::{load::Latencies, stack::Stack};
+use super::{Report, Stack, positive, samples::Samples, usage::megabytes};
 use crate::client::Client;
 
+const SCHEDULER: &str = "scheduler";
 const CALLERS: usize = 32;
 /// Longer than a schedule, or anything that it has read, stays in the scheduler's memory.
 const SETTLING: Duration = Duration::from_secs(5);
-const IDLE_TIME: Duration = Duration::from_secs(10);
+const WATCHED_SECONDS: u32 = 10;
 const PATIENCE: Duration = Duration::from_secs(600);
 /// With this many, some are in every shard.
 const PROBES: u32 = 32;
@@ -30,28 +28,30 @@ pub struct Size {
     #[arg(long, default_value_t = 100_000)]
     waiting: u32,
     /// Further schedules that come due, each starting a turn
-    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 2000, value_parser = positive())]
     firings: u32,
     /// How many of those come due each second
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 100, value_parser = positive())]
     rate: u32,
 }
 
-pub async fn measure(stack: &Stack, size: &Size) -> Result<Vec<Value>> {
-    let (client, mut scheduler) = (&stack.client, stack.spawn("scheduler")?);
+pub async fn measure(stack: &mut Stack, size: &Size, report: &mut Report) -> Result<()> {
+    let client = &stack.client.clone();
     caught_up(client, "empty").await?;
-    let mut runs = vec![idle("none waiting", &scheduler).await?];
+    idle("none waiting", stack, report).await?;
 
     // The last day of a month that is far away, whenever this runs.
     let month = (Host::system().now().to_string()[5..7].parse::<u32>()? + 5) % 12 + 1;
     let cron =
         |number| json!({"cron": format!("{} 9 L {month} *", number % 60), "timezone": "Europe/Berlin"});
+    report.step(format!("declaring {} schedules", size.waiting));
     let began = Instant::now();
     declare(client, "waiting", size.waiting, cron).await?;
     let pace = began.elapsed() / size.waiting.max(CALLERS as u32);
     caught_up(client, "declared").await?;
-    runs.push(idle(&format!("{} waiting", size.waiting), &scheduler).await?);
+    idle(&format!("{} waiting", size.waiting), stack, report).await?;
 
+    report.step(format!("firing {}", size.firings));
     // Late enough that each has left memory before it is due.
     let first = Host::system().now() + 2 * pace * size.firings + SETTLING;
     let due = |number| first + Duration::from_secs(1) * number / size.rate;
@@ -59,21 +59,21 @@ pub async fn measure(stack: &Stack, size: &Size) -> Result<Vec<Value>> {
     ensure!(Host::system().now() < first, "declaring the firings took too long");
     Host::system().sleep_until(due(size.firings) + SETTLING).await;
     let sent = sent_at(client, "firing", size.firings).await?;
-    let lateness = Latencies::of((0..).zip(sent).map(|(number, sent)| sent.since(due(number))).collect());
-    runs.push(json!({
+    let lateness = Samples((0..).zip(sent).map(|(number, sent)| sent.since(due(number))).collect());
+    report.add(json!({
         "phase": "firing",
         "firings": lateness.count(),
         "late_p50_ms": lateness.percentile(50),
         "late_p99_ms": lateness.percentile(99),
-        "peak_memory_mb": megabytes(&scheduler, "VmHWM:")?,
+        "peak_memory_mb": megabytes(stack.usage()?.of[SCHEDULER].peak_memory),
     }));
 
-    scheduler.kill().await?;
-    let (began, scheduler) = (Instant::now(), stack.spawn("scheduler")?);
+    report.step("killing the scheduler");
+    stack.restart(SCHEDULER).await?;
+    let began = Instant::now();
     caught_up(client, "restarted").await?;
-    runs.push(json!({"phase": "kill -9", "firing_again_after_ms": began.elapsed().as_millis() as u64}));
-    runs.push(idle("restarted", &scheduler).await?);
-    Ok(runs)
+    report.add(json!({"phase": "kill -9", "firing_again_after_ms": began.elapsed().as_millis() as u64}));
+    idle("restarted", stack, report).await
 }
 
 /// Each has a conversation of its own name.
@@ -111,34 +111,16 @@ async fn caught_up(client: &Client, prefix: &str) -> Result<()> {
     sent_at(client, prefix, PROBES).await.map(drop)
 }
 
-async fn idle(phase: &str, scheduler: &Child) -> Result<Value> {
+async fn idle(phase: &str, stack: &Stack, report: &mut Report) -> Result<()> {
     sleep(SETTLING).await;
-    let before = cpu_time(scheduler)?;
-    sleep(IDLE_TIME).await;
-    let share = cpu_time(scheduler)?.saturating_sub(before).as_secs_f64() / IDLE_TIME.as_secs_f64();
-    Ok(json!({
+    let before = stack.usage()?;
+    report.wait(WATCHED_SECONDS, format!("watching the idle scheduler: {phase}")).await;
+    let after = stack.usage()?;
+    report.add(json!({
         "phase": phase,
-        "idle_cpu_percent": (share * 1e4).round() / 100.0,
-        "memory_mb": megabytes(scheduler, "VmRSS:")?,
-        "peak_memory_mb": megabytes(scheduler, "VmHWM:")?,
-    }))
-}
-
-fn folder(process: &Child) -> Result<String> {
-    Ok(format!("/proc/{}", process.id().context("the scheduler has ended")?))
-}
-
-fn cpu_time(process: &Child) -> Result<Duration> {
-    let mut time = Duration::ZERO;
-    for thread in fs::read_dir(folder(process)? + "/task")? {
-        let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
-        time += Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?);
-    }
-    Ok(time)
-}
-
-fn megabytes(process: &Child, label: &str) -> Result<u64> {
-    let status = fs::read_to_string(folder(process)? + "/status")?;
-    let kibibytes = status.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(kibibytes.context("the kernel reports no memory")?.parse::<u64>()? * 1024 / 1_000_000)
+        "idle_cpu_percent": after.percent_since(&before, |name| name == SCHEDULER),
+        "memory_mb": megabytes(after.of[SCHEDULER].memory),
+        "peak_memory_mb": megabytes(after.of[SCHEDULER].peak_memory),
+    }));
+    Ok(())
 }

@@ -1,8 +1,16 @@
-//! A throw-away installation: a broker, a gateway and agents, each a process of its own.
+//! A throw-away installation: a broker, the gateway and every domain, each a process of its own.
 
-use std::{collections::BTreeMap, net::TcpListener, path::Path, process::Stdio, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{SocketAddr, TcpListener},
+    path::Path,
+    process::Stdio,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
+use clap::Subcommand;
 use everturn_base::Host;
 use everturn_fleet::FleetReport;
 use everturn_local_broker::{LocalBroker, locate};
@@ -10,69 +18,99 @@ use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
-use super::model::Model;
-use crate::client::Client;
+use super::{model::Model, usage::Reading};
+use crate::{client::Client, services::Service};
+
+pub const AGENT: &str = "agent";
+pub const GATEWAY: &str = "gateway";
+pub const BROKER: &str = "broker";
+/// This process: the callers and the model.
+pub const BENCH: &str = "bench";
+const STORAGE_MIB: &str = "65536";
 
 pub struct Stack {
     pub client: Client,
     pub model: Arc<Model>,
+    /// For the agents that are added from now on.
+    pub max_attempts: Option<u32>,
     /// By the key that each sends to the model.
     agents: BTreeMap<String, Child>,
     agents_started: usize,
-    _gateway: Child,
-    broker: LocalBroker,
+    others: BTreeMap<String, Child>,
+    address: SocketAddr,
+    token: String,
+    pub broker: LocalBroker,
     _folder: tempfile::TempDir,
-}
-
-/// With none of the caller's settings, so that no real model or broker is reached.
-fn service(name: &str, broker: &LocalBroker) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["serve", name]).env_clear().env("EVERTURN_NATS_URL", broker.url()).env("RUST_LOG", "error");
-    command.stdin(Stdio::null()).kill_on_drop(true);
-    Ok(command)
 }
 
 impl Stack {
     pub async fn start(nats_server: Option<&Path>) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("everturn-bench-").tempdir()?;
-        let broker = LocalBroker::start(&locate(nats_server).await?, folder.path()).await?;
         let (address, token) =
             (TcpListener::bind("127.0.0.1:0")?.local_addr()?, hex::encode(Host::system().random::<16>()));
-        let gateway = service("gateway", &broker)?
-            .env("EVERTURN_LISTEN", address.to_string())
-            .env("EVERTURN_TOKEN", &token)
-            .spawn()?;
-        let client = Client::new(&format!("http://{address}").parse()?, &token, everturn_contracts::DEFAULT)?;
-        let model = Model::start().await?;
         let mut stack = Self {
-            client,
-            model,
+            client: Client::new(&format!("http://{address}").parse()?, &token, everturn_contracts::DEFAULT)?,
+            model: Model::start().await?,
+            max_attempts: None,
             agents: BTreeMap::new(),
             agents_started: 0,
-            _gateway: gateway,
-            broker,
+            others: BTreeMap::new(),
+            address,
+            token,
+            broker: LocalBroker::start(&locate(nats_server).await?, folder.path()).await?,
             _folder: folder,
         };
+        let services = Service::augment_subcommands(clap::Command::default());
+        for name in services.get_subcommands().map(clap::Command::get_name).filter(|name| *name != AGENT) {
+            stack.restart(name).await?;
+        }
         stack.add_agent().await?;
         Ok(stack)
     }
 
-    /// Returns once it has its share of the partitions.
-    pub async fn add_agent(&mut self) -> Result<()> {
+    /// With none of the caller's settings, so that no real model or broker is reached.
+    fn service(&self, name: &str) -> Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["serve", name]).env_clear().stdin(Stdio::null()).kill_on_drop(true).envs([
+            ("EVERTURN_NATS_URL", self.broker.url()),
+            ("EVERTURN_STORAGE_MIB", STORAGE_MIB),
+            ("EVERTURN_LISTEN", &self.address.to_string()),
+            ("EVERTURN_TOKEN", &self.token),
+            ("RUST_LOG", "error"),
+        ]);
+        Ok(command)
+    }
+
+    /// With kill -9, for any service but the agent. It does not wait for the new process.
+    pub async fn restart(&mut self, name: &str) -> Result<()> {
+        if let Some(running) = self.others.get_mut(name) {
+            running.kill().await?;
+        }
+        self.others.insert(name.to_owned(), self.service(name)?.spawn()?);
+        Ok(())
+    }
+
+    pub fn spawn_agent(&mut self) -> Result<()> {
         let key = format!("agent-{:04}", self.agents_started);
-        let mut agent = service("agent", &self.broker)?;
+        let mut agent = self.service(AGENT)?;
         agent
             .env("EVERTURN_MODEL", "openai/bench")
             .env("OPENAI_BASE_URL", &self.model.url)
-            .env("OPENAI_API_KEY", &key);
+            .env("OPENAI_API_KEY", &key)
+            .envs(self.max_attempts.map(|most| ("EVERTURN_MAX_ATTEMPTS", most.to_string())));
         self.agents.insert(key, agent.spawn()?);
         self.agents_started += 1;
+        Ok(())
+    }
+
+    /// Returns once it has its share of the partitions.
+    pub async fn add_agent(&mut self) -> Result<()> {
+        self.spawn_agent()?;
         self.balanced().await
     }
 
-    /// It is killed when dropped.
-    pub fn spawn(&self, domain: &str) -> Result<Child> {
-        Ok(service(domain, &self.broker)?.spawn()?)
+    pub fn agents(&self) -> usize {
+        self.agents.len()
     }
 
     pub async fn kill_agent(&mut self, key: &str) -> Result<()> {
@@ -89,12 +127,13 @@ impl Stack {
         self.balanced().await
     }
 
-    async fn balanced(&self) -> Result<()> {
+    pub async fn balanced(&self) -> Result<()> {
         let is_balanced = |report: FleetReport| {
-            report.domains.first().is_some_and(|domain| {
-                domain.workers.len() == self.agents.len()
-                    && domain.partitions.iter().all(|partition| !partition.is_moving)
-            })
+            report.domains.len() == self.others.len()
+                && report.domains.iter().all(|domain| {
+                    domain.workers.len() == if domain.name == AGENT { self.agents.len() } else { 1 }
+                        && domain.partitions.iter().all(|partition| !partition.is_moving)
+                })
         };
         let waiting = async {
             loop {
@@ -106,6 +145,17 @@ impl Stack {
         };
         tokio::time::timeout(Duration::from_secs(60), waiting)
             .await
-            .context("the agents did not take their partitions")
+            .context("the domains did not take their partitions")
     }
+
+    pub fn usage(&self) -> Result<Reading> {
+        let broker = self.broker.pid().map(|pid| pid.as_raw_pid().cast_unsigned());
+        let agents = self.agents.values().map(|agent| (AGENT, agent.id()));
+        let others = self.others.iter().map(|(name, child)| (name.as_str(), child.id()));
+        Reading::take(agents.chain(others).chain([(BROKER, broker), (BENCH, Some(std::process::id()))]))
+    }
+}
+
+pub fn is_service(name: &str) -> bool {
+    ![BROKER, BENCH].contains(&name)
 }

@@ -77,7 +77,7 @@ impl Dev {
             cors: self.cors,
             console: self.console,
         };
-        let gateway = Gateway::bind(settings).await?;
+        let gateway = Gateway::bind(settings)?;
         let url = url_of(gateway.address()?)?;
         self.domains.tools.callback_url.get_or_insert_with(|| url.clone());
 

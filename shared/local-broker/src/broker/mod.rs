@@ -65,6 +65,10 @@ impl LocalBroker {
         &self.url
     }
 
+    pub fn pid(&self) -> Option<rustix::process::Pid> {
+        self.server.pid()
+    }
+
     /// Resolves if the broker dies, with its status and the end of its log. Cancel safe.
     pub async fn exited(&mut self) -> Error {
         self.files.exited(self.server.wait().await)

@@ -1,0 +1,67 @@
+//! What processes cost, as Linux counts it.
+
+use std::{collections::BTreeMap, fs, time::Duration};
+
+use anyhow::{Context, Result};
+use tokio::time::Instant;
+
+use super::samples::rounded;
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub cpu: Duration,
+    pub memory: u64,
+    /// Without the pages of files, such as its program, which processes share.
+    pub own_memory: u64,
+    pub peak_memory: u64,
+}
+
+/// By the name of a service, whose replicas are summed.
+pub struct Reading {
+    pub of: BTreeMap<String, Usage>,
+    taken_at: Instant,
+}
+
+impl Reading {
+    pub fn take<'a>(processes: impl Iterator<Item = (&'a str, Option<u32>)>) -> Result<Self> {
+        let mut of = BTreeMap::<_, Usage>::new();
+        for (name, id) in processes {
+            let folder = format!("/proc/{}", id.with_context(|| format!("the {name} process has ended"))?);
+            let status =
+                fs::read_to_string(format!("{folder}/status")).context("this needs Linux's /proc")?;
+            let bytes = |label| {
+                let kibibytes = status.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
+                anyhow::Ok(
+                    kibibytes.with_context(|| format!("the {name} process has ended"))?.parse::<u64>()?
+                        * 1024,
+                )
+            };
+            let usage = of.entry(name.to_owned()).or_default();
+            usage.memory += bytes("VmRSS:")?;
+            usage.own_memory += bytes("RssAnon:")?;
+            usage.peak_memory += bytes("VmHWM:")?;
+            // Only a thread's figure is finer than a hundredth of a second. One may end meanwhile.
+            for thread in fs::read_dir(format!("{folder}/task"))? {
+                let Ok(figures) = fs::read_to_string(thread?.path().join("schedstat")) else { continue };
+                usage.cpu += Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?);
+            }
+        }
+        Ok(Self { of, taken_at: Instant::now() })
+    }
+
+    pub fn cpu_since(&self, earlier: &Self, is_wanted: impl Fn(&str) -> bool) -> Duration {
+        let sum = |reading: &Self| -> Duration {
+            reading.of.iter().filter(|(name, _)| is_wanted(name)).map(|(_, usage)| usage.cpu).sum()
+        };
+        sum(self).saturating_sub(sum(earlier))
+    }
+
+    /// Of one core.
+    pub fn percent_since(&self, earlier: &Self, is_wanted: impl Fn(&str) -> bool) -> f64 {
+        rounded(100.0 * self.cpu_since(earlier, is_wanted).div_duration_f64(self.taken_at - earlier.taken_at))
+    }
+}
+
+pub fn megabytes(bytes: u64) -> u64 {
+    (bytes + 500_000) / 1_000_000
+}
