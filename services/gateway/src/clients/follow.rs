@@ -115,7 +115,8 @@ impl Story {
         self.follow_calls(&recorded, &mut pieces);
         if let Some((_, turn)) = ended {
             let calls = match outcome {
-                Some(Outcome::Succeeded(reply)) => reply.calls.clone(),
+                // A turn that is cancelled may end with a reply that calls the agent's own tools.
+                Some(Outcome::Succeeded(reply)) if reply.finish == Finish::Calls => reply.calls.clone(),
                 _ => Vec::new(),
             };
             pieces.push(Piece::Ended(Box::new(Ending { turn, calls })));
@@ -202,6 +203,56 @@ pub(super) async fn ending(stream: &Stream, id: u64) -> Result<Option<Ending>> {
             Some(Piece::Ended(ending)) => return Ok(Some(*ending)),
             Some(Piece::CaughtUp(_)) | None => return Ok(None),
             Some(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use everturn_base::{Author, Lineage, Payload, Timestamp, obligation::Settled};
+    use everturn_contracts::{
+        conversation::{CancelRequested, Message, ModelCall},
+        model::ModelName,
+    };
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn stored(offset: u64, event_type: &str, payload: Value) -> StoredEvent {
+        StoredEvent {
+            offset,
+            time: Timestamp::default(),
+            event_type: event_type.to_owned(),
+            payload: Payload::from_json(payload.to_string()).unwrap(),
+            key: None,
+            author: Author::Client,
+            chain: Vec::new(),
+            trace: None,
+            lineage: Lineage { era: Lineage::FIRST_ERA, cause_era: Lineage::FIRST_ERA, is_imported: false },
+        }
+    }
+
+    #[test]
+    fn a_cancel_that_crosses_a_reply_hands_the_client_none_of_the_agents_calls() {
+        for (finish, status, handed) in
+            [(Finish::Stop, Status::Cancelled, 0), (Finish::Calls, Status::Succeeded, 1)]
+        {
+            let model = ModelName::Demo;
+            let request =
+                json!({"turns": [1], "agent": "a", "revision": 1, "models": [model], "deadline_seconds": 1});
+            let call = json!({"id": "a", "name": "refund", "arguments": "{}"});
+            let reply = json!({"text": "", "calls": [call], "model": model, "finish": finish});
+            let settled = json!({"request": 2, "attempt": 1, "outcome": {"succeeded": reply}});
+            let events = [
+                stored(1, Message::TYPE, json!({"text": "hi"})),
+                stored(2, ModelCall::TYPE, request),
+                stored(3, CancelRequested::TYPE, json!({"turn": 1})),
+                stored(4, Settled::<ModelCall>::TYPE, settled),
+            ];
+            let mut story = Story { id: 1, ..Story::default() };
+            let mut pieces = Vec::from_iter(events.iter().flat_map(|event| story.apply(event, Pace::Steps)));
+            let Some(Piece::Ended(ending)) = pieces.pop() else { panic!("the turn has not ended") };
+            assert_eq!((ending.turn.status, ending.calls.len()), (status, handed));
         }
     }
 }
