@@ -3,7 +3,7 @@
 use axum::{
     body::{Body, to_bytes},
     extract::Request,
-    http::{HeaderValue, StatusCode, header::CONTENT_LENGTH},
+    http::{HeaderValue, Method, StatusCode, header::CONTENT_LENGTH},
     middleware::Next,
     response::{Response, sse::Event},
 };
@@ -11,6 +11,7 @@ use everturn_contracts::{conversation::TOO_LARGE, turns::Turn};
 use serde_json::{Value, json};
 
 use crate::{
+    conversations::messages::KEY_HEADER,
     problem::{Code, Problem},
     turns::with_json,
 };
@@ -25,9 +26,17 @@ fn error_of(problem: &Value) -> Value {
     })
 }
 
+/// A write that has timed out may still land, so without a key its repeat could be a second turn.
+fn is_repeatable(request: &Request) -> bool {
+    request.method() != Method::POST
+        || request.uri().path().ends_with("/cancel")
+        || request.headers().contains_key(KEY_HEADER)
+}
+
 pub(crate) async fn in_openai_shape(request: Request, next: Next) -> Response {
     let under_project = request.uri().path().strip_prefix("/v1/projects/");
     let is_openai = under_project.is_some_and(|path| path.split('/').nth(1) == Some("openai"));
+    let may_repeat = is_repeatable(&request);
     let response = next.run(request).await;
     if !is_openai || response.status().as_u16() < 400 {
         return response;
@@ -40,7 +49,9 @@ pub(crate) async fn in_openai_shape(request: Request, next: Next) -> Response {
     problem["error"] = error_of(&problem);
     head.headers.remove(CONTENT_LENGTH);
     // Clients repeat these by themselves. A conflict would stay, and a turn that failed may have acted.
-    if head.status != StatusCode::SERVICE_UNAVAILABLE && head.status != StatusCode::REQUEST_TIMEOUT {
+    let may_pass = head.status == StatusCode::REQUEST_TIMEOUT
+        || (head.status == StatusCode::SERVICE_UNAVAILABLE && may_repeat);
+    if !may_pass {
         head.headers.insert("x-should-retry", HeaderValue::from_static("false"));
     }
     Response::from_parts(head, Body::from(problem.to_string()))
@@ -60,5 +71,24 @@ pub(super) fn of_turn(turn: &Turn) -> Problem {
         Some(error) if error.code == TOO_LARGE => Problem::new(Code::ContextLengthExceeded, &error.message),
         Some(error) => Problem::new(Code::TurnFailed, format!("{}: {}", error.code, error.message)),
         None => Problem::new(Code::TurnFailed, "the turn was cancelled"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_starts_a_turn_is_repeatable_only_with_a_key() {
+        for (method, path, header, expected) in [
+            ("POST", "/openai/responses", "accept", false),
+            ("POST", "/openai/chat/completions", "accept", false),
+            ("POST", "/openai/responses", "idempotency-key", true),
+            ("POST", "/openai/responses/resp_c_2/cancel", "accept", true),
+            ("GET", "/openai/responses/resp_c_2", "accept", true),
+        ] {
+            let request = axum::http::Request::builder().method(method).uri(path).header(header, "x");
+            assert_eq!(is_repeatable(&request.body(Body::empty()).unwrap()), expected, "{method} {path}");
+        }
     }
 }
