@@ -249,6 +249,14 @@ class ChatCompletions(Case):
         self.assertEqual((first, conversation_of(answer)), (repeat, "kept"))
         self.assertEqual(said(answer), ["a", "b", "say c", "c", "show"])
 
+    def test_a_named_conversation_takes_the_history_again_if_its_first_turn_failed(self):
+        history = [user("a"), {"role": "assistant", "content": "b"}]
+        named = {"Everturn-Conversation": "failed-first"}
+        self.refused(502, None, complete, *history, user("fail"), extra_headers=named)
+        keyed = named | {"Idempotency-Key": "k"}
+        answer, repeat = (complete(*history, user("show"), extra_headers=keyed) for _ in range(2))
+        self.assertEqual((said(answer), repeat), (["a", "b", "show"], answer))
+
     def test_results_go_on_in_their_conversation_unless_the_history_was_changed(self):
         with completions.stream(
             model="support",

@@ -177,8 +177,7 @@ async fn thread_of(store: &Store, project: &str, key: Option<&str>, request: &mu
             Thread::After(asker)
         }
         Thread::ResentTo(id) => {
-            let first = next_message(&store.conversation(project, &id)?, 0).await?.1;
-            if first.is_none_or(|first| key.is_some() && first.key.as_deref() == key) {
+            if lacks_history(&store.conversation(project, &id)?, key).await? {
                 return Ok(Thread::In(id));
             }
             Thread::In(id)
@@ -187,6 +186,25 @@ async fn thread_of(store: &Store, project: &str, key: Option<&str>, request: &mu
     };
     transcript.items.drain(..=last);
     Ok(thread)
+}
+
+/// Before the message with this key, if there is one. The agent forgets a message whose first model call has
+/// failed, and with it the history that it brought.
+async fn lacks_history(stream: &Stream, key: Option<&str>) -> Result<bool> {
+    let (turns, mut after) = (Turns(stream.clone()), 0);
+    while let (_, Some(message)) = next_message(stream, after).await? {
+        if key.is_some() && message.key.as_deref() == key {
+            break;
+        }
+        after = message.offset;
+        let turn = turns.get(after).await?;
+        if !turn
+            .is_some_and(|turn| turn.status == Status::Failed && turn.usage.is_none() && turn.text.is_empty())
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// The turn that made the transcript's last calls, if the client has changed neither them nor what led to them.
