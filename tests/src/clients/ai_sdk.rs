@@ -198,12 +198,14 @@ async fn a_user_answers_only_their_own_approvals_and_the_message_goes_on() {
     let mut asked = Page::send(api, body(said("m1", "refund"))).await.ends_with("finish").await;
     assert_eq!(asked.shown(), ["Checking.", "approval-request", "approval-request"]);
     assert_eq!(asked.parts[2]["input"], json!({"cents": 1}));
+    let queued = Page::send(api, body(said("behind", "hello?"))).await;
     assert_eq!(Page::resume(api).await.ends_with("finish").await.parts, asked.parts);
 
     let answer = asked.answer(&[true, false]);
     let page = Page { parts: asked.parts, ..Page::send(api, answer).await }.ends_with("finish").await;
     assert_eq!(page.shown(), ["Checking.", "output-available", "output-denied", "Done."]);
     assert_eq!((&page.id, &page.parts[2]["output"]), (&asked.id, &Value::Null));
+    assert_eq!(queued.ends_with("finish").await.shown(), ["echo: hello?"]);
 
     desk.api
         .put("tools/refund", json!({"kind": "http", "url": desk.tool.url("/refund"), "approval": true}))

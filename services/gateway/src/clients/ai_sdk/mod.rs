@@ -235,13 +235,17 @@ pub(crate) async fn send(
 
 /// Resume the AI SDK's stream
 ///
-/// The newest open turn is sent from its start.
+/// The turn that waits for a person, or else the newest open one, is sent from its start.
 #[utoipa::path(get, path = "/v1/projects/{project}/ai-sdk/{agent}/{id}/stream", operation_id = "resume_ui_message",
     params(ChatPath), responses((status = 204, description = "No turn is open"),
         (status = 200, description = "A UI message stream", content_type = "text/event-stream", body = String)))]
 pub(crate) async fn resume(store: Store, caller: Caller, At(at): At<ChatPath>) -> Result<Response> {
     let stream = store.conversation(&at.project, &at.id)?;
-    Ok(match store.promptly(overview(&stream)).await?.state.turns.0.last_key_value() {
+    let folded = store.promptly(overview(&stream)).await?;
+    let open = &folded.state.turns.0;
+    // Later turns are queued behind it, so a page that followed one of them would never be asked for its verdict.
+    let waiting = open.iter().rfind(|(_, it)| it.turn.status == Status::Waiting);
+    Ok(match waiting.or(open.last_key_value()) {
         Some((turn, _)) => reply(caller, stream, *turn, BTreeSet::new()),
         None => StatusCode::NO_CONTENT.into_response(),
     })
