@@ -97,7 +97,8 @@ impl Conversation {
             ConversationEvent::Message(message) => {
                 let client = message.client.as_deref();
                 self.is_retold = self.history.bytes() == 0 && client.is_some_and(|it| !it.earlier.is_empty());
-                if let Some(client) = client.filter(|client| !client.results.is_empty())
+                // A retry's results were taken with the original, and other calls may be awaited by now.
+                if let Some(client) = client.filter(|it| !it.results.is_empty() && message.retry_of.is_none())
                     && !self.history.take_results(&client.results)
                 {
                     self.note(words::of_late_results(&client.results));

@@ -49,6 +49,24 @@ fn a_reply_that_calls_the_client_ends_its_turn_and_the_next_message_brings_the_r
 }
 
 #[test]
+fn a_retry_does_not_put_its_results_beside_later_calls() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.script([call(OSLO.0, OSLO.1), say("wet"), call(OSLO.0, OSLO.1), say("unknown")]);
+        world.ask(from(with(weather()), "rain?")).await;
+        let results = from(Client { results: vec!["first".to_owned()], ..with(weather()) }, "");
+        let original: u64 = world.ask(results.clone()).await.id.parse().unwrap();
+        world.ask(from(with(weather()), "and now?")).await;
+        world.ask(Message { retry_of: Some(original), ..results }).await;
+        let told = world.last_prompt();
+        assert!(
+            told[1] == "weather -> first" && told.last().unwrap().contains("reported no result"),
+            "{told:?}"
+        );
+    });
+}
+
+#[test]
 fn the_client_gets_no_call_that_is_unsound_cut_short_or_mixed_with_the_agents() {
     simulate(async |sim| {
         let world = World::new(sim).await;
