@@ -47,6 +47,12 @@ async fn a_mention_becomes_a_pull_request_on_the_pushed_head_once_a_person_agree
     model.script(Reply::text("Offered."));
     site.deliver(&github.say(1, "ann", "@helper fix the typo")).await;
     let approval = api.awaited("approvals?status=pending", 1).await.remove(0);
+    let is_edited = async || {
+        let events = api.get(&format!("streams/{}?limit=1000", super::ISSUE)).await["items"].take();
+        let is_there = events.as_array()?.iter().any(|event| event["type"] == "workspace/files-changed");
+        is_there.then_some(())
+    };
+    until("the edit that is to be approved", is_edited).await;
     assert_eq!(github.git(REPOSITORY, &["branch"]), "* main");
     assert!(site.run(&["approvals", "approve", approval["id"].as_str().unwrap()]).await.0);
     site.settled(super::ISSUE, 1).await;

@@ -1,5 +1,6 @@
 //! Repositories: linking each, keeping its folder at the default branch's head, and offering changes to it.
 
+mod approval;
 mod import;
 mod link;
 mod offer;

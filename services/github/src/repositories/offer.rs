@@ -14,7 +14,7 @@ use everturn_processor::{Attempt, Failure, Nothing, Performs, Plan, Processor, S
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::{failure_of, pull_request, tracked};
+use super::{approval, failure_of, pull_request, tracked};
 use crate::{
     api::GitHub,
     git::{Git, Oid, is_gits_own},
@@ -112,6 +112,10 @@ impl Offer {
         let workspace = Workspace::open(&journal.stream(attempt.stream())).await.map_err(failure_of)?;
         if workspace.incarnation() != attempt.incarnation() {
             return Err(failure_of(Error::Outdated));
+        }
+        if attempt.request.approval.is_some() {
+            let conversation = journal.stream(attempt.stream());
+            approval::check_unchanged(&conversation, attempt.id, workspace.offset(), &paths).await?;
         }
         let (point, name) = repository_at(&workspace, &paths)?;
         let stream = repository::stream(attempt.stream().project(), name).map_err(failure_of)?;

@@ -1,10 +1,13 @@
+use std::marker::PhantomData;
+
 use everturn_base::{Author, Payload};
 use everturn_contracts::{
+    approval::{Decided, Decider, Needed, Reason, Verdict},
     built_in,
-    calls::{Origin, Target, ToolCall},
+    calls::{Origin, Target, ToolCall, ToolResult},
     repository::{DOMAIN, OPEN_PULL_REQUEST},
     tool::{Kind, Tool, ToolRef},
-    workspace::{FileKind, FilePath, MountsPatched},
+    workspace::{self, FileKind, FilePath, MountsPatched},
 };
 use everturn_fakes::{
     Gate,
@@ -12,18 +15,34 @@ use everturn_fakes::{
 };
 use everturn_files::{Content, Writer};
 use everturn_hooks::github::mounting;
-use everturn_processor::StreamId;
+use everturn_processor::{Outcome, Settled, Started, StreamId};
 use everturn_testkit::{Sim, simulate};
 use serde_json::{Value, json};
 
 use super::FILE;
-use crate::world::{MINUTE, SECOND, World};
+use crate::world::{HOUR, MINUTE, SECOND, World};
 
 const PUSH: &str = "POST /acme/site.git/git-receive-pack";
 const OPEN: &str = "POST /repos/acme/site/pulls";
 
 fn offer(paths: &[&str]) -> Value {
     json!({"paths": paths, "branch": "fix", "title": "Fix it"})
+}
+
+fn call_to(domain: &str, name: &str, arguments: Value) -> ToolCall {
+    let tool = ToolRef { name: name.to_owned(), revision: built_in::REVISION, is_mounted: false };
+    ToolCall {
+        turns: vec![1],
+        origin: Origin::Model { request: 1, index: 0 },
+        tool: name.to_owned(),
+        arguments: Payload::new(&arguments).unwrap(),
+        target: Target::Function { domain: domain.to_owned(), tool },
+        principal: None,
+        repeatable: true,
+        doubted: Vec::new(),
+        timeout_seconds: 600,
+        approval: None,
+    }
 }
 
 impl<'a> World<'a> {
@@ -49,21 +68,32 @@ impl<'a> World<'a> {
     }
 
     async fn request(&self, arguments: Value) {
-        let tool =
-            ToolRef { name: OPEN_PULL_REQUEST.to_owned(), revision: built_in::REVISION, is_mounted: false };
-        let call = ToolCall {
-            turns: vec![1],
-            origin: Origin::Model { request: 1, index: 0 },
-            tool: OPEN_PULL_REQUEST.to_owned(),
-            arguments: Payload::new(&arguments).unwrap(),
-            target: Target::Function { domain: DOMAIN.to_owned(), tool },
-            principal: None,
-            repeatable: true,
-            doubted: Vec::new(),
-            timeout_seconds: 600,
-            approval: None,
-        };
-        self.sim.append(&self.chat(), call).await;
+        self.sim.append(&self.chat(), call_to(DOMAIN, OPEN_PULL_REQUEST, arguments)).await;
+    }
+
+    async fn request_for_approval(&self, arguments: Value) -> u64 {
+        let needed =
+            Needed { reason: Reason::Tool, expires_at: self.sim.now() + HOUR, user_may_approve: false };
+        let call = ToolCall { approval: Some(needed), ..call_to(DOMAIN, OPEN_PULL_REQUEST, arguments) };
+        self.sim.append(&self.chat(), call).await
+    }
+
+    async fn approve(&self, call: u64) {
+        let by = Decider { token: "admin".to_owned(), user: None };
+        self.sim.append(&self.chat(), Decided { call, verdict: Verdict::Approve, by, comment: None }).await;
+    }
+
+    /// A call of the workspace's, which is under way until it is ended.
+    async fn begin_write(&self) -> u64 {
+        let request =
+            self.sim.append(&self.chat(), call_to(workspace::DOMAIN, "write_file", json!({}))).await;
+        self.sim.append(&self.chat(), Started::<ToolCall> { request, attempt: 1, of: PhantomData }).await;
+        request
+    }
+
+    async fn end_write(&self, request: u64) {
+        let outcome = Outcome::Succeeded(ToolResult { text: "written".to_owned(), whole: None });
+        self.sim.append(&self.chat(), Settled::<ToolCall> { request, attempt: 1, outcome }).await;
     }
 
     /// Of each call: its result, or its failure's code.
@@ -241,5 +271,46 @@ fn an_issue_gets_its_repositorys_files_once_and_keeps_its_changes() {
         world.ask(1).await;
         assert_eq!(world.files(&issue).await, json!({"repo/a": "File 2"}));
         assert_eq!((sim.events::<MountsPatched>(&issue).await.len(), world.posted().len()), (1, 2));
+    });
+}
+
+#[test]
+fn an_approval_does_not_cover_what_was_written_while_it_waited() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        let call = world.request_for_approval(offer(&["repo"])).await;
+        let later = world.begin_write().await;
+        world.save(&world.chat(), &[("repo/b", Some((FileKind::File, "unseen")))]).await;
+        world.end_write(later).await;
+        world.approve(call).await;
+        assert_eq!(world.results().await, ["written", "files_changed"]);
+        assert_eq!(world.git(&["branch"]), "* main");
+
+        let call = world.request_for_approval(offer(&["repo/a"])).await;
+        world.save(&world.chat(), &[("repo/b", None)]).await;
+        world.approve(call).await;
+        assert_eq!(world.added(&world.results().await[2]), "Fix it");
+    });
+}
+
+#[test]
+fn an_approval_covers_what_an_earlier_call_wrote_before_the_verdict_and_not_after() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        let earlier = world.begin_write().await;
+        let call = world.request_for_approval(offer(&["repo"])).await;
+        world.approve(call).await;
+        world.save(&world.chat(), &[("repo/a", Some((FileKind::File, "unseen")))]).await;
+        world.end_write(earlier).await;
+        assert_eq!(world.results().await, ["written", "files_changed"]);
+        assert_eq!(world.git(&["branch"]), "* main");
+
+        let earlier = world.begin_write().await;
+        let call = world.request_for_approval(offer(&["repo"])).await;
+        world.save(&world.chat(), &[("repo/a", Some((FileKind::File, "seen")))]).await;
+        world.approve(call).await;
+        world.end_write(earlier).await;
+        let result = world.results().await.pop().unwrap();
+        assert_eq!(world.git(&["show", &format!("{}:a", result["branch"].as_str().unwrap())]), "seen");
     });
 }
