@@ -18,6 +18,7 @@ struct PullRequest {
     number: u64,
     html_url: String,
     state: String,
+    merged_at: Option<String>,
     head: Tip,
 }
 
@@ -78,6 +79,11 @@ async fn push(api: &Api<'_>, git: &Git, found: &Found, offer: &Offer, title: &st
             return Err(Failure::permanent("branch_changed", message));
         }
     }
+    // On top of merged commits, a tree with just this offer's changes would undo theirs.
+    if let Some(merged) = list(api, found, &offer.branch).await?.iter().find(|it| it.merged_at.is_some()) {
+        let message = format!("{} was merged as #{}; choose another branch", offer.branch, merged.number);
+        return Err(Failure::permanent("branch_merged", message));
+    }
     match api.with_git(found, |access| scratch.push(access, &commit, &offer.branch)).await {
         // Git sends a request again if its connection dies, and is then refused because the first one landed.
         Err(Failure::Permanent(fault)) if fault.code == codes::REFUSED => {
@@ -118,15 +124,21 @@ async fn find(
     branch: &str,
     commit: &Oid,
 ) -> Result<Option<PullRequest>, Failure> {
+    let mut all = list(api, found, branch).await?;
+    all.retain(|it| it.state == "open" || it.head.sha == commit.to_string());
+    Ok(all.into_iter().max_by_key(|it| it.state == "open"))
+}
+
+async fn list(api: &Api<'_>, found: &Found, branch: &str) -> Result<Vec<PullRequest>, Failure> {
     let (owner, mut all) = (found.full_name.split('/').next().unwrap_or_default(), Vec::new());
     let listing =
         Call::repository(&found.full_name, "/pulls").query(&format!("state=all&head={owner}:{branch}"));
     let take = |page: Vec<PullRequest>| {
-        all.extend(page.into_iter().filter(|it| it.state == "open" || it.head.sha == commit.to_string()));
+        all.extend(page);
         true
     };
     api.pages(listing, take).await?;
-    Ok(all.into_iter().max_by_key(|it| it.state == "open"))
+    Ok(all)
 }
 
 /// One line, which notifies nobody.

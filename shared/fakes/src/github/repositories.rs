@@ -119,6 +119,15 @@ impl FakeGitHub {
         self.hub.state.lock().repositories.pull_requests.clone()
     }
 
+    /// It marks them, and moves no branch.
+    pub fn merge_pull_requests(&self) {
+        let mut state = self.hub.state.lock();
+        for it in &mut state.repositories.pull_requests {
+            it["state"] = "closed".into();
+            it["merged_at"] = "2026-01-01T00:00:00Z".into();
+        }
+    }
+
     pub fn close_pull_requests(&self) {
         self.hub
             .state

@@ -314,3 +314,23 @@ fn an_approval_covers_what_an_earlier_call_wrote_before_the_verdict_and_not_afte
         assert_eq!(world.git(&["show", &format!("{}:a", result["branch"].as_str().unwrap())]), "seen");
     });
 }
+
+#[test]
+fn a_merged_branch_is_neither_undone_nor_offered_again() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        let first = world.call(offer(&["repo/a"])).await;
+        let (branch, commit) = (first["branch"].as_str().unwrap(), first["commit"].as_str().unwrap());
+        world.git(&["update-ref", "refs/heads/main", commit]);
+        world.github.merge_pull_requests();
+        assert_eq!(world.call(offer(&["repo/a"])).await["state"], "closed");
+
+        world.save(&world.chat(), &[("repo/b", Some((FileKind::File, "new")))]).await;
+        assert_eq!(world.call(offer(&["repo/b"])).await, "branch_merged");
+        assert_eq!(world.git(&["rev-parse", branch]), commit);
+
+        world.git(&["branch", "-D", branch]);
+        assert_eq!(world.call(offer(&["repo/a"])).await, "branch_merged");
+        assert_eq!((world.git(&["branch"]), world.github.pull_requests().len()), ("* main".to_owned(), 1));
+    });
+}
