@@ -6,7 +6,7 @@ use everturn_channel::Conversation;
 use everturn_contracts::{
     hook::{self, Received, Routed},
     repository::{self, Link, Linked, Outdated, Tracked},
-    workspace::Contents,
+    workspace::{Contents, MountsPatched},
 };
 use everturn_hooks::github::{KIND, Push, mounting};
 use everturn_journal::{Append, Folded, NewEvent, Stream};
@@ -52,6 +52,8 @@ pub(super) async fn watch(attempt: &Attempt<Tracker, Link>, linked: &Linked) -> 
 pub(crate) struct Watchers<'a> {
     attempt: &'a Attempt<Router, Received>,
     linked: Vec<(Stream, Folded<Tracked>)>,
+    /// The folders of those that were, and now follow another repository on GitHub.
+    moved: Vec<String>,
 }
 
 impl<'a> Watchers<'a> {
@@ -59,6 +61,8 @@ impl<'a> Watchers<'a> {
         let (router, mut linked) = (attempt.journal().stream(attempt.stream()), Vec::new());
         let is_here =
             |link: &Linked| hook::parts(router.id()) == Some((&link.connection, &link.id.to_string()));
+        let place = hook::parts(router.id()).unwrap_or_default().1;
+        let mut moved = Vec::new();
         for name in &patiently(|| router.view::<Names>("watchers")).await?.state.0 {
             let stream = repository::stream(router.id().project(), name).map_err(failure_of)?;
             let stream = attempt.journal().stream(&stream);
@@ -66,9 +70,11 @@ impl<'a> Watchers<'a> {
             // One whose link is still open imports afterwards anyway.
             if folded.state.linked.as_ref().is_some_and(is_here) {
                 linked.push((stream, folded));
+            } else if folded.state.linked.as_ref().is_some_and(|link| place.parse::<u64>() != Ok(link.id)) {
+                moved.push(repository::folder_name(name));
             }
         }
-        Ok(Self { attempt, linked })
+        Ok(Self { attempt, linked, moved })
     }
 
     pub async fn tell_of(&self, push: &Push) -> Result<Routed, Failure> {
@@ -99,7 +105,21 @@ pub(crate) async fn mount(
     conversation: &Conversation<'_, Router, Received>,
     address: &Address,
 ) -> Result<(), Failure> {
-    for (index, (stream, folded)) in Watchers::of(attempt).await?.linked.iter().enumerate() {
+    let watchers = Watchers::of(attempt).await?;
+    // Whoever may ask here need not be allowed to read the repository that a name now stands for.
+    if !watchers.moved.is_empty() {
+        let contents = conversation.view::<Contents>("files").await?;
+        let mut patch = MountsPatched { mounts: Default::default() };
+        for (point, mounted) in &contents.mounts {
+            if watchers.moved.contains(&mounted.mount.folder) {
+                patch.mounts.insert(point.clone(), None);
+            }
+        }
+        if !patch.mounts.is_empty() {
+            conversation.append(address, "unmount", &patch).await?;
+        }
+    }
+    for (index, (stream, folded)) in watchers.linked.iter().enumerate() {
         let name = stream.id().name();
         let point = folded.state.declared.as_ref().and_then(|declared| declared.repository.mount.as_ref());
         let Some(patch) = point.and_then(|point| mounting(name, point).ok()) else { continue };

@@ -6,7 +6,7 @@ use everturn_fakes::{
 use everturn_testkit::{crash_at_every_step, simulate};
 use serde_json::json;
 
-use super::{FIND, declaration};
+use super::{FILE, FIND, declaration};
 use crate::world::{MINUTE, SECOND, World};
 
 const CREATE: &str = "POST /orgs/acme/repos";
@@ -102,5 +102,20 @@ fn a_repository_that_takes_the_name_of_a_linked_one_is_not_imported() {
         sim.append(&world.site(), Outdated {}).await;
         assert_eq!(world.imports().await, [&first, "repository_replaced"]);
         assert_eq!(world.versions().await, [first]);
+    });
+}
+
+#[test]
+fn an_issue_of_the_former_repository_does_not_get_the_files_of_the_new_one() {
+    simulate(async |sim| {
+        let (world, _) = World::linked(sim).await;
+        let issue = world.ask(1).await.0;
+        assert_eq!(world.files(&issue).await, json!({"repo/a": "File 1"}));
+        world.github.add_repository("acme/private");
+        world.github.commit("acme/private", "main", &[(FILE, "plans", b"secret")]);
+        world.declare(declaration("acme/private")).await;
+        assert_eq!(world.files(&world.folder()).await, json!({"plans": "File secret"}));
+        world.ask(1).await;
+        assert_eq!(world.files(&issue).await, json!({}));
     });
 }
