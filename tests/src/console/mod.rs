@@ -91,6 +91,7 @@ async fn a_person_chats_reloads_approves_and_forks_and_hostile_text_stays_text()
     scene.a_fork_has_the_past_and_other_instructions().await;
     scene.hostile_text_stays_text().await;
     scene.every_other_page_shows_what_there_is().await;
+    scene.a_turn_longer_than_a_page_shows_how_it_ended().await;
     scene.a_token_has_its_scope_until_it_is_revoked().await;
     assert_eq!(scene.browser.errors().await, [""; 0]);
 }
@@ -248,6 +249,19 @@ impl Scene {
             browser.press(&format!("a[data-page={page}]"), "").await;
             browser.sees(selector, text).await;
         }
+    }
+
+    async fn a_turn_longer_than_a_page_shows_how_it_ended(&self) {
+        let message = json!({"text": "Write", "policy": "external"});
+        let turn = self.api.done(Method::POST, "conversations/long/messages", message).await;
+        for number in 0..200 {
+            self.api.put("conversations/long", json!({"title": format!("Draft {number}")})).await;
+        }
+        let end = format!("conversations/long/turns/{}/end", turn["id"].as_str().unwrap());
+        let failure = json!({"text": "", "error": {"code": "no_ink", "message": "Out of ink"}});
+        self.api.done(Method::POST, &end, failure).await;
+        self.go("conversations/long").await;
+        self.browser.sees(".turn .notice", "Out of ink").await;
     }
 
     async fn a_token_has_its_scope_until_it_is_revoked(&self) {

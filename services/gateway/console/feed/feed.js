@@ -9,9 +9,16 @@ import { ROWS } from "./rows.js";
 import { timeline } from "./timeline.js";
 
 const PAGE_EVENTS = 200;
+const MOST_FIRST_PAGES = 10;
 const NEAR_PIXELS = 60;
 const FIRST_PAUSE = 250;
 const LONGEST_PAUSE = 4000;
+
+/** A turn's progress and its end come with its message, which a long turn leaves on an earlier page. */
+function lacksLastMessage(rows, start) {
+  const turns = rows.findLast(({ kind }) => kind === "reply")?.turns ?? [];
+  return !rows.some(({ kind }) => kind === "message") || turns.some((turn) => Number(turn) < start);
+}
 
 /** Dispatches `change` whenever its rows do. Its detail says whether that is news, or only the past being read. */
 export class Feed extends EventTarget {
@@ -132,7 +139,13 @@ export class Feed extends EventTarget {
   }
 
   async #readEnd(signal) {
-    const { items, next, head } = await get(`feed/${this.path}`, { limit: PAGE_EVENTS }, signal);
+    const read = (cursor) => get(`feed/${this.path}`, { limit: PAGE_EVENTS, cursor }, signal);
+    let { items, next, head } = await read();
+    for (let pages = 1; this.conversation && next && pages < MOST_FIRST_PAGES; pages += 1) {
+      if (!lacksLastMessage(items, Number(next))) break;
+      const earlier = await read(next);
+      [items, next] = [[...earlier.items, ...items], earlier.next];
+    }
     signal.throwIfAborted();
     for (const map of [this.rows, this.overlays, this.#timelines]) map.clear();
     [this.head, this.#earlier] = [head, next];
