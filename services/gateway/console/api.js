@@ -15,7 +15,7 @@ export class Problem extends Error {
 }
 
 /** Keeps numbers that a double would round, since a person approves exactly the arguments that are shown. */
-function parse(json) {
+export function parse(json) {
   const exactly = (_, value, context) =>
     typeof value === "number" && context?.source.length > 15 ? JSON.rawJSON(context.source) : value;
   return JSON.parse(json, exactly);

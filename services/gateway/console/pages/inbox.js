@@ -1,12 +1,12 @@
 // Everything that waits for a person, each with its action.
 
-import { call, conversationApi, list, post } from "../api.js";
+import { call, conversationApi, list, parse, post } from "../api.js";
 import { fill, h, reconcile } from "../dom.js";
 import { approvalReason, resolutionForm, verdictForm } from "../feed/calls.js";
 import { ago, json } from "../format.js";
 import { conversationHref, encode, href, segmentsOf, streamHref } from "../routes.js";
 import { may } from "../session.js";
-import { badge, button, empty, live, notice, page, toast } from "../widgets.js";
+import { badge, button, empty, field, live, notice, page, toast } from "../widgets.js";
 
 const POLL_MILLISECONDS = 5000;
 const SHOWN = 100;
@@ -31,6 +31,13 @@ const card = (mark, title, meta, ...body) =>
     ),
     body,
   );
+
+/** What parks a schedule is in its definition, so the same one would be refused. */
+function correctionForm({ name, revision, created_at, status, next_at, error, set_by_agent, ...kept }, act) {
+  const text = h("textarea", { rows: 8, spellcheck: "false" }, JSON.stringify(kept, null, 2));
+  const declare = act(() => call("PUT", `schedules/${encode(name)}`, { body: parse(text.value) }));
+  return [field("Definition", text), actions(button("Declare", declare, { kind: "primary" }))];
+}
 
 /** `act` wraps a card's action, so that the list is read again after it. */
 const SOURCES = [
@@ -137,17 +144,8 @@ const SOURCES = [
         badge("parked", "bad"),
         h("a", { href: href("schedules") }, schedule.name),
         ["schedule"],
-        h(
-          "p.muted",
-          `It cannot fire until it is declared anew: ${schedule.error?.message ?? schedule.error}`,
-        ),
-        may("admin") &&
-          actions(
-            button(
-              "Declare again",
-              act(() => call("PUT", `schedules/${encode(schedule.name)}`, { body: schedule })),
-            ),
-          ),
+        h("p.muted", `It cannot fire until it is corrected: ${schedule.error}`),
+        may("admin") && correctionForm(schedule, act),
       ),
   },
   {
