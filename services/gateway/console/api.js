@@ -5,6 +5,7 @@ import { session, signOut } from "./session.js";
 
 /** The gateway sends a comment every 15 seconds, so a longer silence is a dead connection. */
 const SILENCE_MILLISECONDS = 40_000;
+const DOTS = "A browser cannot address a name that is “.” or “..”.";
 const ROOT = new URL("..", import.meta.url);
 
 export class Problem extends Error {
@@ -22,10 +23,11 @@ export function parse(json) {
 }
 
 async function send(method, path, { query = {}, body, headers, signal, token = session.token } = {}) {
-  const url = new URL(
-    path.startsWith("/") ? path.slice(1) : `v1/projects/${encode(route().project)}/${path}`,
-    ROOT,
-  );
+  const address = path.startsWith("/") ? path.slice(1) : `v1/projects/${encode(route().project)}/${path}`;
+  // A browser resolves these however they are encoded, and the request would go to another route.
+  if (address.split("/").some((segment) => segment === "." || segment === ".."))
+    throw new Problem({ status: 400, code: "invalid_request", detail: DOTS });
+  const url = new URL(address, ROOT);
   for (const [name, value] of Object.entries(query)) {
     if (value != null && value !== "") url.searchParams.set(name, value);
   }

@@ -198,6 +198,8 @@ impl Scene {
 
     async fn hostile_text_stays_text(&self) {
         let (browser, spy) = (&self.browser, FakeTool::start().await);
+        self.go("streams/app/../../agents").await;
+        browser.sees(".placeholder .notice", "cannot address").await;
         let (id, image) = ("<b>a/b?#%\"", spy.url("/pixel.png"));
         let markup = format!("<img src=\"{image}\" onerror=\"window.ran=1\"><script>window.ran=1</script>");
         self.model.script(Reply::stream().delta(&markup).call("refund", json!({&markup: markup})).finish());
