@@ -164,12 +164,14 @@ impl Scene {
 
     async fn a_call_is_approved_in_the_inbox_and_resolved_in_the_chat(&self) {
         let browser = &self.browser;
-        self.model.script(Reply::call("refund", json!({"order": 9_007_199_254_740_993_u64})));
+        let arguments = json!({"order": 9_007_199_254_740_993_u64, "note": "a\u{ad}\u{e0100}b"});
+        self.model.script(Reply::call("refund", arguments));
         self.tool.script([ToolReply::cut()]);
         self.say("Refund me").await;
         browser.sees(".call button", "Approve").await;
         self.go("inbox").await;
         browser.sees(".item .json", "9007199254740993").await;
+        browser.sees(".item .json", r"a\u00ad\udb40\udd00b").await;
         assert!(self.tool.requests().is_empty());
         browser.press(".item button", "Approve").await;
         self.tool.received(1).await;
