@@ -112,6 +112,9 @@ function frame(signal) {
 async function enter(token) {
   Object.assign(session, await call("GET", "/console/session", { token }));
   keepToken(token);
+  // The address may be left from another token, and this one cannot choose a project.
+  if (session.project && session.project !== route().project)
+    history.replaceState(null, "", `#/${encode(session.project, route().page)}`);
   reframe(frame);
 }
 

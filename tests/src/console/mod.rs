@@ -271,8 +271,11 @@ impl Scene {
     async fn a_token_has_its_scope_until_it_is_revoked(&self) {
         let browser = &self.browser;
         let token = self.api.done(Method::POST, "tokens", json!({"scope": "operate"})).await;
+        browser.open(&format!("{}/console/#/other/tools", self.api.url)).await;
         browser.press("[aria-label='Sign out']", "").await;
         browser.write("[type=password]", &format!("{}{ENTER}", token["token"].as_str().unwrap())).await;
+        browser.sees(".entry", "refund").await;
+        assert_eq!(browser.value("location.hash").await, "#/default/tools");
         browser.press("a[data-page=fleet]", "").await;
         browser.sees(".empty", "This needs the root token").await;
         self.go("conversations/shop").await;
