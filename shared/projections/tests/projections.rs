@@ -189,8 +189,12 @@ async fn a_channels_bookkeeping_is_routine_unless_it_failed() {
     let stream = open("conversations/slack/c").await;
     let outcomes = [json!({"succeeded": {}}), json!({"failed": {"code": "x", "message": "y"}})];
     write(&stream, outcomes.map(|outcome| ("channel/post-settled", json!({"outcome": outcome})))).await;
+    write(&stream, [("channel/posts-lapsed", json!({"through": 2}))]).await;
     let rows = json!(feed::page(&stream, None, 100).await.unwrap().rows);
-    assert_eq!([&rows[0]["is_routine"], &rows[1]["is_routine"]], [true, false]);
+    assert_eq!(
+        [&rows[0]["is_routine"], &rows[1]["is_routine"], &rows[2]["is_routine"]],
+        [true, false, false]
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -43,6 +43,9 @@ const BOOKKEEPING: [&str; 15] = [
     "workspace/",
 ];
 
+/// Replies that grew too old to be posted to their channel.
+const POSTS_LAPSED: &str = "channel/posts-lapsed";
+
 const RUN: u64 = 0;
 const BEGUN: u64 = 1;
 /// An app's answer has no event of its own, so it shares its message's offset.
@@ -266,6 +269,7 @@ fn is_bookkeeping(stored: &StoredEvent) -> bool {
     }
     let has_failed = |settled: Settlement| TurnError::of(&settled.outcome).is_some();
     BOOKKEEPING.iter().any(|start| stored.event_type.starts_with(start))
+        && stored.event_type != POSTS_LAPSED
         && !stored.payload.decode().is_ok_and(has_failed)
 }
 
