@@ -44,6 +44,7 @@ async fn pushed_text_is_found_and_resumed_on_any_gateway_and_no_model_is_called(
     let ended = api.done(Method::POST, &end, json!({"text": whole})).await;
     assert_eq!((viewer.done().await, viewer.resets, text(&ended["status"])), (ended.clone(), 0, "succeeded"));
     assert_eq!(other.done(Method::POST, &end, json!({"text": whole})).await, ended);
+    assert_eq!(other.each("conversations?search=GR%C3%BC", "id").await, ["c"]);
     assert_eq!(other.refused(Method::POST, &end, json!({"text": "another"})).await, "turn_not_running");
     assert_eq!(api.push(&turn, 0, "late").await["code"], "turn_not_running");
 

@@ -1,7 +1,7 @@
 //! Finding conversations by their words. There is no index, so each one's latest events are read.
 
 use everturn_base::{EventSet, obligation::Outcome};
-use everturn_contracts::conversation::ConversationEvent;
+use everturn_contracts::{conversation::ConversationEvent, external::ExternalEvent};
 use everturn_journal::Stream;
 
 use super::Conversation;
@@ -29,6 +29,7 @@ pub(super) async fn matching(
         ConversationEvent::Settled(ref settled) if let Outcome::Succeeded(reply) = &settled.outcome => {
             excerpt(&reply.text, &words)
         }
+        ConversationEvent::External(ExternalEvent::Ended(ended)) => excerpt(&ended.text, &words),
         _ => None,
     });
     Ok(excerpt.map(|excerpt| Conversation { excerpt: Some(excerpt), ..found }))
