@@ -138,6 +138,15 @@ pub async fn keys_outlast_the_index_and_its_loss(site: &Site) {
     assert_eq!(put(&writers[0], "6001", "0").await, Committed(vec![6001]));
 }
 
+pub async fn a_few_large_commits_without_keys_get_a_saved_index(site: &Site) {
+    let stream = site.stream("app/s").await;
+    assert!(matches!(stream.append(Append::of(vec![event(None, "0"); 100])).await.unwrap(), Committed(_)));
+    stream.release().await;
+    let saved =
+        site.broker().await.last(&format!("{}_checkpoints", site.config.namespace), ">").await.unwrap();
+    assert!(saved.is_some_and(|saved| saved.subject.ends_with(".index")));
+}
+
 pub async fn a_full_shard_keeps_a_reserve(site: &Site) {
     let config = Config { storage_bytes: Some(8 << 20), ..site.config.clone() };
     let stream = site.open(site.broker().await, &config).await.unwrap().stream(&id("app/s"));

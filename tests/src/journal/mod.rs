@@ -116,6 +116,7 @@ suite! {
     appends::racing_processes_store_each_key_once,
     appends::a_lower_epoch_is_fenced_for_good,
     appends::a_bad_append_is_refused_whole,
+    appends::a_few_large_commits_without_keys_get_a_saved_index,
     appends::keys_outlast_the_index_and_its_loss,
     appends::a_full_shard_keeps_a_reserve,
     appends::a_process_that_disagrees_about_the_layout_is_refused,

@@ -25,6 +25,16 @@ struct Manifest {
     runs: Vec<Run>,
 }
 
+impl Known {
+    /// What a process without this index would have to go through. Events with no key have no entry.
+    fn unsaved(&self) -> usize {
+        self.index
+            .tail
+            .len()
+            .max((self.tip.offset - self.index.saved_through.max(self.tip.incarnation)) as usize)
+    }
+}
+
 impl Stream {
     /// The saved manifest's revision, and the manifest if it is of this incarnation.
     async fn manifest(&self, incarnation: u64) -> Result<(u64, Option<Manifest>)> {
@@ -65,7 +75,7 @@ impl Stream {
 
     pub(crate) fn save_index_if_long(&self) {
         let mut state = self.0.state.lock();
-        if state.known.index.tail.len() < LONG_TAIL || std::mem::replace(&mut state.is_saving_index, true) {
+        if state.known.unsaved() < LONG_TAIL || std::mem::replace(&mut state.is_saving_index, true) {
             return;
         }
         drop(state);
@@ -78,7 +88,7 @@ impl Stream {
     }
 
     pub(crate) async fn save_index_before_sleep(&self) {
-        if self.0.state.lock().known.index.tail.len() >= TAIL_WORTH_SAVING {
+        if self.0.state.lock().known.unsaved() >= TAIL_WORTH_SAVING {
             self.save_index(TAIL_WORTH_SAVING).await;
         }
     }
@@ -95,13 +105,13 @@ impl Stream {
             self.adopt(saved);
         }
         let (tip, base, mut entries) = {
-            let Known { tip, index, .. } = &self.0.state.lock().known;
+            let known @ Known { tip, index, .. } = &self.0.state.lock().known;
+            if known.unsaved() < least {
+                return Ok(());
+            }
             let entries: Vec<_> = index.tail.iter().map(|(name, slot)| (*name, *slot)).collect();
             (tip.clone(), index.runs.clone(), entries)
         };
-        if entries.len() < least {
-            return Ok(());
-        }
         // Each run stays more than twice the size of the next, so there are few of them.
         let (mut runs, mut merged) = (base.to_vec(), Vec::new());
         while let Some(last) =
