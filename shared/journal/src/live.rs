@@ -1,5 +1,7 @@
 //! Streamed output. It lives in the broker's memory for a while, and losing it fails nothing.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use everturn_broker::{Error as BrokerError, Expect, Message, Notice, Write};
 use futures::{StreamExt, stream::BoxStream};
@@ -31,6 +33,16 @@ pub struct Live {
     announced: String,
 }
 
+/// Counts among its process's producers of frames until it is dropped.
+pub struct Producer(Arc<()>);
+
+impl Producer {
+    /// This one among them.
+    pub fn crowd(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}
+
 impl Stream {
     pub fn live(&self, request: u64, attempt: u32) -> Live {
         let subject = |space| self.subject_under(space, &format!("{request}.{attempt}"));
@@ -43,6 +55,10 @@ impl Stream {
 }
 
 impl Live {
+    pub fn producer(&self) -> Producer {
+        Producer(self.journal.0.producers.clone())
+    }
+
     pub async fn publish(&self, frame: &Frame) {
         self.journal.broker().publish(self.subject.clone(), encode(frame.at, &frame.text)).await;
     }

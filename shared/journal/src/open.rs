@@ -139,6 +139,7 @@ impl Journal {
             pages: Default::default(),
             usage: Default::default(),
             meters: Default::default(),
+            producers: Default::default(),
             cataloguing: (0..layout.shards).map(|_| Default::default()).collect(),
         }))
     }

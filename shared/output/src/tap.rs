@@ -1,6 +1,6 @@
 //! The producer's end.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use everturn_base::{Host, Task, limits};
 use everturn_journal::{Frame, Lease, Live, Result};
@@ -10,6 +10,10 @@ use tokio::{sync::Notify, time::Instant};
 use crate::Coalescer;
 
 pub(crate) const FRAME_BYTES: usize = 64 * 1024;
+/// A frame costs the broker the same whatever its size. So each attempt that streams adds this to the pause between
+/// any one's frames, and a busy process sends larger frames instead of more.
+const PAUSE_A_PRODUCER: Duration = Duration::from_micros(125);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Takes one attempt's text from any loop, and never makes that loop wait.
 ///
@@ -62,14 +66,22 @@ impl Tap {
 }
 
 async fn publish(shared: Arc<Shared>, live: Live, lease: Option<Lease>, mut coalescer: impl Coalescer) {
-    let (mut at, mut last_frame) = (0, None::<Instant>);
+    let (mut at, mut last_frame, mut producer) = (0, None::<Instant>, None);
     loop {
         let pending = shared.text.lock().len() - at;
         if pending == 0 {
             shared.grown.notified().await;
             continue;
         }
-        let hold = coalescer.hold(pending, last_frame.map(|sent| sent.elapsed()));
+        let (crowd, since) =
+            (producer.get_or_insert_with(|| live.producer()).crowd(), last_frame.map(|sent| sent.elapsed()));
+        if let Some(since) = since.filter(|_| pending < FRAME_BYTES)
+            && let Some(rest) = pause_among(crowd).checked_sub(since).filter(|rest| !rest.is_zero())
+        {
+            tokio::time::sleep(rest).await;
+            continue;
+        }
+        let hold = coalescer.hold(pending, since);
         if !hold.is_zero() && tokio::time::timeout(hold, shared.grown.notified()).await.is_ok() {
             continue;
         }
@@ -85,6 +97,12 @@ async fn publish(shared: Arc<Shared>, live: Live, lease: Option<Lease>, mut coal
         at += frame.text.len();
         last_frame = Some(Instant::now());
     }
+}
+
+/// In whole milliseconds, as timers count, so that a few producers wait for nothing.
+fn pause_among(crowd: usize) -> Duration {
+    let pause = PAUSE_A_PRODUCER.saturating_mul(u32::try_from(crowd).unwrap_or(u32::MAX)).min(LONGEST_PAUSE);
+    Duration::from_millis(pause.as_millis() as u64)
 }
 
 /// An attempt's text as far as the broker holds it without a gap.

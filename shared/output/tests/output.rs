@@ -136,6 +136,26 @@ async fn five_thousand_deltas_are_few_frames_and_the_first_is_not_delayed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn among_two_thousand_that_stream_each_sends_four_frames_a_second() {
+    let producer = Producer::new().await;
+    let tap = producer.start(producer.request().await, 1, Throttle::default()).await;
+    let live = producer.stream.live(2, 1);
+    let others = Vec::from_iter((1..2000).map(|_| live.producer()));
+    let frames_after_a_second = async || {
+        for _ in 0..21 {
+            tap.push("x").unwrap();
+            sleep(Duration::from_millis(49)).await;
+        }
+        let frames = live.stored().await.unwrap();
+        assert_eq!(frames.iter().map(|frame| frame.text.as_str()).collect::<String>(), tap.text());
+        frames.len()
+    };
+    assert_eq!(frames_after_a_second().await, 1 + 4);
+    drop(others);
+    assert_eq!(frames_after_a_second().await, 5 + 21, "alone, it sends each delta at once");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_coalescer_of_ones_own_decides_the_frames() {
     struct FourBytes;
     impl Coalescer for FourBytes {
