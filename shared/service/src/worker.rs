@@ -16,12 +16,17 @@ pub struct WorkerOptions {
     /// Attempts, such as model calls, that may run at once [default: 4096]
     #[arg(long, env = "EVERTURN_MAX_ATTEMPTS")]
     max_attempts: Option<NonZeroU32>,
-    /// Streams that may be in memory at once [default: 16384]
+    /// Streams that may be in memory at once [default: 16384; 1024 in the scheduler]
     #[arg(long, env = "EVERTURN_MAX_STREAMS")]
     max_streams: Option<NonZeroU32>,
 }
 
 impl WorkerOptions {
+    /// A domain's own default for the streams in memory.
+    pub fn or_max_streams(&self, default: u32) -> Self {
+        Self { max_streams: self.max_streams.or(NonZeroU32::new(default)), ..self.clone() }
+    }
+
     /// Returns when the worker has drained.
     pub async fn run(&self, process: &Process, domain: Domain) -> anyhow::Result<()> {
         let defaults = WorkerSettings::default();

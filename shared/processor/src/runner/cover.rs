@@ -43,6 +43,7 @@ impl<P: Processor> Actor<P> {
             if may_hold && !sleeps && !mailbox.is_lagging() {
                 return Ok(());
             }
+            let _turn = self.seat.roster.due_writes.acquire().await;
             self.seat.fence.lease.held().await;
             if !self.seat.roster.due.store(P::NAME, self.seat.stream.id(), slot, wanted).await? {
                 self.through = self.through.max(slot.due().map_or(0, |due| due.through));

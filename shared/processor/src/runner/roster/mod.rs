@@ -24,6 +24,9 @@ use super::{
 };
 use crate::Domain;
 
+/// Heartbeats share a log with `due` entries, and must not queue behind thousands of them.
+const DUE_WRITES: usize = 32;
+
 pub(crate) struct Roster {
     pub(super) journal: Journal,
     pub(super) domain: Domain,
@@ -31,6 +34,7 @@ pub(crate) struct Roster {
     /// By processor and shard.
     pub(super) activations: Arc<[Vec<u64>]>,
     pub(super) due: DueBook,
+    pub(super) due_writes: Semaphore,
     /// By shard: notified when a partition comes or goes.
     pub(super) moves: Vec<Notify>,
     pub(super) attempt_permits: Arc<Semaphore>,
@@ -75,6 +79,7 @@ impl Roster {
         let shards = journal.layout().shards as usize;
         Arc::new(Self {
             due: DueBook::new(journal.clone(), &domain.name),
+            due_writes: Semaphore::new(DUE_WRITES),
             moves: (0..shards).map(|_| Notify::new()).collect(),
             attempt_permits: Arc::new(Semaphore::new(settings.max_attempts)),
             awaiting_permits: AtomicUsize::new(0),
