@@ -30,6 +30,7 @@ x-settings: &settings
   EVERTURN_URL: ${EVERTURN_PUBLIC_URL:-http://gateway:7420}
   OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT-http://collector:4318}
   RUST_LOG:
+  EVERTURN_LOG_FORMAT:
 
 x-sealing: &sealing
   EVERTURN_SECRET_KEY: ${EVERTURN_SECRET_KEY:?run deploy/compose/new-env.sh}
@@ -44,6 +45,8 @@ services:
     environment:
       <<: [*settings, *sealing]
       EVERTURN_LISTEN: 0.0.0.0:7420
+      EVERTURN_CORS_ORIGINS:
+      EVERTURN_TRACE_URL:
       EVERTURN_TOKEN: ${EVERTURN_TOKEN:?run deploy/compose/new-env.sh}
 
   agent:
