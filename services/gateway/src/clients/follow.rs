@@ -225,7 +225,7 @@ mod tests {
             event_type: event_type.to_owned(),
             payload: Payload::from_json(payload.to_string()).unwrap(),
             key: None,
-            author: Author::Client,
+            author: Author::Service("test".to_owned()),
             chain: Vec::new(),
             trace: None,
             lineage: Lineage { era: Lineage::FIRST_ERA, cause_era: Lineage::FIRST_ERA, is_imported: false },
