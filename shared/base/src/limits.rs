@@ -199,12 +199,5 @@ pub const RUNAWAY_BURST: u32 = 1000;
 /// What each second, and each event from outside, adds to that allowance.
 pub const RUNAWAY_REFILL: u32 = 20;
 
-/// How long a sign-in to the console lasts.
-pub const SESSION_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
-/// Markdown that is nested deeper than this is shown flat.
-pub const MARKDOWN_DEPTH: usize = 32;
-/// The events that are read for one timeline, or beyond a page of a feed for the outcomes of its rows.
-pub const FOLLOWED_EVENTS: u64 = 20_000;
-
 /// Of a prompt, a reply, or a tool's arguments or result, in a span that may hold them.
 pub const SPAN_CONTENT_BYTES: usize = 64 * 1024;
