@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 
-use crate::{Broker, Expect, Fed, Keeping, LogSpec, Message, Result, Write};
+use crate::{Broker, EVERYTHING, Expect, Fed, FeedSpec, Keeping, LogSpec, Message, Result, Write};
 
 /// A deleted key leaves a marker, so that a late write cannot undo the deletion. Markers then expire,
 /// so that scans do not grow with history.
@@ -64,9 +64,17 @@ impl Bucket {
 
     /// The matching keys, then their changes, by revision. `None` means that the watch has caught up.
     pub fn watch(&self, filters: &[String]) -> BoxStream<'static, Option<Entry>> {
+        self.entries(filters.iter().map(|filter| self.subject(filter)).collect())
+    }
+
+    /// The same for every key. Among many keys, it is far quicker for each than a filter is.
+    pub fn watch_all(&self) -> BoxStream<'static, Option<Entry>> {
+        self.entries(vec![EVERYTHING.to_owned()])
+    }
+
+    fn entries(&self, filters: Vec<String>) -> BoxStream<'static, Option<Entry>> {
         let prefix = self.prefix.clone();
-        let filters = filters.iter().map(|filter| self.subject(filter)).collect();
-        let entries = self.broker.feed(&self.log, filters, 0).map(move |fed| match fed {
+        let entries = self.broker.feed(FeedSpec::new(&self.log, filters, 0)).map(move |fed| match fed {
             Fed::Message(message) => Some(entry(&prefix, message)),
             Fed::AtEnd => None,
         });

@@ -13,7 +13,8 @@ use tokio::{
 };
 
 use crate::{
-    Broker, Error, Expect, Fed, Keeping, LogSpec, LogState, Message, Notice, Question, Result, Write,
+    Broker, EVERYTHING, Error, Expect, Fed, FeedSpec, Keeping, LogSpec, LogState, Message, Notice, Question,
+    Result, Write,
 };
 
 /// The server's default `max_payload`.
@@ -209,8 +210,8 @@ impl Broker for MemoryBroker {
         Ok(())
     }
 
-    fn feed(&self, log: &str, filters: Vec<String>, mut after: u64) -> BoxStream<'static, Fed> {
-        let (server, name) = (self.0.clone(), log.to_owned());
+    fn feed(&self, FeedSpec { log: name, filters, mut after, .. }: FeedSpec) -> BoxStream<'static, Fed> {
+        let server = self.0.clone();
         let feed = async_stream::stream! {
             let Ok(head) = server.lock().log(&name).map(|log| log.head.clone()) else { return };
             let mut said_at_end = false;
@@ -218,7 +219,7 @@ impl Broker for MemoryBroker {
                 let grown = head.changed();
                 let next = server.lock().log(&name).ok().and_then(|log| {
                     let wanted = |message: &&Message| filters.iter().any(|filter| matches(filter, &message.subject));
-                    let next = log.matching(">", after + 1).find(wanted).cloned();
+                    let next = log.matching(EVERYTHING, after + 1).find(wanted).cloned();
                     after = next.as_ref().map_or(after.max(log.head.get()), |message| message.sequence);
                     next
                 });

@@ -1,5 +1,7 @@
 //! `due` entries: what lets a cursor pass a stream that still owes something.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use everturn_base::{StreamId, Timestamp};
 use everturn_broker::{Entry, Error as BrokerError};
 use everturn_journal::{Journal, Layout, Result};
@@ -7,6 +9,9 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::records::{decode, encode, partition_key};
+
+/// With more entries than this to load, it is quicker to read the whole bucket than to have the broker filter it.
+const MOST_FILTERED: usize = 1000;
 
 /// The keepalive, the timer and the retry queue in one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -121,13 +126,24 @@ impl DueBook {
             [format!("due.{}.*.{partition}.>", self.domain), partition_key(&self.domain, partition)]
         });
         let latest_move = partitions.iter().map(|(_, epoch)| *epoch).max().unwrap_or(0);
-        let mut watch = self.journal.bucket().watch(&filters.collect::<Vec<_>>());
-        let (mut entries, mut reached) = (std::collections::BTreeMap::new(), 0);
+        let numbers: BTreeSet<_> = partitions.iter().map(|(partition, _)| partition.to_string()).collect();
+        let is_wanted = |key: &str| {
+            matches!(key.splitn(5, '.').collect::<Vec<_>>()[..],
+                ["due", domain, _, partition, _] if domain == self.domain && numbers.contains(partition))
+        };
+        let bucket = self.journal.bucket();
+        let (mut watch, mut is_filtered) = (bucket.watch(&filters.collect::<Vec<_>>()), true);
+        let (mut entries, mut reached) = (BTreeMap::new(), 0);
         while let Some(news) = watch.next().await {
             match news {
+                Some(_) if is_filtered && entries.len() == MOST_FILTERED => {
+                    (watch, is_filtered, entries, reached) = (bucket.watch_all(), false, BTreeMap::new(), 0);
+                }
                 Some(entry) => {
                     reached = entry.revision;
-                    entries.insert(entry.key.clone(), DueSlot::of(&entry));
+                    if is_wanted(&entry.key) {
+                        entries.insert(entry.key.clone(), DueSlot::of(&entry));
+                    }
                 }
                 None if reached >= latest_move => break,
                 None => {}

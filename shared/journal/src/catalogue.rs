@@ -7,7 +7,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use everturn_base::{Invalid, StreamId, Timestamp, retry::Backoff};
-use everturn_broker::{Error as BrokerError, Expect, Message, Write};
+use everturn_broker::{EVERYTHING, Error as BrokerError, Expect, Message, Write};
 use prost::Message as _;
 
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const UPDATE_EVERY: u64 = 1000;
+/// A list reads this many entries unfiltered for each that it wants. Filters suit only what is rarer.
+const UNFILTERED_ENTRIES: usize = 8;
 const REMOVED_ENTRY_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -44,6 +46,23 @@ pub struct Listing {
     pub next: Option<String>,
 }
 
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    project: &'a str,
+    kind: Option<&'a str>,
+}
+
+impl Wanted<'_> {
+    fn filter(self, names: &Names) -> String {
+        let kind = self.kind.map_or_else(|| "*".to_owned(), escape);
+        names.subject(Space::Catalogue, &format!("*.{kind}.*.{}.*", escape(self.project)))
+    }
+
+    fn contains(self, stream: &StreamId) -> bool {
+        stream.project() == self.project && self.kind.is_none_or(|kind| stream.kind() == kind)
+    }
+}
+
 impl Journal {
     /// A stream that is appended to while its list is being paged moves to the front.
     pub async fn list(
@@ -53,12 +72,12 @@ impl Journal {
         cursor: Option<&str>,
         limit: usize,
     ) -> Result<Listing> {
-        self.list_matching(project, &escape(kind), cursor, limit).await
+        self.list_matching(Wanted { project, kind: Some(kind) }, cursor, limit).await
     }
 
     /// A project's most recently active streams, of any kind.
     pub async fn latest_streams(&self, project: &str, limit: usize) -> Result<Vec<StreamId>> {
-        let listing = self.list_matching(project, "*", None, limit).await?;
+        let listing = self.list_matching(Wanted { project, kind: None }, None, limit).await?;
         Ok(listing.items.into_iter().map(|item| item.stream).collect())
     }
 
@@ -69,8 +88,7 @@ impl Journal {
         kind: &str,
         is_old: impl Fn(Timestamp) -> bool + 'a,
     ) -> impl futures::Stream<Item = Result<Listed>> + 'a {
-        let filter =
-            self.names().subject(Space::Catalogue, &format!("*.{}.*.{}.*", escape(kind), escape(project)));
+        let filter = Wanted { project, kind: Some(kind) }.filter(self.names());
         async_stream::try_stream! {
             'shards: for shard in 0..self.layout().shards {
                 let (log, until) = (self.names().catalogue(shard), self.update_catalogue(shard).await?);
@@ -88,13 +106,7 @@ impl Journal {
         }
     }
 
-    async fn list_matching(
-        &self,
-        project: &str,
-        kind_token: &str,
-        cursor: Option<&str>,
-        limit: usize,
-    ) -> Result<Listing> {
+    async fn list_matching(&self, wanted: Wanted<'_>, cursor: Option<&str>, limit: usize) -> Result<Listing> {
         let shards = self.layout().shards;
         let mut bounds = match cursor {
             Some(cursor) => {
@@ -106,11 +118,9 @@ impl Journal {
                 futures::future::try_join_all((0..shards).map(|shard| self.update_catalogue(shard))).await?
             }
         };
-        let filter =
-            self.names().subject(Space::Catalogue, &format!("*.{kind_token}.*.{}.*", escape(project)));
         let reads = (0..shards)
             .zip(&bounds)
-            .map(|(shard, bound)| self.newest_entries(shard, &filter, *bound, limit + 1));
+            .map(|(shard, bound)| self.newest_entries(shard, wanted, *bound, limit + 1));
         let mut queues = futures::future::try_join_all(reads).await?;
 
         let mut items = Vec::new();
@@ -129,34 +139,41 @@ impl Journal {
         })
     }
 
-    /// At least `wanted` entries up to a sequence, if there are as many, oldest first.
+    /// At least `count` entries up to a sequence, if there are as many, oldest first.
     /// The broker reads only forwards, so this steps back through windows that widen where matches are rare.
     async fn newest_entries(
         &self,
         shard: u32,
-        filter: &str,
-        up_to: u64,
-        wanted: usize,
+        wanted: Wanted<'_>,
+        mut end: u64,
+        count: usize,
     ) -> Result<Vec<(u64, Listed)>> {
-        let log = self.names().catalogue(shard);
-        let Some(newest) = self.broker().last(&log, filter).await? else { return Ok(Vec::new()) };
-        let most = 2 * wanted.max(32);
-        let (mut end, mut width, mut found) = (up_to.min(newest.sequence), most as u64, Vec::new());
+        let (log, most, mut found) = (self.names().catalogue(shard), 2 * count.max(32), Vec::new());
         let mut stale_reads = Backoff::BROKER.start();
-        while found.len() < wanted && end > 0 {
-            let start = end.saturating_sub(width);
-            let mut window = self.broker().read(&log, filter, start + 1, most).await?;
-            let reaches_end = window.last().is_some_and(|last| last.sequence >= end);
-            if !reaches_end && window.len() == most {
-                width = (width / 4).max(most as u64);
-            } else if !reaches_end && stale_reads.failures() < STALE_READS {
-                stale_reads.pause().await;
-            } else {
-                window.retain(|message| message.sequence <= end);
-                found.extend(
-                    window.iter().rev().filter_map(|message| Some((message.sequence, self.listed(message)?))),
-                );
-                (end, width) = (start, width.saturating_mul(4));
+        let filters =
+            [(EVERYTHING.to_owned(), UNFILTERED_ENTRIES * count), (wanted.filter(self.names()), usize::MAX)];
+        for (filter, most_read) in filters {
+            if found.len() >= count || end == 0 {
+                break;
+            }
+            end = end.min(self.broker().last(&log, &filter).await?.map_or(0, |newest| newest.sequence));
+            let (mut width, mut read) = (most as u64, 0);
+            while found.len() < count && end > 0 && read < most_read {
+                let start = end.saturating_sub(width);
+                let mut window = self.broker().read(&log, &filter, start + 1, most).await?;
+                let reaches_end = window.last().is_some_and(|last| last.sequence >= end);
+                if !reaches_end && window.len() == most {
+                    width = (width / 4).max(most as u64);
+                } else if !reaches_end && stale_reads.failures() < STALE_READS {
+                    stale_reads.pause().await;
+                } else {
+                    window.retain(|message| message.sequence <= end);
+                    let entries = window.iter().rev().filter_map(|it| Some((it.sequence, self.listed(it)?)));
+                    found.extend(entries.filter(|(_, listed)| wanted.contains(&listed.stream)));
+                    let is_sparse = window.len() < most / 4;
+                    (end, width) = (start, if is_sparse { width.saturating_mul(4) } else { width });
+                    read += window.len();
+                }
             }
         }
         found.reverse();
@@ -185,17 +202,19 @@ impl Journal {
     async fn update_catalogue(&self, shard: u32) -> Result<u64> {
         let _alone = self.0.cataloguing[shard as usize].lock().await;
         let (names, broker) = (self.names(), self.broker());
-        let (log, commits) = (names.shard(shard), names.subject(Space::Journal, ">"));
-        let head = broker.last(&log, &commits).await?.map_or(0, |last| last.sequence);
+        let log = names.shard(shard);
+        let head = broker.last(&log, EVERYTHING).await?.map_or(0, |last| last.sequence);
         let mut retries = Backoff::BROKER.start();
         'again: loop {
-            let mut end = broker.state(&names.catalogue(shard)).await?.last_sequence;
-            let newest = broker.last(&names.catalogue(shard), &names.subject(Space::Catalogue, ">")).await?;
+            let end_before = broker.state(&names.catalogue(shard)).await?.last_sequence;
+            let newest = broker.last(&names.catalogue(shard), EVERYTHING).await?;
+            // Another process may have written between those two calls.
+            let mut end = end_before.max(newest.as_ref().map_or(0, |newest| newest.sequence));
             let mut position = newest
                 .and_then(|newest| Entry::decode(newest.payload).ok())
                 .map_or(0, |entry| entry.sequence);
             while position < head {
-                let messages = self.read_known(&log, &commits, position + 1, UPDATE_EVERY as usize).await?;
+                let messages = self.read_known(&log, EVERYTHING, position + 1, UPDATE_EVERY as usize).await?;
                 position = messages.last().map_or(head, |last| last.sequence);
                 for write in self.entries_for(&messages) {
                     // Chained by the log's sequence, so that two updaters cannot interleave.

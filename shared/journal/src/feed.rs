@@ -1,9 +1,9 @@
 //! The commits of a set of partitions, in order: what wakes a worker.
 
-use std::{collections::BTreeSet, ops::RangeInclusive};
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use everturn_base::{StreamId, Timestamp};
-use everturn_broker::{Fed, Message};
+use everturn_broker::{Fed, FeedSpec, Message};
 use futures::{StreamExt, stream::BoxStream};
 
 use crate::{
@@ -87,7 +87,10 @@ impl Delivery {
 
 pub(crate) fn may_hold(message: &Message, wanted: impl Fn(&str) -> bool) -> bool {
     let Some(label) = &message.label else { return true };
-    label.split(',').any(|token| crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type)))
+    label.split(',').any(|token| match token.contains('=') {
+        true => crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type)),
+        false => wanted(token),
+    })
 }
 
 /// The distinct event types of a commit.
@@ -98,13 +101,15 @@ pub(crate) fn label<'a>(types: impl Iterator<Item = &'a str>) -> Option<String> 
 }
 
 impl Journal {
-    /// The commits after a sequence, of partitions that are all in `shard`.
+    /// The commits after a sequence, of partitions that are all in `shard`. While none holds an event
+    /// type that is awaited, they come in batches.
     pub fn feed(
         &self,
         shard: u32,
         partitions: &[u32],
         streams: &[Streams],
         after: u64,
+        is_awaited: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> BoxStream<'static, Delivery> {
         let layout = self.layout();
         let partitions = if partitions.len() == layout.partitions_in(shard).count() {
@@ -121,11 +126,12 @@ impl Journal {
         let filters = partitions
             .iter()
             .flat_map(|partition| widest.iter().map(move |streams| filter(partition, streams)));
-        let deliveries =
-            self.broker().feed(&self.names().shard(shard), filters.collect(), after).filter_map(move |fed| {
-                let Fed::Message(message) = fed else { return std::future::ready(None) };
-                std::future::ready(Delivery::of(layout, message))
-            });
+        let is_awaited = Arc::new(move |message: &Message| may_hold(message, &is_awaited));
+        let spec = FeedSpec { log: self.names().shard(shard), filters: filters.collect(), after, is_awaited };
+        let deliveries = self.broker().feed(spec).filter_map(move |fed| {
+            let Fed::Message(message) = fed else { return std::future::ready(None) };
+            std::future::ready(Delivery::of(layout, message))
+        });
         deliveries.boxed()
     }
 

@@ -14,7 +14,7 @@ use crate::{Result, Stream};
 
 /// A view that is this far past its checkpoint is saved at once.
 const LONG_TAIL: u64 = 256;
-/// A shorter tail is as quick to fold again as a checkpoint is to load.
+/// A shorter tail is as quick to read again as a checkpoint or an index is to load.
 pub const TAIL_WORTH_SAVING: u64 = 24;
 
 /// A reducer's state as of an offset.

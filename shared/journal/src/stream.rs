@@ -26,6 +26,10 @@ use crate::{
 
 /// How long an unused handle stays in memory.
 const IDLE: Duration = Duration::from_secs(30);
+/// With more streams than this in memory, an idle one stays only briefly, so that memory follows the
+/// streams in use and not how quickly new ones come.
+const ROOMY_STREAMS: usize = 4096;
+const BRIEF_IDLE: Duration = Duration::from_secs(1);
 const RECENT_COMMITS: usize = 32;
 const RECENT_BYTES: usize = 256 * 1024;
 
@@ -135,6 +139,11 @@ impl Known {
 }
 
 impl Journal {
+    /// How long a stream that falls idle now should stay in memory, given its usual time.
+    pub fn idle_time(&self, usual: Duration) -> Duration {
+        if self.0.streams.lock().len() > ROOMY_STREAMS { usual.min(BRIEF_IDLE) } else { usual }
+    }
+
     /// Does no I/O.
     pub fn stream(&self, id: &StreamId) -> Stream {
         let mut streams = self.0.streams.lock();
@@ -182,10 +191,11 @@ impl Stream {
     /// Keeps the handle in memory while it is in use, and a little longer.
     async fn linger(self) {
         loop {
-            if tokio::time::timeout(IDLE, self.0.released.notified()).await.is_ok() {
+            let idle = self.journal().idle_time(IDLE);
+            if tokio::time::timeout(idle, self.0.released.notified()).await.is_ok() {
                 return;
             }
-            if Arc::strong_count(&self.0) == 1 && self.0.last_used.lock().elapsed() >= IDLE {
+            if Arc::strong_count(&self.0) == 1 && self.0.last_used.lock().elapsed() >= idle {
                 return Box::pin(self.save_before_sleep()).await;
             }
         }

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use everturn_base::Host;
-use everturn_broker::{Broker, Error, Fed, LogSpec, LogState, Message, Notice, Question, Result, Write};
+use everturn_broker::{
+    Broker, Error, Fed, FeedSpec, LogSpec, LogState, Message, Notice, Question, Result, Write,
+};
 use futures::{StreamExt, future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::time::sleep;
@@ -141,9 +143,9 @@ impl Broker for Link {
         self.broker.purge(log, filter, before).await
     }
 
-    fn feed(&self, log: &str, filters: Vec<String>, after: u64) -> BoxStream<'static, Fed> {
-        let (faults, name) = (self.faults.clone(), log.to_owned());
-        let delayed = self.broker.feed(log, filters, after).then(move |fed| {
+    fn feed(&self, spec: FeedSpec) -> BoxStream<'static, Fed> {
+        let (faults, name) = (self.faults.clone(), spec.log.clone());
+        let delayed = self.broker.feed(spec).then(move |fed| {
             let delay = faults.delay(&name, true);
             async move {
                 delay.await;

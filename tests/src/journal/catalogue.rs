@@ -1,5 +1,10 @@
+use std::{sync::Arc, time::Duration};
+
+use everturn_base::Host;
 use everturn_broker::Write;
 use everturn_journal::{Journal, Outcome::Committed};
+use everturn_testkit::{Interference, Link};
+use futures::future::BoxFuture;
 
 use super::{Site, id, put};
 
@@ -64,4 +69,29 @@ pub async fn the_catalogue_skips_nonsense_and_is_rebuilt(site: &Site) {
             .unwrap();
     }
     assert_eq!(names(&journal, "app", 5).await, ["b", "a"]);
+}
+
+struct SlowReads;
+
+impl Interference for SlowReads {
+    fn delay(&self, _: &str, _: bool) -> BoxFuture<'static, ()> {
+        Box::pin(tokio::time::sleep(Duration::from_millis(2)))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_is_whole_wherever_another_process_updates_the_catalogue_meanwhile() {
+    for millis in 0..20 {
+        let site = Site::new(None, "test");
+        let link = Link::new(site.broker().await, Host::system(), Arc::new(SlowReads));
+        let (quick, slow) = (site.process().await, site.open(Arc::new(link), &site.config).await.unwrap());
+        for n in 0..8 {
+            touch(&quick, &format!("app/{n}"), "k").await;
+        }
+        let (listed, _) = tokio::join!(names(&slow, "app", 20), async {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            names(&quick, "app", 20).await
+        });
+        assert_eq!(listed.len(), 8, "the other came after {millis} ms");
+    }
 }

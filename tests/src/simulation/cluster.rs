@@ -232,11 +232,11 @@ impl Cluster {
 }
 
 async fn record(broker: MemoryBroker, history: Arc<History>) {
-    let mut records = broker.feed(
+    let mut records = broker.feed(everturn_broker::FeedSpec::new(
         "KV_sim_fleet",
         vec!["$KV.sim_fleet.worker.>".to_owned(), "$KV.sim_fleet.partition.>".to_owned()],
         0,
-    );
+    ));
     while let Some(fed) = records.next().await {
         let Fed::Message(message) = fed else { continue };
         if message.subject.contains(".partition.") {

@@ -8,7 +8,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use everturn_base::{Host, Task};
-use everturn_broker::{Access, Broker, Expect, Fed, Keeping, LogSpec, Message, NatsBroker, Notice, Write};
+use everturn_broker::{
+    Access, Broker, Expect, Fed, FeedSpec, Keeping, LogSpec, Message, NatsBroker, Notice, Write,
+};
 use futures::{StreamExt, stream::BoxStream};
 
 use super::{
@@ -52,7 +54,8 @@ impl Bare {
                 republish: None,
             };
             shared.broker.ensure(&log, false).await?;
-            let (mut feed, shared) = (shared.broker.feed(&log.name, log.subjects, 0), shared.clone());
+            let (mut feed, shared) =
+                (shared.broker.feed(FeedSpec::new(&log.name, log.subjects, 0)), shared.clone());
             workers.push(host.spawn(async move {
                 while let Some(fed) = feed.next().await {
                     if let Fed::Message(message) = fed

@@ -11,7 +11,7 @@ mod questions;
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::{Client, HeaderMap, StatusCode, connection::State};
+use async_nats::{Client, HeaderMap, connection::State};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use self::api::Failure;
 pub use self::connect::Access;
 use crate::{
-    Broker, Error, Expect, Fed, LogSpec, LogState, Message, Notice, Question, Result, Server, Write,
+    Broker, Error, Expect, Fed, FeedSpec, LogSpec, LogState, Message, Notice, Question, Result, Server, Write,
 };
 
 const LABEL: &str = "Everturn-Label";
@@ -161,8 +161,8 @@ impl Broker for NatsBroker {
         Ok(())
     }
 
-    fn feed(&self, log: &str, filters: Vec<String>, after: u64) -> BoxStream<'static, Fed> {
-        feed::feed(self.clone(), log.to_owned(), filters, after).boxed()
+    fn feed(&self, spec: FeedSpec) -> BoxStream<'static, Fed> {
+        feed::feed(self.clone(), spec).boxed()
     }
 
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Notice>> {
@@ -210,10 +210,6 @@ fn stored_copy(message: async_nats::Message) -> Option<Message> {
 
 fn header<'a>(message: &'a async_nats::Message, name: &str) -> Option<&'a str> {
     Some(message.headers.as_ref()?.get_last(name)?.as_str())
-}
-
-fn is_control(message: &async_nats::Message) -> bool {
-    message.status == Some(StatusCode::IDLE_HEARTBEAT)
 }
 
 fn unavailable(cause: impl ToString) -> Error {

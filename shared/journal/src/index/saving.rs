@@ -5,15 +5,13 @@ use prost::Message;
 
 use super::{Index, pages::Run};
 use crate::{
-    Result, Stream,
+    Result, Stream, TAIL_WORTH_SAVING,
     layout::Space,
     stream::{Known, Tip},
 };
 
 const MANIFEST: &str = "index";
 const LONG_TAIL: usize = 1024;
-/// A shorter tail is as quick to read again as a saved index is to load.
-const TAIL_WORTH_SAVING: usize = 24;
 /// Runs of this many entries are not merged further, which bounds a merge's memory.
 const LARGEST_MERGE: u64 = 1 << 20;
 
@@ -88,8 +86,9 @@ impl Stream {
     }
 
     pub(crate) async fn save_index_before_sleep(&self) {
-        if self.0.state.lock().known.unsaved() >= TAIL_WORTH_SAVING {
-            self.save_index(TAIL_WORTH_SAVING).await;
+        let least = TAIL_WORTH_SAVING as usize;
+        if self.0.state.lock().known.unsaved() >= least {
+            self.save_index(least).await;
         }
     }
 

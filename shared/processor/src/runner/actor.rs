@@ -247,7 +247,7 @@ impl<P: Processor> Actor<P> {
             () = seat.host().sleep_until(owed.timer.map(|(time, _)| time).unwrap_or_default()), if owed.timer.is_some() => false,
             () = lingering, if is_leaving && self.stop.is_none() => false,
             () = roster.crowded.notified(), if may_sleep => roster.is_crowded(),
-            () = tokio::time::sleep(P::LINGER), if may_sleep || is_uncovered => true,
+            () = tokio::time::sleep(roster.journal.idle_time(P::LINGER)), if may_sleep || is_uncovered => true,
         }
     }
 
