@@ -15,10 +15,11 @@ use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::{
+    asked::Asked,
     errors,
     request::{self, Api, Request, Thread},
     seconds,
-    submit::{Asked, submit},
+    submit::submit,
     transcript::Transcript,
     while_allowed,
 };

@@ -14,7 +14,7 @@ use everturn_contracts::{
 };
 use serde_json::{Value, json};
 
-use super::{ids::TurnId, seconds, submit::Asked};
+use super::{asked::Asked, ids::TurnId, seconds};
 use crate::clients::follow::{Ending, Piece};
 
 /// More events than one attempt can have.

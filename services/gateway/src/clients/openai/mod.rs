@@ -1,6 +1,8 @@
 //! OpenAI's Responses, Chat Completions and models. An agent is a model, and a response is a turn.
 
+mod asked;
 pub(super) mod chat;
+mod draft;
 pub(super) mod errors;
 mod events;
 mod ids;

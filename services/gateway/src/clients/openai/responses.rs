@@ -15,11 +15,12 @@ use serde_json::{Value, json};
 use utoipa::IntoParams;
 
 use super::{
+    asked::Asked,
     errors,
     events::Narrator,
     ids::TurnId,
     request::{self, Api, Request, Thread},
-    submit::{Asked, submit},
+    submit::submit,
     transcript::Transcript,
     while_allowed,
 };

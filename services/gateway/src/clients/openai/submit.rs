@@ -1,96 +1,25 @@
-//! Choosing a request's conversation, and storing its message there.
+//! Choosing a request's conversation.
 
-use std::time::Duration;
-
-use everturn_base::{Event, EventSet, Invalid, StoredEvent, Timestamp, limits};
-use everturn_contracts::{
-    agent::Agent,
-    client::{Client, Earlier},
-    conversation::{Message, PrincipalSet},
-    model::AskedCall,
-    turns::Status,
-};
-use everturn_journal::{Append, NewEvent, Outcome, Stream};
+use everturn_base::Invalid;
+use everturn_contracts::{agent::Agent, model::AskedCall, turns::Status};
+use everturn_journal::{Outcome, Stream};
 use everturn_output::Turns;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
+    asked::{Asked, Record},
+    draft::{Draft, PATIENCE, Place, next_message},
     ids::TurnId,
     request::{Request, Thread},
-    transcript::{self, Item, Output, Transcript},
+    transcript::{self, Output, Transcript},
 };
 use crate::{
-    clients::follow::{Pace, ending},
-    conversations::{
-        self,
-        attachments::{self, Upload},
-        birth,
-        fork::{NewFork, fork},
-        messages::{KEY_HEADER, check_speaker},
-    },
+    clients::follow::ending,
+    conversations::{self, messages::KEY_HEADER},
     problem::{Code, Problem, Result},
-    store::{Store, append_work, earlier_outcome, gateway},
-    turns,
+    store::Store,
 };
-
-/// For finding a conversation's place and storing a message with its files. A fork takes as long as it needs.
-const PATIENCE: Duration = Duration::from_secs(15);
-
-/// What the gateway keeps in a message, to read when a client comes back to it.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Record {
-    #[serde(skip_serializing_if = "Map::is_empty")]
-    pub shown: Map<String, Value>,
-    /// Of the transcript, if that was the whole history.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    digest: Option<String>,
-    /// The reply is checked, and may be asked for again, so nothing of it is shown until it has passed.
-    is_checked: bool,
-}
-
-/// A message that is in the journal.
-pub(super) struct Asked {
-    pub stream: Stream,
-    pub id: TurnId,
-    pub time: Timestamp,
-    pub message: Message,
-    pub record: Record,
-}
-
-impl Asked {
-    pub async fn find(store: &Store, project: &str, id: TurnId) -> Result<Self> {
-        let stream = store.conversation(project, &id.conversation)?;
-        store.promptly(async { Ok(stream.refresh().await?) }).await?;
-        store.promptly(Self::read(stream, id.turn)).await
-    }
-
-    async fn read(stream: Stream, turn: u64) -> Result<Self> {
-        let event = stream.event_at(turn).await?.ok_or_else(turns::not_found)?;
-        let message =
-            Message::decode(&event).and_then(|message| message.ok()).ok_or_else(turns::not_found)?;
-        let record = message.client.as_ref().and_then(|client| Record::deserialize(&client.record).ok());
-        let id = TurnId { conversation: conversations::id_of(stream.id()), turn };
-        Ok(Self { stream, id, time: event.time, message, record: record.unwrap_or_default() })
-    }
-
-    pub fn pace(&self, is_streamed: bool) -> Pace {
-        match (self.record.is_checked, is_streamed) {
-            (true, _) => Pace::Output,
-            (false, true) => Pace::Live,
-            (false, false) => Pace::Steps,
-        }
-    }
-}
-
-/// A message that is yet to get its conversation.
-struct Draft {
-    message: Message,
-    uploads: Vec<Upload>,
-    key: Option<String>,
-}
 
 pub(super) async fn submit(
     store: &Store,
@@ -232,128 +161,4 @@ async fn results_for(
     let open = || Problem::new(Code::TurnNotEnded, "that response has not ended; wait for it, or cancel it");
     let calls = ending(stream, asker.turn).await?.ok_or_else(open)?.calls;
     Ok(transcript::results(field, (0..calls.len()).map(|index| asker.call(index)), outputs)?)
-}
-
-/// The first message after an offset, and how far the stream was read.
-async fn next_message(stream: &Stream, mut after: u64) -> Result<(u64, Option<std::sync::Arc<StoredEvent>>)> {
-    stream.refresh().await?;
-    loop {
-        let events = stream.read(after, limits::PAGE_ITEMS_DEFAULT).await?;
-        let Some(last) = events.last() else { return Ok((after, None)) };
-        after = last.offset;
-        if let Some(message) = events.into_iter().find(|event| event.event_type == Message::TYPE) {
-            return Ok((after, Some(message)));
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Place {
-    /// It begins a conversation of its own.
-    First,
-    Last,
-    /// Right after this offset, or not at all.
-    After(u64),
-    /// With results for this turn, which must be the last that has succeeded. They came in this field.
-    Answering(u64, &'static str),
-}
-
-impl Draft {
-    fn new(request: Request, results: Vec<String>, record: Record, key: Option<String>) -> Result<Self> {
-        let Request { agent, transcript, options, response_schema, principal, .. } = request;
-        let ends_well = match transcript.items.last() {
-            Some(Item::User { text, uploads }) => !text.trim().is_empty() || !uploads.is_empty(),
-            Some(Item::Assistant { calls, .. }) => !calls.is_empty(),
-            Some(Item::Output(_)) => true,
-            None => !results.is_empty(),
-        };
-        if !ends_well {
-            return Err(
-                Invalid::new(transcript.field, "must end with a user's message or a call's output").into()
-            );
-        }
-        let (mut earlier, uploads) = transcript.into_history()?;
-        let (text, files) = match earlier.pop_if(|last| matches!(last, Earlier::User { .. })) {
-            Some(Earlier::User { text, files }) => (text, files),
-            _ => Default::default(),
-        };
-        let client = Some(Box::new(Client { results, earlier, options, record: json!(record) }));
-        let message = Message {
-            text,
-            files,
-            agent: Some(agent),
-            principal,
-            response_schema,
-            client,
-            ..Message::default()
-        };
-        message.check()?;
-        Ok(Self { message, uploads, key })
-    }
-
-    /// A response that has been followed already is followed again in a fork.
-    async fn write_after(
-        &self,
-        store: &Store,
-        stream: Stream,
-        turn: u64,
-        unused: String,
-    ) -> Result<(Stream, Outcome)> {
-        let in_place = async {
-            while let (head, None) = next_message(&stream, turn).await? {
-                match self.write(&stream, Place::After(head)).await? {
-                    Outcome::Moved { .. } => {}
-                    outcome => return Ok(Some(outcome)),
-                }
-            }
-            check_speaker(&stream, &self.message).await?;
-            earlier_outcome(&stream, self.append(stream.head().await?.incarnation, Place::Last)?).await
-        };
-        if let Some(outcome) = store.in_time(PATIENCE, in_place).await? {
-            return Ok((stream, outcome));
-        }
-        let wanted = NewFork { turn: turn.to_string(), conversation: Some(unused), ..NewFork::default() };
-        let branch = fork(&stream, wanted).await?;
-        let outcome = store.in_time(PATIENCE, self.write(&branch, Place::Last)).await?;
-        Ok((branch, outcome))
-    }
-
-    async fn write(&self, stream: &Stream, place: Place) -> Result<Outcome> {
-        stream.subscribe().await?;
-        let incarnation = stream.refresh().await?.incarnation;
-        let append = self.append(incarnation, place)?;
-        let bytes = append.events.iter().map(|event| event.payload.json().len()).sum();
-        let admitting = async {
-            check_speaker(stream, &self.message).await?;
-            if let Place::Answering(turn, field) = place {
-                let latest = Turns(stream.clone()).list(Some(Status::Succeeded), None, 1).await?.items.pop();
-                if latest.is_none_or(|latest| latest.id != turn.to_string()) {
-                    return Err(Invalid::new(field, "has outputs for a reply that is not the latest").into());
-                }
-            }
-            if !self.uploads.is_empty() && earlier_outcome(stream, append.clone()).await?.is_none() {
-                let uploads = self.uploads.iter().map(|upload| upload.in_incarnation(incarnation));
-                attachments::store(stream, &Vec::from_iter(uploads)).await?;
-            }
-            Ok(())
-        };
-        let admitted = admitting.await;
-        append_work(stream, append, bytes, admitted).await
-    }
-
-    fn append(&self, incarnation: u64, place: Place) -> Result<Append> {
-        let mut message = self.message.clone();
-        let earlier = message.client.iter_mut().flat_map(|client| &mut client.earlier);
-        let earlier = earlier
-            .filter_map(|said| if let Earlier::User { files, .. } = said { Some(files) } else { None });
-        earlier.chain([&mut message.files]).flatten().for_each(|file| file.blob.incarnation = incarnation);
-
-        let mut events = vec![birth()?];
-        if let (Place::First, Some(principal)) = (place, message.principal.clone()) {
-            events.push(NewEvent::birth(gateway(), &PrincipalSet { principal })?);
-        }
-        events.push(NewEvent { key: self.key.clone(), ..NewEvent::new(gateway(), &message)? });
-        let expect_offset = if let Place::After(offset) = place { Some(offset) } else { None };
-        Ok(Append { incarnation: Some(incarnation), expect_offset, ..Append::of(events) })
-    }
 }
