@@ -17,21 +17,21 @@ mod streaming;
 mod turns;
 mod usage;
 
-use std::path::{Path, PathBuf};
-
 use anyhow::Result;
 use clap::Parser;
 
-use self::{report::Report, stack::Stack};
+use self::{
+    report::Report,
+    stack::{Programs, Stack},
+};
 
 /// What runs when no benchmark is named.
 const QUICK: [&str; 5] = ["turns", "streaming", "appends", "replicas", "idle"];
 
 #[derive(clap::Args)]
 pub struct Bench {
-    /// The nats-server binary [default: found or fetched]
-    #[arg(long, global = true, env = "EVERTURN_NATS_SERVER")]
-    nats_server: Option<PathBuf>,
+    #[command(flatten)]
+    programs: Programs,
     #[command(subcommand)]
     benchmark: Option<Benchmark>,
 }
@@ -70,7 +70,7 @@ impl Bench {
         };
         for benchmark in benchmarks {
             tokio::select! {
-                done = benchmark.run(self.nats_server.as_deref(), json) => done?,
+                done = benchmark.run(&self.programs, json) => done?,
                 _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
             }
         }
@@ -79,10 +79,10 @@ impl Bench {
 }
 
 impl Benchmark {
-    async fn run(&self, nats_server: Option<&Path>, json: bool) -> Result<()> {
+    async fn run(&self, programs: &Programs, json: bool) -> Result<()> {
         let report = &mut Report::new(self.name(), json);
         report.step("starting a broker, the gateway and every domain");
-        let stack = &mut Stack::start(nats_server).await?;
+        let stack = &mut Stack::start(programs).await?;
         let measured = match self {
             Self::Turns(size) => turns::measure(stack, size, report).await,
             Self::Streaming(size) => streaming::measure(stack, size, report).await,

@@ -62,7 +62,8 @@ impl Model {
         });
         let routes = Router::new().route("/v1/chat/completions", post(answer)).with_state(model.clone());
         tokio::spawn(
-            axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), routes).into_future(),
+            axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), routes.into_make_service())
+                .into_future(),
         );
         Ok(model)
     }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::{SocketAddr, TcpListener},
-    path::Path,
+    path::PathBuf,
     process::Stdio,
     sync::Arc,
     time::Duration,
@@ -28,6 +28,16 @@ pub const BROKER: &str = "broker";
 pub const BENCH: &str = "bench";
 const STORAGE_MIB: &str = "65536";
 
+#[derive(clap::Args)]
+pub struct Programs {
+    /// The nats-server binary [default: found or fetched]
+    #[arg(long, global = true, env = "EVERTURN_NATS_SERVER")]
+    nats_server: Option<PathBuf>,
+    /// A folder with each service's own binary, as the image has them [default: this program is each]
+    #[arg(long, global = true)]
+    binaries: Option<PathBuf>,
+}
+
 pub struct Stack {
     pub client: Client,
     pub model: Arc<Model>,
@@ -37,6 +47,7 @@ pub struct Stack {
     agents: BTreeMap<String, Child>,
     agents_started: usize,
     others: BTreeMap<String, Child>,
+    binaries: Option<PathBuf>,
     address: SocketAddr,
     token: String,
     pub broker: LocalBroker,
@@ -44,7 +55,7 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub async fn start(nats_server: Option<&Path>) -> Result<Self> {
+    pub async fn start(programs: &Programs) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("everturn-bench-").tempdir()?;
         let (address, token) =
             (TcpListener::bind("127.0.0.1:0")?.local_addr()?, hex::encode(Host::system().random::<16>()));
@@ -55,9 +66,11 @@ impl Stack {
             agents: BTreeMap::new(),
             agents_started: 0,
             others: BTreeMap::new(),
+            binaries: programs.binaries.clone(),
             address,
             token,
-            broker: LocalBroker::start(&locate(nats_server).await?, folder.path()).await?,
+            broker: LocalBroker::start(&locate(programs.nats_server.as_deref()).await?, folder.path())
+                .await?,
             _folder: folder,
         };
         let services = Service::augment_subcommands(clap::Command::default());
@@ -70,8 +83,13 @@ impl Stack {
 
     /// With none of the caller's settings, so that no real model or broker is reached.
     fn service(&self, name: &str) -> Result<Command> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["serve", name]).env_clear().stdin(Stdio::null()).kill_on_drop(true).envs([
+        let (program, arguments) = match &self.binaries {
+            Some(folder) => (folder.join(format!("everturn-{name}")), &[][..]),
+            None => (std::env::current_exe()?, &["serve", name][..]),
+        };
+        anyhow::ensure!(program.is_file(), "there is no program at {}", program.display());
+        let mut command = Command::new(program);
+        command.args(arguments).env_clear().stdin(Stdio::null()).kill_on_drop(true).envs([
             ("EVERTURN_NATS_URL", self.broker.url()),
             ("EVERTURN_STORAGE_MIB", STORAGE_MIB),
             ("EVERTURN_LISTEN", &self.address.to_string()),
