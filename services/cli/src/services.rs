@@ -7,8 +7,8 @@ use everturn_agent::AgentSettings;
 use everturn_devices::DevicesSettings;
 use everturn_gateway::{Gateway, GatewaySettings};
 use everturn_scheduler::SchedulerSettings;
-use everturn_secrets::Keyring;
-use everturn_service::{Process, ProcessSettings, WorkerOptions, main};
+use everturn_secrets::{Keyring, WithKeyring};
+use everturn_service::{DomainCommand, Process, ProcessSettings, WorkerOptions, main};
 use everturn_tools::ToolsSettings;
 use everturn_workspace::WorkspaceSettings;
 use futures::FutureExt;
@@ -25,65 +25,25 @@ pub enum Service {
         keyring: Keyring,
     },
     /// The agent domain
-    Agent {
-        #[command(flatten)]
-        process: ProcessSettings,
-        #[command(flatten)]
-        agent: AgentSettings,
-    },
+    Agent(DomainCommand<AgentSettings>),
     /// The tools domain
-    Tools {
-        #[command(flatten)]
-        common: Common,
-        #[command(flatten)]
-        tools: ToolsSettings,
-    },
+    Tools(DomainCommand<WithKeyring<ToolsSettings>>),
     /// The scheduler domain
-    Scheduler {
-        #[command(flatten)]
-        process: ProcessSettings,
-        #[command(flatten)]
-        scheduler: SchedulerSettings,
-        #[command(flatten)]
-        worker: WorkerOptions,
-    },
+    Scheduler(DomainCommand<SchedulerSettings>),
     /// The workspace domain
-    Workspace {
-        #[command(flatten)]
-        process: ProcessSettings,
-        #[command(flatten)]
-        workspace: WorkspaceSettings,
-        #[command(flatten)]
-        worker: WorkerOptions,
-    },
+    Workspace(DomainCommand<WorkspaceSettings>),
     /// The devices domain
-    Devices {
-        #[command(flatten)]
-        common: Common,
-        #[command(flatten)]
-        devices: DevicesSettings,
-    },
+    Devices(DomainCommand<WithKeyring<DevicesSettings>>),
     /// The email domain
-    Email(Common),
+    Email(DomainCommand<Keyring>),
     /// The GitHub domain
-    Github(Common),
+    Github(DomainCommand<Keyring>),
     /// The projects domain
-    Projects(Common),
+    Projects(DomainCommand<Keyring>),
     /// The Slack domain
-    Slack(Common),
+    Slack(DomainCommand<Keyring>),
     /// The Telegram domain
-    Telegram(Common),
-}
-
-/// The settings of a domain that uses secrets.
-#[derive(clap::Args)]
-pub struct Common {
-    #[command(flatten)]
-    process: ProcessSettings,
-    #[command(flatten)]
-    keyring: Keyring,
-    #[command(flatten)]
-    worker: WorkerOptions,
+    Telegram(DomainCommand<Keyring>),
 }
 
 impl Service {
@@ -94,54 +54,16 @@ impl Service {
                     Gateway::bind(gateway)?.serve(process, keyring).await
                 })
             }
-            Self::Agent { process, agent } => {
-                main("everturn-agent", process, async |process| everturn_agent::run(process, agent).await)
-            }
-            Self::Tools { common: Common { process, keyring, worker }, tools } => {
-                main("everturn-tools", process, async |process| {
-                    everturn_tools::run(process, tools, keyring, &worker).await
-                })
-            }
-            Self::Scheduler { process, scheduler, worker } => {
-                main("everturn-scheduler", process, async |process| {
-                    everturn_scheduler::run(process, scheduler, &worker).await
-                })
-            }
-            Self::Workspace { process, workspace, worker } => {
-                main("everturn-workspace", process, async |process| {
-                    everturn_workspace::run(process, workspace, &worker).await
-                })
-            }
-            Self::Devices { common: Common { process, keyring, worker }, devices } => {
-                main("everturn-devices", process, async |process| {
-                    everturn_devices::run(process, devices, keyring, &worker).await
-                })
-            }
-            Self::Slack(Common { process, keyring, worker }) => {
-                main("everturn-slack", process, async |process| {
-                    everturn_slack::run(process, keyring, worker).await
-                })
-            }
-            Self::Telegram(Common { process, keyring, worker }) => {
-                main("everturn-telegram", process, async |process| {
-                    everturn_telegram::run(process, keyring, worker).await
-                })
-            }
-            Self::Email(Common { process, keyring, worker }) => {
-                main("everturn-email", process, async |process| {
-                    everturn_email::run(process, keyring, worker).await
-                })
-            }
-            Self::Github(Common { process, keyring, worker }) => {
-                main("everturn-github", process, async |process| {
-                    everturn_github::run(process, keyring, worker).await
-                })
-            }
-            Self::Projects(Common { process, keyring, worker }) => {
-                main("everturn-projects", process, async |process| {
-                    everturn_projects::run(process, keyring, worker).await
-                })
-            }
+            Self::Agent(command) => command.main("agent", everturn_agent::run),
+            Self::Tools(command) => command.main("tools", everturn_tools::run),
+            Self::Scheduler(command) => command.main("scheduler", everturn_scheduler::run),
+            Self::Workspace(command) => command.main("workspace", everturn_workspace::run),
+            Self::Devices(command) => command.main("devices", everturn_devices::run),
+            Self::Email(command) => command.main("email", everturn_email::run),
+            Self::Github(command) => command.main("github", everturn_github::run),
+            Self::Projects(command) => command.main("projects", everturn_projects::run),
+            Self::Slack(command) => command.main("slack", everturn_slack::run),
+            Self::Telegram(command) => command.main("telegram", everturn_telegram::run),
         }
     }
 }
@@ -150,6 +72,8 @@ impl Service {
 pub struct Domains {
     #[command(flatten)]
     pub agent: AgentSettings,
+    #[command(flatten)]
+    pub worker: WorkerOptions,
     #[command(flatten)]
     pub tools: ToolsSettings,
     #[command(flatten)]
@@ -162,18 +86,20 @@ pub struct Domains {
 
 impl Domains {
     pub async fn run(self, process: &Process, keyring: &Keyring) -> Result<()> {
-        let worker = self.agent.worker.clone();
+        let worker = &self.worker;
+        let tools = WithKeyring { settings: self.tools, keyring: keyring.clone() };
+        let devices = WithKeyring { settings: self.devices, keyring: keyring.clone() };
         let domains = [
-            everturn_agent::run(process, self.agent).boxed_local(),
-            everturn_tools::run(process, self.tools, keyring.clone(), &worker).boxed_local(),
-            everturn_scheduler::run(process, self.scheduler, &worker).boxed_local(),
-            everturn_workspace::run(process, self.workspace, &worker).boxed_local(),
-            everturn_devices::run(process, self.devices, keyring.clone(), &worker).boxed_local(),
-            everturn_email::run(process, keyring.clone(), worker.clone()).boxed_local(),
-            everturn_github::run(process, keyring.clone(), worker.clone()).boxed_local(),
-            everturn_projects::run(process, keyring.clone(), worker.clone()).boxed_local(),
-            everturn_slack::run(process, keyring.clone(), worker.clone()).boxed_local(),
-            everturn_telegram::run(process, keyring.clone(), worker.clone()).boxed_local(),
+            everturn_agent::run(process, self.agent, worker).boxed_local(),
+            everturn_tools::run(process, tools, worker).boxed_local(),
+            everturn_scheduler::run(process, self.scheduler, worker).boxed_local(),
+            everturn_workspace::run(process, self.workspace, worker).boxed_local(),
+            everturn_devices::run(process, devices, worker).boxed_local(),
+            everturn_email::run(process, keyring.clone(), worker).boxed_local(),
+            everturn_github::run(process, keyring.clone(), worker).boxed_local(),
+            everturn_projects::run(process, keyring.clone(), worker).boxed_local(),
+            everturn_slack::run(process, keyring.clone(), worker).boxed_local(),
+            everturn_telegram::run(process, keyring.clone(), worker).boxed_local(),
         ];
         futures::future::try_join_all(domains).await.map(drop)
     }

@@ -1,20 +1,5 @@
-use clap::Parser;
-
-/// Everturn's scheduler domain: fires schedules.
-#[derive(Parser)]
-#[command(version)]
-struct Command {
-    #[command(flatten)]
-    process: everturn_service::ProcessSettings,
-    #[command(flatten)]
-    scheduler: everturn_scheduler::SchedulerSettings,
-    #[command(flatten)]
-    worker: everturn_service::WorkerOptions,
-}
-
 fn main() -> std::process::ExitCode {
-    let Command { process, scheduler, worker } = everturn_service::parse();
-    everturn_service::main("everturn-scheduler", process, async |process| {
-        everturn_scheduler::run(process, scheduler, &worker).await
-    })
+    let about = "Everturn's scheduler domain: fires schedules";
+    everturn_service::DomainCommand::parse("everturn-scheduler", about)
+        .main("scheduler", everturn_scheduler::run)
 }

@@ -1,20 +1,5 @@
-use clap::Parser;
-
-/// Everturn's Telegram domain: agents in private chats, groups and topics.
-#[derive(Parser)]
-#[command(version)]
-struct Command {
-    #[command(flatten)]
-    process: everturn_service::ProcessSettings,
-    #[command(flatten)]
-    keyring: everturn_secrets::Keyring,
-    #[command(flatten)]
-    worker: everturn_service::WorkerOptions,
-}
-
 fn main() -> std::process::ExitCode {
-    let Command { process, keyring, worker } = everturn_service::parse();
-    everturn_service::main("everturn-telegram", process, async |process| {
-        everturn_telegram::run(process, keyring, worker).await
-    })
+    let about = "Everturn's Telegram domain: agents in private chats, groups and topics";
+    everturn_service::DomainCommand::parse("everturn-telegram", about)
+        .main("telegram", everturn_telegram::run)
 }

@@ -39,6 +39,14 @@ pub struct Keyring {
     secret_key_previous: Option<Given>,
 }
 
+#[derive(clap::Args)]
+pub struct WithKeyring<Settings: clap::Args> {
+    #[command(flatten)]
+    pub settings: Settings,
+    #[command(flatten)]
+    pub keyring: Keyring,
+}
+
 /// An empty variable gives no key.
 #[derive(Clone, Copy)]
 struct Given(Option<Key>);

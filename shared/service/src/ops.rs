@@ -99,7 +99,8 @@ pub(crate) async fn serve(address: SocketAddr, process: Process, metrics: Metric
         gauges.update().await;
         ([("content-type", "text/plain; version=0.0.4; charset=utf-8")], rendered.render())
     };
-    tokio::spawn(axum::serve(listener, process.probes().route("/metrics", get(scrape))).into_future());
+    let routes = process.probes().route("/metrics", get(scrape));
+    tokio::spawn(axum::serve(listener, routes.into_make_service()).into_future());
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(COMPACT_EVERY).await;

@@ -114,6 +114,10 @@ pub fn main(
 
 /// Like `T::parse()`, but an empty variable counts as unset, as templates and shells often leave one.
 pub fn parse<T: clap::Parser>() -> T {
+    parse_with(T::command())
+}
+
+pub(crate) fn parse_with<T: clap::FromArgMatches>(command: clap::Command) -> T {
     fn without_empty_variables(command: clap::Command) -> clap::Command {
         let is_empty = |argument: &clap::Arg| {
             argument.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty())
@@ -122,8 +126,7 @@ pub fn parse<T: clap::Parser>() -> T {
             .mut_args(|argument| if is_empty(&argument) { argument.env(None) } else { argument })
             .mut_subcommands(without_empty_variables)
     }
-    T::from_arg_matches(&without_empty_variables(T::command()).get_matches())
-        .unwrap_or_else(|error| error.exit())
+    T::from_arg_matches(&without_empty_variables(command).get_matches()).unwrap_or_else(|error| error.exit())
 }
 
 pub fn report(result: anyhow::Result<()>) -> ExitCode {
