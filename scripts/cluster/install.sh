@@ -58,7 +58,7 @@ EOF
 fetch() {
     case $1 in
         helm) conda kubernetes-helm=4 go-yq=4 ;;
-        linters) conda actionlint=1.7 shellcheck ;;
+        linters) conda actionlint=1.7 biome=2.4 shellcheck ;;
         compose) conda docker-compose=5 ;;
         kubernetes) kubernetes ;;
         prometheus)

@@ -14,8 +14,6 @@ pub(crate) const FRAME_BYTES: usize = 64 * 1024;
 /// any one's frames, and a busy process sends larger frames instead of more.
 const PAUSE_A_PRODUCER: Duration = Duration::from_micros(125);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// Before the first frame. A reply that comes whole has ended by then, and needs none.
-const FIRST_PAUSE: Duration = Duration::from_millis(1);
 
 /// Takes one attempt's text from any loop, and never makes that loop wait.
 ///
@@ -68,16 +66,15 @@ impl Tap {
 }
 
 async fn publish(shared: Arc<Shared>, live: Live, lease: Option<Lease>, mut coalescer: impl Coalescer) {
-    shared.grown.notified().await;
-    tokio::time::sleep(FIRST_PAUSE).await;
-    let (mut at, mut last_frame, producer) = (0, None::<Instant>, live.producer());
+    let (mut at, mut last_frame, mut producer) = (0, None::<Instant>, None);
     loop {
         let pending = shared.text.lock().len() - at;
         if pending == 0 {
             shared.grown.notified().await;
             continue;
         }
-        let (crowd, since) = (producer.crowd(), last_frame.map(|sent| sent.elapsed()));
+        let (crowd, since) =
+            (producer.get_or_insert_with(|| live.producer()).crowd(), last_frame.map(|sent| sent.elapsed()));
         if let Some(since) = since.filter(|_| pending < FRAME_BYTES)
             && let Some(rest) = pause_among(crowd).checked_sub(since).filter(|rest| !rest.is_zero())
         {

@@ -1,6 +1,6 @@
 // Runs before a script. It takes away whatever would differ between two runs, and gives the engine
 // the two functions that drive one.
-(function (host, now, seed) {
+((host, now, seed) => {
   const { parse, stringify } = JSON;
 
   const RealDate = Date;
