@@ -30,6 +30,10 @@ async fn erasing_a_principal_leaves_no_copy_anywhere_on_the_broker() {
     api.ask("own", json!({"text": format!("call delegate {MARKER}"), "attachments": attachment(MARKER)}))
         .await;
     api.ask("own", json!({"text": format!("call pay {MARKER}")})).await;
+    let external = json!({"text": "hi", "policy": "external"});
+    let turn = api.done(Method::POST, "conversations/own/messages", external).await;
+    let deltas = format!("conversations/own/turns/{}/deltas", turn["id"].as_str().unwrap());
+    api.done(Method::POST, &deltas, json!({"at": 0, "text": MARKER})).await;
     // Enough events for a view to be saved.
     let aside =
         json!({"type": "conversation/message-received", "payload": {"text": MARKER, "policy": "context"}});

@@ -36,8 +36,9 @@ async fn finished_conversations_cause_no_read_no_write_and_no_vendor_call() {
         let mut requests = BTreeMap::<String, usize>::new();
         let mut seen = observer.subscribe(">").await.unwrap().take_until(tokio::time::sleep(span)).boxed();
         while let Some(message) = seen.next().await {
-            if !["_INBOX.", "$JS.EVENT.", "$JS.FC."].iter().any(|prefix| message.subject.starts_with(prefix))
-            {
+            // A watch asks for more after each batch of heartbeats.
+            let uncounted = ["_INBOX.", "$JS.EVENT.", "$JS.API.CONSUMER.MSG.NEXT.KV_everturn_fleet."];
+            if !uncounted.iter().any(|prefix| message.subject.starts_with(prefix)) {
                 *requests.entry(message.subject.to_string()).or_default() += 1;
             }
         }

@@ -122,6 +122,7 @@ suite! {
     appends::a_process_that_disagrees_about_the_layout_is_refused,
     reads::reading_starts_after_any_offset,
     reads::following_has_no_gap_between_history_and_live,
+    reads::a_feed_brings_every_commit_in_order_whether_or_not_it_is_awaited,
     reads::a_commit_too_large_for_one_message_reads_back_whole,
     reads::odd_names_neither_collide_nor_match_each_other,
     reads::a_checkpoint_is_whole_or_missing,

@@ -1,6 +1,6 @@
 use everturn_base::{Author, Reducer, StreamId};
 use everturn_contracts::turns::OpenTurns;
-use everturn_journal::{Append, Error, Folded, NewEvent, Outcome::Committed, TAIL_WORTH_SAVING};
+use everturn_journal::{Append, Error, Folded, NewEvent, Outcome::Committed, Streams, TAIL_WORTH_SAVING};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Site, event, id, payloads, put};
@@ -147,4 +147,25 @@ pub async fn verify_finds_a_second_settlement_and_a_start_after_the_first(site: 
     let report = stream.journal().verify().await.unwrap();
     assert_eq!(report.flaws.iter().map(|flaw| flaw.offset).collect::<Vec<_>>(), [4, 5]);
     assert_eq!((report.settled_obligations, report.open_obligations), (1, 1));
+}
+
+pub async fn a_feed_brings_every_commit_in_order_whether_or_not_it_is_awaited(site: &Site) {
+    let (journal, stream) = (site.process().await, site.stream("app/s").await);
+    let partition = journal.layout().partition_of(stream.id());
+    let offsets = async |is_awaited: bool| {
+        let shard = journal.layout().shard_of(partition);
+        let feed = journal.feed(shard, &[partition], &[Streams::All], 0, move |_| is_awaited);
+        feed.take(200).map(|delivery| *delivery.offsets().unwrap().start()).collect::<Vec<_>>().await
+    };
+    // More commits, and more bytes, than one pull brings.
+    let large = format!("\"{}\"", "x".repeat(400_000));
+    let writing = async {
+        for number in 0..200 {
+            let _committed = put(&stream, &number.to_string(), if number < 15 { &large } else { "0" }).await;
+        }
+    };
+    let (awaited, gathered, ()) = tokio::join!(offsets(true), offsets(false), writing);
+    for fed in [awaited, gathered, offsets(true).await, offsets(false).await] {
+        assert_eq!(fed, Vec::from_iter(1..=200));
+    }
 }

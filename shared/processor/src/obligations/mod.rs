@@ -181,7 +181,13 @@ fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Resul
         is_leaving,
     };
     let must_read_back = (open.is_in_doubt || open.predates(era)) && terms.recovery == Recovery::ReadBack;
-    Ok((output, Box::pin(async move { attempt_once(&*processor, &attempt, must_read_back).await })))
+    let working = async move {
+        let ending = attempt_once(&*processor, &attempt, must_read_back).await;
+        // Before the publisher has its turn, so that a reply which came whole needs no frame.
+        attempt.output.close();
+        ending
+    };
+    Ok((output, Box::pin(working)))
 }
 
 async fn attempt_once<P: Performs<O>, O: Obligation>(
