@@ -71,6 +71,27 @@ pub async fn the_catalogue_skips_nonsense_and_is_rebuilt(site: &Site) {
     assert_eq!(names(&journal, "app", 5).await, ["b", "a"]);
 }
 
+#[tokio::test]
+async fn a_list_is_whole_across_long_runs_of_replaced_entries_and_other_kinds() {
+    let site = Site::new(None, "test");
+    let journal = site.process().await;
+    let mut expected = Vec::new();
+    for (run, gap) in [0, 1, 31, 32, 33, 64, 200].into_iter().enumerate() {
+        for n in 0..40 {
+            touch(&journal, &format!("app/{run}-{n}"), "k").await;
+            expected.insert(0, format!("{run}-{n}"));
+        }
+        for n in 0..gap {
+            touch(&journal, &format!("other/{}", if run % 2 == 0 { n } else { 0 }), &format!("{run}-{n}"))
+                .await;
+            journal.list("default", "other", None, 1).await.unwrap();
+        }
+        for page in [1, 32, 50, 1000] {
+            assert_eq!(names(&journal, "app", page).await, expected, "a gap of {gap}, in pages of {page}");
+        }
+    }
+}
+
 struct SlowReads;
 
 impl Interference for SlowReads {

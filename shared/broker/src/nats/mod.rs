@@ -125,8 +125,11 @@ impl Broker for NatsBroker {
     async fn read(&self, log: &str, filter: &str, from: u64, limit: usize) -> Result<Vec<Message>> {
         self.require_connection()?;
         let inbox = self.client.new_inbox();
-        let query =
-            json!({"seq": from.max(1), "next_by_subj": filter, "batch": limit, "max_bytes": READ_BYTES});
+        // Before a batch, even one of one, the server counts all that would follow it.
+        let query = match limit {
+            1 => json!({"seq": from.max(1), "next_by_subj": filter}),
+            _ => json!({"seq": from.max(1), "next_by_subj": filter, "batch": limit, "max_bytes": READ_BYTES}),
+        };
         let reading = async {
             let mut answers = self.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
             let subject = format!("$JS.API.DIRECT.GET.{log}");
@@ -141,6 +144,9 @@ impl Broker for NatsBroker {
                         .push(stored_copy(answer).ok_or_else(|| unavailable("an answer had no sequence"))?),
                     Some(204 | 404) => return Ok(messages),
                     Some(status) => return Err(unavailable(format!("reading {log} gave status {status}"))),
+                }
+                if limit == 1 {
+                    return Ok(messages);
                 }
             }
             Err(unavailable("the connection closed"))
