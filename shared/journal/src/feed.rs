@@ -102,14 +102,14 @@ pub(crate) fn label<'a>(types: impl Iterator<Item = &'a str>) -> Option<String> 
 
 impl Journal {
     /// The commits after a sequence, of partitions that are all in `shard`. While none holds an event
-    /// type that is awaited, they come in batches.
+    /// type that is awaited on its stream, they come in batches.
     pub fn feed(
         &self,
         shard: u32,
         partitions: &[u32],
         streams: &[Streams],
         after: u64,
-        is_awaited: impl Fn(&str) -> bool + Send + Sync + 'static,
+        is_awaited: impl Fn(&StreamId, &str) -> bool + Send + Sync + 'static,
     ) -> BoxStream<'static, Delivery> {
         let layout = self.layout();
         let partitions = if partitions.len() == layout.partitions_in(shard).count() {
@@ -126,7 +126,10 @@ impl Journal {
         let filters = partitions
             .iter()
             .flat_map(|partition| widest.iter().map(move |streams| filter(partition, streams)));
-        let is_awaited = Arc::new(move |message: &Message| may_hold(message, &is_awaited));
+        let is_awaited = Arc::new(move |message: &Message| {
+            let stream = layout.stream_at(Names::rest(&message.subject));
+            stream.is_some_and(|stream| may_hold(message, |event_type| is_awaited(&stream, event_type)))
+        });
         let spec = FeedSpec { log: self.names().shard(shard), filters: filters.collect(), after, is_awaited };
         let deliveries = self.broker().feed(spec).filter_map(move |fed| {
             let Fed::Message(message) = fed else { return std::future::ready(None) };

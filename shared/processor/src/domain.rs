@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use everturn_base::{
-    Event, EventSet,
+    Event, EventSet, StreamId,
     system::{Removed, Resumed},
 };
 use everturn_fleet::{Contract, answer_for_states};
@@ -35,6 +35,10 @@ impl Domain {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub(crate) fn is_woken_by(&self, stream: &StreamId, event_type: &str) -> bool {
+        self.processors.iter().any(|it| it.streams().contains(stream) && it.is_woken_by(event_type))
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
@@ -99,5 +103,36 @@ impl<P: Processor> Hosted for Hosting<P> {
             let fold = |asked| inspect::state::<P>(journal.clone(), contract.domain.clone(), asked);
             answer_for_states(&journal, &contract, fold).await;
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use everturn_base::Nothing;
+
+    use super::*;
+    use crate::{Purger, Stateless};
+
+    struct Facet;
+
+    impl Processor for Facet {
+        const NAME: &'static str = "facet";
+        const STREAMS: Streams = Streams::Under("conversations", "radio");
+        const BIRTH: Option<&'static str> = Some("radio/tuned");
+
+        type State = Stateless;
+        type Emits = Nothing;
+        type Performs = ();
+    }
+
+    #[test]
+    fn an_event_wakes_a_domain_only_on_the_streams_of_a_processor_that_takes_it() {
+        let domain = Domain::new("radio").with(Purger).with(Facet);
+        let stream = |path: &str| StreamId::new("p", path.split('/')).unwrap();
+        let wakes = |path, event_type| domain.is_woken_by(&stream(path), event_type);
+        assert!(wakes("conversations/radio/1", "radio/tuned"));
+        assert!(!wakes("conversations/1", "radio/tuned"));
+        assert!(!wakes("conversations/radio/1", "radio/static"));
+        assert!(wakes("conversations/1", Removed::TYPE));
     }
 }

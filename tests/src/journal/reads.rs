@@ -154,7 +154,7 @@ pub async fn a_feed_brings_every_commit_in_order_whether_or_not_it_is_awaited(si
     let partition = journal.layout().partition_of(stream.id());
     let offsets = async |is_awaited: bool| {
         let shard = journal.layout().shard_of(partition);
-        let feed = journal.feed(shard, &[partition], &[Streams::All], 0, move |_| is_awaited);
+        let feed = journal.feed(shard, &[partition], &[Streams::All], 0, move |_, _| is_awaited);
         feed.take(200).map(|delivery| *delivery.offsets().unwrap().start()).collect::<Vec<_>>().await
     };
     // More commits, and more bytes, than one pull brings.

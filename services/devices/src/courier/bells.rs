@@ -93,7 +93,7 @@ impl Feeds {
         let follow = |(shard, head): (u32, &u64)| {
             let partitions: Vec<_> = journal.layout().partitions_in(shard).collect();
             let (mut feed, audience) =
-                (journal.feed(shard, &partitions, &[Streams::All], *head, |_| true), audience.clone());
+                (journal.feed(shard, &partitions, &[Streams::All], *head, |_, _| true), audience.clone());
             journal.host().spawn(async move {
                 while let Some(commit) = feed.next().await {
                     audience.lock().tell(shard as usize, &commit);

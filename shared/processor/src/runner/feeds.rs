@@ -19,9 +19,8 @@ pub(super) async fn follow(roster: Arc<Roster>, shard: u32) -> Error {
         let [live, catching_up] = roster.restart_feeds(shard);
         let feed = async |pace, (partitions, after): (Vec<u32>, u64)| {
             if !partitions.is_empty() {
-                let processors = roster.domain.processors.clone();
-                let is_awaited =
-                    move |event_type: &str| processors.iter().any(|it| it.is_woken_by(event_type));
+                let domain = roster.domain.clone();
+                let is_awaited = move |stream: &_, event_type: &_| domain.is_woken_by(stream, event_type);
                 let mut feed = roster.journal.feed(shard, &partitions, &streams, after, is_awaited);
                 while let Some(delivery) = feed.next().await {
                     roster.deliver(shard, pace, &delivery);
