@@ -106,8 +106,7 @@ pub fn main(
 ) -> ExitCode {
     let serve = || {
         let telemetry = Telemetry::install(name, "info,async_nats=warn")?;
-        tokio::runtime::Runtime::new()?
-            .block_on(async { run(&Process::start(settings, &telemetry).await?).await })
+        crate::runtime()?.block_on(async { run(&Process::start(settings, &telemetry).await?).await })
     };
     report(serve())
 }

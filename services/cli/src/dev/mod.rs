@@ -60,7 +60,7 @@ impl Dev {
         let run = || {
             let telemetry =
                 Telemetry::install("everturn", "warn,everturn_broker=error,everturn_local_broker=info")?;
-            tokio::runtime::Runtime::new()?.block_on(self.run(&telemetry, json))
+            everturn_service::runtime()?.block_on(self.run(&telemetry, json))
         };
         everturn_service::report(run())
     }
