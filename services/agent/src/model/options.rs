@@ -56,3 +56,9 @@ pub(super) fn compact(mut object: Value) -> Value {
     }
     object
 }
+
+/// Like [`compact`]. It moves the history into its field, where `json!` would copy it with all its files.
+pub(super) fn with_history(field: &str, history: impl Into<Value>, mut object: Value) -> Value {
+    object[field] = history.into();
+    compact(object)
+}

@@ -118,7 +118,7 @@ async fn session(State(app): State<App>, headers: HeaderMap) -> Result<Json<Sess
         name: caller.decider(None).token,
         scope: caller.level(),
         project: caller.project().map(str::to_owned),
-        trace_url: app.console.trace_url,
+        trace_url: app.console.trace_url.clone(),
     }))
 }
 
@@ -129,7 +129,7 @@ struct Link {
 
 async fn follow_link(State(app): State<App>, body: Body) -> Result<Json<Value>> {
     let Link { key } = body.parse()?;
-    match app.console.link_key.is_some_and(|own| own.as_bytes().ct_eq(key.as_bytes()).into()) {
+    match app.console.link_key.as_ref().is_some_and(|own| own.as_bytes().ct_eq(key.as_bytes()).into()) {
         true => Ok(Json(json!({"token": app.token}))),
         false => Err(Problem::new(
             Code::Unauthorized,

@@ -8,7 +8,7 @@ use crate::model::{
     functions::declarations,
     history::{Call, Turn, push_reply, turns},
     json::{items, string},
-    options::compact,
+    options::{compact, with_history},
 };
 
 /// A limit is required, and this is the largest that every model accepts.
@@ -49,18 +49,18 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
         "format": schema.map(|schema| json!({ "type": "json_schema", "schema": schema })),
         "effort": prompt.effort().filter(|_| is_adaptive),
     }));
-    compact(json!({
+    let settings = json!({
         "model": model,
         "stream": true,
         "system": prompt.system(schema.is_some()),
-        "messages": messages,
         "tools": tools,
         "tool_choice": choice.map(|choice| json!({ "type": choice })),
         "thinking": thinking,
         "output_config": (output != json!({})).then_some(output),
         "temperature": prompt.temperature_unless_thinking(),
         "max_tokens": prompt.max_output_tokens.unwrap_or(MAX_TOKENS).saturating_add(budget.unwrap_or(0)),
-    }))
+    });
+    with_history("messages", messages, settings)
 }
 
 fn messages(prompt: &Prompt) -> Vec<Value> {

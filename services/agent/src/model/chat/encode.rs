@@ -8,7 +8,7 @@ use crate::model::{
     functions::declarations,
     gemini,
     history::{Call, Reply, Turn, turns},
-    options::{compact, is_openai_reasoner},
+    options::{is_openai_reasoner, with_history},
 };
 
 pub fn body(prompt: &Prompt, model: &str, is_vendor: bool) -> Result<Value, Failure> {
@@ -33,11 +33,10 @@ pub fn body(prompt: &Prompt, model: &str, is_vendor: bool) -> Result<Value, Fail
     }
     let functions = declarations(prompt, Provider::OpenAi, "parameters").into_iter();
     let limit = if is_vendor || is_openai_reasoner(model) { "max_completion_tokens" } else { "max_tokens" };
-    Ok(compact(json!({
+    let settings = json!({
         "model": model,
         "stream": true,
         "stream_options": { "include_usage": true },
-        "messages": messages,
         "tools": Value::from_iter(functions.map(|function| json!({ "type": "function", "function": function }))),
         "tool_choice": prompt.must_call.then_some("required"),
         "response_format": schema.map(|schema| {
@@ -46,7 +45,8 @@ pub fn body(prompt: &Prompt, model: &str, is_vendor: bool) -> Result<Value, Fail
         "reasoning_effort": prompt.effort(),
         "temperature": prompt.temperature_unless_thinking(),
         limit: prompt.output_limit(),
-    })))
+    });
+    Ok(with_history("messages", messages, settings))
 }
 
 fn part(part: &Part<'_>) -> Value {

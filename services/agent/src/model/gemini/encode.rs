@@ -7,7 +7,7 @@ use crate::model::{
     files::Part,
     functions::declarations,
     history::{Call, Turn, push_reply, turns, unless_blank},
-    options::compact,
+    options::{compact, with_history},
 };
 
 pub fn body(prompt: &Prompt, model: &str) -> Value {
@@ -26,9 +26,8 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
     }));
     // Older models refuse a schema beside tools.
     let schema = prompt.response_schema.as_ref().filter(|_| is_current || tools.is_empty());
-    compact(json!({
+    let settings = json!({
         "systemInstruction": prompt.system(schema.is_some()).map(|system| json!({ "parts": [text(&system)] })),
-        "contents": contents(prompt, is_current),
         "tools": tools,
         "toolConfig": (tool_config != json!({})).then_some(tool_config),
         "generationConfig": compact(json!({
@@ -38,7 +37,8 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
             "responseMimeType": schema.map(|_| "application/json"),
             "responseJsonSchema": schema,
         })),
-    }))
+    });
+    with_history("contents", contents(prompt, is_current), settings)
 }
 
 fn contents(prompt: &Prompt, needs_signatures: bool) -> Vec<Value> {

@@ -6,7 +6,7 @@ use crate::model::{
     files::Part,
     functions::declarations,
     history::{Call, Reply, Turn, turns},
-    options::{compact, is_openai_reasoner},
+    options::{compact, is_openai_reasoner, with_history},
 };
 
 const LEAST_OUTPUT_TOKENS: u32 = 16;
@@ -35,13 +35,12 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
     // Only a background response outlives its connection, and can be read back.
     let is_kept = !prompt.hosted_tools.is_empty();
     let schema = prompt.object_schema();
-    compact(json!({
+    let settings = json!({
         "model": model,
         "stream": true,
         "store": is_kept,
         "background": is_kept.then_some(true),
         "instructions": prompt.system(schema.is_some()),
-        "input": input(prompt),
         "tools": tools,
         "tool_choice": prompt.must_call.then_some("required"),
         "include": include,
@@ -51,7 +50,8 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
         "reasoning": prompt.effort().map(|effort| json!({ "effort": effort })),
         "temperature": prompt.temperature_unless_thinking(),
         "max_output_tokens": prompt.output_limit().map(|limit| limit.max(LEAST_OUTPUT_TOKENS)),
-    }))
+    });
+    with_history("input", input(prompt), settings)
 }
 
 fn input(prompt: &Prompt) -> Vec<Value> {
