@@ -80,9 +80,16 @@ impl StreamId {
 
     /// The segments joined by `/`, with any `/` or `%` inside one percent-encoded.
     pub fn path(&self) -> String {
-        let escaped: Vec<_> =
-            self.0[1..].iter().map(|part| part.replace('%', "%25").replace('/', "%2F")).collect();
-        escaped.join("/")
+        let mut path = String::with_capacity(self.0[1..].iter().map(|segment| segment.len() + 1).sum());
+        for segment in &self.0[1..] {
+            path.extend((!path.is_empty()).then_some('/'));
+            segment.chars().for_each(|character| match character {
+                '%' => path.push_str("%25"),
+                '/' => path.push_str("%2F"),
+                plain => path.push(plain),
+            });
+        }
+        path
     }
 }
 

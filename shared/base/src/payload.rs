@@ -62,7 +62,10 @@ fn write_canonical(value: &RawValue, depth_left: usize, out: &mut Vec<u8>) -> se
             }
             out.push(b']');
         }
-        Some(b'"') => serde_json::to_writer(out, &serde_json::from_str::<String>(json)?)?,
+        // With no escape in it, a string is canonical as it stands.
+        Some(b'"') if json.contains('\\') => {
+            serde_json::to_writer(out, &serde_json::from_str::<String>(json)?)?
+        }
         _ => out.extend(json.as_bytes()),
     }
     Ok(())

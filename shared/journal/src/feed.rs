@@ -58,11 +58,13 @@ pub struct Delivery {
 
 impl Delivery {
     fn of(layout: Layout, message: Message) -> Option<Self> {
-        let Some(stream) = layout.stream_at(Names::rest(&message.subject)) else {
+        let address = Names::rest(&message.subject);
+        let partition = address.split_once('.').and_then(|(number, _)| number.parse().ok());
+        let Some((stream, partition)) = layout.stream_at(address).zip(partition) else {
             tracing::warn!(subject = message.subject, "skipped a message that belongs to no stream");
             return None;
         };
-        Some(Self { partition: layout.partition_of(&stream), stream, message })
+        Some(Self { partition, stream, message })
     }
 
     /// Its place in its shard.
@@ -93,6 +95,20 @@ pub(crate) fn may_hold(message: &Message, wanted: impl Fn(&str) -> bool) -> bool
     })
 }
 
+/// Most domains see every conversation's commits and want few, so this reads only the subject and the label.
+fn awaited_on<F: Fn(Streams, &str) -> bool>(
+    streams: &[Streams],
+    is_awaited: F,
+) -> impl Fn(&Message) -> bool + use<F> {
+    let prefixes = Vec::from_iter(streams.iter().map(|it| (*it, it.filter().replace('>', ""))));
+    move |message| {
+        let (_partition, place) = Names::rest(&message.subject).split_once('.').unwrap_or_default();
+        prefixes.iter().any(|(streams, prefix)| {
+            place.starts_with(prefix) && may_hold(message, |event_type| is_awaited(*streams, event_type))
+        })
+    }
+}
+
 /// The distinct event types of a commit.
 pub(crate) fn label<'a>(types: impl Iterator<Item = &'a str>) -> Option<String> {
     let tokens: Vec<_> =
@@ -102,14 +118,14 @@ pub(crate) fn label<'a>(types: impl Iterator<Item = &'a str>) -> Option<String> 
 
 impl Journal {
     /// The commits after a sequence, of partitions that are all in `shard`. While none holds an event
-    /// type that is awaited on its stream, they come in batches.
+    /// type that is awaited on one of `streams` that has it, they come in batches.
     pub fn feed(
         &self,
         shard: u32,
         partitions: &[u32],
         streams: &[Streams],
         after: u64,
-        is_awaited: impl Fn(&StreamId, &str) -> bool + Send + Sync + 'static,
+        is_awaited: impl Fn(Streams, &str) -> bool + Send + Sync + 'static,
     ) -> BoxStream<'static, Delivery> {
         let layout = self.layout();
         let partitions = if partitions.len() == layout.partitions_in(shard).count() {
@@ -126,10 +142,7 @@ impl Journal {
         let filters = partitions
             .iter()
             .flat_map(|partition| widest.iter().map(move |streams| filter(partition, streams)));
-        let is_awaited = Arc::new(move |message: &Message| {
-            let stream = layout.stream_at(Names::rest(&message.subject));
-            stream.is_some_and(|stream| may_hold(message, |event_type| is_awaited(&stream, event_type)))
-        });
+        let is_awaited = Arc::new(awaited_on(streams, is_awaited));
         let spec = FeedSpec { log: self.names().shard(shard), filters: filters.collect(), after, is_awaited };
         let deliveries = self.broker().feed(spec).filter_map(move |fed| {
             let Fed::Message(message) = fed else { return std::future::ready(None) };
@@ -200,5 +213,30 @@ impl Stream {
             return Ok(tip.offset);
         }
         Ok(Commit::parse(&self.read_from(sequence + 1, 1).await?[0].payload)?.first_offset - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_is_awaited_only_on_the_streams_that_await_one_of_its_types() {
+        let layout = Layout { format: 1, era: 1, partitions: 64, shards: 4 };
+        let sets = [Streams::All, Streams::Kind("app"), Streams::Under("app", "a.b")];
+        for path in ["app/x", "app/a.b", "app/a.b/x", "app/a.bc/x", "apple/a.b/x", "other/app/x"] {
+            let id = StreamId::parse("app", path).unwrap();
+            let commit = |event_type| Message {
+                subject: format!("ns.j.{}", layout.address(&id)),
+                sequence: 1,
+                label: label(["other", event_type].into_iter()),
+                payload: Default::default(),
+            };
+            for set in sets {
+                let is_awaited = awaited_on(&sets, |on, event_type| on == set && event_type == "wanted");
+                assert_eq!(is_awaited(&commit("wanted")), set.contains(&id), "{set:?} {path}");
+                assert!(!is_awaited(&commit("unwanted")));
+            }
+        }
     }
 }

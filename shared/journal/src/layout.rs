@@ -47,25 +47,29 @@ impl Layout {
 
     /// A stream's five tokens in any subject or key: partition, kind, channel, project and the rest.
     pub fn address(self, id: &StreamId) -> String {
-        let channel = id.channel().map_or_else(|| NO_CHANNEL.to_owned(), escape);
-        let rest: Vec<_> = id.rest().iter().map(|segment| escape(segment)).collect();
-        format!(
-            "{}.{}.{channel}.{}.{}",
-            self.partition_of(id),
-            escape(id.kind()),
-            escape(id.project()),
-            rest.join("/")
-        )
+        let mut address = String::with_capacity(128);
+        let _infallible = write!(address, "{}.", self.partition_of(id));
+        push_escaped(&mut address, id.kind());
+        address.push('.');
+        match id.channel() {
+            Some(channel) => push_escaped(&mut address, channel),
+            None => address.push_str(NO_CHANNEL),
+        }
+        address.push('.');
+        push_escaped(&mut address, id.project());
+        for (index, segment) in id.rest().iter().enumerate() {
+            address.push(if index == 0 { '.' } else { '/' });
+            push_escaped(&mut address, segment);
+        }
+        address
     }
 
     pub fn stream_at(self, address: &str) -> Option<StreamId> {
-        let [_, kind, channel, project, rest] = address.split('.').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let segments =
-            [kind].into_iter().chain((channel != NO_CHANNEL).then_some(channel)).chain(rest.split('/'));
-        let id =
-            StreamId::new(&unescape(project)?, segments.map(unescape).collect::<Option<Vec<_>>>()?).ok()?;
+        let mut tokens = address.splitn(5, '.').skip(1);
+        let (kind, channel, project, rest) = (tokens.next()?, tokens.next()?, tokens.next()?, tokens.next()?);
+        let channel = (channel != NO_CHANNEL).then_some(channel);
+        let parts = [project, kind].into_iter().chain(channel).chain(rest.split('/'));
+        let id = StreamId::try_from(parts.map(unescape).collect::<Option<Vec<_>>>()?).ok()?;
         (self.address(&id) == address).then_some(id)
     }
 }
@@ -73,6 +77,11 @@ impl Layout {
 /// Keeps letters, digits, `-` and `_`, and writes every other byte as `=XX`.
 pub fn escape(text: &str) -> String {
     let mut token = String::with_capacity(text.len());
+    push_escaped(&mut token, text);
+    token
+}
+
+fn push_escaped(token: &mut String, text: &str) {
     for byte in text.bytes() {
         if byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_') {
             token.push(char::from(byte));
@@ -80,7 +89,6 @@ pub fn escape(text: &str) -> String {
             let _infallible = write!(token, "={byte:02X}");
         }
     }
-    token
 }
 
 pub(crate) fn unescape(token: &str) -> Option<String> {
@@ -123,7 +131,7 @@ impl Names {
             Space::LiveAnnounced => "la",
             Space::Questions => "q",
         };
-        format!("{}.{token}.{rest}", self.namespace)
+        [&self.namespace, token, rest].join(".")
     }
 
     /// What follows the namespace and the space.
@@ -228,6 +236,18 @@ mod tests {
             ("a b", "app/*.>%2F=日", "12.app.=.a=20b.=2A=2E=3E=2F=3D=E6=97=A5"),
         ] {
             assert_eq!(LAYOUT.address(&StreamId::parse(project, path).unwrap()), address);
+        }
+    }
+
+    #[test]
+    fn an_address_that_no_stream_would_be_given_names_none() {
+        for address in [
+            "21.conversations.=.default.hello",
+            "20.conversations.=.default.hello.more",
+            "20.conversations.=.default.hell=6F",
+            "20.conversations.=.default",
+        ] {
+            assert_eq!(LAYOUT.stream_at(address), None, "{address}");
         }
     }
 

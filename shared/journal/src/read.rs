@@ -28,7 +28,8 @@ impl Stream {
         {
             let recent = &self.0.state.lock().known.recent;
             if recent.front().is_some_and(|oldest| oldest.events[0].offset <= after + 1) {
-                recent.iter().for_each(|commit| page.take(&commit.events));
+                let next = recent.partition_point(|commit| commit.events[0].offset <= after + 1);
+                recent.range(next - 1..).for_each(|commit| page.take(&commit.events));
                 return Ok(page.events);
             }
         }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use everturn_base::{
-    Event, EventSet, StreamId,
+    Event, EventSet,
     system::{Removed, Resumed},
 };
 use everturn_fleet::{Contract, answer_for_states};
@@ -37,8 +37,8 @@ impl Domain {
         &self.name
     }
 
-    pub(crate) fn is_woken_by(&self, stream: &StreamId, event_type: &str) -> bool {
-        self.processors.iter().any(|it| it.streams().contains(stream) && it.is_woken_by(event_type))
+    pub(crate) fn is_woken_by(&self, streams: Streams, event_type: &str) -> bool {
+        self.processors.iter().any(|it| it.streams() == streams && it.is_woken_by(event_type))
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
@@ -128,11 +128,9 @@ mod tests {
     #[test]
     fn an_event_wakes_a_domain_only_on_the_streams_of_a_processor_that_takes_it() {
         let domain = Domain::new("radio").with(Purger).with(Facet);
-        let stream = |path: &str| StreamId::new("p", path.split('/')).unwrap();
-        let wakes = |path, event_type| domain.is_woken_by(&stream(path), event_type);
-        assert!(wakes("conversations/radio/1", "radio/tuned"));
-        assert!(!wakes("conversations/1", "radio/tuned"));
-        assert!(!wakes("conversations/radio/1", "radio/static"));
-        assert!(wakes("conversations/1", Removed::TYPE));
+        assert!(domain.is_woken_by(Facet::STREAMS, "radio/tuned"));
+        assert!(!domain.is_woken_by(Streams::All, "radio/tuned"));
+        assert!(!domain.is_woken_by(Facet::STREAMS, "radio/static"));
+        assert!(domain.is_woken_by(Streams::All, Removed::TYPE));
     }
 }

@@ -20,7 +20,7 @@ pub(super) async fn follow(roster: Arc<Roster>, shard: u32) -> Error {
         let feed = async |pace, (partitions, after): (Vec<u32>, u64)| {
             if !partitions.is_empty() {
                 let domain = roster.domain.clone();
-                let is_awaited = move |stream: &_, event_type: &_| domain.is_woken_by(stream, event_type);
+                let is_awaited = move |streams, event_type: &_| domain.is_woken_by(streams, event_type);
                 let mut feed = roster.journal.feed(shard, &partitions, &streams, after, is_awaited);
                 while let Some(delivery) = feed.next().await {
                     roster.deliver(shard, pace, &delivery);
