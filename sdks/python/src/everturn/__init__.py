@@ -1,0 +1,83 @@
+"""Durable agents and tools in Python, and the client of Everturn's API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._context import Context, ModelStep, Principal, StepContext, current_step, current_turn
+from ._errors import (
+    ApiError,
+    Conflict,
+    EverturnError,
+    InvalidRequest,
+    InvalidSignature,
+    NotFound,
+    RateLimited,
+    StepFailed,
+    TurnFailed,
+    Unauthorized,
+    Unavailable,
+    Uncertain,
+)
+from ._values import JSON, PastTurn, Reply, Resolved, Step, repeatable
+from ._version import __version__
+
+# These are imported on first use, so that a program pays only for the libraries that it needs.
+_LAZY_NAMES = {
+    "App": "_app",
+    "AsyncClient": "_client",
+    "Attachment": "_turn",
+    "Client": "_client",
+    "Turn": "_turn",
+    "TurnEvent": "_client",
+    "verify_signature": "_signature",
+}
+_LAZY_MODULES = {"langchain", "langgraph", "openai_agents", "pydantic_ai", "testing"}
+
+if TYPE_CHECKING:
+    from ._app import App
+    from ._client import AsyncClient, Client, TurnEvent
+    from ._signature import verify_signature as verify_signature
+    from ._turn import Attachment, Turn
+else:
+
+    def __getattr__(name):
+        if name in _LAZY_MODULES:
+            return import_module(f".{name}", __name__)
+        if name in _LAZY_NAMES:
+            return getattr(import_module(f".{_LAZY_NAMES[name]}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "JSON",
+    "ApiError",
+    "App",
+    "AsyncClient",
+    "Attachment",
+    "Client",
+    "Conflict",
+    "Context",
+    "EverturnError",
+    "InvalidRequest",
+    "InvalidSignature",
+    "ModelStep",
+    "NotFound",
+    "PastTurn",
+    "Principal",
+    "RateLimited",
+    "Reply",
+    "Resolved",
+    "Step",
+    "StepContext",
+    "StepFailed",
+    "Turn",
+    "TurnEvent",
+    "TurnFailed",
+    "Unauthorized",
+    "Unavailable",
+    "Uncertain",
+    "__version__",
+    "current_step",
+    "current_turn",
+    "repeatable",
+]

@@ -1,0 +1,219 @@
+"""The API's calls, written once for both clients."""
+
+import base64
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Coroutine, Sequence
+from contextlib import aclosing
+from dataclasses import asdict
+from typing import Any, Generic, TypeVar
+
+from .._context import Principal
+from .._errors import TurnFailed
+from .._settings import segment
+from .._values import JSON
+from .transport import Request, Transport, TurnEvent
+
+One = TypeVar("One")
+Many = TypeVar("Many")
+Events = TypeVar("Events")
+
+
+class Api(ABC, Generic[One, Many, Events]):
+    """Each call returns the API's JSON. One that lists gives an iterator, which fetches pages as it needs them."""
+
+    _transport: Transport
+
+    @abstractmethod
+    def _one(self, coroutine: Coroutine[Any, Any, JSON]) -> One: ...
+
+    @abstractmethod
+    def _many(self, generator: AsyncGenerator[JSON, None]) -> Many: ...
+
+    @abstractmethod
+    def _events(self, generator: AsyncGenerator[TurnEvent, None]) -> Events: ...
+
+    @property
+    def url(self) -> str:
+        return self._transport.settings.url
+
+    @property
+    def project(self) -> str:
+        return self._transport.settings.project
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: JSON = None,
+        *,
+        query: dict[str, Any] | None = None,
+        idempotency_key: str | None = None,
+    ) -> One:
+        """Makes any call. The path is under the project unless it begins with `/`, and the body is JSON or bytes.
+
+        A POST that may have arrived is repeated only if it has an idempotency key.
+        """
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        return self._call(Request(method.upper(), path, body, query or {}, headers))
+
+    def items(self, path: str, **query: Any) -> Many:
+        """Lists anything, through all its pages."""
+        return self._many(self._transport.items(Request("GET", path, query=query)))
+
+    def send(
+        self,
+        conversation: str,
+        text: str,
+        *,
+        agent: str | None = None,
+        principal: Principal | dict[str, str] | None = None,
+        files: Sequence[tuple[str, str, bytes]] = (),
+        idempotency_key: str | None = None,
+        **fields: JSON,
+    ) -> One:
+        """Stores a message, and returns its turn at once.
+
+        Each file is a name, a media type and the data. `fields` are the message's others, such as `policy`.
+        """
+        return self._call(_message(conversation, text, agent, principal, files, idempotency_key, **fields))
+
+    def ask(self, conversation: str, text: str, *, timeout: float | None = None, **options: Any) -> One:
+        """Sends a message with the options of `send`, and returns its turn once that has succeeded.
+
+        It raises `TurnFailed` if the turn fails or is cancelled.
+        """
+
+        async def ask() -> JSON:
+            turn = await self._transport.call(_message(conversation, text, **options))
+            turn = await self._ended(conversation, turn["id"], timeout)
+            if turn["status"] != "succeeded":
+                raise TurnFailed(turn)
+            return turn
+
+        return self._one(ask())
+
+    def wait(self, conversation: str, turn: str, *, timeout: float | None = None) -> One:
+        """Returns a turn once it has ended in any way, or raises `TimeoutError`."""
+        return self._one(self._ended(conversation, turn, timeout))
+
+    def stream(self, conversation: str, turn: str, *, timeout: float | None = None) -> Events:
+        """Follows a turn until it ends. If the connection breaks, it goes on from the last event."""
+        return self._events(self._follow(conversation, turn, timeout))
+
+    def turn(self, conversation: str, turn: str) -> One:
+        return self._call(Request("GET", _path("conversations", conversation, "turns", turn)))
+
+    def turns(self, conversation: str, **filters: Any) -> Many:
+        """Lists a conversation's turns, newest first."""
+        return self.items(_path("conversations", conversation, "turns"), **filters)
+
+    def cancel(self, conversation: str, turn: str) -> One:
+        return self._post_again(_path("conversations", conversation, "turns", turn, "cancel"))
+
+    def signal(
+        self, conversation: str, name: str, data: JSON = None, *, idempotency_key: str | None = None
+    ) -> One:
+        """Ends one `Turn.wait_for` of this name, now or when the conversation's agent reaches it."""
+        path = _path("conversations", conversation, "signals")
+        return self._call(
+            Request("POST", path, {"name": name, "data": data}, headers=_keyed(idempotency_key))
+        )
+
+    def conversation(self, conversation: str) -> One:
+        return self.get("conversations", conversation)
+
+    def conversations(self, **filters: Any) -> Many:
+        return self.items("conversations", **filters)
+
+    def approvals(self, status: str = "pending", **filters: Any) -> Many:
+        return self.items("approvals", status=status, **filters)
+
+    def approve(self, approval: str, *, comment: str | None = None, by: str | None = None) -> One:
+        return self._post_again(
+            _path("approvals", approval), _given(verdict="approve", comment=comment, by=by)
+        )
+
+    def reject(self, approval: str, *, comment: str | None = None, by: str | None = None) -> One:
+        return self._post_again(
+            _path("approvals", approval), _given(verdict="reject", comment=comment, by=by)
+        )
+
+    def calls(self, conversation: str, **filters: Any) -> Many:
+        """Lists a conversation's tool calls and steps, oldest first."""
+        return self.items(_path("conversations", conversation, "calls"), **filters)
+
+    def uncertain_calls(self, **filters: Any) -> Many:
+        return self.items("calls", status="uncertain", **filters)
+
+    def resolve(
+        self, conversation: str, call: str, *, happened: bool, result: JSON = None, by: str | None = None
+    ) -> One:
+        """Says what became of an uncertain call."""
+        path = _path("conversations", conversation, "calls", call, "resolve")
+        return self._post_again(path, _given(happened=happened, result=result, by=by))
+
+    def issue_token(self, scope: str, **fields: JSON) -> One:
+        """Issues a token. Its secret is the answer's `token`, which is never shown again."""
+        return self._call(Request("POST", "tokens", {"scope": scope, **fields}))
+
+    def revoke_token(self, id: str) -> One:
+        return self.delete("tokens", id)
+
+    def put(self, kind: str, name: str, definition: JSON) -> One:
+        """Declares a definition of a kind such as `agents`, `tools` or `schedules`."""
+        return self._call(Request("PUT", _path(kind, name), definition))
+
+    def get(self, kind: str, name: str) -> One:
+        return self._call(Request("GET", _path(kind, name)))
+
+    def delete(self, kind: str, name: str) -> One:
+        return self._call(Request("DELETE", _path(kind, name)))
+
+    def _call(self, request: Request) -> One:
+        return self._one(self._transport.call(request))
+
+    def _post_again(self, path: str, body: JSON = None) -> One:
+        return self._call(Request("POST", path, body, harmless_twice=True))
+
+    def _follow(self, conversation: str, turn: str, timeout: float | None) -> AsyncGenerator[TurnEvent, None]:
+        path = _path("conversations", conversation, "turns", turn, "stream")
+        return self._transport.events(Request("GET", path), timeout)
+
+    async def _ended(self, conversation: str, turn: str, timeout: float | None) -> JSON:
+        async with aclosing(self._follow(conversation, turn, timeout)) as events:
+            async for event in events:
+                last = event
+        return last.data
+
+
+def _message(
+    conversation: str,
+    text: str,
+    agent: str | None = None,
+    principal: Principal | dict[str, str] | None = None,
+    files: Sequence[tuple[str, str, bytes]] = (),
+    idempotency_key: str | None = None,
+    **fields: JSON,
+) -> Request:
+    attachments = [
+        {"name": name, "media_type": media_type, "data": base64.b64encode(data).decode()}
+        for name, media_type, data in files
+    ]
+    speaker = _given(**asdict(principal)) if isinstance(principal, Principal) else principal
+    body = _given(text=text, agent=agent, principal=speaker, attachments=attachments or None) | fields
+    return Request(
+        "POST", _path("conversations", conversation, "messages"), body, headers=_keyed(idempotency_key)
+    )
+
+
+def _keyed(key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": key or uuid.uuid4().hex}
+
+
+def _path(*segments: str) -> str:
+    return "/".join(map(segment, segments))
+
+
+def _given(**fields: JSON) -> dict[str, JSON]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,110 @@
+"""Turns a conversation into a framework's input, and a framework's output into a reply."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from .._turn import REQUEST_BYTES, Turn
+from .._values import PastTurn, Reply
+
+T = TypeVar("T")
+
+# The history is bounded, so attachments beyond this are shown to the model only in their own turn.
+MAX_SAVED_ATTACHMENT_BYTES = 256 * 1024
+TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
+BINARY_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """An image or a PDF."""
+
+    name: str
+    media_type: str
+    data: bytes
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+    @property
+    def base64(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+
+Content = list[str | Attachment]
+
+
+async def read_message(turn: Turn) -> tuple[Content, Content]:
+    """Returns the turn's message as the model gets it now, and as later turns get it."""
+    now: Content = [turn.text] if turn.text or not turn.files else []
+    later = list(now)
+    room = MAX_SAVED_ATTACHMENT_BYTES
+    for file in turn.files:
+        media_type = file.media_type.partition(";")[0].strip().lower()
+        label = f"The user attached the file {json.dumps(file.name, ensure_ascii=False)} ({media_type})"
+        part: str | Attachment = f"{label}, which cannot be shown here."
+        data = await file.read() if media_type.startswith(TEXT_TYPES + BINARY_TYPES) else b""
+        if media_type in BINARY_TYPES:
+            part = Attachment(file.name, media_type, data)
+        elif media_type.startswith(TEXT_TYPES):
+            part = f"{label}:\n\n{data.decode(errors='replace')}"
+        now.append(part)
+        fits = len(data) <= room
+        later.append(part if fits else f"{label}, which is no longer shown.")
+        room -= len(data) if fits else 0
+    return now, later
+
+
+def read_history(
+    turn: Turn,
+    format: str,
+    load: Callable[[list[Any]], Sequence[T]],
+    convert: Callable[[str, str], Sequence[T]],
+) -> list[T]:
+    """Returns the earlier turns. Those that are not saved in this format are converted from a message and an answer."""
+    items: list[T] = []
+    for past in turn.history:
+        if past.format != format or not past.items:
+            items += convert(_with_notes(past), past.reply or "(no reply)")
+            continue
+        items += load(past.items)
+        if resolved := [call for call in past.calls if call["status"] != "uncertain"]:
+            note = (
+                f"[The outcome of these tool calls is now known: {json.dumps(resolved, ensure_ascii=False)}]"
+            )
+            items += convert(note, "(no reply)")
+    return items
+
+
+def save_history(turn: Turn, format: str, items: list[Any], *, replaces: bool = False) -> None:
+    """Saves the turn's items unless they are too large to send. Later turns then get its reply and its calls instead."""
+    if len(json.dumps(items, ensure_ascii=False).encode(errors="replace")) <= REQUEST_BYTES:
+        turn.save_history(format, items, replaces)
+
+
+def _with_notes(past: PastTurn) -> str:
+    """The notes go with the user's message, because a model imitates what it seems to have written itself."""
+    notes = [] if past.status == "succeeded" else [f"[This turn ended with the status {past.status}.]"]
+    if past.calls:
+        notes.append(f"[The tool calls of this turn were: {json.dumps(past.calls, ensure_ascii=False)}]")
+    return "\n\n".join([past.text or "(no text)", *notes])
+
+
+def reply(output: object, said: str, *, shown: bool) -> Reply:
+    """Returns the reply for an agent's output, given the text of its last model call and whether readers saw that."""
+    if isinstance(output, str) or output is None:
+        return Reply(output or "")
+    data = to_jsonable_python(output)
+    # If the model wrote the output as its text, readers already have it.
+    with suppress(ValueError):
+        json.loads(said if shown else "")
+        return Reply(said, data)
+    return Reply(json.dumps(data, ensure_ascii=False), data)

@@ -1,0 +1,237 @@
+"""Runs a framework's model calls and tool calls as steps of the current turn."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from .._context import ModelStep, current_step, current_turn
+from .._errors import StepFailed, Uncertain
+from .._turn import Turn
+from .._values import Resolved, is_repeatable
+from . import values
+
+UNCERTAIN = (
+    "The outcome of this call is unknown: it was started, and it may or may not have taken effect. "
+    "Do not just call it again. Check whether it took effect if you can, and otherwise tell the user."
+)
+# With these codes Everturn refused the step, so no code of the user's raised anything.
+REFUSED = frozenset({"rejected", "approval_expired"})
+FATAL = frozenset({"budget_exceeded", "token_budget_exceeded", "model_not_priced", "cancelled"})
+
+
+class Notice(Exception):
+    """The model should read this text in place of a tool's result."""
+
+    def __init__(self, text: str, *, failed: bool = True) -> None:
+        super().__init__(text)
+        self.text = text
+        self.failed = failed
+
+
+@dataclass
+class Settings:
+    """What holds for all the steps of one agent's run, and of the agents that it runs."""
+
+    repeatable: frozenset[str] = frozenset()
+    stream: bool | None = None
+    screened: bool = False
+    """The agent has code that may block or rewrite what its model says, such as a guardrail."""
+
+    @property
+    def shows_text(self) -> bool:
+        """Says whether readers get the model's text. Otherwise they get only the agent's final output."""
+        return not self.screened if self.stream is None else self.stream
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One run of an agent, or one of its tool calls. Each counts its own steps, so that parallel ones cannot swap keys."""
+
+    turn: Turn
+    prefix: str = ""
+    outermost: bool = True
+    """This is the agent that answers the user, and not one that it runs."""
+    settings: Settings = field(default_factory=Settings)
+    gated: set[str] = field(default_factory=set)
+    """The ids of the calls for which the framework asked for approval."""
+    depth: int = 0
+
+    @property
+    def speaks(self) -> bool:
+        return self.outermost and self.settings.shows_text
+
+    def key(self, name: str) -> str:
+        return self.turn.key(self.prefix + name)
+
+    def child(self, name: str, *, outermost: bool = False) -> Scope:
+        outermost = self.outermost and outermost
+        return replace(self, prefix=f"{self.key(name)}/", outermost=outermost, depth=self.depth + 1)
+
+    def run(self) -> Scope:
+        """Returns the scope of an agent's run that begins here."""
+        return self.child("agent", outermost=self.depth == 0)
+
+    def screen(self, screened: object) -> None:
+        """Notes whether the running agent screens its model's text, which must then not reach readers first."""
+        if screened and self.outermost:
+            self.settings.screened = True
+
+    async def model(
+        self, ask: Callable[[ModelStep], Awaitable[Any]], *, name: str = "", key: str = "model"
+    ) -> Any:
+        """Runs repeatable work once. If it raises, every replay raises an exception of the same class."""
+        key = self.key(key)
+        try:
+            return await self.turn.run_model(key, ask, name=name)
+        except StepFailed as failure:
+            error = await self._raised(key, failure) or failure
+        raise error
+
+    async def tool(
+        self,
+        name: str,
+        call_id: str,
+        arguments: dict[str, Any],
+        call: Callable[[], Awaitable[Any]],
+        *,
+        repeatable: bool,
+        approval: bool,
+        show: Callable[[Any], str] | None = None,
+    ) -> Any:
+        """Runs a tool call once, and raises `Notice` if something other than the tool decided its outcome."""
+        key = self.key(f"{name}:{call_id}")
+
+        async def run() -> Any:
+            with entered(replace(self, prefix="", outermost=False, depth=self.depth + 1)):
+                return await call()
+
+        try:
+            result = await self.turn.run_tool(
+                key,
+                name,
+                arguments,
+                run,
+                repeatable=repeatable or name in self.settings.repeatable,
+                approval=approval,
+                show=show,
+            )
+        except Uncertain as uncertain:
+            raise Notice(f"{UNCERTAIN} ({uncertain})") from None
+        except StepFailed as failure:
+            if failure.code in FATAL:
+                raise
+            told = f"This call failed. ({failure.message})"
+            if failure.code in REFUSED:
+                told = f"{failure.message}\nDo not repeat it unless the user asks."
+            error = await self._raised(key, failure) or Notice(told)
+        else:
+            if isinstance(result, Resolved):
+                raise Notice(str(result), failed=False)
+            return result
+        raise error
+
+    async def _raised(self, key: str, failure: StepFailed) -> BaseException | None:
+        """Returns the exception that failed the step, if the user's code raised one.
+
+        A failed step stores only a code and a message, but frameworks decide on retries by an exception's class and
+        attributes. So a further step stores those.
+        """
+        if failure.code in FATAL or failure.code in REFUSED:
+            return None
+        cause = failure.__cause__
+
+        async def describe(_: ModelStep) -> Any:
+            return cause and values.dump_error(cause)
+
+        with suppress(StepFailed):
+            if stored := await self.turn.run_model(f"{key}/exception", describe, name="exception"):
+                return cause or values.load_error(stored)
+        return cause
+
+
+_scope: ContextVar[Scope | None] = ContextVar("everturn_framework_scope", default=None)
+
+
+def current_scope() -> Scope | None:
+    """Returns the scope for new steps, or nothing where a framework should run as it does without Everturn."""
+    turn = current_turn()
+    if turn is None:
+        return None
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+    if loop is not turn._lease._loop:
+        refuse_sync()
+        return None
+    scope = _scope.get()
+    return (
+        scope if scope is not None and scope.turn is turn else Scope(turn, outermost=current_step() is None)
+    )
+
+
+def refuse_sync() -> None:
+    """Refuses a blocking run in a turn, where it would record nothing. In a step it may go on, as part of that step."""
+    if current_turn() is not None and current_step() is None:
+        raise TypeError(
+            "A blocking run cannot record its steps. Make the agent's function async, and await the run."
+        )
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[Scope]:
+    token = _scope.set(scope)
+    try:
+        yield scope
+    finally:
+        _scope.reset(token)
+
+
+def root(turn: Turn, settings: Settings) -> Scope:
+    """Returns the scope in which an agent that was given to `app.add` answers a turn."""
+    return Scope(turn, settings=replace(settings))
+
+
+def settings(repeatable: Iterable[str], stream: bool | None) -> Settings:
+    if isinstance(repeatable, str):
+        raise TypeError(f"`repeatable` is a list of tools' names, so write repeatable=[{repeatable!r}].")
+    return Settings(frozenset(repeatable), stream)
+
+
+def check_options(run: Callable[..., Any], options: dict[str, Any]) -> None:
+    """Refuses a misspelt option now, and not in each turn."""
+    try:
+        inspect.signature(run).bind_partial(**options)
+    except TypeError as error:
+        raise TypeError(f"app.add passes further options to {run.__qualname__}, which {error}.") from None
+
+
+def is_marked(*candidates: object) -> bool:
+    """Says whether `everturn.repeatable` marked any of these, which are a tool and its function."""
+    return any(map(is_repeatable, candidates))
+
+
+async def for_turn(option: Any, turn: Turn) -> Any:
+    """Returns an option's value, which the user may give as a function of the turn."""
+    if not (inspect.isroutine(option) or isinstance(option, partial)):
+        return option
+    value = option(turn)
+    return await value if inspect.isawaitable(value) else value
+
+
+def or_as_it_is(encode: Callable[[Any], Any], result: Any) -> Any:
+    """Encodes a tool's result. One that cannot be encoded goes on as it is, for the step to report as not stored.
+
+    Raising instead would record a plain failure, and the model would repeat a call that has taken effect.
+    """
+    try:
+        return encode(result)
+    except Exception:
+        return result

@@ -1,0 +1,77 @@
+import pytest
+
+import everturn
+from everturn.testing import record_effect
+
+
+def shop():
+    app = everturn.App()
+
+    @app.agent
+    async def checkout(turn):
+        await turn.step("look", everturn.repeatable(lambda: record_effect("look")))
+        try:
+            await turn.step(everturn.Step("charge", approval=True), record_effect, "charge")
+        except everturn.Uncertain:
+            return "Checking."
+        await turn.say("Paid.")
+
+    return app
+
+
+def test_a_kill_at_any_step_charges_once(crash_at_every_step):
+    runs = crash_at_every_step(shop(), "checkout", "Buy")
+    assert [run.point and (run.point.name, run.point.moment) for run in runs] == [
+        None,
+        *((name, moment) for name in ("look", "charge", "say") for moment in ("before", "inside", "after")),
+    ]
+    for run in runs:
+        cut_off = run.point.name if run.point and run.point.moment == "inside" else None
+        assert run.effects == ["look"] * (2 if cut_off == "look" else 1) + ["charge"], run.point
+        assert run.turn["text"] == ("Checking." if cut_off == "charge" else "Paid."), run.point
+
+
+def test_a_frozen_worker_that_wakes_late_starts_nothing_and_reports_what_it_did(crash_at_every_step):
+    _, *runs = crash_at_every_step(
+        shop(), "checkout", "Buy", freeze=True, where=lambda point: point.name == "charge"
+    )
+    assert len(runs) == 3
+    for run in runs:
+        assert run.effects == ["look", "charge"], run.point
+        assert [call["status"] for call in run.calls] == ["succeeded", "succeeded"], run.point
+
+
+def test_an_effect_outside_a_step_is_seen_to_double(crash_at_every_step):
+    app = everturn.App()
+
+    @app.agent
+    async def careless(turn):
+        record_effect("charge")
+        await turn.sleep(0)
+
+    runs = crash_at_every_step(app, "careless", "Buy")
+    assert [len(run.effects) for run in runs] == [1, 2, 2]
+
+
+def test_a_declared_agents_tool_can_be_crashed_too(crash_at_every_step):
+    app = everturn.App()
+
+    @app.tool
+    def charge() -> None:
+        record_effect("charge")
+
+    runs = crash_at_every_step(
+        app,
+        "default",
+        "call charge {}",
+        setup=lambda client: client.put("agents", "default", {"tools": ["charge"]}),
+    )
+    assert [run.effects for run in runs] == [["charge"]] * 4
+    assert [run.calls[0]["status"] for run in runs] == ["succeeded", "succeeded", "uncertain", "succeeded"]
+
+
+def test_a_turn_without_steps_does_not_pass_for_a_tested_one(crash_at_every_step):
+    app = everturn.App()
+    app.add("idle", lambda turn: "Hello")
+    with pytest.raises(AssertionError, match="no step to crash at"):
+        crash_at_every_step(app, "idle", "Hi")

@@ -1,0 +1,9 @@
+export * from "./browser.js";
+export { Resolved, StepFailed, Uncertain } from "./errors.js";
+export { App } from "./worker/app.js";
+export { currentStep, currentTurn } from "./worker/context.js";
+export { Reply, Turn } from "./worker/turn.js";
+
+/** @typedef {import("./worker/context.js").StepContext} StepContext */
+/** @typedef {import("./worker/protocol.js").PastTurn} PastTurn */
+/** @typedef {import("./worker/turn.js").ModelStep} ModelStep */

@@ -1,0 +1,57 @@
+// These are the messages of docs/reference/worker-protocol.md.
+
+/** @import {Fault, Principal, TurnStatus, Usage} from "../api.js" */
+
+export const PROTOCOL = 1;
+export const SDK = "typescript/0.1.0";
+
+/**
+ * An earlier turn of the conversation.
+ * @typedef {object} PastTurn
+ * @property {string} text What the user said.
+ * @property {string} reply
+ * @property {TurnStatus} status
+ * @property {string} [format] The format that the turn gave to `saveHistory`.
+ * @property {unknown[]} [items] The items that it gave.
+ * @property {{name: string, arguments: unknown, status: string, result?: string}[]} [calls] Its calls, if it saved no items.
+ */
+
+/**
+ * A lease, as a claim's answer describes it.
+ * @typedef {object} Grant
+ * @property {string} id
+ * @property {"turn" | "call"} kind
+ * @property {string} name
+ * @property {string} conversation
+ * @property {string} [channel]
+ * @property {string} [turn]
+ * @property {Principal} [principal]
+ * @property {string} [traceparent]
+ * @property {number} result_bytes
+ * @property {Record<string, unknown>} [arguments]
+ * @property {string} [text]
+ * @property {{name: string, media_type: string, bytes: number}[]} [files]
+ * @property {string} [instructions]
+ * @property {object} [response_schema]
+ * @property {PastTurn[]} [history]
+ */
+
+/** @typedef {{leases?: Grant[], cancelled?: string[], ended?: string[], lease_seconds: number}} Claimed */
+
+/**
+ * @typedef {object} Begin
+ * @property {string} key
+ * @property {"step" | "tool" | "model" | "sleep" | "signal" | "call" | "agent"} kind
+ * @property {string} [name]
+ * @property {unknown} [arguments]
+ * @property {boolean} [repeatable]
+ * @property {boolean} [approval]
+ * @property {boolean} [user_may_approve]
+ * @property {number} [seconds]
+ */
+
+/** @typedef {{result?: unknown, error?: Fault, uncertain?: boolean, resolved?: boolean}} Outcome */
+/** @typedef {Outcome & {key: string, status: "run" | "done" | "wait", idempotency_key?: string, approved?: boolean}} Begun */
+/** @typedef {Outcome & {key: string, text?: string, usage?: Usage, model?: string}} Finish */
+/** @typedef {{format: string, items: unknown, replaces: boolean}} SavedHistory */
+/** @typedef {{text?: string, output?: unknown, error?: Fault, history?: SavedHistory, release?: true}} Ending */

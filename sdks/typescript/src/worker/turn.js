@@ -1,0 +1,364 @@
+import { Resolved, StepFailed } from "../errors.js";
+import { Deltas } from "./deltas.js";
+import { checkOptions } from "./options.js";
+import { faultOf, serialise } from "./outcome.js";
+import { Run } from "./run.js";
+import { scope } from "./scope.js";
+
+/** @import {Usage} from "../api.js" */
+/** @import {StepContext} from "./context.js" */
+/** @import {Lease} from "./lease.js" */
+/** @import {Begin, Ending, SavedHistory} from "./protocol.js" */
+/** @import {Step} from "./run.js" */
+
+/**
+ * What a value is once it has been stored as JSON and read back. A `Date`, for example, is a string.
+ * @template T
+ * @typedef {T extends {toJSON(): infer J} ? J : T extends object ? {[K in keyof T]: Stored<T[K]>} : T} Stored
+ */
+
+/**
+ * @typedef {object} StepOptions
+ * @property {string} name
+ * @property {string | number} [key] It tells apart steps of one name that may start in any order.
+ * @property {boolean} [repeatable] The step is safe to run again if it was cut off.
+ * @property {boolean} [approval] The step waits for a person.
+ */
+
+/**
+ * A running model call.
+ * @typedef {object} ModelStep
+ * @property {(text: string) => void} write Shows readers more text.
+ * @property {AbortSignal} signal
+ * @property {string} [text] What the step adds to the reply. Unless you set it, it is all that was written.
+ * @property {Usage} [usage]
+ * @property {string} [model] The model, as `PROVIDER/NAME`.
+ */
+
+/** The reply and the history together must fit in one request. */
+const REPLY_BYTES = 3 * 1024 * 1024;
+const STEP_OPTIONS = { repeatable: "boolean", approval: "boolean" };
+
+/** A reply that has both a text for people and JSON for programs. */
+export class Reply {
+  /**
+   * @param {string} text
+   * @param {unknown} [output]
+   */
+  constructor(text, output) {
+    this.text = text;
+    this.output = output;
+  }
+}
+
+/**
+ * One message to an agent, and the means to answer it durably.
+ *
+ * If the worker dies or the turn waits, the agent's function runs again from the top, and each step that has an outcome
+ * returns it without running. So keep everything that has an effect, or may differ between runs, in a step.
+ */
+export class Turn {
+  #lease;
+  #run;
+  /** @type {Map<string, number>} */
+  #counts = new Map();
+  /** @type {Set<string>} */
+  #keys = new Set();
+  /** @type {SavedHistory | undefined} */
+  #saved;
+
+  /**
+   * @private
+   * @param {Lease} lease
+   * @param {Run} run
+   */
+  constructor(lease, run) {
+    const { grant } = lease;
+    this.#lease = lease;
+    this.#run = run;
+    this.id = String(grant.turn);
+    this.agent = grant.name;
+    this.conversation = grant.conversation;
+    this.channel = grant.channel;
+    this.principal = grant.principal;
+    this.text = grant.text ?? "";
+    this.instructions = grant.instructions;
+    this.responseSchema = grant.response_schema;
+    /** The trace that your spans should continue. */
+    this.traceparent = grant.traceparent;
+    /** The conversation's earlier turns, oldest first. */
+    this.history = grant.history ?? [];
+    this.files = (grant.files ?? []).map(({ name, media_type, bytes }, index) => ({
+      name,
+      mediaType: media_type,
+      size: bytes,
+      read: () => lease.file(index),
+    }));
+    /** It aborts when this process stops running the turn, for example because it is parked or cancelled. */
+    this.signal = run.signal;
+  }
+
+  /**
+   * `App` calls this. It runs an agent's function, and returns when the lease is over.
+   * @param {Lease} lease
+   * @param {(turn: Turn) => unknown} agent
+   */
+  static async answer(lease, agent) {
+    const run = new Run(lease);
+    const turn = new Turn(lease, run);
+    if (lease.isDraining) run.end({ release: true });
+    else scope.run({ turn }, () => turn.#ending(agent)).then((ending) => run.end(ending));
+    await run.drive();
+  }
+
+  /**
+   * @param {(turn: Turn) => unknown} agent
+   * @returns {Promise<Ending>}
+   */
+  async #ending(agent) {
+    let reply, error;
+    try {
+      reply = await agent(this);
+    } catch (thrown) {
+      if (!this.signal.aborted)
+        console.error(`everturn: the agent ${this.agent} failed in ${this.conversation}:`, thrown);
+      error = faultOf(thrown);
+    }
+    try {
+      const history = this.#saved && JSON.parse(serialise(this.#saved, REPLY_BYTES));
+      return error ? { error, history } : { ...replyBody(reply), history };
+    } catch (thrown) {
+      const message = `The reply or the history of ${this.agent} cannot be stored: ${faultOf(thrown).message}. Return a text or plain JSON.`;
+      return { error: { code: "reply_not_stored", message } };
+    }
+  }
+
+  /**
+   * Calls a function with these arguments at most once, and records its outcome. It throws `StepFailed` if the function
+   * threw or a person rejected it, and `Uncertain` if it was cut off.
+   * @template {unknown[]} A
+   * @template T
+   * @param {string | StepOptions} step
+   * @param {(...args: A) => T} fn
+   * @param {A} args
+   * @returns {Promise<Stored<Awaited<T>>>}
+   */
+  step(step, fn, ...args) {
+    const options = typeof step === "string" ? { name: step } : step;
+    const { name, key, repeatable, approval } = options;
+    checkOptions(`The step ${name}`, options, { name: "string", key: "string or number", ...STEP_OPTIONS });
+    if (typeof fn !== "function")
+      throw new TypeError(`The step ${name} needs a function. Pass it uncalled, before its arguments.`);
+    const isOneObject = args.length === 1 && Object.getPrototypeOf(args[0] ?? 0) === Object.prototype;
+    const shown = isOneObject ? args[0] : args.length ? { args } : {};
+    return this.#begin(
+      {
+        key: this.key(key === undefined ? name : `${name}:${key}`),
+        kind: "step",
+        name,
+        arguments: shown,
+        repeatable,
+        approval,
+      },
+      { run: () => fn(...args) },
+    );
+  }
+
+  /**
+   * Waits for a time, without holding a process.
+   * @param {number} seconds
+   * @returns {Promise<void>}
+   */
+  sleep(seconds) {
+    return this.#begin({ key: this.key("sleep"), kind: "sleep", seconds: length(seconds) });
+  }
+
+  /**
+   * Waits for the conversation's next signal of this name, and returns its data. After `timeoutSeconds`, it throws
+   * `StepFailed` with the code `timeout`.
+   * @template [T=unknown]
+   * @param {string} name
+   * @param {{timeoutSeconds?: number}} [options]
+   * @returns {Promise<T>}
+   */
+  waitFor(name, { timeoutSeconds } = {}) {
+    const seconds = timeoutSeconds === undefined ? undefined : length(timeoutSeconds);
+    return this.#begin({ key: this.key(`signal:${name}`), kind: "signal", name, seconds });
+  }
+
+  /**
+   * Has Everturn call one of the project's tools, which the agent must name in its `tools`.
+   * @param {string} tool
+   * @param {Record<string, unknown>} [args]
+   */
+  call(tool, args = {}) {
+    return asText(this.#begin({ key: this.key(`call:${tool}`), kind: "call", name: tool, arguments: args }));
+  }
+
+  /**
+   * Hands a task to another agent, and returns its reply.
+   * @param {string} agent
+   * @param {string} task
+   */
+  ask(agent, task) {
+    return asText(this.#begin({ key: this.key(`ask:${agent}`), kind: "agent", name: agent, arguments: { task } }));
+  }
+
+  /**
+   * Adds to the reply now. A replay does not say it again.
+   * @param {string} text
+   * @returns {Promise<void>}
+   */
+  say(text) {
+    return this.runModel(this.key("say"), (step) => step.write(text), "say");
+  }
+
+  /**
+   * Adds to the reply each text that a generator yields, and returns them joined. If it is cut off, it runs again and
+   * readers start over, so it must be safe to repeat.
+   * @template {unknown[]} A
+   * @param {string} name
+   * @param {(...args: A) => AsyncIterable<string> | Iterable<string> | Promise<AsyncIterable<string>>} fn
+   * @param {A} args
+   * @returns {Promise<string>}
+   */
+  stream(name, fn, ...args) {
+    /** @param {ModelStep} step */
+    const writeAll = async (step) => {
+      let whole = "";
+      for await (const text of await fn(...args)) {
+        step.signal.throwIfAborted();
+        step.write(text);
+        whole += text;
+      }
+      return whole;
+    };
+    return this.runModel(this.key(name), writeAll, name);
+  }
+
+  /**
+   * Keeps what this turn adds to the history, in a form of your own, for the `history` of later turns.
+   * @param {string} format
+   * @param {unknown[]} items
+   * @param {{replaces?: boolean}} [options] With `replaces`, the earlier turns are dropped.
+   */
+  saveHistory(format, items, { replaces = false } = {}) {
+    this.#saved = { format, items, replaces };
+  }
+
+  /**
+   * Returns the key of the next step of this name, which is the same in each replay.
+   * @param {string} name
+   */
+  key(name) {
+    const outer = scope.getStore()?.key;
+    const path = (outer === undefined ? `${name}` : `${outer}/${name}`).toWellFormed();
+    const count = (this.#counts.get(path) ?? 0) + 1;
+    this.#counts.set(path, count);
+    return `${path}#${count}`;
+  }
+
+  /**
+   * Runs a model call that has no outcome yet, and returns its result as stored.
+   * @template T
+   * @param {string} key
+   * @param {(step: ModelStep) => T} fn
+   * @param {string} [name]
+   * @returns {Promise<Stored<Awaited<T>>>}
+   */
+  runModel(key, fn, name) {
+    const deltas = new Deltas(this.#lease, key);
+    let written = "";
+    /** @type {ModelStep} */
+    const step = {
+      signal: this.signal,
+      write(text) {
+        if (typeof text !== "string")
+          throw new TypeError(`Only text can be streamed, and this is of the type ${typeof text}.`);
+        written += text;
+        deltas.write(text);
+      },
+    };
+    /** @type {Step["details"]} */
+    const details = ({ error }) => {
+      deltas.close();
+      return { text: error ? undefined : (step.text ?? written), usage: step.usage, model: step.model };
+    };
+    return this.#begin({ key, kind: "model", name }, { run: () => fn(step), details });
+  }
+
+  /**
+   * Runs a tool that a model chose and that has no outcome yet, and returns its result as stored.
+   * @template T
+   * @param {string} key The model step's key and the call's id.
+   * @param {string} name
+   * @param {Record<string, unknown>} args
+   * @param {(context: StepContext) => T} fn
+   * @param {{repeatable?: boolean, approval?: boolean, userMayApprove?: boolean}} [options]
+   * @returns {Promise<Stored<Awaited<T>>>}
+   */
+  runTool(key, name, args, fn, options = {}) {
+    checkOptions(`The step ${key}`, options, { ...STEP_OPTIONS, userMayApprove: "boolean" });
+    const { repeatable, approval, userMayApprove } = options;
+    return this.#begin(
+      { key, kind: "tool", name, arguments: args, repeatable, approval, user_may_approve: userMayApprove },
+      { run: fn },
+    );
+  }
+
+  /**
+   * @template T
+   * @param {Begin} begin
+   * @param {Pick<Step, "run" | "details">} [work]
+   * @returns {Promise<T>}
+   */
+  #begin(begin, work) {
+    // The gateway would take a second begin for a repeat of the first, and tell it to run as well.
+    if (this.#keys.has(begin.key)) throw new TypeError(`Two steps of this turn have the key ${begin.key}.`);
+    this.#keys.add(begin.key);
+    try {
+      if (begin.arguments) begin.arguments = JSON.parse(serialise(begin.arguments, this.#lease.grant.result_bytes));
+    } catch (cause) {
+      const message = `The step ${begin.key} did not run, because its arguments cannot be stored: ${faultOf(cause).message}. Pass only JSON data, and keep anything else in a closure.`;
+      return handled(Promise.reject(new StepFailed("arguments_not_stored", message, { cause })));
+    }
+    return handled(/** @type {Promise<T>} */ (this.#run.step(begin, work)));
+  }
+}
+
+/**
+ * Keeps a step that fails before the code awaits it from ending the process, and every other turn in it.
+ * @template T
+ * @param {Promise<T>} promise
+ */
+function handled(promise) {
+  promise.catch(() => {});
+  return promise;
+}
+
+/**
+ * A person's resolution can stand for a result that is a text anyway.
+ * @param {Promise<string>} step
+ */
+function asText(step) {
+  return handled(step.catch((error) => (error instanceof Resolved ? error.text : Promise.reject(error))));
+}
+
+/** @param {number} seconds */
+function length(seconds) {
+  if (!Number.isFinite(seconds)) throw new TypeError(`A wait needs a number of seconds, and got ${seconds}.`);
+  return Math.max(seconds, 0);
+}
+
+/** @param {unknown} reply */
+function replyBody(reply) {
+  if (reply === undefined || reply === null || typeof reply === "string") return { text: reply ?? "" };
+  if (!(reply instanceof Reply)) {
+    const text = serialise(reply, REPLY_BYTES);
+    return { text, output: JSON.parse(text) };
+  }
+  return {
+    text: reply.text,
+    output: reply.output === undefined ? undefined : JSON.parse(serialise(reply.output, REPLY_BYTES)),
+  };
+}

@@ -1,0 +1,247 @@
+/** The client of one project's API. */
+export class Client {
+    /** @param {ConnectionOptions & {retries?: number}} [options] `retries` bounds how often a failed request is repeated. */
+    constructor(options?: ConnectionOptions & {
+        retries?: number;
+    });
+    /**
+     * Stores a message, and returns its turn without waiting for the reply.
+     * @param {string} conversation
+     * @param {string} text
+     * @param {MessageOptions & InConversation} [options]
+     * @returns {Promise<TurnInfo>}
+     */
+    send(conversation: string, text: string, options?: MessageOptions & InConversation): Promise<TurnInfo>;
+    /**
+     * Sends a message, and returns its turn once that has succeeded. Otherwise it throws `TurnFailed`.
+     * @param {string} conversation
+     * @param {string} text
+     * @param {MessageOptions & InConversation} [options]
+     */
+    ask(conversation: string, text: string, options?: MessageOptions & InConversation): Promise<TurnInfo>;
+    /**
+     * Returns a turn once it has ended, in whichever way.
+     * @param {string} conversation
+     * @param {string} turn
+     * @param {InConversation} [options]
+     */
+    wait(conversation: string, turn: string, options?: InConversation): Promise<TurnInfo>;
+    /**
+     * Yields a turn's events from its start until it is done. If the connection breaks, it resumes where it was.
+     * @param {string} conversation
+     * @param {string} turn
+     * @param {InConversation} [options]
+     * @returns {AsyncGenerator<TurnEvent, TurnInfo>}
+     */
+    stream(conversation: string, turn: string, options?: InConversation): AsyncGenerator<TurnEvent, TurnInfo>;
+    /**
+     * @param {string} conversation
+     * @param {string} turn
+     * @param {InConversation} [options]
+     * @returns {Promise<TurnInfo>}
+     */
+    turn(conversation: string, turn: string, options?: InConversation): Promise<TurnInfo>;
+    /**
+     * Yields a conversation's turns, newest first.
+     * @param {string} conversation
+     * @param {InConversation & {status?: TurnStatus}} [options]
+     * @returns {AsyncGenerator<TurnInfo, void>}
+     */
+    turns(conversation: string, options?: InConversation & {
+        status?: TurnStatus;
+    }): AsyncGenerator<TurnInfo, void>;
+    /**
+     * Stops a turn, and keeps its text so far.
+     * @param {string} conversation
+     * @param {string} turn
+     * @param {InConversation} [options]
+     * @returns {Promise<TurnInfo>}
+     */
+    cancel(conversation: string, turn: string, options?: InConversation): Promise<TurnInfo>;
+    /**
+     * Sends a signal, which ends one `waitFor` of that name in the conversation's agent.
+     * @param {string} conversation
+     * @param {string} name
+     * @param {unknown} [data]
+     * @param {InConversation & {idempotencyKey?: string}} [options]
+     */
+    signal(conversation: string, name: string, data?: unknown, options?: InConversation & {
+        idempotencyKey?: string;
+    }): Promise<void>;
+    /**
+     * @param {string} conversation
+     * @param {InConversation} [options]
+     * @returns {Promise<Conversation>}
+     */
+    conversation(conversation: string, options?: InConversation): Promise<Conversation>;
+    /**
+     * Yields the conversations, latest activity first.
+     * @param {InConversation & OfPrincipal} [options]
+     * @returns {AsyncGenerator<Conversation, void>}
+     */
+    conversations({ signal, ...query }?: InConversation & OfPrincipal): AsyncGenerator<Conversation, void>;
+    /**
+     * @param {Abortable & OfPrincipal & {status?: ApprovalStatus, conversation?: string}} [options] The default status is `pending`.
+     * @returns {AsyncGenerator<Approval, void>}
+     */
+    approvals({ signal, status, ...query }?: Abortable & OfPrincipal & {
+        status?: ApprovalStatus;
+        conversation?: string;
+    }): AsyncGenerator<Approval, void>;
+    /**
+     * @param {string} approval
+     * @param {Abortable & {comment?: string, by?: string}} [options]
+     */
+    approve(approval: string, options?: Abortable & {
+        comment?: string;
+        by?: string;
+    }): Promise<Approval>;
+    /**
+     * @param {string} approval
+     * @param {Abortable & {comment?: string, by?: string}} [options]
+     */
+    reject(approval: string, options?: Abortable & {
+        comment?: string;
+        by?: string;
+    }): Promise<Approval>;
+    /**
+     * Yields a conversation's calls, oldest first.
+     * @param {string} conversation
+     * @param {InConversation & {turn?: string, status?: CallStatus}} [options]
+     * @returns {AsyncGenerator<Call, void>}
+     */
+    calls(conversation: string, options?: InConversation & {
+        turn?: string;
+        status?: CallStatus;
+    }): AsyncGenerator<Call, void>;
+    /**
+     * Yields the project's uncertain calls, newest first.
+     * @param {Abortable & OfPrincipal} [options]
+     * @returns {AsyncGenerator<Call & {conversation: string, channel?: string | null}, void>}
+     */
+    uncertainCalls({ signal, ...query }?: Abortable & OfPrincipal): AsyncGenerator<Call & {
+        conversation: string;
+        channel?: string | null;
+    }, void>;
+    /**
+     * Says what became of an uncertain call.
+     * @param {string} conversation
+     * @param {string} call
+     * @param {InConversation & {happened: boolean, result?: string, by?: string}} options
+     * @returns {Promise<Call>}
+     */
+    resolve(conversation: string, call: string, options: InConversation & {
+        happened: boolean;
+        result?: string;
+        by?: string;
+    }): Promise<Call>;
+    /**
+     * Issues a token. A `chat` token lets a browser talk to one agent in one conversation.
+     * @param {string} scope
+     * @param {{name?: string, conversation?: string, agent?: string, tenant?: string, principal?: Principal, expiresInSeconds?: number}} [options]
+     * @returns {Promise<{id: string, token: string, expires_at?: string | null}>}
+     */
+    issueToken(scope: string, { expiresInSeconds, ...fields }?: {
+        name?: string;
+        conversation?: string;
+        agent?: string;
+        tenant?: string;
+        principal?: Principal;
+        expiresInSeconds?: number;
+    }): Promise<{
+        id: string;
+        token: string;
+        expires_at?: string | null;
+    }>;
+    /** @param {string} id */
+    revokeToken(id: string): Promise<void>;
+    /**
+     * Declares a definition, as in `put("agents", "support", {instructions})`.
+     * @param {string} kind
+     * @param {string} name
+     * @param {object} definition Its fields are spelled as in the API.
+     * @returns {Promise<Record<string, unknown>>}
+     */
+    put(kind: string, name: string, definition: object): Promise<Record<string, unknown>>;
+    /**
+     * @param {string} kind
+     * @param {string} name
+     * @returns {Promise<Record<string, unknown>>}
+     */
+    get(kind: string, name: string): Promise<Record<string, unknown>>;
+    /**
+     * @param {string} kind
+     * @param {string} name
+     */
+    delete(kind: string, name: string): Promise<void>;
+    /**
+     * Makes any request of the API. After a failure that may pass, it repeats a `GET`, a `PUT`, and a request that has an
+     * `Idempotency-Key` or is marked `repeatable`.
+     * @template [T=unknown]
+     * @param {"GET" | "PUT" | "POST" | "PATCH" | "DELETE"} method
+     * @param {string} path The path under the project, such as `/agents/support`.
+     * @param {RequestOptions & {repeatable?: boolean, timeoutMs?: number}} [options]
+     * @returns {Promise<T>}
+     */
+    request<T = unknown>(method: "GET" | "PUT" | "POST" | "PATCH" | "DELETE", path: string, options?: RequestOptions & {
+        repeatable?: boolean;
+        timeoutMs?: number;
+    }): Promise<T>;
+    /**
+     * Yields the items of any list of the API, page after page.
+     * @template [T=unknown]
+     * @param {string} path
+     * @param {Pick<RequestOptions, "query" | "signal">} [options]
+     * @returns {AsyncGenerator<T, void>}
+     */
+    items<T = unknown>(path: string, { query, signal }?: Pick<RequestOptions, "query" | "signal">): AsyncGenerator<T, void>;
+    #private;
+}
+export type Abortable = {
+    signal?: AbortSignal;
+};
+/**
+ * `channel` names the conversation's channel, if it has one.
+ */
+export type InConversation = Abortable & {
+    channel?: string;
+};
+export type OfPrincipal = {
+    user?: string;
+    tenant?: string;
+};
+export type MessageOptions = {
+    /**
+     * The agent that answers this message and later ones.
+     */
+    agent?: string | undefined;
+    /**
+     * Who is speaking.
+     */
+    principal?: Principal | undefined;
+    policy?: "queue" | "interrupt" | "steer" | "context" | "external" | undefined;
+    attachments?: {
+        name: string;
+        mediaType: string;
+        data: Uint8Array;
+    }[] | undefined;
+    /**
+     * A JSON Schema for the reply.
+     */
+    responseSchema?: object | undefined;
+    /**
+     * The same key gives the same turn. The default is new for each call.
+     */
+    idempotencyKey?: string | undefined;
+};
+import type { TurnInfo } from "./api.js";
+import type { TurnEvent } from "./api.js";
+import type { TurnStatus } from "./api.js";
+import type { Conversation } from "./api.js";
+import type { ApprovalStatus } from "./api.js";
+import type { Approval } from "./api.js";
+import type { CallStatus } from "./api.js";
+import type { Call } from "./api.js";
+import type { Principal } from "./api.js";
+import type { RequestOptions } from "./http.js";
+import type { ConnectionOptions } from "./settings.js";

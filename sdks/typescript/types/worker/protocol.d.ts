@@ -1,0 +1,105 @@
+/** @import {Fault, Principal, TurnStatus, Usage} from "../api.js" */
+export const PROTOCOL: 1;
+export const SDK: "typescript/0.1.0";
+/**
+ * An earlier turn of the conversation.
+ */
+export type PastTurn = {
+    /**
+     * What the user said.
+     */
+    text: string;
+    reply: string;
+    status: TurnStatus;
+    /**
+     * The format that the turn gave to `saveHistory`.
+     */
+    format?: string | undefined;
+    /**
+     * The items that it gave.
+     */
+    items?: unknown[] | undefined;
+    /**
+     * Its calls, if it saved no items.
+     */
+    calls?: {
+        name: string;
+        arguments: unknown;
+        status: string;
+        result?: string;
+    }[] | undefined;
+};
+/**
+ * A lease, as a claim's answer describes it.
+ */
+export type Grant = {
+    id: string;
+    kind: "turn" | "call";
+    name: string;
+    conversation: string;
+    channel?: string | undefined;
+    turn?: string | undefined;
+    principal?: Principal | undefined;
+    traceparent?: string | undefined;
+    result_bytes: number;
+    arguments?: Record<string, unknown> | undefined;
+    text?: string | undefined;
+    files?: {
+        name: string;
+        media_type: string;
+        bytes: number;
+    }[] | undefined;
+    instructions?: string | undefined;
+    response_schema?: object | undefined;
+    history?: PastTurn[] | undefined;
+};
+export type Claimed = {
+    leases?: Grant[];
+    cancelled?: string[];
+    ended?: string[];
+    lease_seconds: number;
+};
+export type Begin = {
+    key: string;
+    kind: "step" | "tool" | "model" | "sleep" | "signal" | "call" | "agent";
+    name?: string | undefined;
+    arguments?: unknown;
+    repeatable?: boolean | undefined;
+    approval?: boolean | undefined;
+    user_may_approve?: boolean | undefined;
+    seconds?: number | undefined;
+};
+export type Outcome = {
+    result?: unknown;
+    error?: Fault;
+    uncertain?: boolean;
+    resolved?: boolean;
+};
+export type Begun = Outcome & {
+    key: string;
+    status: "run" | "done" | "wait";
+    idempotency_key?: string;
+    approved?: boolean;
+};
+export type Finish = Outcome & {
+    key: string;
+    text?: string;
+    usage?: Usage;
+    model?: string;
+};
+export type SavedHistory = {
+    format: string;
+    items: unknown;
+    replaces: boolean;
+};
+export type Ending = {
+    text?: string;
+    output?: unknown;
+    error?: Fault;
+    history?: SavedHistory;
+    release?: true;
+};
+import type { TurnStatus } from "../api.js";
+import type { Principal } from "../api.js";
+import type { Fault } from "../api.js";
+import type { Usage } from "../api.js";
