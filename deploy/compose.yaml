@@ -1,4 +1,4 @@
-# One machine: a broker, the fleet, and what watches it. See docs/deploying.md.
+# One machine: a broker, the fleet, and what watches it. See docs/operations/compose.md.
 name: everturn
 
 x-locked: &locked
@@ -7,11 +7,20 @@ x-locked: &locked
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+x-checked: &checked
+  interval: 10s
+  timeout: 5s
+  retries: 3
+  start_period: 2m
+
 x-domain: &domain
   <<: *locked
   tmpfs: [/tmp]
-  # Ten seconds more than the drain time.
-  stop_grace_period: 130s
+  # Each service takes this limit as its budget of memory.
+  mem_limit: ${EVERTURN_MEMORY_MIB:-1024}m
+  # Ten seconds more than the drain time. A service stops as soon as its work has ended.
+  stop_grace_period: 620s
+  healthcheck: {<<: *checked, test: [CMD, /everturn, --probe]}
   depends_on: [nats]
   networks:
     # Prometheus finds every replica of every domain under this name.
@@ -21,12 +30,20 @@ x-build: &build
   context: ..
   dockerfile: deploy/Dockerfile
 
-x-settings: &settings
+x-journal: &journal
   EVERTURN_NATS_URL: nats://nats:4222
+  EVERTURN_JOURNAL_EXISTS_IN: ${EVERTURN_JOURNAL_EXISTS_IN:-}
   EVERTURN_NATS_TOKEN: ${EVERTURN_NATS_TOKEN:?run deploy/compose/new-env.sh}
-  EVERTURN_OPS_LISTEN: 0.0.0.0:9464
-  EVERTURN_DRAIN_SECONDS: "120"
   EVERTURN_STORAGE_MIB: ${EVERTURN_STORAGE_MIB:-}
+  # The first start fixes these two, and only a restore changes them.
+  EVERTURN_SHARDS:
+  EVERTURN_PARTITIONS:
+
+x-settings: &settings
+  <<: *journal
+  EVERTURN_OPS_LISTEN: 0.0.0.0:9464
+  # This outlasts a tool's default time-out, so a restart makes no call uncertain.
+  EVERTURN_DRAIN_SECONDS: "610"
   EVERTURN_URL: ${EVERTURN_PUBLIC_URL:-http://gateway:7420}
   OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT-http://collector:4318}
   RUST_LOG:
@@ -42,20 +59,31 @@ services:
     image: everturn-gateway:${EVERTURN_TAG:-0.1.0}
     build: {<<: *build, args: {PROGRAM: everturn-gateway}}
     ports: ["${GATEWAY_ADDRESS:-127.0.0.1:7420}:7420"]
+    stop_grace_period: 130s
     environment:
       <<: [*settings, *sealing]
+      EVERTURN_DRAIN_SECONDS: "120"
       EVERTURN_LISTEN: 0.0.0.0:7420
       EVERTURN_CORS_ORIGINS:
       EVERTURN_TRACE_URL:
       EVERTURN_TOKEN: ${EVERTURN_TOKEN:?run deploy/compose/new-env.sh}
+      EVERTURN_TOKEN_PREVIOUS:
+      EVERTURN_OIDC_ISSUER:
+      EVERTURN_OIDC_CLIENT_ID:
+      EVERTURN_OIDC_CLIENT_SECRET:
+      EVERTURN_OIDC_ROLES:
+      EVERTURN_OIDC_SCOPES:
+      EVERTURN_OIDC_AUDIENCE:
+      EVERTURN_OIDC_SESSION_MINUTES:
 
   agent:
     <<: *domain
     image: everturn-agent:${EVERTURN_TAG:-0.1.0}
     build: {<<: *build, args: {PROGRAM: everturn-agent}}
     environment:
-      <<: *settings
+      <<: [*settings, *sealing]
       EVERTURN_MODEL:
+      EVERTURN_CLOUD_IDENTITY_PROJECTS:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
       ANTHROPIC_API_KEY:
@@ -69,6 +97,7 @@ services:
     build: {<<: *build, args: {PROGRAM: everturn-tools}}
     environment:
       <<: [*settings, *sealing]
+      EVERTURN_BROWSER_URL: ${EVERTURN_PUBLIC_URL:-http://${GATEWAY_ADDRESS:-127.0.0.1:7420}}
 
   scheduler:
     <<: *domain
@@ -78,13 +107,20 @@ services:
       <<: *settings
       EVERTURN_AGENT_INTERVAL_SECONDS:
 
+  workers:
+    <<: *domain
+    image: everturn-workers:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-workers}}
+    environment:
+      <<: *settings
+
   workspace:
     <<: *domain
     image: everturn-workspace:${EVERTURN_TAG:-0.1.0}
     build: {<<: *build, args: {PROGRAM: everturn-workspace}}
     environment:
       <<: *settings
-      # A container as locked as this cannot make one. See docs/sandboxes.md.
+      # A container as locked as this cannot make one. See docs/guides/sandboxes.md.
       EVERTURN_SANDBOX: "off"
 
   projects:
@@ -131,13 +167,50 @@ services:
     environment:
       <<: [*settings, *sealing]
 
+  # The command itself, for `docker compose run --rm everturn backup` and the like. `up` does not start it.
+  everturn:
+    <<: *locked
+    profiles: [command]
+    restart: "no"
+    image: everturn:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn}}
+    user: ${BACKUP_USER:-65532}
+    tmpfs: [/tmp]
+    mem_limit: ${EVERTURN_MEMORY_MIB:-1024}m
+    depends_on:
+      nats: {condition: service_healthy}
+    working_dir: /backups
+    volumes: ["${BACKUP_FOLDER:-./backups}:/backups"]
+    environment:
+      <<: [*journal, *sealing]
+      EVERTURN_URL: http://gateway:7420
+      EVERTURN_TOKEN: ${EVERTURN_TOKEN:?run deploy/compose/new-env.sh}
+      EVERTURN_BACKUP_URL: ${EVERTURN_BACKUP_URL:-file:///backups}
+      EVERTURN_BACKUP_KEY:
+      EVERTURN_BACKUP_KEEP_DAYS:
+      EVERTURN_BACKUP_FULL_EVERY_DAYS:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_REGION:
+      AWS_ENDPOINT:
+      AWS_ALLOW_HTTP:
+
   nats:
     <<: *locked
+    mem_limit: ${NATS_MEMORY_MIB:-2048}m
+    stop_grace_period: 60s
+    healthcheck:
+      <<: *checked
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]
+      # Reading a large store after a crash takes long.
+      start_period: 30m
     image: ${NATS_IMAGE:-nats:2.15.1-alpine}
     command: [--config, /etc/nats/everturn.conf]
     environment:
       # The broker parses a variable as configuration, so a bare token could be read as a number.
       QUOTED_TOKEN: "'${EVERTURN_NATS_TOKEN:?run deploy/compose/new-env.sh}'"
+      # About 85% of the memory limit: change the two together.
+      GOMEMLIMIT: ${NATS_GOMEMLIMIT:-1740MiB}
     volumes:
       - ./compose/nats.conf:/etc/nats/everturn.conf:ro
       - journal:/data
@@ -145,12 +218,14 @@ services:
   collector:
     <<: *locked
     image: otel/opentelemetry-collector:0.135.0
+    mem_limit: 512m
     command: [--config, /etc/collector.yaml]
     volumes: ["./compose/collector.yaml:/etc/collector.yaml:ro"]
 
   phoenix:
     image: arizephoenix/phoenix:version-20.26.1
     restart: unless-stopped
+    mem_limit: 2g
     ports: ["127.0.0.1:6006:6006"]
     environment:
       PHOENIX_WORKING_DIR: /data
@@ -161,6 +236,8 @@ services:
     <<: *locked
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
     command: [--config.file=/etc/prometheus/prometheus.yaml, --storage.tsdb.path=/prometheus]
+    mem_limit: 1g
+    healthcheck: {<<: *checked, test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]}
     ports: ["${PROMETHEUS_ADDRESS:-127.0.0.1:9090}:9090"]
     volumes:
       - ./compose/prometheus.yaml:/etc/prometheus/prometheus.yaml:ro
@@ -170,6 +247,7 @@ services:
   grafana:
     image: grafana/grafana:12.1.0
     restart: unless-stopped
+    mem_limit: 512m
     ports: ["127.0.0.1:3000:3000"]
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?run deploy/compose/new-env.sh}

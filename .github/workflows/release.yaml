@@ -1,4 +1,4 @@
-# A tag vVERSION publishes the binaries, an image for each, and the chart.
+# A tag vVERSION publishes the binaries, the Python wheels, an image for each, and the chart.
 #
 # It needs the repository variable REGISTRY: a host and a path, in lower case. It logs in with the secrets
 # REGISTRY_USER and REGISTRY_PASSWORD, or else with the workflow's own token.
@@ -27,7 +27,7 @@ jobs:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
       - id: version
-        name: Check that the tag, the crates and the chart agree
+        name: Check that the tag, the crates, the chart and the SDKs agree
         run: |
           : "${REGISTRY:?set the repository variable REGISTRY}"
           version=${GITHUB_REF_NAME#v}
@@ -35,6 +35,9 @@ jobs:
           expect "version = \"$version\"" Cargo.toml
           expect "version: $version" helm/everturn/Chart.yaml
           expect "appVersion: $version" helm/everturn/Chart.yaml
+          expect "__version__ = \"$version\"" sdks/python/src/everturn/_version.py
+          expect "  \"version\": \"$version\"," sdks/typescript/package.json
+          expect "export const SDK = \"typescript/$version\";" sdks/typescript/src/worker/protocol.js
           echo "version=$version" >>"$GITHUB_OUTPUT"
 
   build:
@@ -60,6 +63,21 @@ jobs:
           docker build --file deploy/Dockerfile --target programs --output "$RUNNER_TEMP/$name" .
           cp LICENSE-* "$RUNNER_TEMP/$name"
           tar -C "$RUNNER_TEMP" -czf "$RUNNER_TEMP/$name.tar.gz" "$name"
+      - name: Build the wheels, and see that they suffice for `everturn dev`
+        run: |
+          broker=$(grep -om1 'nats:[0-9.]*-alpine' deploy/compose.yaml)
+          docker run --rm --entrypoint sh "$broker" -c 'cat "$(command -v nats-server)"' >"$RUNNER_TEMP/nats-server"
+          chmod +x "$RUNNER_TEMP/nats-server"
+          scripts/build_wheels.py "$RUNNER_TEMP/everturn-$VERSION-linux-$ARCHITECTURE/everturn" "$RUNNER_TEMP" \
+            --nats-server "$RUNNER_TEMP/nats-server"
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install --quiet "$RUNNER_TEMP"/*.whl
+          "$RUNNER_TEMP/venv/bin/everturn" dev --data-dir "$RUNNER_TEMP/dev" >/dev/null &
+          timeout 60 sh -c "until test -e '$RUNNER_TEMP/dev/url'; do sleep 1; done"
+          "$RUNNER_TEMP/venv/bin/python" -c 'import everturn; everturn.Client().ask("release", "Hello")'
+          kill $!
+          # The SDK's wheel is the same on each architecture, so only one job uploads it.
+          [[ $ARCHITECTURE == amd64 ]] || rm "$RUNNER_TEMP"/*-any.whl
       - name: Build the images, and see that each starts
         run: |
           for program in "$RUNNER_TEMP/everturn-$VERSION-linux-$ARCHITECTURE"/everturn*; do
@@ -81,7 +99,9 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: binaries-${{ matrix.architecture }}
-          path: ${{ runner.temp }}/*.tar.gz
+          path: |
+            ${{ runner.temp }}/*.tar.gz
+            ${{ runner.temp }}/*.whl
           if-no-files-found: error
 
   publish:
@@ -119,5 +139,5 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          (cd dist && sha256sum everturn-* >SHA256SUMS)
+          (cd dist && sha256sum everturn* >SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" dist/* --verify-tag --generate-notes

@@ -9,6 +9,10 @@ if [[ -e $file ]]; then
     exit 0
 fi
 
+# Docker would make this folder for root, and then no backup could be written to it.
+backups=$(readlink -f "$(dirname "$file")")/backups
+mkdir -p "$backups"
+
 random() { head -c 32 /dev/urandom | base64; }
 word() { random | tr -d '+/='; }
 
@@ -17,6 +21,10 @@ EVERTURN_TOKEN=$(word)
 EVERTURN_SECRET_KEY=$(random)
 EVERTURN_NATS_TOKEN=$(word)
 GRAFANA_PASSWORD=$(word)
-# EVERTURN_MODEL=openai/gpt-5-mini
+EVERTURN_BACKUP_KEY=$(random)
+BACKUP_FOLDER='$backups'
+BACKUP_USER=$(id -u):$(id -g)
+# EVERTURN_MODEL=openai/gpt-6-luna
 # OPENAI_API_KEY=
 EOF
+echo "Wrote $file. Keep a copy on another machine: no backup can be read without its keys." >&2

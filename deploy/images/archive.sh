@@ -4,6 +4,7 @@
 #   deploy/images/archive.sh TAG PROGRAM... | docker load
 #
 # Each image is named after its program. `ctr images import` and `kind load image-archive` read the archive too.
+# A folder in place of a program is packed as the image's whole root.
 # The images take this machine's libraries (glibc 2.34 or newer) and CA roots.
 set -euo pipefail
 
@@ -27,8 +28,12 @@ for program in "$@"; do
     name=$(basename "$program")
     root=$work/roots/$name
     layer=$work/archive/$name.tar
-    "$(dirname "$0")/root.sh" "$program" "$root"
-    if [[ $name != everturn* ]]; then
+    if [[ -d $program ]]; then
+        root=$program
+    else
+        "$(dirname "$0")/root.sh" "$program" "$root"
+    fi
+    if [[ -f $program && $name != everturn* ]]; then
         # A broker or a Prometheus keeps data, and a new Docker volume takes its mount point's mode.
         mkdir -m 1777 "$root/data" "$root/$name"
     fi

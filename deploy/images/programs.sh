@@ -4,6 +4,7 @@ set -euo pipefail
 
 folder=${1:?usage: programs.sh FOLDER}
 for crate in "$(dirname "$0")"/../../services/*/; do
+    [[ -f $crate/src/main.rs ]] || continue
     name=everturn-$(basename "$crate")
     program=$folder/${name%-cli}
     if [[ ! -x $program ]]; then

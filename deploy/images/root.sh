@@ -15,6 +15,19 @@ install -D --preserve-timestamps "$program" "$root/usr/local/bin/$name"
 ln -s "usr/local/bin/$name" "$root/everturn"
 
 programs=("$program")
+if [[ $name == everturn-agent ]]; then
+    # `everturn doctor` tries the model with the agent's own settings, and from behind its network policy.
+    command=$(dirname "$program")/everturn
+    [[ -x $command ]] || { echo "the image of $name needs $command; build it" >&2 && exit 1; }
+    install "$command" "$root/usr/local/bin/everturn"
+    programs+=("$command")
+fi
+if [[ $name == nats-server || $name == prometheus ]]; then
+    # Compose's health checks use the wget that the makers' images of NATS and Prometheus have.
+    wget=$(command -v wget) || { echo "the image of $name needs wget; install it" >&2 && exit 1; }
+    install "$wget" "$root/usr/local/bin/wget"
+    programs+=("$wget")
+fi
 if [[ $name == everturn-workspace ]]; then
     bwrap=$(command -v bwrap) || { echo "the image of $name needs bubblewrap; install it" >&2 && exit 1; }
     install "$bwrap" "$root/usr/local/bin/bwrap"

@@ -1,18 +1,21 @@
-# Every top-level key with an `image`, other than `nats`, is a domain: one Deployment, with the
+# Every top-level key with an `image`, other than `nats` and `jobs`, is a domain: one Deployment, with the
 # settings of `defaults` under its own. To run your own processor, add a key with its domain's name.
 
 gateway:
   enabled: true
   image: {name: everturn-gateway}
-  credentials: [EVERTURN_TOKEN, EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
+  credentials:
+    [EVERTURN_TOKEN, EVERTURN_TOKEN_PREVIOUS, EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS, EVERTURN_OIDC_CLIENT_SECRET]
   drainSeconds: 120
   service: {port: 7420, type: ClusterIP, annotations: {}}
 
 agent:
   enabled: true
   image: {name: everturn-agent}
-  credentials: [OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY]
+  credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS, OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY]
   drainSeconds: 120
+  # TOML text whose rows override the built-in table of models. See docs/guides/models.md.
+  modelTable: ""
   env:
     EVERTURN_MODEL: demo
   resources:
@@ -23,18 +26,20 @@ tools:
   enabled: true
   image: {name: everturn-tools}
   credentials: [EVERTURN_SECRET_KEY, EVERTURN_SECRET_KEY_PREVIOUS]
-  drainSeconds: 120
 
 scheduler:
   enabled: true
   image: {name: everturn-scheduler}
 
+workers:
+  enabled: true
+  image: {name: everturn-workers}
+
 workspace:
   enabled: true
   image: {name: everturn-workspace}
-  drainSeconds: 130
   env:
-    # A restricted pod cannot make a sandbox. docs/sandboxes.md has the values that allow one.
+    # A restricted pod cannot make a sandbox. docs/guides/sandboxes.md has the values that allow one.
     EVERTURN_SANDBOX: "off"
 
 projects:
@@ -76,22 +81,26 @@ defaults:
   replicas: 2
   # The names, among `credentials` below, that the domain may read. It also gets the broker's.
   credentials: []
-  # How long running work may take after SIGTERM. The pod's grace period follows from it.
-  drainSeconds: 25
+  # How long running work may take after SIGTERM. A pod stops as soon as its work has ended, and its grace period
+  # follows from this. The default outlasts a tool's default time-out, so a deploy makes no call uncertain.
+  drainSeconds: 610
   # NAME: text, or NAME: {valueFrom: …}. OTEL_* and RUST_LOG belong here.
   env: {}
   envFrom: []
   args: []
   resources:
     requests: {cpu: 50m, memory: 64Mi}
+    # The domain takes this limit as its budget of memory, and makes work wait to stay within it.
     limits: {memory: 1Gi}
   autoscaling:
     # none, hpa (on CPU) or keda (on running plus queued attempts).
     kind: none
-    minReplicas: 1
+    minReplicas: 2
     # 0 means `journal.partitions`, past which a worker would own nothing.
     maxReplicas: 0
-    cpuPercent: 70
+    # What an HPA aims at for each replica. A `cpuPercent` above 0 aims at that share of the pod's request instead.
+    cpuPerReplica: 500m
+    cpuPercent: 0
     attemptsPerReplica: 200
     # As in a HorizontalPodAutoscaler.
     behavior: {}
@@ -113,6 +122,8 @@ defaults:
   podAnnotations: {}
   volumes: []
   volumeMounts: []
+  # Containers that start before the domain's, and stop after it. Each gets `securityContext` under its own.
+  sidecars: []
   podSecurityContext: &podSecurityContext
     runAsNonRoot: true
     runAsUser: 65532
@@ -125,16 +136,56 @@ defaults:
     readOnlyRootFilesystem: true
     capabilities: {drop: [ALL]}
 
+# Your own workers, by name: each is a Deployment of your image, which runs agents and tools that are written as code.
+#   billing:
+#     image: {repository: registry.example/billing, tag: "1.2"}
+#     command: [python, billing.py]
+#     token: {name: billing-token}
+userWorkers: {}
+
+# Each of those is merged over these, and over the placement and the security contexts in `defaults`.
+userWorkerDefaults:
+  enabled: true
+  replicas: 2
+  project: default
+  # The `name` of a Secret, and the key in it, that hold a token of the scope `work` for that project.
+  token: {key: EVERTURN_TOKEN}
+  # How long running steps may take after SIGTERM. A dangerous step that is cut off becomes uncertain.
+  graceSeconds: 620
+  command: []
+  args: []
+  env: {}
+  envFrom: []
+  sidecars: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  autoscaling:
+    # none, or keda (on the waiting plus the running work of the agents and tools in `names`).
+    kind: none
+    names: []
+    minReplicas: 2
+    maxReplicas: 10
+    # Keep this below the number of slots that one worker has.
+    workPerReplica: 8
+    behavior: {}
+
 # A domain's image is REGISTRY/NAME:TAG, unless it gives a `repository` and a `tag` or `digest`.
 image:
+  # Required, unless every image has a repository, or the pull policy is Never.
   registry: ""
   # The default is the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# EVERTURN_TOKEN, EVERTURN_SECRET_KEY, EVERTURN_NATS_TOKEN and NATS_ROUTE_PASSWORD are generated
-# once, unless they are given here.
+# The pods that run the command `everturn`: the Jobs, and those of `helm test`. This is merged over `defaults`.
+jobs:
+  image: {name: everturn}
+  # Arguments of `everturn`, such as [backups]. A Job runs them once, with the broker, the store of backups and the keys.
+  run: []
+
+# A Job generates EVERTURN_TOKEN, EVERTURN_SECRET_KEY and the bundled broker's passwords once, unless they are given here.
 credentials:
   # NAME: text
   values: {}
@@ -142,10 +193,44 @@ credentials:
   from: {}
   # A Secret with all the others under their names. With it, the chart generates nothing.
   existingSecret: ""
+  # The sealing keys in use, by number. Key 1 is the credential EVERTURN_SECRET_KEY, key 2 is EVERTURN_SECRET_KEY_2, and
+  # so on. To rotate, set {current: 2, previous: 1}, and set `previous` back to 0 when `everturn keys` says so.
+  sealingKeys: {current: 1, previous: 0}
+
+# Scheduled backups, which also need the credential EVERTURN_BACKUP_KEY. Like a domain, this takes `serviceAccountName`,
+# `envFrom`, `volumes`, `volumeMounts`, `egress`, `resources`, `podLabels` and `podAnnotations`. The restore uses them too.
+backup:
+  enabled: false
+  # s3://…, gs://…, az://…, or file:///… on a volume.
+  url: ""
+  # In UTC.
+  schedule: "17 3 * * *"
+  # How often the record of erasures is copied to the store, so that a restore can apply them again.
+  erasuresSchedule: "*/5 * * * *"
+  keepDays: 14
+  fullEveryDays: 7
+  # An alert fires when the newest backup is older than this.
+  maxAgeHours: 26
+  # The store's variables, such as AWS_REGION.
+  env: {}
+
+# Holds every service back, and runs a Job that fills empty brokers from a backup, with the layout in `journal`.
+restore:
+  enabled: false
+  # The default is `backup.url`. The path of a file on one of `backup.volumes` works too.
+  url: ""
+  # An id from `everturn backups`. The default is the newest backup.
+  at: ""
+  # Erases again what was erased after that backup.
+  applyErasures: true
+
+# Holds every service back, and runs a Job that brings the journal up to this release's storage format.
+upgrade:
+  enabled: false
 
 journal:
   namespace: everturn
-  # The first start fixes these two for good.
+  # The first start fixes these two, and only a restore changes them.
   partitions: 64
   shards: 4
   # Reserved on each broker. It can grow, but never shrink.
@@ -156,6 +241,8 @@ nats:
   image: {repository: nats, tag: 2.15.1-alpine}
   # 1, 3 or 5, fixed by the first install.
   replicas: 3
+  # Each broker waits for a node of its own. Set this on a cluster with fewer nodes than brokers.
+  shareNodes: false
   storage: {size: 10Gi, className: ""}
   resources:
     requests: {cpu: 100m, memory: 512Mi}
@@ -169,6 +256,34 @@ nats:
   priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
+  # TLS to and between the brokers.
+  tls:
+    enabled: false
+    # A Secret with tls.crt, tls.key and ca.crt, for servers and clients, with the names RELEASE-nats-0 and so on.
+    secretName: ""
+    # Makes a broker read a renewed certificate. Without it, restart the brokers after each renewal.
+    reloader:
+      enabled: true
+      image: {repository: natsio/nats-server-config-reloader, tag: 0.23.0}
+      resources: &companionResources
+        requests: {cpu: 10m, memory: 32Mi}
+        limits: {memory: 128Mi}
+  # The user `system`, with the credential NATS_SYSTEM_PASSWORD, for `nats server …`.
+  systemAccount: {enabled: false}
+  # An exporter beside each broker, which `monitoring.serviceMonitor` scrapes.
+  metrics:
+    enabled: false
+    image: {repository: natsio/prometheus-nats-exporter, tag: 0.20.1}
+    resources: *companionResources
+  # Text that is added to each broker's configuration, and to its `jetstream` block. It may use $NAME from `env`.
+  extraConfig: ""
+  extraJetStreamConfig: ""
+  env: {}
+  sidecars: []
+  volumes: []
+  volumeMounts: []
+  # NetworkPolicy rules beside the chart's own, for what you add above.
+  networkPolicy: {ingress: [], egress: []}
   podSecurityContext: *podSecurityContext
   securityContext: *securityContext
 

@@ -5,10 +5,22 @@ publicUrl: https://agents.example/
 listenAddress: "[::]"
 
 credentials:
+  sealingKeys: {current: 3, previous: 2}
   values: {ANTHROPIC_API_KEY: "a \"key\": {{ with }} marks", BANK_KEY: bank}
   from:
     OPENAI_API_KEY: {name: models, key: openai}
     EVERTURN_TOKEN: {name: tokens}
+    EVERTURN_BACKUP_KEY: {name: backups}
+
+backup:
+  enabled: true
+  url: s3://backups/shop
+  schedule: "0 * * * *"
+  keepDays: 30
+  maxAgeHours: 2
+  env: {AWS_REGION: eu-north-1}
+  envFrom: [{secretRef: {name: store}}]
+  serviceAccountName: backups
 
 defaults:
   env:
@@ -28,7 +40,10 @@ gateway:
 
 agent:
   drainSeconds: 600
-  env: {EVERTURN_MODEL: openai/gpt-5-mini, EVERTURN_MAX_STREAMS: 1000000}
+  env: {EVERTURN_MODEL: openai/gpt-6-luna, EVERTURN_MAX_STREAMS: 1000000}
+  modelTable: |
+    ["llama-*"]
+    context_window = 128000
   autoscaling: {kind: keda, behavior: {scaleDown: {stabilizationWindowSeconds: 600}}}
 
 tools:
@@ -48,6 +63,7 @@ refunds:
   args: [--max-attempts, "8"]
   envFrom: [{configMapRef: {name: refunds}}]
   serviceAccountName: refunds
+  sidecars: [{name: proxy, image: registry.example/proxy:1}]
   priorityClassName: high
   volumes: [{name: scratch, emptyDir: {}}]
   volumeMounts: [{name: scratch, mountPath: /scratch}]
@@ -61,6 +77,21 @@ nats:
   storage: {size: 2Ti, className: fast}
   spread: [{topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: DoNotSchedule}]
   nodeSelector: {pool: storage}
+  tls: {enabled: true, secretName: brokers-tls}
+  systemAccount: {enabled: true}
+  metrics: {enabled: true}
+  extraConfig: |
+    max_connections: 5000
+  extraJetStreamConfig: |
+    cipher: chachapoly
+    key: $DISK_KEY
+  env:
+    DISK_KEY: {valueFrom: {secretKeyRef: {name: disks, key: key}}}
+  sidecars: [{name: logs, image: registry.example/logs:1, volumeMounts: [{name: logs, mountPath: /logs}]}]
+  volumes: [{name: logs, emptyDir: {}}]
+  volumeMounts: [{name: logs, mountPath: /logs}]
+  networkPolicy:
+    egress: [{to: [{ipBlock: {cidr: 192.0.2.0/24}}]}]
   podLabels: {team: shop}
   podAnnotations: {example.com/note: "true"}
 

@@ -26,12 +26,24 @@ def parse(yaml: str) -> list[Any]:
     return [document for document in map(json.loads, lines) if document]
 
 
+def variables(container: Any) -> dict[str, Any]:
+    return {each["name"]: each.get("value", each.get("valueFrom")) for each in container["env"]}
+
+
 class Release:
-    def __init__(self, *settings: str, values: str | None = None, name: str = "everturn") -> None:
-        options = [f"--set={setting}" for setting in settings]
-        if values:
-            options.append(f"--values={HERE / values}")
-        self.objects = parse(run("helm", "template", name, CHART, "--namespace=agents", *options))
+    def __init__(
+        self,
+        *settings: str,
+        values: str | None = None,
+        name: str = "everturn",
+        is_upgrade: bool = False,
+        kubernetes: str = "1.30.0",
+    ) -> None:
+        options = [f"--values={HERE / file}" for file in ["registry.yaml", values] if file]
+        options += [f"--set={setting}" for setting in settings]
+        options += [f"--is-upgrade={is_upgrade}", f"--kube-version={kubernetes}"]
+        self.text = run("helm", "template", name, CHART, "--namespace=agents", *options)
+        self.objects = parse(self.text)
 
     def all(self, kind: str) -> dict[str, Any]:
         named = {each["metadata"]["name"]: each for each in self.objects if each["kind"] == kind}
@@ -44,12 +56,20 @@ class Release:
         workloads = self.all("Deployment") | self.all("StatefulSet")
         return {name: each["spec"]["template"] for name, each in workloads.items()} | self.all("Pod")
 
+    def job(self, component: str) -> Any:
+        [job] = [job for name, job in self.all("Job").items() if name.rpartition("-")[0] == component]
+        return job
+
+    def job_pods(self) -> dict[str, Any]:
+        jobs = {name.rpartition("-")[0]: job for name, job in self.all("Job").items()}
+        jobs |= {name: cron["spec"]["jobTemplate"] for name, cron in self.all("CronJob").items()}
+        return {name: job["spec"]["template"] for name, job in jobs.items()}
+
     def container(self, name: str) -> Any:
-        [container] = self.pods()[name]["spec"]["containers"]
-        return container
+        return self.pods()[name]["spec"]["containers"][0]
 
     def env(self, name: str) -> dict[str, Any]:
-        return {each["name"]: each.get("value", each.get("valueFrom")) for each in self.container(name)["env"]}
+        return variables(self.container(name))
 
     def readers(self, variable: str) -> set[str]:
         return {name for name in self.pods() if variable in self.env(name)}

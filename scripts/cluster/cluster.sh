@@ -5,7 +5,8 @@
 #
 # The cluster has its own network, PID, mount and cgroup namespaces, with no route out and no registry.
 # COMMAND gets kubectl, helm and ctr, resolves Services' names, and is reached by pods at $NODE_IP.
-# It needs root and cgroup v1. The logs stay in $STATE/log.
+# It needs root and cgroup v1. The logs stay in $STATE/log. On a busy machine, the cluster gets as much of the
+# processors as CPU_WEIGHT processes do (30 by default).
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
@@ -58,7 +59,7 @@ for cgroup in $CGROUPS; do
         cp "$cgroup"/../cpuset.{cpus,mems} "$cgroup"
     elif [[ -e $cgroup/cpu.shares ]]; then
         # A cgroup weighs as much as one process, and this one holds some thirty.
-        echo $((30 * 1024)) >"$cgroup/cpu.shares"
+        echo $((${CPU_WEIGHT:-30} * 1024)) >"$cgroup/cpu.shares"
     fi
 done
 (

@@ -31,7 +31,7 @@ compose() {
 clean_up() {
     local status=$?
     ((status == 0)) || compose logs --tail 20
-    compose down --volumes
+    compose down --volumes --timeout 5
     docker image ls --filter "reference=*:$project" --format '{{.Repository}}:{{.Tag}}' | xargs -r docker rmi >/dev/null
     rm -rf "$work"
 }
@@ -51,8 +51,16 @@ await() {
 }
 
 everturn() {
-    docker run --rm --read-only --network "${project}_default" --env EVERTURN_URL=http://gateway:7420 \
-        --env EVERTURN_TOKEN "everturn:$project" "$@"
+    compose run --rm --no-TTY --pull never everturn "$@"
+}
+
+# Returns once every container's health check has passed.
+start() {
+    compose up --detach --no-build --pull never --wait --wait-timeout 300 --scale agent=2 nats prometheus "${domains[@]}"
+}
+
+health_of() {
+    compose ps --format '({{.Health}})' "$1"
 }
 
 prometheus_says() {
@@ -61,14 +69,29 @@ prometheus_says() {
 
 trap clean_up EXIT
 "$here/images.sh" "$project" "$1" "$(command -v nats-server)" "$(command -v prometheus)" | docker load --quiet >/dev/null
-compose up --detach --no-build --pull never --scale agent=2 nats prometheus "${domains[@]}"
+start
 
 await "the gateway is ready" 200 curl --silent --noproxy '*' --write-out '%{http_code}' \
     "http://$(compose port gateway 7420)/readyz"
 await "a conversation is answered" '"status":"succeeded"' everturn --json chat "Remember the heron"
 await "Prometheus scrapes every replica" "\"$((${#domains[@]} + 1))\"]" prometheus_says 'query?query=sum(up)'
 await "Prometheus has the alerts" EverturnStorageFull prometheus_says rules
+compose exec --no-TTY agent everturn doctor
 compose kill nats
+await "without its broker a service is unhealthy" "(unhealthy)" health_of tools
 compose up --detach --no-build --pull never --force-recreate nats
 await "the journal outlives the broker's container" heron everturn stream read conversations/chat
 await "the conversation goes on" '"status":"succeeded"' everturn --json chat "Are you there?"
+
+# These are the manual's steps for a backup and a restore, here into more shards.
+everturn backup
+compose down
+docker volume rm "${project}_journal" >/dev/null
+export EVERTURN_SHARDS=8
+everturn restore
+everturn erasures apply
+start
+everturn tokens resume
+await "a restore brings the conversation back" heron everturn stream read conversations/chat
+await "the restored conversation goes on" '"status":"succeeded"' everturn --json chat "Still there?"
+everturn verify

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Fetches sets of programs into the user's cache, once, and prints the folders to put on the PATH.
 #
-#   scripts/cluster/install.sh SET...     where SET is helm, linters, prometheus, nats, compose or kubernetes
+#   scripts/cluster/install.sh SET...     where SET is helm, linters, prometheus, nats, compose, kubernetes,
+#                                         seaweedfs, node or typescript
 #
 # It needs micromamba and Debian's apt. Debian's packages are unpacked, never installed.
 set -euo pipefail
@@ -37,13 +38,15 @@ expose() {
     done
 }
 
-kubernetes() {
+fetch_kubernetes() {
     local name libraries
-    conda kubernetes-{server,node,client}=1.34 coredns
-    debian trixie containerd etcd-server
-    debian bookworm runc containernetworking-plugins iptables libxtables12 libnftnl11 libmnl0 \
+    # A pod with a user namespace of its own needs containerd 2 and runc 1.2.
+    conda kubernetes-{server,node,client}=1.34 coredns runc=1.4
+    debian testing containerd
+    debian trixie etcd-server
+    debian bookworm containernetworking-plugins iptables libxtables12 libnftnl11 libmnl0 \
         libnetfilter-conntrack3 libnfnetlink0
-    expose usr/bin/{containerd,containerd-shim-runc-v2,ctr,etcd} usr/sbin/runc
+    expose usr/bin/{containerd,containerd-shim-runc-v2,ctr,etcd}
     libraries=$set_folder/debian/usr/lib/$(uname -m)-linux-gnu
     for name in ip{,6}tables{,-save,-restore}; do
         cat >"$set_folder/bin/$name" <<EOF
@@ -55,38 +58,45 @@ EOF
     done
 }
 
-fetch() {
-    case $1 in
-        helm) conda kubernetes-helm=4 go-yq=4 ;;
-        linters) conda actionlint=1.7 biome=2.4 shellcheck ;;
-        compose) conda docker-compose=5 ;;
-        kubernetes) kubernetes ;;
-        prometheus)
-            debian trixie prometheus promtool
-            expose usr/bin/{prometheus,promtool}
-            ;;
-        nats)
-            debian testing nats-server
-            expose usr/sbin/nats-server
-            ;;
-    esac
+fetch_helm() { conda kubernetes-helm=4 go-yq=4; }
+fetch_linters() { conda actionlint=1.7 biome=2.4 cargo-deny=0.19 shellcheck; }
+fetch_compose() { conda docker-compose=5; }
+fetch_seaweedfs() { conda seaweedfs=4.18; }
+fetch_node() { conda nodejs=20; }
+
+fetch_typescript() {
+    conda --no-deps typescript=5.9
+    # Only its folder of Node's types is used.
+    debian bookworm nodejs
+}
+
+fetch_prometheus() {
+    debian trixie prometheus promtool
+    expose usr/bin/{prometheus,promtool}
+}
+
+fetch_nats() {
+    debian testing nats-server
+    expose usr/sbin/nats-server
 }
 
 mkdir -p "$cache"
-exec 9>"$cache/lock"
-flock 9
-version=$(sha256sum <"$0")
 folders=()
 for set in "$@"; do
-    if [[ ! $set =~ ^(helm|linters|prometheus|nats|compose|kubernetes)$ ]]; then
+    if ! declare -F "fetch_$set" >/dev/null; then
         echo "there is no set of programs named $set" >&2
         exit 2
     fi
-    set_folder=$cache/$set
-    if [[ $(cat "$set_folder/installed" 2>/dev/null) != "$version" ]]; then
+    # The folder is named after its recipe, so a change to one set leaves the others alone, and checkouts that
+    # differ never remove each other's programs.
+    version=$(declare -f "fetch_$set" conda debian expose | sha256sum)
+    set_folder=$cache/$set-${version:0:12}
+    exec 9>"$set_folder.lock"
+    flock 9
+    if [[ ! -e $set_folder/installed ]]; then
         rm -rf "$set_folder"
-        fetch "$set" >&2
-        echo "$version" >"$set_folder/installed"
+        "fetch_$set" >&2
+        touch "$set_folder/installed"
     fi
     folders+=("$set_folder/bin")
 done

@@ -1,55 +1,17 @@
-"""The release, as an operator handles it."""
+"""The cluster's pods, Jobs, volumes and images."""
 
 import base64
 import json
 import os
-import subprocess
-import time
-from collections.abc import Callable
+import tempfile
 from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
 
-HERE = Path(__file__).parent
-CHART = str(HERE / "../../helm/everturn")
-BROKERS = [f"everturn-nats-{index}" for index in range(3)]
+from checks import Failure, run, wait_for
+
+BROKERS = 3
 CTR = ["ctr", "--namespace", "k8s.io"]
-PATIENCE_SECONDS = 300
-
-
-class Failure(Exception):
-    pass
-
-
-def expect(actual: object, expected: object, what: str) -> None:
-    if actual != expected:
-        raise Failure(f"{what}: expected {expected!r}, got {actual!r}")
-
-
-def expect_failure(action: Callable[[], object], cause: str) -> None:
-    try:
-        action()
-    except Failure as failure:
-        # The first line is the command.
-        if cause not in str(failure).partition("\n")[2]:
-            raise
-    else:
-        raise Failure(f"expected a failure that says {cause}")
-
-
-def wait_for(what: str, condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise Failure(f"timed out waiting for {what}")
-        time.sleep(1)
-
-
-def run(*command: str, stdin: str = "") -> str:
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise Failure(f"{' '.join(command)}:\n{done.stdout}{done.stderr}")
-    return done.stdout
 
 
 def get(*what: str) -> Any:
@@ -57,7 +19,12 @@ def get(*what: str) -> Any:
 
 
 def pods(selector: str) -> list[Any]:
-    return list(get("pods", "--selector", selector)["items"])
+    """Leaves out the pods of Jobs and of `helm test`, which run once."""
+    return [
+        pod
+        for pod in get("pods", "--selector", selector)["items"]
+        if pod["spec"]["restartPolicy"] == "Always" and "job-name" not in pod["metadata"]["labels"]
+    ]
 
 
 def pods_of(component: str) -> list[Any]:
@@ -80,34 +47,63 @@ def identities(some: list[Any]) -> set[tuple[str, int]]:
 
 def is_settled() -> bool:
     wanted = sum(each["spec"]["replicas"] for each in get("deployments,statefulsets")["items"])
-    running = pods("app.kubernetes.io/component notin (test-fleet,test-turn)")
+    running = pods("")
     return len(running) == wanted and all(map(is_ready, running))
 
 
-def credentials() -> dict[str, str]:
-    data = get("secret", "everturn-credentials")["data"]
-    return {name: base64.b64decode(value).decode() for name, value in data.items()}
+def jobs_of(component: str) -> list[Any]:
+    return list(get("jobs", "--selector", f"app.kubernetes.io/component={component}")["items"])
 
 
-def prepare(images: str) -> None:
-    run(*CTR, "images", "import", images)
+def wait_for_job(name: str) -> None:
+    def is_complete() -> bool:
+        conditions = get("job", name)["status"].get("conditions", [])
+        reached = {each["type"] for each in conditions if each["status"] == "True"}
+        if "Failed" in reached:
+            raise Failure(f"the Job {name} failed:\n{run('kubectl', 'logs', f'job/{name}', '--all-containers')}")
+        return "Complete" in reached
+
+    wait_for(f"the Job {name}", is_complete)
+
+
+def secret(name: str) -> dict[str, str]:
+    return {key: base64.b64decode(value).decode() for key, value in get("secret", name)["data"].items()}
+
+
+def credentials(name: str) -> dict[str, str]:
+    """Leaves out the note on the journal, which comes later than the credentials."""
+    return {key: value for key, value in secret(name).items() if key != "EVERTURN_JOURNAL_EXISTS_IN"}
+
+
+def create_secret(name: str, values: dict[str, str]) -> None:
+    apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": values})
+
+
+def apply(manifest: Any) -> None:
+    run("kubectl", "apply", "--filename", "-", stdin=json.dumps(manifest))
+
+
+def enforce_pod_security(level: str) -> None:
+    run("kubectl", "label", "--overwrite", "namespace", "default", f"pod-security.kubernetes.io/enforce={level}")
+
+
+def import_images(folder: Path) -> None:
+    """Each image that is tagged `before` is also tagged `after`, so that there is something to upgrade to."""
+    for archive in folder.glob("*.tar"):
+        run(*CTR, "images", "import", str(archive))
     for image in run(*CTR, "images", "list", "--quiet").split():
         if image.endswith(":before"):
-            run(*CTR, "images", "tag", image, image.replace(":before", ":after"))
-    run("kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
-    for broker in BROKERS:
-        folder = Path(os.environ["STATE"], broker)
-        folder.mkdir()
+            run(*CTR, "images", "tag", "--force", image, image.replace(":before", ":after"))
+
+
+def provide_volumes(count: int) -> None:
+    """Stands in for a storage class."""
+    for _ in range(count):
+        folder = Path(tempfile.mkdtemp(prefix="volume-", dir=os.environ["STATE"]))
         os.chown(folder, 65532, 65532)
         spec = {"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": str(folder)}}
-        volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": broker}, "spec": spec}
+        volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"generateName": "volume-"}, "spec": spec}
         run("kubectl", "create", "--filename", "-", stdin=json.dumps(volume))
-
-
-def deploy(*settings: str) -> None:
-    values = ["--values", str(HERE / "values.yaml"), *(f"--set={setting}" for setting in settings)]
-    run("helm", "upgrade", "--install", "everturn", CHART, *values, "--wait", f"--timeout={PATIENCE_SECONDS}s")
-    wait_for("the old pods to go", is_settled)
 
 
 def lose(pod: Any) -> None:
@@ -119,6 +115,10 @@ def lose(pod: Any) -> None:
     run("kubectl", "delete", "pod", pod["metadata"]["name"], "--grace-period=0", "--force")
 
 
+def read_page(pod: Any, port: int, path: str) -> str:
+    with urlopen(f"http://{pod['status']['podIP']}:{port}/{path}", timeout=60) as response:
+        return str(response.read().decode())
+
+
 def monitor(broker: Any, path: str) -> Any:
-    with urlopen(f"http://{broker['status']['podIP']}:8222/{path}", timeout=10) as response:
-        return json.load(response)
+    return json.loads(read_page(broker, 8222, path))

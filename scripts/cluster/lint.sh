@@ -3,13 +3,14 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-PATH=$(scripts/cluster/install.sh helm linters prometheus compose):$PATH
+PATH=$(scripts/cluster/install.sh helm linters prometheus compose nats):$PATH
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-helm lint --quiet --strict helm/everturn
-for values in helm/tests/{everything,external}.yaml scripts/cluster/values.yaml; do
-    helm lint --quiet --strict helm/everturn --values "$values"
+lint() { helm lint --quiet --strict helm/everturn --values helm/tests/registry.yaml "$@"; }
+lint
+for values in helm/tests/{everything,external,user-workers}.yaml scripts/cluster/values.yaml; do
+    lint --values "$values"
 done
 python3 -B -m unittest discover --start-directory helm/tests
 

@@ -10,9 +10,10 @@ from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
+from uuid import uuid4
 
-from kube import PATIENCE_SECONDS, Failure, expect, wait_for
-from vendors import Vendors, answer_to
+from checks import PATIENCE_SECONDS, Failure, expect, wait_for
+from vendors import ANSWER_SECONDS, Vendors, answer_to
 
 CALLERS = 12
 PROJECT = "/v1/projects/default"
@@ -23,7 +24,19 @@ class Api:
     url: str
     token: str
 
-    def call(self, method: str, path: str, body: Any = None, key: str | None = None) -> Any:
+    def call(self, method: str, path: str, body: Any = None) -> Any:
+        """Repeats a request that got 503, as a client should, since a busy machine can make a broker slow."""
+        key = str(uuid4()) if "/messages" in path else None
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return self.call_once(method, path, body, key)
+            except ConnectionError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(1)
+
+    def call_once(self, method: str, path: str, body: Any, key: str | None) -> Any:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         if key:
             headers["Idempotency-Key"] = key
@@ -31,9 +44,9 @@ class Api:
         url = self.url + (path if path.startswith("/v1/") else PROJECT + path)
         try:
             with urlopen(Request(url, data, headers, method=method), timeout=PATIENCE_SECONDS) as response:
-                return json.load(response)
+                return json.loads(response.read() or "null")
         except HTTPError as error:
-            problem = f"{method} {path}: {error.code} {error.read().decode()}"
+            problem = f"{method} {path}:\n{error.code} {error.read().decode()}"
             raise (ConnectionError if error.code == 503 else Failure)(problem) from None
 
     def list(self, path: str) -> list[Any]:
@@ -43,6 +56,12 @@ class Api:
             page = self.call("GET", f"{path}{'&' if '?' in path else '?'}cursor={page['next']}")
             items += page["items"]
         return items
+
+    def say(self, conversation: str, text: str, agent: str = "default") -> str:
+        """Returns the reply, and fails unless the turn succeeds."""
+        turn = self.call("POST", f"/conversations/{conversation}/messages?wait=true", {"text": text, "agent": agent})
+        expect(turn["status"], "succeeded", f"the turn {turn}")
+        return str(turn["text"])
 
 
 @dataclass
@@ -86,7 +105,7 @@ class Load:
     def talk(self, caller: int, outcome: Outcome, stop: threading.Event) -> int:
         sent, turns = self.sent[caller], 0
         # Out of step, so that calls are at every stage at any moment.
-        time.sleep(caller / 4)
+        time.sleep(ANSWER_SECONDS * caller / CALLERS)
         while not stop.is_set():
             text, began = f"{caller}.{len(sent)}", time.monotonic()
             turn = self.send(caller, text, outcome)
@@ -100,7 +119,8 @@ class Load:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
             try:
-                return self.api.call("POST", f"/conversations/load-{caller}/messages?wait=true", {"text": text}, text)
+                path = f"/conversations/load-{caller}/messages?wait=true"
+                return self.api.call_once("POST", path, {"text": text}, text)
             except (OSError, HTTPException) as error:
                 outcome.errors.append(str(error))
                 time.sleep(1)

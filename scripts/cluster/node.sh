@@ -47,6 +47,9 @@ isolate() {
     mount --bind resolv.conf /etc/resolv.conf
     # This also hides a Docker engine's sockets from the kubelet.
     mount -t tmpfs run /run
+    # The files above cover parts of /proc, and a pod in a user namespace gets a /proc only if its node has a whole one.
+    mkdir /run/proc
+    mount -t proc proc /run/proc
     mount --bind lib /var/lib
     mount --bind log /var/log
     mount --make-rshared /
@@ -63,27 +66,30 @@ isolate() {
 configure() {
     local token
     token=$(openssl rand -hex 16)
-    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=local -keyout tls.key -out tls.crt -addext \
+    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=authority -keyout ca.key -out ca.crt 2>/dev/null
+    openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=local -keyout tls.key -out tls.crt \
+        -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext \
         "subjectAltName=IP:$NODE_IP,IP:10.96.0.1,DNS:kubernetes.default.svc,DNS:kubernetes.default.svc.cluster.local" 2>/dev/null
     openssl genrsa -out sa.key 2048 2>/dev/null
     echo "$token,admin,admin,system:masters" >tokens.csv
     install -m 600 /dev/stdin kubeconfig <<EOF
 apiVersion: v1
 kind: Config
-clusters: [{name: local, cluster: {server: "https://$NODE_IP:6443", certificate-authority: $STATE/tls.crt}}]
+clusters: [{name: local, cluster: {server: "https://$NODE_IP:6443", certificate-authority: $STATE/ca.crt}}]
 users: [{name: admin, user: {token: "$token"}}]
 contexts: [{name: local, context: {cluster: local, user: admin}}]
 current-context: local
 EOF
     cat >containerd.toml <<EOF
-version = 2
-disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "pause:1"
+version = 3
+disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.nri.v1.nri"]
+[plugins."io.containerd.cri.v1.images".pinned_images]
+  sandbox = "docker.io/library/pause:1"
+[plugins."io.containerd.cri.v1.runtime"]
   restrict_oom_score_adj = true # root may lack CAP_SYS_RESOURCE
   disable_apparmor = true
-  [plugins."io.containerd.grpc.v1.cri".cni]
-    bin_dir = "$(dirname "$(command -v kubelet)")/../debian/usr/lib/cni"
+  [plugins."io.containerd.cri.v1.runtime".cni]
+    bin_dirs = ["$(dirname "$(command -v kubelet)")/../debian/usr/lib/cni"]
     conf_dir = "$STATE/cni"
 EOF
     cat >cni/10-pods.conflist <<EOF
@@ -138,7 +144,8 @@ boot() {
     import_pause_image
     await "the API server" kubectl get --raw /readyz
     start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
-        --service-account-private-key-file sa.key --root-ca-file tls.crt --flex-volume-plugin-dir flex
+        --service-account-private-key-file sa.key --root-ca-file ca.crt --flex-volume-plugin-dir flex \
+        --horizontal-pod-autoscaler-sync-period 3s
     start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
     start kubelet --kubeconfig "$KUBECONFIG" --config "$STATE/kubelet.yaml" --node-ip $NODE_IP
     start coredns -conf Corefile

@@ -1,6 +1,7 @@
 """A model and a bank that count what they are asked."""
 
 import json
+import re
 import threading
 import time
 from collections import Counter
@@ -10,10 +11,17 @@ from typing import Any
 PORT = 8080
 MODEL_KEY = "the-models-key"
 BANK_KEY = "the-banks-key"
-REFUND_REQUEST = "Refund order 7."
 RECEIPT = "receipt-7"
 # Long enough that every pod is stopped in the middle of some call.
-ANSWER_SECONDS = 3
+ANSWER_SECONDS = 2
+# The agent ends each user's message with its time.
+SENT_AT = re.compile(r"\n\n\[Sent [^\]]+ UTC\]\Z")
+TOOL_REQUEST = re.compile(r"Call (\w+) with (.+)")
+
+
+def request_for(tool: str, **arguments: object) -> str:
+    """Returns the message that makes the model call this tool."""
+    return f"Call {tool} with {json.dumps(arguments)}"
 
 
 def answer_to(text: str) -> str:
@@ -27,11 +35,20 @@ class Vendors(ThreadingHTTPServer):
         self.lock = threading.Lock()
         self.model_calls: Counter[str] = Counter()
         self.refunds: list[Any] = []
+        self.secrets_seen: list[str] = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
 class Handler(BaseHTTPRequestHandler):
     server: Vendors
+
+    def do_GET(self) -> None:
+        """`everturn doctor` tries the model's key by asking for the list of models."""
+        if self.path.startswith("/v1/models") and self.headers["Authorization"] == f"Bearer {MODEL_KEY}":
+            self.begin("application/json")
+            self.wfile.write(json.dumps({"object": "list", "data": [{"id": "mock", "object": "model"}]}).encode())
+        else:
+            self.send_error(401)
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -41,6 +58,9 @@ class Handler(BaseHTTPRequestHandler):
                 self.complete(body)
             elif request == ("/refund", f"Bearer {BANK_KEY}"):
                 self.refund(body)
+            elif self.path == "/secrets":
+                self.server.secrets_seen += self.headers["Secrets"].split()
+                self.begin("text/plain")
             else:
                 self.send_error(401)
         except ConnectionError:
@@ -52,12 +72,12 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(RECEIPT.encode())
 
     def complete(self, request: Any) -> None:
-        text = request["messages"][-1]["content"]
+        text = SENT_AT.sub("", request["messages"][-1]["content"])
         with self.server.lock:
             self.server.model_calls[text] += 1
         self.begin("text/event-stream")
-        if text == REFUND_REQUEST and request.get("tools"):
-            function = {"name": "refund", "arguments": '{"order": 7}'}
+        if (wanted := TOOL_REQUEST.fullmatch(text)) and request.get("tools"):
+            function = {"name": wanted[1], "arguments": wanted[2]}
             self.chunk({"tool_calls": [{"index": 0, "id": "call_7", "type": "function", "function": function}]})
             self.chunk({}, "tool_calls")
         else:

@@ -25,6 +25,35 @@ wait_for() {
   done
 }
 
+# expect CONVERSATION PATTERN COMPLAINT
+expect() {
+  "$binary" stream read "conversations/$1" >"$work/events"
+  grep -q "$2" "$work/events" || { echo "$1: $3" >&2; cut -c -400 "$work/events" >&2; exit 1; }
+}
+
+# call_tool FORMAT CONVERSATION
+# The model is too small to choose a tool, so it is told what to write. This checks formats, not judgement.
+call_tool() {
+  cat >"$work/caller.toml" <<TOML
+[tools.tokenize]
+kind = "http"
+url = "http://127.0.0.1:$model_port/tokenize"
+description = "Splits a text into tokens."
+parameters = { type = "object", properties = { content = { type = "string" } }, required = ["content"] }
+
+[agents.$2]
+model = "$1/smollm2"
+tools = ["tokenize"]
+max_output_tokens = 48
+temperature = 0
+TOML
+  "$binary" apply "$work/caller.toml"
+  "$binary" chat --conversation "$2" --agent "$2" 'Repeat exactly: <tool_call>
+{"name": "tokenize", "arguments": {"content": "Paris"}}
+</tool_call>'
+  expect "$2" 'tool/call-settled.*tokens[^0-9]*:\[[0-9]' "the tool was not called"
+}
+
 start_dev() {
   "$binary" dev --listen "$listen" >"$work/dev.log" 2>&1 &
   # shellcheck disable=SC2034 # crash.sh kills it.

@@ -17,7 +17,7 @@ trap 'jobs -p | xargs kill 2>/dev/null; wait; rm -rf "$work"' EXIT
 python=${MCP_PYTHON:-$work/python/bin/python}
 if [[ -z ${MCP_PYTHON:-} ]]; then
   python3 -m venv "$work/python"
-  "$python" -m pip install --quiet 'mcp>=2,<3'
+  "$python" -m pip install --quiet -r "$here/requirements.txt"
 fi
 unset EVERTURN_URL EVERTURN_TOKEN
 export XDG_DATA_HOME=$work EVERTURN_DATA_DIR=$work/data EVERTURN_MODEL=demo

@@ -10,6 +10,75 @@ groups:
           summary: No Everturn process answers Prometheus.
           action: Check that the pods run, and that Prometheus may reach their ops port.
 
+      # Only gateways count requests, and they do so from their start.
+      - alert: EverturnGatewayDown
+        expr: absent(everturn_http_requests_total{job="everturn"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No gateway is serving, so no message or webhook comes in.
+          action: Read the gateway pods' events and last logs.
+
+      - alert: EverturnRequestsFailing
+        expr: >-
+          (sum(increase(everturn_http_requests_total{job="everturn",status="5xx"}[5m])) >= 3)
+          / sum(increase(everturn_http_requests_total{job="everturn"}[5m])) > 0.1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests get a status of 500 or more."
+          action: Run `everturn doctor`, and read the gateways' logs. Most often the brokers have no quorum.
+
+      - alert: EverturnModelCallsFailing
+        expr: >-
+          (sum by (provider) (increase(everturn_model_calls_total{job="everturn",outcome="failed"}[5m])) >= 3)
+          / sum by (provider) (increase(everturn_model_calls_total{job="everturn"}[5m])) > 0.5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the model calls to {{ $labels.provider }} fail."
+          action: The agent's log has the provider's status. Mend the key or the quota, or give the agents fallback models.
+
+      - alert: EverturnJournalDamaged
+        expr: max(everturn_journal_damaged{job="everturn"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The brokers have lost data, and the services have stopped working.
+          action: Run `everturn doctor` to see what is lost, and follow the runbook. Restarting does not help.
+
+      - alert: EverturnBrokerDown
+        expr: max(everturn_log_replicas_missing{job="everturn"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A broker is down or behind, so the journal has fewer copies than it should.
+          action: Start that broker again, and leave the others running until `everturn doctor` shows every replica.
+
+      - alert: EverturnSecretsUnreadable
+        expr: max(everturn_unreadable_sealed_values{job="everturn"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} secrets are sealed under a key that the services lack."
+          action: Run `everturn doctor` and `everturn keys`, and give the services the key that they lack.
+
+      - alert: EverturnTokensHeld
+        expr: max(everturn_tokens_held{job="everturn"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The installation was restored, and the tokens from before are still refused.
+          action: Repeat the erasures and revocations since the backup, and then run `everturn tokens resume`.
+
+      # A daily backup may be two hours late. The time is 0 until there has been one.
+      - alert: EverturnBackupOld
+        expr: time() - max(everturn_last_backup_timestamp_seconds{job="everturn"}) > 93600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: There is no recent backup.
+          action: Read the log of the last backup job, mend the cause, and run one now.
+
       - alert: EverturnBrokerUnreachable
         expr: min by (instance) (everturn_broker_connected{job="everturn"}) == 0
         for: 2m
@@ -95,6 +164,14 @@ groups:
         annotations:
           summary: A webhook was parked, and gets nothing until it is resumed.
           action: Run `everturn webhooks list` for the cause, mend the receiver, and run `everturn webhooks resume`.
+
+      - alert: EverturnWorkUnclaimed
+        expr: sum by (project, name) (everturn_unclaimed_work{job="everturn"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Work for {{ $labels.name }} in the project {{ $labels.project }} keeps waiting for a user's worker."
+          action: Run `everturn doctor`, which says whether no worker serves it or all are busy. Then start one, or more.
 
       - alert: EverturnFrequentTakeovers
         expr: >-

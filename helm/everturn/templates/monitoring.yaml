@@ -13,30 +13,21 @@ spec:
     everturn/role: domain
   ports:
     - {name: ops, port: {{ include "everturn.opsPort" . }}}
-{{- if $monitoring.serviceMonitor.enabled }}
----
-apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
-metadata:
-  {{- include "everturn.metadata" (list . "metrics") | nindent 2 }}
-    {{- with $monitoring.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
-spec:
-  jobLabel: everturn/job
-  selector:
-    matchLabels:
-      {{- include "everturn.selector" (list . "metrics") | nindent 6 }}
-  endpoints:
-    - {port: ops, path: /metrics, interval: {{ $monitoring.serviceMonitor.interval }}}
-{{- end }}
+{{ include "everturn.serviceMonitor" (list . "metrics" "ops") }}
 {{- if $monitoring.rules.enabled }}
 {{- $rules := .Files.Get "files/alerts.yaml" | replace `job="everturn"` (include "everturn.series" .) | fromYaml }}
-{{- /* Aggregation drops the labels that tell two releases' alerts apart. */}}
-{{- range $rules.groups }}
+{{- range $group := $rules.groups }}
+  {{- $kept := list }}
   {{- range .rules }}
+    {{- /* Aggregation drops the labels that tell two releases' alerts apart. */}}
     {{- $_ := merge .labels (dict "namespace" $.Release.Namespace "job" (include "everturn.fullname" $)) }}
+    {{- if ne .alert "EverturnBackupOld" }}
+      {{- $kept = append $kept . }}
+    {{- else if $.Values.backup.enabled }}
+      {{- $kept = append $kept (set . "expr" (replace "93600" (mul $.Values.backup.maxAgeHours 3600 | toString) .expr)) }}
+    {{- end }}
   {{- end }}
+  {{- $_ := set $group "rules" $kept }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -1,7 +1,7 @@
 {{/* Every domain by name, over the defaults, as JSON. */}}
 {{- define "everturn.allDomains" -}}
 {{- $domains := dict -}}
-{{- range $name, $own := omit .Values "nats" "global" -}}
+{{- range $name, $own := omit .Values "nats" "global" "userWorkers" "jobs" -}}
   {{- if and (kindIs "map" $own) (hasKey $own "image") -}}
     {{- $_ := set $domains $name (mergeOverwrite (deepCopy $.Values.defaults) (deepCopy $own)) -}}
   {{- end -}}
@@ -24,33 +24,29 @@
 {{- define "everturn.settings" -}}
 {{- $ := first . -}}
 {{- $domain := last . -}}
-{{- $journal := $.Values.journal -}}
-{{- $env := dict
+{{- $env := merge (include "everturn.brokerSettings" $ | fromJson) (dict
   "EVERTURN_OPS_LISTEN" (printf "%s:%s" $.Values.listenAddress (include "everturn.opsPort" $))
   "EVERTURN_LOG_FORMAT" "json"
   "EVERTURN_DRAIN_SECONDS" $domain.drainSeconds
-  "EVERTURN_URL" (include "everturn.publicUrl" $)
-  "EVERTURN_NAMESPACE" $journal.namespace
-  "EVERTURN_PARTITIONS" $journal.partitions
-  "EVERTURN_SHARDS" $journal.shards
-  "EVERTURN_STORAGE_MIB" $journal.storageMiB
-  "OTEL_RESOURCE_ATTRIBUTES" (printf "k8s.namespace.name=%s,k8s.pod.name=$(POD_NAME)" $.Release.Namespace) -}}
+  "EVERTURN_URL" (include "everturn.publicUrl" $)) -}}
+{{- /* No browser reaches the Service, so links name the port-forward that the notes suggest. */ -}}
+{{- if not (or $.Values.publicUrl $.Values.ingress.enabled) -}}
+  {{- $_ := set $env "EVERTURN_BROWSER_URL" (printf "http://127.0.0.1:%d" (int $.Values.gateway.service.port)) -}}
+{{- end -}}
+{{- if $domain.modelTable -}}
+  {{- $_ := set $env "EVERTURN_MODEL_TABLE" "/etc/everturn/models/models.toml" -}}
+{{- end -}}
 {{- with $domain.service -}}
   {{- $_ := set $env "EVERTURN_LISTEN" (printf "%s:%d" $.Values.listenAddress (int .port)) -}}
 {{- end -}}
-{{- if $.Values.nats.enabled -}}
-  {{- $urls := list -}}
-  {{- range until (int $.Values.nats.replicas) -}}
-    {{- $urls = append $urls (printf "nats://%s:4222" (include "everturn.natsNode" (list $ .))) -}}
-  {{- end -}}
-  {{- $_ := set $env "EVERTURN_NATS_URL" (join "," $urls) -}}
-  {{- $_ := set $env "EVERTURN_REPLICAS" $.Values.nats.replicas -}}
-{{- else -}}
-  {{- with $.Values.externalNats.url }}{{ $_ := set $env "EVERTURN_NATS_URL" . }}{{ end -}}
-  {{- range $use, $key := omit $.Values.externalNats.files "secretName" -}}
-    {{- if $key }}{{ $_ := set $env (printf "EVERTURN_NATS_%s" (upper $use)) (printf "/etc/everturn/nats/%s" $key) }}{{ end -}}
-  {{- end -}}
-{{- end -}}
 {{- range $name, $value := $domain.env }}{{ $_ := set $env $name $value }}{{ end -}}
+{{- /* The user's attributes come last, so they win. A reference resolves only to a variable that is sorted before it. */ -}}
+{{- $own := $env.OTEL_RESOURCE_ATTRIBUTES -}}
+{{- if kindIs "map" $own -}}
+  {{- $_ := set $env "EXTRA_RESOURCE_ATTRIBUTES" $own -}}
+  {{- $own = "$(EXTRA_RESOURCE_ATTRIBUTES)" -}}
+{{- end -}}
+{{- $pod := printf "k8s.namespace.name=%s,k8s.pod.name=$(POD_NAME)" $.Release.Namespace -}}
+{{- $_ := set $env "OTEL_RESOURCE_ATTRIBUTES" (list $pod $own | compact | join ",") -}}
 {{- toJson $env -}}
 {{- end }}

@@ -1,7 +1,8 @@
 {{- range $name, $domain := include "everturn.domains" . | fromJson }}
 {{- $scaling := $domain.autoscaling }}
 {{- $most := $scaling.maxReplicas | default $.Values.journal.partitions }}
-{{- if eq $scaling.kind "hpa" }}
+{{- if include "everturn.isRemoved" (list $ $domain) }}
+{{- else if eq $scaling.kind "hpa" }}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
@@ -12,42 +13,24 @@ spec:
   minReplicas: {{ $scaling.minReplicas }}
   maxReplicas: {{ $most }}
   metrics:
-    - type: Resource
-      resource:
+    # A sidecar's load says nothing of the domain's.
+    - type: ContainerResource
+      containerResource:
         name: cpu
-        target: {type: Utilization, averageUtilization: {{ $scaling.cpuPercent }}}
+        container: {{ quote $name }}
+        {{- with $scaling.cpuPercent }}
+        target: {type: Utilization, averageUtilization: {{ . }}}
+        {{- else }}
+        target: {type: AverageValue, averageValue: {{ quote $scaling.cpuPerReplica }}}
+        {{- end }}
   {{- with $scaling.behavior }}
   behavior:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- else if eq $scaling.kind "keda" }}
 {{- $series := printf "{%s,domain=%q}" (include "everturn.series" $) $name }}
+{{- $query := printf "sum(everturn_attempts_running%s) + sum(everturn_attempts_queued%s)" $series $series }}
 ---
-apiVersion: keda.sh/v1alpha1
-kind: ScaledObject
-metadata:
-  {{- include "everturn.metadata" (list $ $name) | nindent 2 }}
-spec:
-  scaleTargetRef: {name: {{ include "everturn.name" (list $ $name) }}}
-  minReplicaCount: {{ $scaling.minReplicas }}
-  maxReplicaCount: {{ $most }}
-  {{- with $scaling.behavior }}
-  advanced:
-    horizontalPodAutoscalerConfig:
-      behavior:
-        {{- toYaml . | nindent 8 }}
-  {{- end }}
-  triggers:
-    - type: prometheus
-      metricType: AverageValue
-      metadata:
-        serverAddress: {{ quote $.Values.monitoring.prometheus.url }}
-        query: {{ printf "sum(everturn_attempts_running%s) + sum(everturn_attempts_queued%s)" $series $series | quote }}
-        threshold: {{ toJson $scaling.attemptsPerReplica | quote }}
-        # No data is a broken scrape, not an idle fleet.
-        ignoreNullValues: "false"
-      {{- with $.Values.monitoring.prometheus.kedaAuthentication }}
-      authenticationRef: {name: {{ quote . }}}
-      {{- end }}
+{{ include "everturn.scaledObject" (list $ $name $scaling $query $scaling.attemptsPerReplica) }}
 {{- end }}
 {{- end }}

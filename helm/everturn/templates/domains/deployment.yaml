@@ -1,8 +1,14 @@
 {{- range $name, $domain := include "everturn.domains" . | fromJson }}
+{{- if not (include "everturn.isRemoved" (list $ $domain)) }}
 {{- $component := list $ $name }}
 {{- $settings := include "everturn.settings" (list $ $domain) | fromJson }}
-{{- $credentials := concat (include "everturn.brokerCredentials" $ | splitList " ") $domain.credentials | uniq }}
-{{- $natsFiles := and (not $.Values.nats.enabled) $.Values.externalNats.files.secretName }}
+{{- $credentials := concat (include "everturn.brokerCredentials" $ | splitList " ") $domain.credentials (list "EVERTURN_JOURNAL_EXISTS_IN") | uniq }}
+{{- if $domain.modelTable }}
+  {{- $volume := dict "name" "model-table" "configMap" (dict "name" (include "everturn.name" $component)) }}
+  {{- $_ := set $domain "volumes" (prepend $domain.volumes $volume) }}
+  {{- $mount := dict "name" "model-table" "mountPath" "/etc/everturn/models" "readOnly" true }}
+  {{- $_ := set $domain "volumeMounts" (prepend $domain.volumeMounts $mount) }}
+{{- end }}
 {{- /* A pod that serves callers goes on until the proxies have stopped sending it any. */}}
 {{- $lingerSeconds := empty $domain.service | ternary 0 5 }}
 ---
@@ -11,9 +17,7 @@ kind: Deployment
 metadata:
   {{- include "everturn.metadata" $component | nindent 2 }}
 spec:
-  {{- if eq $domain.autoscaling.kind "none" }}
-  replicas: {{ $domain.replicas }}
-  {{- end }}
+  {{- include "everturn.replicas" (list $ $domain) | nindent 2 }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   selector:
@@ -29,42 +33,23 @@ spec:
         {{- end }}
       annotations:
         {{- include "everturn.credentialsChecksum" (list $ $credentials) | nindent 8 }}
+        {{- with $domain.modelTable }}
+        checksum/model-table: {{ sha256sum . | quote }}
+        {{- end }}
         {{- with $domain.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      {{- include "everturn.pod" (list $ $name $domain) | nindent 6 }}
+      {{- include "everturn.pod" (list $ (include "everturn.selector" (list $ $name)) $domain) | nindent 6 }}
       {{- if not $domain.hostUsers }}
       hostUsers: false
       {{- end }}
       # After the drain, it takes a moment to release streams and flush spans.
       terminationGracePeriodSeconds: {{ add $lingerSeconds $domain.drainSeconds 10 }}
+      {{- include "everturn.initContainers" $domain | nindent 6 }}
       containers:
         - name: {{ quote $name }}
-          {{- include "everturn.image" (list $ $domain.image) | nindent 10 }}
-          {{- range $field := list "args" "envFrom" "resources" "securityContext" }}
-          {{- with get $domain $field }}
-          {{- dict $field . | toYaml | nindent 10 }}
-          {{- end }}
-          {{- end }}
-          env:
-            - name: POD_NAME
-              valueFrom:
-                fieldRef: {fieldPath: metadata.name}
-            {{- range $credentials }}
-            {{- if not (hasKey $settings .) }}
-            {{- include "everturn.credential" (list $ .) | nindent 12 }}
-            {{- end }}
-            {{- end }}
-            {{- range $variable, $value := $settings }}
-            {{- if kindIs "map" $value }}
-            - name: {{ quote $variable }}
-              {{- toYaml $value | nindent 14 }}
-            {{- else if not (kindIs "invalid" $value) }}
-            - name: {{ quote $variable }}
-              value: {{ kindIs "string" $value | ternary $value (toJson $value) | toJson }}
-            {{- end }}
-            {{- end }}
+          {{- include "everturn.brokerClient" (list $ $domain $credentials $settings) | nindent 10 }}
           ports:
             - {name: ops, containerPort: {{ include "everturn.opsPort" $ }}}
             {{- with $domain.service }}
@@ -92,21 +77,7 @@ spec:
             preStop:
               sleep: {seconds: {{ $lingerSeconds }}}
           {{- end }}
-          volumeMounts:
-            - {name: tmp, mountPath: /tmp}
-            {{- if $natsFiles }}
-            - {name: nats-files, mountPath: /etc/everturn/nats, readOnly: true}
-            {{- end }}
-            {{- with $domain.volumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
       volumes:
-        - {name: tmp, emptyDir: {}}
-        {{- with $natsFiles }}
-        - name: nats-files
-          secret: {secretName: {{ quote . }}}
-        {{- end }}
-        {{- with $domain.volumes }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "everturn.brokerClientVolumes" (list $ $domain) | nindent 8 }}
+{{- end }}
 {{- end }}

@@ -23,22 +23,15 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "everturn.releaseSelector" $ | nindent 14 }}
+        - podSelector:
+            matchLabels:
+              {{- include "everturn.userWorkersSelector" $ | nindent 14 }}
         {{- toYaml . | nindent 8 }}
       {{- end }}
     {{- end }}
   {{- if $domain.egress.restricted }}
   egress:
-    {{- include "everturn.dnsEgress" $ | nindent 4 }}
-    {{- if $.Values.nats.enabled }}
-    - ports: [{port: 4222}]
-      to:
-        - podSelector:
-            matchLabels:
-              {{- include "everturn.selector" (list $ "nats") | nindent 14 }}
-    {{- end }}
-    {{- with $domain.egress.rules }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "everturn.restrictedEgress" (list $ $name $domain.egress) | nindent 4 }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -20,6 +20,16 @@ spec:
         - podSelector:
             matchLabels:
               {{- $brokers | nindent 14 }}
+    {{- if .Values.nats.metrics.enabled }}
+    - ports: [{port: {{ include "everturn.natsMetricsPort" . }}}]
+      {{- with .Values.networkPolicy.metricsFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
+    {{- with .Values.nats.networkPolicy.ingress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
   egress:
     {{- include "everturn.dnsEgress" . | nindent 4 }}
     - ports: [{port: 6222}]
@@ -27,4 +37,7 @@ spec:
         - podSelector:
             matchLabels:
               {{- $brokers | nindent 14 }}
+    {{- with .Values.nats.networkPolicy.egress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
 {{- end }}

@@ -1,7 +1,7 @@
 {{- if .Values.nats.enabled }}
-{{- $nats := .Values.nats }}
+{{- $nats := set (deepCopy .Values.nats) "affinity" (include "everturn.natsAffinity" . | fromJson) }}
 {{- $component := list . "nats" }}
-{{- $credentials := list "EVERTURN_NATS_TOKEN" "NATS_ROUTE_PASSWORD" }}
+{{- $credentials := include "everturn.natsCredentials" . | splitList " " }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -29,8 +29,12 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      {{- include "everturn.pod" (list . "nats" $nats) | nindent 6 }}
+      {{- include "everturn.pod" (list . (include "everturn.selector" (list . "nats")) $nats) | nindent 6 }}
       terminationGracePeriodSeconds: 60
+      {{- if include "everturn.natsReloads" . }}
+      shareProcessNamespace: true
+      {{- end }}
+      {{- include "everturn.initContainers" $nats | nindent 6 }}
       containers:
         - name: nats
           {{- include "everturn.image" (list . $nats.image) | nindent 10 }}
@@ -40,15 +44,18 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-            - name: GOMEMLIMIT
-              valueFrom:
-                resourceFieldRef: {resource: limits.memory, divisor: "1"}
-            {{- range $credentials }}
-            {{- include "everturn.credential" (list $ .) | nindent 12 }}
+            {{- $variables := deepCopy $nats.env }}
+            {{- with dig "resources" "limits" "memory" "" $nats }}
+            {{- $variables = merge $variables (dict "GOMEMLIMIT" (include "everturn.goMemoryLimit" .)) }}
             {{- end }}
+            {{- include "everturn.env" $variables | indent 12 }}
+            {{- include "everturn.credentials" (list . $credentials) | indent 12 }}
             # The broker parses a variable as configuration, so a bare token could be read as a number.
             - {name: QUOTED_TOKEN, value: "'$(EVERTURN_NATS_TOKEN)'"}
             - {name: QUOTED_ROUTE_PASSWORD, value: "'$(NATS_ROUTE_PASSWORD)'"}
+            {{- if $nats.systemAccount.enabled }}
+            - {name: QUOTED_SYSTEM_PASSWORD, value: "'$(NATS_SYSTEM_PASSWORD)'"}
+            {{- end }}
             {{- range until (int $nats.replicas) }}
             - name: ROUTE_{{ . }}
               value: "'nats://route:$(NATS_ROUTE_PASSWORD)@{{ include "everturn.natsNode" (list $ .) }}:6222'"
@@ -78,13 +85,29 @@ spec:
           lifecycle:
             preStop:
               exec:
-                command: [nats-server, --signal, ldm=1]
+                command: [nats-server, --signal, ldm=/run/nats/nats.pid]
           volumeMounts:
             - {name: config, mountPath: /etc/nats, readOnly: true}
             - {name: data, mountPath: /data}
+            - {name: run, mountPath: /run/nats}
+            {{- if $nats.tls.enabled }}
+            - {name: tls, mountPath: /etc/nats-tls, readOnly: true}
+            {{- end }}
+            {{- with $nats.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+        {{- include "everturn.natsCompanions" . | indent 8 }}
       volumes:
         - name: config
           configMap: {name: {{ include "everturn.name" $component }}}
+        - {name: run, emptyDir: {}}
+        {{- if $nats.tls.enabled }}
+        - name: tls
+          secret: {secretName: {{ quote $nats.tls.secretName }}}
+        {{- end }}
+        {{- with $nats.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:

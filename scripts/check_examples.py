@@ -1,4 +1,4 @@
-"""Checks examples/refunds as its user would: a copy outside the workspace, with the SDK from a git URL.
+"""Checks examples/refunds and examples/sms as their users would: a copy outside the workspace, with the SDK from a git URL.
 
 The SDK is that of this repository's HEAD, and the fleet is `everturn dev` from the target folder, so commit and
 run `cargo test --workspace` first.
@@ -53,7 +53,7 @@ def ballast(workspace: Any) -> str:
 
 
 def copy_example(copy: Path, workspace: Any) -> None:
-    shutil.copytree(ROOT / "examples/refunds", copy, ignore=shutil.ignore_patterns("target"))
+    shutil.copytree(ROOT / "examples" / copy.name, copy, ignore=shutil.ignore_patterns("target"))
     for name in ["Cargo.lock", "rustfmt.toml"]:
         shutil.copy(ROOT / name, copy)
     (copy / "ballast").mkdir()
@@ -158,17 +158,26 @@ def join_a_fleet(programs: Path, folder: Path) -> None:
             use(f"{gateway}/v1/projects/default")
 
 
+@contextmanager
+def tested(copy: Path, workspace: Any) -> Iterator[None]:
+    copy_example(copy, workspace)
+    with built(copy):
+        subprocess.run(["cargo", "fmt", "--package", copy.name, "--check"], cwd=copy, check=True)
+        subprocess.run(["cargo", "test", "--workspace"], cwd=copy, check=True)
+        yield
+
+
 def main() -> None:
     workspace = json.loads(output("cargo", "metadata", "--no-deps", "--format-version", "1"))
+    programs = Path(workspace["target_directory"], "debug")
     os.environ["CARGO_TARGET_DIR"] = workspace["target_directory"]
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "refunds")
-        copy_example(copy, workspace)
-        with built(copy):
-            subprocess.run(["cargo", "fmt", "--package", "refunds", "--check"], cwd=copy, check=True)
-            subprocess.run(["cargo", "test", "--workspace"], cwd=copy, check=True)
-            join_a_fleet(Path(workspace["target_directory"], "debug"), Path(folder))
-    print("the example builds from git, passes its tests, and joins a fleet")
+    os.environ["PATH"] = os.pathsep.join([str(programs), os.environ["PATH"]])
+    with tempfile.TemporaryDirectory() as folder, tested(Path(folder, "refunds"), workspace):
+        join_a_fleet(programs, Path(folder))
+        print("the example processor builds from git, passes its tests, and joins a fleet")
+        # The SDK's files are still there, so the second example does not compile it again.
+        with tested(Path(folder, "sms"), workspace):
+            print("the example channel builds from git, and answers a signed webhook")
 
 
 if __name__ == "__main__":

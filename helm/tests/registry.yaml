@@ -1,0 +1,2 @@
+# The one value that has no default.
+image: {registry: registry.example}

@@ -1,0 +1,1 @@
+"""The parts of the scenario, which scenario.py names and orders."""

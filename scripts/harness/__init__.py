@@ -1,0 +1,1 @@
+"""Runs real brokers and programs for the checks in this folder."""
