@@ -1,16 +1,21 @@
-"""OpenAI's and LangChain's own packages against a gateway.
+"""OpenAI's package and its Agents SDK, LangChain and Pydantic AI against a gateway.
 
 tests/src/clients/openai.rs runs this. It also plays the model, which obeys the last message.
 """
 
+import asyncio
 import json
 import os
+import re
 import time
 import unittest
+import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
+import agents
 import openai
+import pydantic_ai
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
@@ -37,6 +42,20 @@ def native(path):
         return json.load(answer)
 
 
+def is_stored(conversation):
+    try:
+        return bool(native(f"conversations/{conversation}"))
+    except urllib.error.HTTPError as error:
+        assert error.code == 404, error
+        return False
+
+
+def asked_of(answer):
+    """The options that the agent was given with an answer's message."""
+    events = native(f"streams/conversations/{conversation_of(answer)}")["items"]
+    return [it["payload"] for it in events if it["type"] == "conversation/message-received"][-1]["client"]["options"]
+
+
 def user(text):
     return {"role": "user", "content": text}
 
@@ -49,9 +68,14 @@ def respond(input, **more):
     return responses.create(model="support", input=input, **more)
 
 
+def untimed(request):
+    """Parses a model's request, without the times that the agent adds to messages."""
+    return json.loads(re.sub(r"\\n\\n\[Sent [^]]*]", "", request))
+
+
 def seen(answer):
     """The request that the model was sent, which is its reply to `show` and to results."""
-    return json.loads(answer.output_text if answer.object == "response" else answer.choices[0].message.content)
+    return untimed(answer.output_text if answer.object == "response" else answer.choices[0].message.content)
 
 
 def said(answer):
@@ -114,7 +138,89 @@ class Responses(Case):
         self.assertEqual(responses.retrieve(response.id), response)
         self.assertEqual(native(f"conversations/{conversation_of(response)}")["principal"], {"user": "u1"})
         self.refused(409, "principal", respond, "hi", previous_response_id=response.id, user="u2")
-        self.assertEqual(seen(respond("show", reasoning={"effort": "high"}))["reasoning_effort"], "high")
+
+    def test_every_effort_and_sampling_setting_is_passed_to_the_agent(self):
+        for effort in ["none", "minimal", "low", "medium", "high", "xhigh", "max"]:
+            answer = respond("say a", reasoning={"effort": effort}, top_p=0.5)
+            self.assertEqual((asked_of(answer)["effort"], asked_of(answer)["top_p"]), (effort, 0.5))
+        answer = complete(user("say a"), reasoning_effort="none", top_p=0.5, seed=-7, stop="END")
+        self.assertEqual(asked_of(answer), {"effort": "none", "top_p": 0.5, "seed": -7, "stop": ["END"]})
+        self.assertEqual(asked_of(complete(user("say a"), stop=["x", "y"], top_p=1)), {"stop": ["x", "y"]})
+
+    def test_cached_and_reasoning_tokens_are_told_apart(self):
+        usage = respond("spend").usage
+        self.assertEqual((usage.input_tokens, usage.input_tokens_details.cached_tokens), (100, 60))
+        self.assertEqual((usage.output_tokens, usage.output_tokens_details.reasoning_tokens), (20, 15))
+        usage = complete(user("spend")).usage
+        self.assertEqual((usage.prompt_tokens, usage.prompt_tokens_details.cached_tokens), (100, 60))
+        self.assertEqual((usage.completion_tokens, usage.completion_tokens_details.reasoning_tokens), (20, 15))
+
+    def test_hints_are_accepted(self):
+        both = {
+            "prompt_cache_key": "k",
+            "prompt_cache_retention": "24h",
+            "prompt_cache_options": {"mode": "explicit", "ttl": "30m"},
+            "service_tier": "flex",
+            "user": "u1",
+            "safety_identifier": "a digest of u1",
+        }
+        breakpoint = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+        response = respond(
+            [
+                user([{"type": "input_image", "image_url": PIXELS, "detail": "high"}]),
+                {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "x"},
+                {"role": "assistant", "content": "ok", "phase": "final_answer"},
+                user([{"type": "input_text", "text": "say a"} | breakpoint]),
+            ],
+            include=["reasoning.encrypted_content"],
+            truncation="disabled",
+            reasoning={"summary": "auto"},
+            text={"verbosity": "low"},
+            context_management=[{"type": "compaction"}],
+            tools=[WEATHER | {"defer_loading": False, "output_schema": CITY}],
+            **both,
+        )
+        self.assertEqual((response.output_text, response.truncation), ("a", "disabled"))
+        self.assertEqual(responses.retrieve(response.id, include=["reasoning.encrypted_content"] * 2), response)
+        history = [user("hi"), {"role": "assistant", "content": "ok", "reasoning_content": "hm"}]
+        last = user([{"type": "text", "text": "say a"} | breakpoint])
+        answer = complete(*history, last, verbosity="high", frequency_penalty=0.5, presence_penalty=0.5, **both)
+        self.assertEqual(answer.choices[0].message.content, "a")
+
+    def test_a_reference_stands_for_an_item_of_an_earlier_response(self):
+        first, asking = respond("say one"), respond(TWO_CALLS, tools=[WEATHER])
+        calls = [{"type": "item_reference", "id": item.id} for item in asking.output]
+        answer = respond([user("a"), {"id": first.output[0].id}, user("b"), *calls, *outputs(asking)])
+        self.assertEqual(said(answer), ["a", "one", "b", None, 'sun {"city":"Oslo"}', 'sun {"city":"Rome"}'])
+        for id in ["msg_68af", "rs_1", first.output[0].id + "9", "msg_nowhere_2_0"]:
+            self.refused(404, "input[0].id", respond, [{"type": "item_reference", "id": id}, user("hi")])
+
+    def test_what_is_not_to_be_stored_is_gone_once_it_has_been_answered(self):
+        streamed = list(respond("say one two", store=False, stream=True, user="u1"))
+        self.assertEqual((text_of(streamed), streamed[-1].response.store), ("one two", False))
+        chunks = list(complete(user("say one"), store=False, stream=True))
+        asking = respond(TWO_CALLS, tools=[WEATHER], store=False)
+        answer = respond([user(TWO_CALLS), *asking.output, *outputs(asking)], tools=[WEATHER], store=False)
+        self.assertEqual(len(said(answer)), 4)
+        for gone in [streamed[-1].response, chunks[0], complete(user("say one"), store=False), asking, answer]:
+            self.assertFalse(is_stored(conversation_of(gone)))
+        self.refused(404, None, responses.retrieve, answer.id)
+        self.refused(404, "previous_response_id", respond, "hi", previous_response_id=answer.id)
+
+        polled = ended(respond("say later", store=False, background=True))
+        self.assertEqual((polled.output_text, responses.retrieve(polled.id)), ("later", polled))
+        self.refused(404, "previous_response_id", respond, "hi", previous_response_id=polled.id)
+
+    def test_a_request_that_is_not_to_be_stored_never_removes_what_it_goes_on_from(self):
+        first = respond("say one")
+        passing = respond("show", previous_response_id=first.id, store=False)
+        self.assertEqual((said(passing), is_stored(conversation_of(passing))), (["say one", "one", "show"], False))
+        later = respond("show again", previous_response_id=first.id)
+        self.assertEqual((said(later), conversation_of(later)), (["say one", "one", "show again"], conversation_of(first)))
+
+        self.assertTrue(respond("say one", conversation="named", store=False).store)
+        complete(user("say two"), store=False, extra_headers={"Everturn-Conversation": "named"})
+        self.assertEqual(len(native("conversations/named/turns")["items"]), 2)
 
     def test_a_response_is_followed_in_place_and_then_in_forks(self):
         first = respond([{"role": "developer", "content": "Stays."}, user("say one")], instructions="Goes.")
@@ -156,12 +262,14 @@ class Responses(Case):
         tools = [WEATHER, WEATHER | {"name": "other"}]
         self.assertEqual(
             [it["function"]["name"] for it in seen(respond("show", tools=tools, tool_choice="none"))["tools"]],
-            ["refund"],
+            ["refund", "read_result"],
         )
         forced = respond(
             TWO_CALLS, tools=tools, tool_choice={"type": "function", "name": "weather"}, parallel_tool_calls=False
         )
         self.assertEqual(([item.name for item in forced.output], len(forced.tools)), (["weather"], 1))
+        allowed = {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "function", "name": "other"}]}
+        self.assertEqual([it.name for it in respond("say a", tools=tools, tool_choice=allowed).tools], ["other"])
 
     def test_only_json_that_has_passed_its_schema_is_shown(self):
         self.assertEqual(
@@ -211,22 +319,21 @@ class Responses(Case):
         before = {it["id"] for it in native("conversations?limit=1000")["items"]}
         remote = user([{"type": "input_image", "image_url": "https://shop.example/cat.png"}])
         for param, more in {
-            "store": {"store": False},
-            "top_p": {"top_p": 0.5},
-            "max_tool_calls": {"max_tool_calls": 1},
+            "top_p": {"top_p": 1.5},
+            "moderation": {"moderation": {"model": "m"}},
             "include": {"include": ["message.output_text.logprobs"]},
-            "reasoning.summary": {"reasoning": {"summary": "auto"}},
-            "temperature": {"model": "a thinker", "temperature": 0},
+            "reasoning.effort": {"reasoning": {"effort": "some"}},
+            "temperature": {"temperature": 3},
             "tools[0].type": {"tools": [{"type": "web_search"}]},
             "tools[1].name": {"tools": [WEATHER, WEATHER]},
             "tool_choice": {"tool_choice": "required"},
             "text.format.schema": {"text": {"format": {"type": "json_schema", "name": "n", "schema": {"type": 1}}}},
             "input": {"input": " "},
-            "input[0].type": {"input": [{"type": "item_reference", "id": "x"}]},
+            "input[0].type": {"input": [{"type": "web_search_call", "id": "x"}]},
             "input[0].content[0].image_url": {"input": [remote]},
         }.items():
             self.refused(400, param, responses.create, **{"model": "support", "input": "hi"} | more)
-        for param, value in {"n": 2, "seed": 1, "stop": "x", "logprobs": True, "max_tokens": 0}.items():
+        for param, value in {"n": 2, "seed": "x", "stop": ["x"] * 17, "logprobs": True, "max_tokens": 0}.items():
             self.refused(400, param, complete, user("hi"), **{param: value})
         self.refused(400, "messages", complete, user("hi"), {"role": "assistant", "content": "Sure,"})
         self.refused(404, None, client.embeddings.create, model="support", input="x")
@@ -253,6 +360,9 @@ class ChatCompletions(Case):
         history = [user("a"), {"role": "assistant", "content": "b"}]
         named = {"Everturn-Conversation": "failed-first"}
         self.refused(502, None, complete, *history, user("fail"), extra_headers=named)
+        # These replies fail their schema, so the turn has used tokens and has left nothing in the history.
+        as_json = {"response_format": {"type": "json_object"}}
+        self.refused(502, None, complete, *history, user("say prose"), extra_headers=named, **as_json)
         keyed = named | {"Idempotency-Key": "k"}
         answer, repeat = (complete(*history, user("show"), extra_headers=keyed) for _ in range(2))
         self.assertEqual((said(answer), repeat), (["a", "b", "show"], answer))
@@ -311,7 +421,7 @@ class LangChain(Case):
                 first, *rest = model.bind_tools([weather]).stream(history)
                 history.append(sum(rest, first))
                 history += [weather.invoke(call) for call in history[-1].tool_calls]
-                messages = json.loads(model.bind_tools([weather]).invoke(history).text)["messages"]
+                messages = untimed(model.bind_tools([weather]).invoke(history).text)["messages"]
                 self.assertEqual(
                     [message["content"] for message in messages],
                     ["You help.\n\nBe brief.", "say hello", "hello", TWO_CALLS, None, "sun in Oslo", "sun in Rome"],
@@ -319,6 +429,51 @@ class LangChain(Case):
                 self.assertEqual(model.with_structured_output(Total).invoke('say {"total": 1}'), Total(total=1))
                 by_call = model.with_structured_output(Total, method="function_calling")
                 self.assertEqual(by_call.invoke('call Total {"total": 2}'), Total(total=2))
+
+
+def forecast(city: str) -> str:
+    """Tells the weather."""
+    return f"sun in {city}"
+
+
+FORECAST = 'call forecast {"city":"Oslo"}'
+
+
+class AgentFrameworks(Case):
+    def assert_saw_the_forecast(self, output):
+        self.assertEqual(json.loads(output)["messages"][-1]["content"], "sun in Oslo")
+
+    def test_the_agents_sdk_calls_a_tool_and_goes_on_through_each_api(self):
+        async def converse(api, settings):
+            async with openai.AsyncOpenAI(max_retries=0, timeout=90) as own:
+                tools = [agents.function_tool(forecast)]
+                agent = agents.Agent("a", model=api("support", own), tools=tools, model_settings=settings)
+                first = await agents.Runner.run(agent, FORECAST)
+                self.assert_saw_the_forecast(first.final_output)
+                second = agents.Runner.run_streamed(agent, [*first.to_input_list(), user("say done")])
+                async for _ in second.stream_events():
+                    pass
+                self.assertEqual(second.final_output, "done")
+
+        agents.set_tracing_disabled(True)
+        for api in [agents.OpenAIResponsesModel, agents.OpenAIChatCompletionsModel]:
+            for settings in [{}, {"store": False, "verbosity": "low", "reasoning": {"effort": "none"}}]:
+                with self.subTest(api=api.__name__, **settings):
+                    asyncio.run(converse(api, agents.ModelSettings(**settings)))
+
+    def test_pydantic_ai_calls_a_tool_and_goes_on_through_each_api(self):
+        async def converse(api):
+            async with pydantic_ai.Agent(f"{api}:support", tools=[forecast]) as agent:
+                first = await agent.run(FORECAST)
+                self.assert_saw_the_forecast(first.output)
+                async with agent.run_stream("say done", message_history=first.all_messages()) as second:
+                    self.assertEqual(await second.get_output(), "done")
+                total = await agent.run('say {"total": 3}', output_type=pydantic_ai.NativeOutput(Total))
+                self.assertEqual(total.output, Total(total=3))
+
+        for api in ["openai-responses", "openai-chat"]:
+            with self.subTest(api=api):
+                asyncio.run(converse(api))
 
 
 class WorkerKilled(Case):

@@ -1,4 +1,4 @@
-//! The docs say what the code does.
+//! Tests that the docs say what the code does.
 
 use std::{
     fs,
@@ -18,7 +18,7 @@ fn the_guides_code_is_the_tested_example() {
     let example = ["src/lib.rs", "src/main.rs", "tests/refunds.rs"]
         .map(|file| read(&format!("examples/refunds/{file}")))
         .concat();
-    let guide = read("docs/processors.md");
+    let guide = read("docs/guides/processors.md");
     let blocks: Vec<_> =
         guide.split("```rust\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(blocks.len() >= 3);
@@ -28,24 +28,48 @@ fn the_guides_code_is_the_tested_example() {
 }
 
 #[test]
+fn the_guides_to_descriptors_show_only_lines_of_tested_code() {
+    let channel = ["lib", "webhook", "router", "responder", "bin/sms-gateway"]
+        .map(|file| read(&format!("examples/sms/src/{file}.rs")));
+    let resource = read("services/cli/tests/new_resource.rs");
+    for (guide, code) in [("writing-a-channel", channel.concat()), ("adding-a-resource", resource)] {
+        let guide = read(&format!("docs/guides/{guide}.md"));
+        let blocks = guide.split("```rust\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+        let lines = Vec::from_iter(blocks.flat_map(str::lines));
+        assert!(lines.len() > 20);
+        for line in lines {
+            assert!(code.lines().any(|tested| tested == line), "this line is not tested: {line}");
+        }
+    }
+}
+
+#[test]
 fn every_limit_and_every_error_code_is_documented() {
-    let (source, limits) = (read("shared/base/src/limits.rs"), read("docs/limits.md"));
-    let names: Vec<_> =
-        source.split("pub const ").skip(1).map(|rest| rest.split_once(':').unwrap().0).collect();
-    let (api, document) =
-        (read("docs/api.md"), serde_json::from_str::<serde_json::Value>(&read("docs/openapi.json")).unwrap());
+    let crates = ["shared", "services"].into_iter().flat_map(|folder| fs::read_dir(path(folder)).unwrap());
+    let files = crates.flat_map(|entry| {
+        let folder = entry.unwrap().path();
+        [folder.join("src/limits.rs"), folder.join("contract/src/limits.rs")]
+    });
+    let source = String::from_iter(files.filter_map(|file| fs::read_to_string(file).ok()));
+    let limits = read("docs/reference/limits.md");
+    let names = source.split("pub const ").skip(1).map(|rest| rest.split_once(':').unwrap().0);
+    let names = Vec::from_iter(names.filter(|name| !["KIB", "MIB"].contains(name)));
+    let (api, document) = (
+        read("docs/reference/api.md"),
+        serde_json::from_str::<serde_json::Value>(&read("docs/reference/openapi.json")).unwrap(),
+    );
     let codes = document["components"]["schemas"]["Code"]["enum"]
         .as_array()
         .unwrap()
         .iter()
         .map(|code| code.as_str().unwrap());
-    assert!(names.len() > 10 && codes.len() > 10);
+    assert!(names.len() > 100 && codes.len() > 10);
     for (name, page) in names.into_iter().map(|name| (name, &limits)).chain(codes.map(|code| (code, &api))) {
         assert!(page.contains(&format!("`{name}`")), "{name} is not documented");
     }
 }
 
-/// The names in the source's `event!` and `obligation!` lines.
+/// Returns the names in the source's `event!` and `obligation!` lines.
 fn declared_in(path: &Path) -> Vec<String> {
     if path.is_dir() && !path.ends_with("tests") {
         return fs::read_dir(path).unwrap().flat_map(|entry| declared_in(&entry.unwrap().path())).collect();
@@ -70,7 +94,29 @@ async fn the_event_reference_is_current() {
         assert!(page.contains(&format!("### `{name}")), "`everturn` does not link the event {name}");
     }
     if std::env::var_os("INSTA_UPDATE").is_some_and(|update| update == "always") {
-        fs::write(path("docs/events.md"), &page).unwrap();
+        fs::write(path("docs/reference/events.md"), &page).unwrap();
     }
-    assert!(read("docs/events.md") == page, "it is stale: run the tests with INSTA_UPDATE=always");
+    assert!(read("docs/reference/events.md") == page, "it is stale: run the tests with INSTA_UPDATE=always");
+}
+
+#[test]
+fn the_manuals_examples_name_only_current_models() {
+    let files = [
+        "README.md",
+        "docs/guides/agents.md",
+        "docs/operations/deploying.md",
+        "docs/guides/forks.md",
+        "docs/guides/models.md",
+        "examples/agents.toml",
+        "deploy/compose/new-env.sh",
+    ];
+    let text = files.map(read).concat();
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"/-.".contains(c));
+    let named = Vec::from_iter(words.filter(|word| {
+        ["openai/gpt", "anthropic/claude", "gemini/gemini"].iter().any(|it| word.starts_with(it))
+    }));
+    assert!(named.len() > 3);
+    for model in named {
+        assert!(everturn_agent::model::EXAMPLES.contains(&model), "{model} is not among the examples");
+    }
 }

@@ -18,7 +18,7 @@ async fn monitor(brokers: &Brokers, node: usize, path: &str) -> anyhow::Result<V
     Ok(http.get(format!("{}{path}", brokers.monitor_url(node))).send().await?.json().await?)
 }
 
-/// Retries through elections and a busy machine.
+/// Sends a request to one node, and retries through elections and on a busy machine.
 async fn ask(brokers: &Brokers, node: usize, subject: &str, body: &str) -> Value {
     let answered = eventually(|| async {
         let reply = request(&url(brokers, node), subject, body).await?;

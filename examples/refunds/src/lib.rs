@@ -1,19 +1,14 @@
 //! An example domain: it refunds each returned item, and never twice.
 
-use everturn_processor::{
-    Attempt, Effects, Failure, Outcome, Performs, Processor, Recorded, Reducer, Settled, Skip, Streams,
-    event, events, obligation,
-};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use everturn_sdk::prelude::*;
 
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[payload]
 pub struct Returned {
     pub cents: u32,
 }
 event!(Returned = "shop/item-returned", public);
 
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[payload]
 pub struct Refund {
     pub cents: u32,
 }
@@ -23,7 +18,7 @@ events! {
     pub enum OrderEvent { Returned(Returned), Settled(Settled<Refund>) }
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[state]
 pub struct Order {
     pub receipts: Vec<String>,
 }

@@ -1,12 +1,8 @@
 #![allow(clippy::unwrap_used)]
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
 
-use everturn_processor::{Domain, Failure, Outcome, Settled, Started, StreamId};
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_sdk::prelude::*;
 use refunds::{Bank, Order, Refund, Refunds, Returned};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -22,7 +18,7 @@ impl Bank for FakeBank {
     async fn pay(&self, _: &str, cents: u32) -> Result<String, Failure> {
         self.payments.lock().unwrap().push(cents);
         assert!(!self.panics, "the bank's client has a bug");
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        sleep(Duration::from_secs(1)).await;
         Ok("receipt".to_owned())
     }
 }

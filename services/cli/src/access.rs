@@ -1,13 +1,18 @@
-//! `everturn secrets`, `tokens` and `projects`
+//! `everturn secrets` and `tokens`
 
-use std::io::{BufRead, IsTerminal};
+use std::{
+    io::{BufRead, IsTerminal},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
+use everturn_base::retry::Backoff;
+use everturn_descriptor::api::Code;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Client, Connection, segment},
+    client::{Client, Connection, Problem, is_missing, segment},
     listing::{self, Column, cell},
     terminal,
 };
@@ -39,7 +44,7 @@ pub enum Secrets {
 pub enum Tokens {
     /// Print a new token, which is never shown again
     Issue {
-        #[arg(value_parser = ["admin", "operate", "chat"])]
+        #[arg(value_parser = ["admin", "operate", "work", "run", "chat"])]
         scope: String,
         /// Recorded with what the token decides
         #[arg(long)]
@@ -53,21 +58,19 @@ pub enum Tokens {
         /// The one agent of a chat token
         #[arg(long)]
         agent: Option<String>,
+        /// The one tenant whose conversations it reaches
+        #[arg(long)]
+        tenant: Option<String>,
+        /// The user of a chat token's conversation
+        #[arg(long)]
+        user: Option<String>,
     },
     /// List those that hold
     List,
-    /// Revoke one, by the id that the list shows
+    /// Revoke one, by the id that the list shows, and with it every token that it issued
     Revoke { id: String },
-}
-
-#[derive(clap::Subcommand)]
-pub enum Projects {
-    /// Create one; other commands reach it with --project
-    Create { name: String },
-    /// List them
-    List,
-    /// Delete one with all that it holds
-    Delete { name: String },
+    /// After a restore, accept the earlier tokens of every project again. It needs the root token
+    Resume,
 }
 
 pub async fn delete(client: &Client, collection: &str, name: &str, json: bool) -> Result<()> {
@@ -104,7 +107,8 @@ impl Within<Secrets> {
     }
 }
 
-/// An argument would stay in the shell's history, and show in the list of processes.
+/// Reads a secret value from standard input. As an argument it would stay in the shell's history, and show in the list
+/// of processes.
 pub fn read_value() -> Result<String> {
     let input = std::io::stdin().lock();
     let text = if input.is_terminal() {
@@ -120,38 +124,54 @@ impl Within<Tokens> {
     pub async fn run(self, json: bool) -> Result<()> {
         let client = self.connection.client()?;
         match self.action {
-            Tokens::Issue { scope, name, expires_in_seconds, conversation, agent } => {
-                let wanted = json!({"scope": scope, "name": name, "expires_in_seconds": expires_in_seconds, "conversation": conversation, "agent": agent});
+            Tokens::Issue { scope, name, expires_in_seconds, conversation, agent, tenant, user } => {
+                let principal = user.map(|user| json!({"user": user}));
+                let wanted = json!({"scope": scope, "name": name, "expires_in_seconds": expires_in_seconds, "conversation": conversation, "agent": agent, "tenant": tenant, "principal": principal});
                 let issued: Value = client.json(client.request(Method::POST, "tokens").json(&wanted)).await?;
                 if json { terminal::json(&issued) } else { terminal::line(cell(&issued["token"])) }
             }
             Tokens::List => {
-                let columns: [Column; 4] = [
+                let columns: [Column; 7] = [
                     ("ID", |it| cell(&it["id"])),
                     ("SCOPE", |it| cell(&it["scope"])),
+                    ("TENANT", |it| cell(&it["tenant"])),
+                    ("CONVERSATION", |it| cell(&it["conversation"])),
+                    ("ISSUED BY", |it| cell(&it["issued_by"]["id"])),
                     ("EXPIRES", |it| cell(&it["expires_at"])),
                     ("NAME", |it| cell(&it["name"])),
                 ];
                 listing::print(&client, "tokens", usize::MAX, columns, json).await
             }
-            Tokens::Revoke { id } => delete(&client, "tokens", &id, json).await,
+            Tokens::Resume => resume(&client, json).await,
+            Tokens::Revoke { id } => {
+                let path = format!("tokens/{}", segment(&id)?);
+                match client.send(client.request(Method::GET, &path)).await {
+                    Err(error) if is_missing(&error) => {
+                        // An expired token is not shown, but revoking it still ends the tokens that it issued.
+                        client.send(client.request(Method::DELETE, &path)).await?;
+                        anyhow::bail!(
+                            "no valid token of this project has that id; check --project and `everturn tokens list`"
+                        )
+                    }
+                    _ => delete(&client, "tokens", &id, json).await,
+                }
+            }
         }
     }
 }
 
-impl Within<Projects> {
-    pub async fn run(self, json: bool) -> Result<()> {
-        let client = self.connection.client()?;
-        match self.action {
-            Projects::Create { name } => {
-                let request = client.request(Method::PUT, &format!("/projects/{}", segment(&name)?));
-                listing::confirm(&client, request.json(&json!({})), "created", json).await
-            }
-            Projects::List => {
-                listing::print(&client, "/projects", usize::MAX, [("NAME", |it| cell(&it["name"]))], json)
-                    .await
-            }
-            Projects::Delete { name } => delete(&client, "/projects", &name, json).await,
+/// Resumes the tokens, once the erasures that were applied again have ended.
+async fn resume(client: &Client, json: bool) -> Result<()> {
+    let mut looks = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) }.start();
+    loop {
+        let resumed =
+            listing::confirm(client, client.root(Method::POST, "tokens/resume"), "resumed", json).await;
+        let problem = resumed.as_ref().err().and_then(|error| error.downcast_ref::<Problem>());
+        match problem.filter(|problem| problem.code == Code::ERASURES_RUNNING.name) {
+            None => return resumed,
+            Some(problem) if looks.failures() == 0 => eprintln!("[waiting, because {problem}]"),
+            Some(_) => {}
         }
+        looks.pause().await;
     }
 }

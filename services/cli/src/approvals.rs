@@ -50,7 +50,7 @@ pub struct Approval {
     pub status: ApprovalStatus,
     conversation: String,
     tool: String,
-    /// Not parsed, so that no number is shown rounded.
+    /// The arguments stay unparsed, so that no number is shown rounded.
     arguments: Payload,
     reason: Reason,
 }
@@ -60,6 +60,7 @@ impl Approval {
         let warning = match self.reason {
             Reason::Tool => "",
             Reason::EgressRule => " (held by an egress rule)",
+            Reason::RepeatedCall => " (the agent keeps making this call, with the same result)",
             Reason::EarlierCallUncertain => " (an earlier call to this tool may already have happened)",
         };
         terminal::one_line(&format!("{} {}{warning}", self.tool, self.arguments.json()))

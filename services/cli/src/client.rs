@@ -3,10 +3,10 @@
 use std::{fmt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use eventsource_stream::{Event, Eventsource};
 use everturn_base::retry::Backoff;
 use everturn_gateway::DEFAULT_LISTEN;
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use everturn_http::sse::{self, Event};
+use futures::{StreamExt, stream::BoxStream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -16,8 +16,8 @@ use crate::dev::Folder;
 
 /// How long a gateway that has answered before may be away, as in a restart.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// Three of the gateway's keep-alive comments.
-const SILENCE: Duration = Duration::from_secs(45);
+/// The limit on silence is as long as three intervals between the gateway's keep-alive comments.
+const EVENT_LIMITS: sse::Limits = sse::Limits { silence: Duration::from_secs(45), event_bytes: 64 << 20 };
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Gateway")]
@@ -27,7 +27,7 @@ pub struct Connection {
     pub url: Option<Url>,
     /// The gateway's token [default: that of the last `everturn dev`]
     #[arg(long, global = true, env = "EVERTURN_TOKEN", hide_env_values = true)]
-    token: Option<String>,
+    pub token: Option<String>,
     /// Use the `everturn dev` that runs on this folder
     #[arg(long, global = true, env = "EVERTURN_DATA_DIR")]
     pub data_dir: Option<PathBuf>,
@@ -87,7 +87,7 @@ impl Connection {
     }
 }
 
-/// One segment of a URL's path.
+/// Encodes a text as one segment of a URL's path.
 pub fn segment(text: &str) -> Result<String> {
     ensure!(
         !matches!(text, "" | "." | ".."),
@@ -106,11 +106,19 @@ impl Client {
         if matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")) {
             http = http.no_proxy();
         }
+        // A gateway leaves a large body unread until it has memory for it, which is no sign of a dead connection.
+        #[cfg(target_os = "linux")]
+        let http = http.tcp_user_timeout(None);
         let url = url.as_str().trim_end_matches('/').to_owned();
         Ok(Self { http: http.build()?, url, token: token.to_owned(), project: segment(project)? })
     }
 
-    /// `path` is under the project, unless it begins with `/`.
+    /// Returns a client of the same gateway, for another token and project.
+    pub fn with_token(&self, token: &str, project: &str) -> Result<Self> {
+        Self::new(&self.url.parse()?, token, project)
+    }
+
+    /// Begins a request. `path` is under the project, unless it begins with `/`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         match path.strip_prefix('/') {
             Some(path) => self.root(method, path),
@@ -141,7 +149,7 @@ impl Client {
         self.send(request).await?.json().await.context("the gateway's answer is unreadable")
     }
 
-    /// Every item of a list, up to `most`.
+    /// Passes each item of a list to `take`, page by page, and stops after `most` items.
     pub async fn each<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -178,18 +186,20 @@ impl Client {
         }
     }
 
-    /// Server-sent events, resumed wherever the connection breaks. The caller decides when to stop.
+    /// Reads server-sent events, and resumes whenever the connection breaks. The caller decides when to stop.
     pub fn events(&self, path: String) -> BoxStream<'_, Result<Event>> {
         let events = async_stream::try_stream! {
             let mut last_id = String::new();
             loop {
                 let request = || self.request(Method::GET, &path).header("Accept", "text/event-stream").header("Last-Event-ID", &last_id);
-                let chunks = self.persist(request).await?.bytes_stream().map_err(drop);
-                let chunks = futures::stream::unfold(chunks.boxed(), async |mut chunks| {
-                    Some((tokio::time::timeout(SILENCE, chunks.next()).await.ok()??, chunks))
-                });
-                let mut events = std::pin::pin!(chunks.eventsource());
-                while let Some(Ok(event)) = events.next().await {
+                let body = everturn_http::Response::from(self.persist(request).await?).body;
+                let mut events = sse::events(body, EVENT_LIMITS);
+                while let Some(event) = events.next().await {
+                    let event = match event {
+                        Err(sse::Error::Connection(_)) => break,
+                        // Any other error would only come again after a reconnection.
+                        event => event.context("the gateway's events cannot be read")?,
+                    };
                     if event.event == "error" {
                         Err(serde_json::from_str::<Problem>(&event.data)?)?;
                     }
@@ -201,6 +211,11 @@ impl Client {
         };
         events.boxed()
     }
+}
+
+/// Returns whether the gateway answered 404.
+pub fn is_missing(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == StatusCode::NOT_FOUND)
 }
 
 fn is_passing(error: &anyhow::Error) -> bool {

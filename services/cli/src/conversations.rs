@@ -73,7 +73,10 @@ fn needs(conversation: &Value) -> String {
     };
     let needs = [
         ("approval", waits_for("approval")),
+        ("account", waits_for("account")),
         ("resume", waits_for("resume") || conversation["paused"] == true),
+        ("worker", waits_for("worker")),
+        ("signal", waits_for("signal")),
         ("check", conversation["uncertain_calls"].as_array().is_some_and(|calls| !calls.is_empty())),
         ("room", conversation["context_exhausted"] == true),
     ];

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use everturn_contracts::workspace::FilePath;
+use everturn_workspace_contract::workspace::FilePath;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
@@ -113,7 +113,7 @@ impl Files {
         }
     }
 
-    /// It ends in a query, to which more can be added.
+    /// Returns the API path for the chosen conversation or folder. It ends in a query, to which more can be added.
     fn route(&self, rest: &str) -> Result<String> {
         match (&self.conversation, &self.folder) {
             (Some(_), None) => self.in_conversation(rest),

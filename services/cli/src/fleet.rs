@@ -5,12 +5,15 @@ use everturn_base::Host;
 use everturn_fleet::{DomainReport, FleetReport};
 use everturn_journal::{Journal, Verification};
 use everturn_service::BrokerSettings;
+use everturn_workers_contract::survey::{self, Surveys};
 use reqwest::Method;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{client::Connection, terminal};
 
-/// With a broker's address and no gateway's, these commands ask the broker itself.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
+
+/// With a broker's address and no way into a gateway, these commands ask the broker itself.
 #[derive(clap::Args)]
 pub struct Source {
     #[command(flatten)]
@@ -26,10 +29,9 @@ impl Source {
         route: &str,
         direct: impl AsyncFnOnce(&Journal) -> Result<T>,
     ) -> Result<T> {
-        if self.broker.nats_url.is_some()
-            && self.connection.url.is_none()
-            && self.connection.data_dir.is_none()
-        {
+        // A domain's container knows the gateway's address, but has no token for it.
+        let has_gateway = self.connection.url.is_some() && self.connection.token.is_some();
+        if self.broker.nats_url.is_some() && !has_gateway && self.connection.data_dir.is_none() {
             return direct(&self.broker.open_existing(&Host::system()).await?).await;
         }
         let client = self.connection.client()?;
@@ -38,18 +40,29 @@ impl Source {
 
     pub async fn fleet(self, json: bool) -> Result<()> {
         let direct = async |journal: &Journal| {
-            let report =
-                tokio::time::timeout(std::time::Duration::from_secs(30), everturn_fleet::report(journal));
+            let report = tokio::time::timeout(PATIENCE, everturn_fleet::report(journal));
             Ok(report.await.context("the broker did not answer")??)
         };
-        let report: FleetReport = self.ask(Method::GET, "fleet", direct).await?;
+        let (report, user_workers): (FleetReport, _) =
+            tokio::try_join!(self.ask(Method::GET, "fleet", direct), self.user_workers())?;
         if json {
-            return terminal::json(&report);
+            return terminal::json(
+                &serde_json::json!({"domains": report.domains, "user_workers": user_workers}),
+            );
         }
         if report.domains.is_empty() {
             return terminal::line("No domain has ever run here.");
         }
-        report.domains.iter().try_for_each(print_domain)
+        report.domains.iter().try_for_each(print_domain)?;
+        print_user_workers(&user_workers)
+    }
+
+    pub async fn user_workers(&self) -> Result<Surveys> {
+        let direct = async |journal: &Journal| {
+            let surveys = tokio::time::timeout(PATIENCE, survey::of_installation(journal));
+            surveys.await.context("the broker did not answer")
+        };
+        self.ask(Method::GET, "fleet/workers", direct).await
     }
 
     pub async fn verify(self, json: bool) -> Result<()> {
@@ -57,6 +70,8 @@ impl Source {
             self.ask(Method::POST, "verify", async |journal| Ok(journal.verify().await?)).await?;
         if json {
             terminal::json(&report)?;
+        } else if !report.losses.is_empty() {
+            report.losses.iter().try_for_each(|loss| terminal::line(loss.to_string()))?;
         } else {
             let Verification {
                 streams,
@@ -138,7 +153,48 @@ fn print_domain(domain: &DomainReport) -> Result<()> {
     terminal::line("")
 }
 
-/// A variant's name, as the JSON spells it.
+fn print_user_workers(surveys: &Surveys) -> Result<()> {
+    let mut workers =
+        vec![["PROJECT", "WORKER", "BUILD", "SDK", "SERVES", "RUNNING", "FREE"].map(str::to_owned)];
+    let mut unclaimed = vec![["PROJECT", "KIND", "NAME", "WAITING", "UNSERVED", "SINCE"].map(str::to_owned)];
+    for (project, survey) in &surveys.projects {
+        workers.extend(survey.workers.iter().map(|worker| {
+            let profile = &worker.profile;
+            [
+                project.clone(),
+                profile.id.clone(),
+                profile.build.clone(),
+                profile.sdk.clone().unwrap_or_default(),
+                Vec::from_iter(profile.agents.iter().chain(&profile.tools).map(String::as_str)).join(", "),
+                worker.running.to_string(),
+                if profile.draining { "draining".to_owned() } else { worker.slots.to_string() },
+            ]
+        }));
+        unclaimed.extend(survey.unclaimed.iter().map(|work| {
+            let (count, unserved) = (work.count.to_string(), work.unserved.to_string());
+            [
+                project.clone(),
+                name(&work.kind),
+                work.name.clone(),
+                count,
+                unserved,
+                work.oldest_at.to_string(),
+            ]
+        }));
+    }
+    if workers.len() > 1 {
+        terminal::line("Users' workers\n")?;
+        terminal::table(&workers)?;
+        terminal::line("")?;
+    }
+    if unclaimed.len() > 1 {
+        terminal::line("Work that waits for a user's worker\n")?;
+        terminal::table(&unclaimed)?;
+    }
+    Ok(())
+}
+
+/// Returns a variant's name as the JSON spells it.
 fn name(variant: &impl Serialize) -> String {
     serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
 }

@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use crate::{client::Client, terminal};
 
-/// A heading, and what an item shows under it.
+/// A table's column: its heading, and a function that returns an item's cell.
 pub type Column = (&'static str, fn(&Value) -> String);
 
-/// On one line, and with nothing in it that could hide or reorder its neighbours.
+/// Formats a value for a table, on one line and with no character that could hide or reorder its neighbours.
 pub fn cell(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -45,9 +45,11 @@ pub async fn confirm(
     json: bool,
 ) -> Result<()> {
     let answer = client.send(request).await?.text().await?;
-    match json {
-        true if answer.is_empty() => Ok(()),
-        true => terminal::line(answer.replace(['\n', '\r'], " ")),
-        false => terminal::line(done),
+    if !json {
+        terminal::line(done)
+    } else if answer.is_empty() {
+        Ok(())
+    } else {
+        terminal::line(answer.replace(['\n', '\r'], " "))
     }
 }

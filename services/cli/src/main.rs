@@ -1,8 +1,10 @@
 //! The everturn command.
 
 mod access;
+mod accounts;
 mod apply;
 mod approvals;
+mod audit;
 mod bench;
 mod calls;
 mod chat;
@@ -15,15 +17,20 @@ mod events;
 mod files;
 mod fleet;
 mod fork;
+mod keys;
+mod kubernetes_secret;
 mod listing;
 mod notifications;
 mod processors;
+mod projects;
 mod redeliver;
 mod repositories;
 mod schedule;
 mod services;
+mod storage;
 mod stream;
 mod terminal;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -43,7 +50,7 @@ struct Everturn {
 #[derive(Subcommand)]
 enum Command {
     /// Run a broker, the gateway and every domain on this machine
-    Dev(dev::Dev),
+    Dev(Box<dev::Dev>),
     /// Talk to an agent
     Chat(chat::Chat),
     /// Declare agents, tools, secrets and more from a TOML file
@@ -69,12 +76,22 @@ enum Command {
     Webhooks(access::Within<notifications::Webhooks>),
     /// Set, list and delete secrets
     Secrets(access::Within<access::Secrets>),
-    /// Issue, list and revoke tokens
+    /// List, set and delete a user's accounts in other services, or print the link to connect one
+    Accounts(accounts::Accounts),
+    /// Count the sealed values by key, follow a rotation, or give up a lost key
+    Keys(Box<keys::Keys>),
+    /// Issue, list and revoke tokens, or resume them after a restore
     Tokens(access::Within<access::Tokens>),
-    /// Create, list and delete projects
-    Projects(access::Within<access::Projects>),
+    /// Create, list, limit, suspend and delete projects
+    Projects(access::Within<projects::Projects>),
+    /// List who changed what, and who gave which verdict
+    Audit(audit::Audit),
+    /// Show how much a project stores, and its limits
+    Storage(storage::Storage),
     /// List conversations, latest activity first, or pause and resume one
     Conversations(conversations::Conversations),
+    /// Show tokens and their cost, by tenant, user, agent, model or day
+    Usage(usage::Usage),
     /// Start a new conversation from a past turn of another
     Fork(fork::Fork),
     /// List the processors that have joined, your own among them
@@ -92,15 +109,28 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Check the whole journal: offsets, epochs, keys and settlements
     Verify(fleet::Source),
-    /// Copy the whole installation into one file, while it runs
+    /// Copy the whole installation to an object store or a file, while it runs
     Backup(data::Backup),
+    /// List the backups in an object store
+    Backups(data::Backups),
     /// Make a new installation from a backup
     Restore(data::Restore),
+    /// Bring the journal up to this release's storage format; stop the older services first
+    Upgrade(data::Upgrade),
     /// Erase a conversation, or all those of a user, with every derived copy
     Erase(data::Erase),
+    /// Keep the record of erasures outside the installation, and apply it again after a restore
+    #[command(subcommand)]
+    Erasures(data::Erasures),
+    /// Remove what was erased from the brokers' disks; stop the services first
+    Scrub(data::Scrub),
+    /// Go on with what is left after the broker has lost data, in place of restoring a backup
+    AcceptLoss(data::AcceptLoss),
     /// Run one service, as its own binary does
     #[command(subcommand)]
     Serve(services::Service),
+    /// Make the credentials that a Secret lacks; the Helm chart runs this in a Job
+    KubernetesSecret(kubernetes_secret::KubernetesSecret),
     /// Measure a throw-away installation on this machine
     Bench(bench::Bench),
     /// Print a shell's completion script
@@ -125,9 +155,14 @@ fn main() -> ExitCode {
         Command::Devices(devices) => run(devices.run(json)),
         Command::Webhooks(webhooks) => run(webhooks.run(json)),
         Command::Secrets(secrets) => run(secrets.run(json)),
+        Command::Accounts(accounts) => run(accounts.run(json)),
+        Command::Keys(keys) => run(keys.run(json)),
         Command::Tokens(tokens) => run(tokens.run(json)),
         Command::Projects(projects) => run(projects.run(json)),
+        Command::Audit(audit) => run(audit.run(json)),
+        Command::Storage(storage) => run(storage.run(json)),
         Command::Conversations(conversations) => run(conversations.run(json)),
+        Command::Usage(usage) => run(usage.run(json)),
         Command::Fork(fork) => run(fork.run(json)),
         Command::Processors(processors) => run(processors.run(json)),
         Command::State(state) => run(state.run(json)),
@@ -135,10 +170,16 @@ fn main() -> ExitCode {
         Command::Stream(stream) => run(stream.run(json)),
         Command::Fleet(source) => run(source.fleet(json)),
         Command::Backup(backup) => run(backup.run(json)),
+        Command::Backups(backups) => run(backups.run(json)),
         Command::Restore(restore) => run(restore.run(json)),
+        Command::Upgrade(upgrade) => run(upgrade.run(json)),
         Command::Erase(erase) => run(erase.run(json)),
+        Command::Erasures(erasures) => run(erasures.run(json)),
+        Command::Scrub(scrub) => run(scrub.run(json)),
+        Command::AcceptLoss(accept) => run(accept.run(json)),
         Command::Doctor(doctor) => run(doctor.run(json)),
         Command::Verify(source) => run(source.verify(json)),
+        Command::KubernetesSecret(secret) => run(secret.run()),
         Command::Bench(bench) => run(bench.run(json)),
         Command::Completions { shell } => run(async {
             let mut script = Vec::new();

@@ -66,18 +66,21 @@ impl State {
     pub async fn run(self, json: bool) -> Result<()> {
         let client = self.connection.client()?;
         let route = format!("state/{}/{}", segment(&self.processor)?, stream::encoded(&self.path)?);
-        let print = |answer: Payload| match json {
-            true => terminal::json(&answer),
-            false => terminal::line(serde_json::to_string_pretty(&answer.decode::<Value>()?["state"])?),
+        let print = |answer: Payload| {
+            if json {
+                terminal::json(&answer)
+            } else {
+                terminal::line(serde_json::to_string_pretty(&answer.decode::<Value>()?["state"])?)
+            }
         };
-        // Following waits for what is absent, which at the start is more likely a mistake.
+        // Read the state once first. Following would wait for an absent gateway or worker, which at the start is more
+        // likely a mistake.
         let answer =
             client.json(client.request(Method::GET, &route).query(&[("offset", self.offset)])).await?;
-        match self.follow {
-            true => {
-                client.events(route).try_for_each(async |event| print(Payload::from_json(event.data)?)).await
-            }
-            false => print(answer),
+        if self.follow {
+            client.events(route).try_for_each(async |event| print(Payload::from_json(event.data)?)).await
+        } else {
+            print(answer)
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use everturn_base::{Host, Timestamp};
-use everturn_schedules::Calendar;
+use everturn_scheduler_contract::Calendar;
 use reqwest::Method;
 
 use crate::{

@@ -1,106 +1,115 @@
 //! The services, each alone for `everturn serve`, and all domains together for `everturn dev`.
 
-use std::process::ExitCode;
+use std::{marker::PhantomData, process::ExitCode};
 
 use anyhow::Result;
-use everturn_agent::AgentSettings;
-use everturn_devices::DevicesSettings;
-use everturn_gateway::{Gateway, GatewaySettings};
-use everturn_scheduler::SchedulerSettings;
+use clap::Args;
+use everturn_gateway::GatewayCommand;
 use everturn_secrets::{Keyring, WithKeyring};
-use everturn_service::{DomainCommand, Process, ProcessSettings, WorkerOptions, main};
-use everturn_tools::ToolsSettings;
-use everturn_workspace::WorkspaceSettings;
+use everturn_service::{DomainCommand, Process, WorkerOptions};
 use futures::FutureExt;
 
-#[derive(clap::Subcommand)]
-pub enum Service {
-    /// The HTTP API
-    Gateway {
-        #[command(flatten)]
-        process: ProcessSettings,
-        #[command(flatten)]
-        gateway: GatewaySettings,
-        #[command(flatten)]
-        keyring: Keyring,
-    },
-    /// The agent domain
-    Agent(DomainCommand<AgentSettings>),
-    /// The tools domain
-    Tools(DomainCommand<WithKeyring<ToolsSettings>>),
-    /// The scheduler domain
-    Scheduler(DomainCommand<SchedulerSettings>),
-    /// The workspace domain
-    Workspace(DomainCommand<WorkspaceSettings>),
-    /// The devices domain
-    Devices(DomainCommand<WithKeyring<DevicesSettings>>),
-    /// The email domain
-    Email(DomainCommand<Keyring>),
-    /// The GitHub domain
-    Github(DomainCommand<Keyring>),
-    /// The projects domain
-    Projects(DomainCommand<Keyring>),
-    /// The Slack domain
-    Slack(DomainCommand<Keyring>),
-    /// The Telegram domain
-    Telegram(DomainCommand<Keyring>),
+/// Makes the subcommands of `everturn serve` and the settings of `everturn dev` from one list. Each entry gives
+/// a domain's name, its `run` function, and its [`Settings`].
+macro_rules! domains {
+    ($($(#[$about:meta])+ $variant:ident($name:ident) = $run:path, $settings:ty;)+) => {
+        #[derive(clap::Subcommand)]
+        pub enum Service {
+            /// The HTTP API
+            Gateway(GatewayCommand),
+            $($(#[$about])+ $variant(DomainCommand<<$settings as Settings>::Alone>),)+
+        }
+
+        impl Service {
+            pub fn main(self) -> ExitCode {
+                match self {
+                    Self::Gateway(command) => command.main(),
+                    $(Self::$variant(command) => command.main(stringify!($name), $run),)+
+                }
+            }
+        }
+
+        #[derive(Args)]
+        pub struct Domains {
+            $(#[command(flatten)] pub $name: <$settings as Settings>::InDev,)+
+            #[command(flatten)]
+            worker: WorkerOptions,
+        }
+
+        impl Domains {
+            pub async fn run(self, process: &Process, keyring: &Keyring) -> Result<()> {
+                let domains = [$($run(process, <$settings>::complete(self.$name, keyring), &self.worker).boxed_local()),+];
+                futures::future::try_join_all(domains).await.map(drop)
+            }
+        }
+    };
 }
 
-impl Service {
-    pub fn main(self) -> ExitCode {
-        match self {
-            Self::Gateway { process, gateway, keyring } => {
-                main("everturn-gateway", process, async |process| {
-                    Gateway::bind(gateway)?.serve(process, keyring).await
-                })
-            }
-            Self::Agent(command) => command.main("agent", everturn_agent::run),
-            Self::Tools(command) => command.main("tools", everturn_tools::run),
-            Self::Scheduler(command) => command.main("scheduler", everturn_scheduler::run),
-            Self::Workspace(command) => command.main("workspace", everturn_workspace::run),
-            Self::Devices(command) => command.main("devices", everturn_devices::run),
-            Self::Email(command) => command.main("email", everturn_email::run),
-            Self::Github(command) => command.main("github", everturn_github::run),
-            Self::Projects(command) => command.main("projects", everturn_projects::run),
-            Self::Slack(command) => command.main("slack", everturn_slack::run),
-            Self::Telegram(command) => command.main("telegram", everturn_telegram::run),
-        }
+domains! {
+    /// The agent domain
+    Agent(agent) = everturn_agent::run, WithKeyring<everturn_agent::AgentSettings>;
+    /// The tools domain
+    Tools(tools) = everturn_tools::run, WithKeyring<everturn_tools::ToolsSettings>;
+    /// The scheduler domain
+    Scheduler(scheduler) = everturn_scheduler::run, WithoutKeyring<everturn_scheduler::SchedulerSettings>;
+    /// The workers domain
+    Workers(workers) = everturn_workers::run, WithoutKeyring<everturn_workers::WorkersSettings>;
+    /// The workspace domain
+    Workspace(workspace) = everturn_workspace::run, WithoutKeyring<everturn_workspace::WorkspaceSettings>;
+    /// The devices domain
+    Devices(devices) = everturn_devices::run, WithKeyring<everturn_devices::DevicesSettings>;
+    /// The email domain
+    Email(email) = everturn_email::run, Keyring;
+    /// The GitHub domain
+    Github(github) = everturn_github::run, Keyring;
+    /// The projects domain
+    Projects(projects) = everturn_projects::run, Keyring;
+    /// The Slack domain
+    Slack(slack) = everturn_slack::run, Keyring;
+    /// The Telegram domain
+    Telegram(telegram) = everturn_telegram::run, Keyring;
+}
+
+/// A domain's settings. In `everturn dev` all domains share one keyring, so there it is left out of them.
+pub trait Settings {
+    /// What the domain's `run` function takes.
+    type Alone: Args;
+    /// The domain's settings without the keyring, as `everturn dev` takes them.
+    type InDev: Args;
+
+    fn complete(own: Self::InDev, keyring: &Keyring) -> Self::Alone;
+}
+
+impl<S: Args> Settings for WithKeyring<S> {
+    type Alone = Self;
+    type InDev = S;
+
+    fn complete(settings: S, keyring: &Keyring) -> Self {
+        Self { settings, keyring: keyring.clone() }
     }
 }
 
-#[derive(clap::Args)]
-pub struct Domains {
-    #[command(flatten)]
-    pub agent: AgentSettings,
-    #[command(flatten)]
-    pub worker: WorkerOptions,
-    #[command(flatten)]
-    pub tools: ToolsSettings,
-    #[command(flatten)]
-    pub scheduler: SchedulerSettings,
-    #[command(flatten)]
-    pub devices: DevicesSettings,
-    #[command(flatten)]
-    pub workspace: WorkspaceSettings,
+pub struct WithoutKeyring<S>(PhantomData<S>);
+
+impl<S: Args> Settings for WithoutKeyring<S> {
+    type Alone = S;
+    type InDev = S;
+
+    fn complete(settings: S, _: &Keyring) -> S {
+        settings
+    }
 }
 
-impl Domains {
-    pub async fn run(self, process: &Process, keyring: &Keyring) -> Result<()> {
-        let worker = &self.worker;
-        let tools = WithKeyring { settings: self.tools, keyring: keyring.clone() };
-        let devices = WithKeyring { settings: self.devices, keyring: keyring.clone() };
-        let domains = [
-            everturn_agent::run(process, self.agent, worker).boxed_local(),
-            everturn_tools::run(process, tools, worker).boxed_local(),
-            everturn_scheduler::run(process, self.scheduler, worker).boxed_local(),
-            everturn_workspace::run(process, self.workspace, worker).boxed_local(),
-            everturn_devices::run(process, devices, worker).boxed_local(),
-            everturn_email::run(process, keyring.clone(), worker).boxed_local(),
-            everturn_github::run(process, keyring.clone(), worker).boxed_local(),
-            everturn_projects::run(process, keyring.clone(), worker).boxed_local(),
-            everturn_slack::run(process, keyring.clone(), worker).boxed_local(),
-            everturn_telegram::run(process, keyring.clone(), worker).boxed_local(),
-        ];
-        futures::future::try_join_all(domains).await.map(drop)
+// It is flattened several times into one command, where two groups may not share a name.
+#[derive(Args)]
+#[group(skip)]
+pub struct NoSettings;
+
+impl Settings for Keyring {
+    type Alone = Self;
+    type InDev = NoSettings;
+
+    fn complete(_: NoSettings, keyring: &Keyring) -> Self {
+        keyring.clone()
     }
 }

@@ -82,7 +82,8 @@ impl StreamCommand {
             Self::Import(import) => import.run(json).await,
             Self::Tail(Range { path, after, connection }) => {
                 let (client, route) = (connection.client()?, format!("{}?after={after}", route(&path)?));
-                // Following waits for an absent gateway, which at the start is more likely a mistake.
+                // Make one plain request first. Following would wait for an absent gateway, which at the start is more
+                // likely a mistake.
                 client.send(client.request(Method::GET, &format!("{route}&limit=1"))).await?;
                 client
                     .events(route)
@@ -107,7 +108,7 @@ impl StreamCommand {
     }
 }
 
-/// The path is encoded whole, so that a segment such as `..` stays text.
+/// Encodes a stream's path as a single URL segment, so that a part such as `..` stays plain text.
 pub fn encoded(path: &str) -> Result<String> {
     segment(&StreamId::parse(everturn_contracts::DEFAULT, path)?.path())
 }

@@ -1,4 +1,4 @@
-//! Printing. What users and models wrote is text, and must not steer a terminal.
+//! Prints to the terminal. Text that users and models wrote must never be able to control it.
 
 use std::{
     fmt,
@@ -25,12 +25,11 @@ pub fn harmless(text: &str) -> String {
     text.replace('\r', "").replace(is_harmful, "\u{fffd}")
 }
 
-/// Spells out whatever would break the line, or is invisible, or turns the text around.
+/// Escapes every character that would break the line, is invisible, or changes the direction of the text.
 pub fn one_line(text: &str) -> String {
     let is_hidden = |character: char| character.escape_debug().len() > 2 || character.is_control();
-    let spelled = text.chars().map(|character| match is_hidden(character) {
-        true => character.escape_debug().to_string(),
-        false => character.to_string(),
+    let spelled = text.chars().map(|character| {
+        if is_hidden(character) { character.escape_debug().to_string() } else { character.to_string() }
     });
     spelled.collect()
 }
@@ -41,9 +40,10 @@ pub fn write(text: &str) -> Result<()> {
 
 pub fn write_bytes(bytes: &[u8]) -> Result<()> {
     let mut out = std::io::stdout().lock();
-    let written = match out.is_terminal() {
-        true => out.write_all(harmless(&String::from_utf8_lossy(bytes)).as_bytes()),
-        false => out.write_all(bytes),
+    let written = if out.is_terminal() {
+        out.write_all(harmless(&String::from_utf8_lossy(bytes)).as_bytes())
+    } else {
+        out.write_all(bytes)
     };
     match written.and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ReaderGone.into()),
@@ -56,11 +56,12 @@ pub fn line(text: impl fmt::Display) -> Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<()> {
-    // A payload keeps its writer's white space, and a line break in JSON is never inside a string.
+    // A payload keeps its writer's white space. Its line breaks are safe to replace, because they are never inside a
+    // string.
     line(serde_json::to_string(value)?.replace(['\n', '\r'], " "))
 }
 
-/// The first row is the heading.
+/// Prints rows in aligned columns. The first row is the heading.
 pub fn table(rows: &[impl AsRef<[String]>]) -> Result<()> {
     let width =
         |column| rows.iter().filter_map(|row| Some(row.as_ref().get::<usize>(column)?.chars().count())).max();

@@ -1,4 +1,5 @@
 fn main() -> std::process::ExitCode {
     let about = "Everturn's devices domain: notifications, push, and outgoing webhooks";
-    everturn_service::DomainCommand::parse("everturn-devices", about).main("devices", everturn_devices::run)
+    everturn_sdk::service::DomainCommand::parse("everturn-devices", about)
+        .main("devices", everturn_devices::run)
 }

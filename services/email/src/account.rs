@@ -1,13 +1,10 @@
-//! A connection, and the way to its servers.
+//! An account is an opened connection, together with the means to reach its servers.
 
+use everturn_sdk::{Failure, Store, http::Reach};
 use std::{fmt::Debug, io, sync::Arc, time::Duration};
 
-use everturn_hooks::{
-    Connected,
-    email::{KIND, Security, Server, Settings},
-};
-use everturn_journal::Journal;
-use everturn_processor::Failure;
+use everturn_descriptor::hooks::Connected;
+use everturn_email_contract::{KIND, Security, Server, Settings};
 use everturn_secrets::Keyring;
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::{
@@ -24,36 +21,37 @@ use tokio_rustls::{
     },
 };
 
-/// For connecting and logging in, and for each command after that.
+/// This limit applies to connecting and logging in, and to each later command.
 pub(crate) const COMMAND_TIME: Duration = Duration::from_secs(60);
-/// For a whole mail to go one way or the other.
+/// This limit applies to sending or fetching one whole mail.
 pub(crate) const TRANSFER_TIME: Duration = Duration::from_secs(10 * 60);
 
 pub trait Socket: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin> Socket for T {}
 
-/// Opens sockets, so that a simulation can stand in for the network.
+/// Opens sockets. It is a trait so that a simulation can replace the network.
 #[async_trait::async_trait]
 pub trait Dial: Send + Sync + 'static {
-    async fn dial(&self, host: &str, port: u16) -> io::Result<Box<dyn Socket>>;
+    async fn dial(&self, host: &str, port: u16, reach: Reach) -> io::Result<Box<dyn Socket>>;
 }
 
 pub struct Network;
 
 #[async_trait::async_trait]
 impl Dial for Network {
-    async fn dial(&self, host: &str, port: u16) -> io::Result<Box<dyn Socket>> {
-        Ok(Box::new(TcpStream::connect((host, port)).await?))
+    async fn dial(&self, host: &str, port: u16, reach: Reach) -> io::Result<Box<dyn Socket>> {
+        let addresses = reach.resolve(host, port).await.map_err(io::Error::other)?;
+        Ok(Box::new(TcpStream::connect(&addresses[..]).await?))
     }
 }
 
-/// What the domain's processors share.
+/// The domain's processors share this.
 #[derive(Clone)]
 pub(crate) struct Accounts {
     keyring: Keyring,
     dial: Arc<dyn Dial>,
-    /// Loading the system's authorities is slow.
+    /// This is cached because loading the system's certificate authorities is slow.
     system_tls: Arc<OnceCell<TlsConnector>>,
 }
 
@@ -61,6 +59,8 @@ pub(crate) struct Account {
     accounts: Accounts,
     pub connected: Connected,
     pub settings: Settings,
+    /// The addresses that its project could reach when it was opened.
+    pub reach: Reach,
 }
 
 impl Accounts {
@@ -68,18 +68,19 @@ impl Accounts {
         Self { keyring, dial, system_tls: Arc::default() }
     }
 
-    pub async fn open(&self, journal: &Journal, project: &str, name: &str) -> Result<Account, Failure> {
-        let connected = everturn_channel::connect(journal, &self.keyring, KIND, project, name).await?;
+    pub async fn open(&self, store: &Store, project: &str, name: &str) -> Result<Account, Failure> {
+        let connected = everturn_channel::open_connection(store, &self.keyring, KIND, project, name).await?;
         let settings = connected.settings().map_err(unusable)?;
-        Ok(Account { accounts: self.clone(), connected, settings })
+        let reach = everturn_channel::reach_of(store, &connected).await?;
+        Ok(Account { accounts: self.clone(), connected, settings, reach })
     }
 }
 
 impl Account {
-    /// With STARTTLS it is not encrypted yet.
+    /// Connects to a server. With STARTTLS the socket is not encrypted yet.
     pub async fn dial(&self, server: &Server) -> Result<Box<dyn Socket>, Failure> {
         let Server { host, port, security } = server;
-        let socket = self.accounts.dial.dial(host, *port).await;
+        let socket = self.accounts.dial.dial(host, *port, self.reach).await;
         let socket = socket
             .map_err(|error| Failure::transient("mail_unreachable", format!("{host}:{port}: {error}")))?;
         if *security == Security::Tls { self.encrypt(server, socket).await } else { Ok(socket) }
@@ -118,7 +119,23 @@ fn connector(authorities: Option<&str>) -> Result<TlsConnector, Failure> {
     Ok(Arc::new(builder.with_no_client_auth()).into())
 }
 
-/// An operator can mend it, and what waits meanwhile should not be lost.
+/// Makes the error transient, because an operator can fix the connection and waiting mail should not be lost.
 pub(crate) fn unusable(cause: impl std::fmt::Display) -> Failure {
     Failure::transient("connection_unusable", cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_mail_server_at_a_private_address_is_dialled_only_if_the_project_may_reach_it() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let port = listener.local_addr().unwrap().port();
+        for host in ["127.0.0.1", "localhost"] {
+            let refusal = Network.dial(host, port, Reach::PublicOnly).await.unwrap_err();
+            assert!(refusal.to_string().contains("not a public one"), "{host}: {refusal}");
+        }
+        assert!(Network.dial("127.0.0.1", port, Reach::Any).await.is_ok());
+    }
 }

@@ -13,10 +13,18 @@ const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 /** These could hide or reorder what a person is asked to approve. */
 const INVISIBLE = /[\p{Default_Ignorable_Code_Point}\u007f-\u009f\u2028\u2029\ufff9-\ufffb]/gu;
 
+/** Returns a number from the API as a plain one, even if it was kept as it was written. */
+export const plain = (value) => Number(value.rawJSON ?? value);
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
-export const tokens = (usage) => count(usage.input_tokens + usage.output_tokens, "token");
+const DOLLARS = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumSignificantDigits: 3 });
+
+/** Says how many tokens were used, and what they cost if a price is known. */
+export function tokens({ input_tokens, output_tokens, estimated, cost_usd }) {
+  const used = `${estimated ? "about " : ""}${count(input_tokens + output_tokens, "token")}`;
+  return cost_usd === undefined ? used : `${used}, ${DOLLARS.format(cost_usd.rawJSON ?? cost_usd)}`;
+}
 
 /** With the microseconds that `Date` drops. */
 export const milliseconds = (time) =>
@@ -65,3 +73,5 @@ export function json(value) {
     parts.map((part, index) => (index % 2 ? h(`span.${kind(part)}`, part) : part)),
   );
 }
+
+export const capitalised = (name) => name[0].toUpperCase() + name.slice(1);

@@ -2,15 +2,25 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 const RING = "M3 12a9 9 0 1 0 18 0a9 9 0 1 0-18 0";
+/** Stands for a kind of resource that has no drawing of its own. */
+const BOX = "M12 3l8 4v10l-8 4l-8-4V7zM4 7l8 4l8-4M12 11v10";
 const PATHS = {
   conversations: "M6 4h12a3 3 0 0 1 3 3v7a3 3 0 0 1-3 3h-7l-5 4v-4a3 3 0 0 1-3-3V7a3 3 0 0 1 3-3",
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l2 3h4l2-3h5",
   streams: "M4 6h.1M9 6h11M4 12h.1M9 12h11M4 18h.1M9 18h7",
+  usage: "M4 20h16M7 16v-5M12 16V5M17 16V9",
   fleet: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.1M8 17h.1",
+  limits: "M4 18a9 9 0 1 1 16 0M12 14l4-5",
+  audit: "M6 3h9l4 4v14H6zM9 13l2 2l4-5",
   agents: "M12 3l2.4 6.6L21 12l-6.6 2.4L12 21l-2.4-6.6L3 12l6.6-2.4z",
+  providers: "M7 18a4 4 0 0 1 0-8a5.5 5.5 0 0 1 10.6 1A3.5 3.5 0 0 1 17 18z",
   tools: "M9 4C5 4 8 12 4 12c4 0 1 8 5 8M15 4c4 0 1 8 5 8c-4 0-1 8-5 8",
   schedules: `${RING}M12 7v5l3 2`,
   connections: "M9 3v4M15 3v4M6 7h12v4a6 6 0 0 1-12 0zM12 17v4",
+  secrets: "M3 15a4 4 0 1 0 8 0a4 4 0 1 0-8 0M10 12l9-8M16 7l3 3",
+  repositories: "M5 18V6a2 2 0 0 1 2-2h12v16H7a2 2 0 0 1 0-4h12",
+  devices: "M8 3h8a1 1 0 0 1 1 1v16a1 1 0 0 1-1 1H8a1 1 0 0 1-1-1V4a1 1 0 0 1 1-1M12 18h.1",
+  webhooks: "M13 3L5 13h6l-1 8l9-11h-6z",
   search: "M4 11a7 7 0 1 0 14 0a7 7 0 1 0-14 0M16 16l5 5",
   plus: "M12 5v14M5 12h14",
   send: "M12 19V5M6 11l6-6l6 6",
@@ -38,6 +48,6 @@ export function icon(name) {
   svg.setAttribute("viewBox", "0 0 24 24");
   svg.setAttribute("aria-hidden", "true");
   svg.classList.add("icon", `icon-${name}`);
-  svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name]);
+  svg.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", PATHS[name] ?? BOX);
   return svg;
 }

@@ -2,23 +2,27 @@
 
 import { call, list } from "./api.js";
 import { fill, h, sleep } from "./dom.js";
+import { capitalised } from "./format.js";
 import { icon } from "./icons.js";
+import { audit } from "./pages/audit.js";
 import { conversations } from "./pages/conversations.js";
-import { agents, connections, schedules, tools } from "./pages/definitions.js";
+import { resourcePages } from "./pages/definitions.js";
 import { fleet } from "./pages/fleet.js";
 import { countWaiting, inbox } from "./pages/inbox.js";
+import { limits } from "./pages/limits.js";
 import { signIn } from "./pages/sign-in.js";
 import { streams } from "./pages/streams.js";
+import { usage } from "./pages/usage.js";
 import { encode, href, route } from "./routes.js";
 import { borrowToken, keepToken, may, session, signOut } from "./session.js";
+import { tokenFromProvider } from "./sign-on.js";
 import { button, empty, notice, sentence } from "./widgets.js";
 
 /** Each takes a signal and returns its node. One with `moved()` follows the address by itself. */
-const PAGES = { conversations, inbox, streams, fleet, agents, tools, schedules, connections };
+const PAGES = { conversations, inbox, streams, usage, limits, audit, fleet };
 const THEME = "everturn.theme";
 const COUNT_MILLISECONDS = 10_000;
 const app = document.getElementById("app");
-const capitalised = (name) => name[0].toUpperCase() + name.slice(1);
 
 /** Aborted when the frame goes. */
 let framed = new AbortController();
@@ -39,7 +43,9 @@ function switchTheme() {
 function projectChooser(project) {
   const onchange = () => (location.hash = `#/${encode(select.value, route().page)}`);
   const option = (name) => h("option", { selected: name === project }, name);
-  const select = h("select", { "aria-label": "Project", onchange, disabled: !may("root") }, option(project));
+  const disabled = !may("root") && session.projects.length < 2;
+  const names = session.projects.length ? session.projects : [project];
+  const select = h("select", { "aria-label": "Project", onchange, disabled }, names.map(option));
   const offer = ({ items }) =>
     fill(select, [...new Set(["default", project, ...items.map(({ name }) => name)])].map(option));
   // Without the list, the address still reaches any project.
@@ -60,6 +66,7 @@ function waitingCount(signal) {
 
 function frame(signal) {
   const { project } = route();
+  const pages = { ...PAGES, ...resourcePages(session.resources) };
   const main = h("main", { tabindex: -1 });
   const link = (name) =>
     h(
@@ -69,11 +76,13 @@ function frame(signal) {
       h("span", capitalised(name)),
       name === "inbox" && waitingCount(signal),
     );
-  const links = Object.keys(PAGES).map(link);
+  const isOffered = (name) => !session.tenant || ["conversations", "inbox"].includes(name);
+  const links = Object.keys(pages).filter(isOffered).map(link);
   let shown;
   function show() {
     const { project: wanted, page } = route();
-    if (wanted !== project) return reframe(frame);
+    // A person may have another scope in each project.
+    if (wanted !== project) return session.projects.length ? start() : reframe(frame);
     for (const link of links) link.ariaCurrent = link.dataset.page === page ? "page" : null;
     requestAnimationFrame(() =>
       links.find((link) => link.ariaCurrent)?.scrollIntoView({ inline: "nearest" }),
@@ -84,7 +93,7 @@ function frame(signal) {
     const left = new AbortController();
     const missing = () =>
       empty("search", "There is no such page", h("a", { href: href() }, "Go to the conversations"));
-    const node = (Object.hasOwn(PAGES, page) ? PAGES[page] : missing)(AbortSignal.any([signal, left.signal]));
+    const node = (Object.hasOwn(pages, page) ? pages[page] : missing)(AbortSignal.any([signal, left.signal]));
     shown = { page, node, left };
     fill(main, node);
   }
@@ -97,10 +106,11 @@ function frame(signal) {
       "aside.side",
       h("a.brand", { href: href() }, h("img", { src: "icon.svg", alt: "" }), "Everturn"),
       projectChooser(project),
+      session.tenant && h("small.muted", `Tenant ${session.tenant}`),
       h("nav", { "aria-label": "Pages" }, links),
       h(
         ".account",
-        h(".who", h("b", session.name), h("small", `${session.scope} token`)),
+        h(".who", h("b", session.name), h("small", session.is_person ? session.scope : `${session.scope} token`)),
         button("", switchTheme, { kind: "quiet", symbol: "theme", title: "Switch between light and dark" }),
         button("", () => signOut(), { kind: "quiet", symbol: "leave", title: "Sign out" }),
       ),
@@ -110,7 +120,7 @@ function frame(signal) {
 }
 
 async function enter(token) {
-  Object.assign(session, await call("GET", "/console/session", { token }));
+  Object.assign(session, await call("GET", "/console/session", { token, query: { project: route().project } }));
   keepToken(token);
   // The address may be left from another token, and this one cannot choose a project.
   if (session.project && session.project !== route().project)
@@ -123,12 +133,15 @@ async function start() {
   if (key) history.replaceState(null, "", location.pathname);
   try {
     if (key) return await enter((await call("POST", "/console/link", { body: { key }, token: null })).token);
+    const signedOn = await tokenFromProvider();
+    if (signedOn) return await enter(signedOn);
     if (!session.token) await borrowToken();
     if (session.token) return await enter(session.token);
     reframe(() => signIn(enter));
   } catch (problem) {
     // An old link is no reason to end a session that holds.
     if (key && session.token) return start();
+    if (problem.status === 403 && session.token) return signOut(problem.message);
     if (!session.token) return reframe(() => signIn(enter, problem.message));
     reframe(() => h(".centred", notice("bad", `${sentence(problem.message)} Trying again…`)));
     setTimeout(start, 1000);

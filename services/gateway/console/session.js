@@ -5,7 +5,7 @@ const ANSWER_MILLISECONDS = 150;
 const RANKS = ["chat", "operate", "admin", "root"];
 const tabs = new BroadcastChannel(KEY);
 
-/** `name`, `scope`, `project` and `trace_url` are set once the gateway has accepted the token. */
+/** `name`, `scope`, `project`, `tenant` and `trace_url` are set once the gateway has accepted the token. */
 export const session = { token: sessionStorage.getItem(KEY) };
 
 export const may = (scope) => RANKS.indexOf(session.scope) >= RANKS.indexOf(scope);

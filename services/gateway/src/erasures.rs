@@ -5,30 +5,42 @@ use everturn_base::{
     EventSet, Invalid,
     obligation::{Outcome, Settled},
 };
-use everturn_contracts::{
-    conversation::Principal,
-    erasure::{self, Erasure, Status},
-    turns::TurnError,
-};
+use everturn_contracts::{audit::Act, conversation::Principal, turns::TurnError};
+use everturn_descriptor::api::Level;
 use everturn_journal::{Append, NewEvent};
+use everturn_projects_contract::{
+    erasure::{self, Erasure, Status, UserErased},
+    erasure_record::{self, record},
+};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use crate::{
-    conversations::{self, ProjectPath, channel::InChannel},
-    input::{At, Body},
-    problem::{Code, Problem, Result},
-    store::{Store, append, gateway},
+    conversations,
+    http::{
+        audit,
+        caller::Caller,
+        input::{At, Body, ProjectPath},
+        problem::{Code, Problem, Result},
+        routes::{Access, Routes},
+        store::{InChannel, Store, append, gateway},
+    },
 };
 
-/// One of the two.
+pub(crate) fn routes() -> Routes {
+    Routes::default().with(Access::from(Level::Admin).audited_by_handler(), [routes!(request), routes!(get)])
+}
+
+/// What to erase. It holds either `conversation` or `principal`.
 #[derive(Deserialize, ToSchema)]
 #[schema(as = ErasureRequest)]
 pub(crate) struct Subject {
     conversation: Option<String>,
-    /// That conversation's `channel`, if it has one.
+    /// The conversation's `channel`, if it has one.
     channel: Option<String>,
-    /// Erases the conversations that have exactly this principal, and those in which it spoke.
+    /// Erases the conversations that have exactly this principal and those in which it spoke, with the user's accounts,
+    /// schedules, chat tokens and devices.
     principal: Option<Principal>,
 }
 
@@ -40,6 +52,9 @@ pub(crate) struct Progress {
     /// How many conversations were erased, once it is done.
     #[serde(skip_serializing_if = "Option::is_none")]
     conversations: Option<u64>,
+    /// What else was erased, once the erasure of a principal is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<UserErased>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<TurnError>,
 }
@@ -58,33 +73,45 @@ pub(crate) struct ErasurePath {
     request_body = Subject, responses((status = 202, description = "The erasure", body = Progress)))]
 pub(crate) async fn request(
     store: Store,
+    caller: Caller,
     At(at): At<ProjectPath>,
     body: Body,
 ) -> Result<(StatusCode, Json<Progress>)> {
-    let erasure = match body.parse()? {
+    let id = hex::encode(store.0.host().random::<12>());
+    let (erasure, subject) = match body.parse()? {
         Subject { conversation: Some(id), channel, principal: None } => {
             let store = Store(store.0.clone(), channel.map(|channel| InChannel { channel }));
             let stream = store.conversation(&at.project, &id)?;
-            let head = store.promptly(async { Ok(stream.refresh().await?) }).await?;
-            // One that was removed may not be purged yet, so only one that never was is refused.
+            let head = store.with_deadline(async { Ok(stream.refresh().await?) }).await?;
+            // A conversation that was removed may not be purged yet, so only one that never existed is refused.
             if head.offset == 0 {
                 return Err(conversations::not_found());
             }
-            Erasure::Conversation { stream: stream.id().clone(), incarnation: head.incarnation }
+            let subject = erasure_record::Subject::Stream { path: stream.id().path() };
+            (Erasure::Conversation { stream: stream.id().clone(), incarnation: head.incarnation }, subject)
         }
         Subject { conversation: None, channel: None, principal: Some(principal) } => {
             principal.check()?;
-            Erasure::Principal(principal)
+            (
+                Erasure::Principal(principal.clone()),
+                erasure_record::Subject::User { principal, erasure: id.clone() },
+            )
         }
         _ => return Err(Invalid::new("body", "must hold either `conversation` or `principal`").into()),
     };
-    let id = hex::encode(store.0.host().random::<12>());
     let (stream, event) =
         (store.0.stream(&erasure::stream(&at.project, &id)?), NewEvent::new(gateway(), &erasure)?);
-    let _committed = store.promptly(append(&stream, Append::of([event]))).await?;
+    let request = Append { is_cleanup: true, ..Append::of([event]) };
+    let act = Act::new("request_erasure", format!("erasures/{id}"), audit::actor(&caller));
+    let requesting = async {
+        record(&store.0, &at.project, subject).await?;
+        append(&stream, request).await
+    };
+    let _committed =
+        audit::recorded_remedy(&store, &at.project, act, store.with_deadline(requesting)).await?;
     Ok((
         StatusCode::ACCEPTED,
-        Json(Progress { id, status: Status::Running, conversations: None, error: None }),
+        Json(Progress { id, status: Status::Running, conversations: None, user: None, error: None }),
     ))
 }
 
@@ -101,14 +128,16 @@ pub(crate) async fn get(
         Ok(stream.event_at(head.offset).await?.filter(|_| !head.is_empty()))
     };
     let last = store
-        .promptly(reading)
+        .with_deadline(reading)
         .await?
-        .ok_or_else(|| Problem::new(Code::NotFound, "there is no such erasure"))?;
+        .ok_or_else(|| Problem::new(Code::NOT_FOUND, "there is no such erasure"))?;
     let outcome = Settled::<Erasure>::decode(&last).and_then(|settled| Some(settled.ok()?.outcome));
     let (status, conversations) = match outcome {
         None => (Status::Running, None),
         Some(Outcome::Succeeded(count)) => (Status::Done, Some(count)),
         Some(_) => (Status::Failed, None),
     };
-    Ok(Json(Progress { id, status, conversations, error: outcome.as_ref().and_then(TurnError::of) }))
+    let before = store.with_deadline(async { Ok(stream.event_at(last.offset - 1).await?) }).await?;
+    let user = conversations.and(before).and_then(|event| UserErased::decode(&event)?.ok());
+    Ok(Json(Progress { id, status, conversations, user, error: outcome.as_ref().and_then(TurnError::of) }))
 }

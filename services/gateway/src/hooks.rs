@@ -9,49 +9,61 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use everturn_base::{
-    Event, EventSet, Invalid, Obligation, check_id,
+    Event, EventSet, Invalid, Obligation,
     obligation::{Outcome, Settled},
     system::Removed,
 };
 use everturn_contracts::{
-    connection::Connection,
     conversation::Message,
     hook::{self, OpenThread, Opening, Redelivery, Routed},
     turns::TurnError,
 };
-use everturn_hooks::{Connected, Connections, Refusal, Verified};
+use everturn_descriptor::{
+    api::{Level, idempotency_key, references},
+    hooks::{Connected, Connections, Refusal, Verified},
+    suspension,
+};
 use everturn_journal::Stream;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use crate::{
-    App,
-    access::Caller,
-    definitions::{self, NamePath, agents, projects::project_since},
-    input::{At, Body, Query, header, raw_body},
-    problem::{Code, Problem, Result},
-    store::Store,
+    admission::{Work, admit},
+    http::{
+        app::App,
+        caller::Caller,
+        input::{At, Body, NamePath, Query, raw_body},
+        problem::{Code, Problem, Result},
+        project::project_since,
+        routes::Routes,
+        store::Store,
+    },
 };
 
-const KEY_HEADER: &str = "Idempotency-Key";
+pub(crate) fn routes() -> Routes {
+    Routes::default()
+        .without_token([routes!(receive)])
+        .with(Level::Operate, [routes!(open_thread), routes!(redeliver)])
+}
 
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct NewThread {
-    /// Where, in the vendor's terms: for Slack, a channel's id.
+    /// Where to open the thread, in the vendor's terms. For Slack it is a channel's id.
     to: String,
     /// The first message of the thread's conversation.
     text: String,
     /// What people see at the head of the thread, in place of `text`.
     title: Option<String>,
-    /// In place of the connection's.
+    /// The agent that answers, in place of the connection's agent.
     agent: Option<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Wait {
-    /// Answer 200 once it is done.
+    /// Waits until the work is done, and then answers 200.
     #[serde(default)]
     wait: bool,
 }
@@ -59,13 +71,13 @@ pub(crate) struct Wait {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Thread {
     channel: String,
-    /// Its conversation's id, once it is open.
+    /// The id of the thread's conversation. It is set once the thread is open.
     conversation: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Redeliveries {
-    /// How many the vendor was asked for, once it is done.
+    /// How many deliveries the vendor was asked to send again. It is set once the request is done.
     deliveries: Option<u64>,
 }
 
@@ -74,7 +86,7 @@ async fn open(app: &App, store: &Store, at: &NamePath) -> Result<Connected> {
         project_since(store, &at.project).await?;
         Ok(Connections::new(&store.0, &app.keyring).open(&at.project, &at.name).await?)
     };
-    store.promptly(opening).await?.ok_or_else(|| definitions::missing::<Connection>(&at.name))
+    store.with_deadline(opening).await?.ok_or_else(|| references::connection_not_found(&at.name).into())
 }
 
 /// Take a vendor's webhook
@@ -89,17 +101,19 @@ pub(crate) async fn receive(
     request: Request,
 ) -> Result<Response> {
     let connected = open(&app, &store, &at).await?;
-    let (kind, headers) = (everturn_hooks::kind(&connected.connection.kind)?, request.headers().clone());
+    let (kind, headers) =
+        (everturn_descriptor::hooks::kind(&connected.connection.kind)?, request.headers().clone());
     let body = raw_body(request, kind.largest_body()).await?.into();
-    let request = everturn_hooks::Request { headers: &headers, body: &body, now: store.0.host().now() };
+    let request =
+        everturn_descriptor::hooks::Request { headers: &headers, body: &body, now: store.0.host().now() };
     match kind.verify(&connected, &request) {
         Ok(Verified::Deliver(delivery)) => {
-            store.promptly(async { Ok(delivery.store(&store.0, &connected).await?) }).await?;
+            store.with_deadline(async { Ok(delivery.store(&store.0, &connected).await?) }).await?;
             Ok(StatusCode::OK.into_response())
         }
         Ok(Verified::Answer(answer)) => Ok(Json(answer).into_response()),
         Ok(Verified::Ignore) => Ok(StatusCode::OK.into_response()),
-        Err(Refusal::Unproven(reason)) => Err(Problem::new(Code::Unauthorized, reason)),
+        Err(Refusal::Unproven(reason)) => Err(Problem::new(Code::UNAUTHORIZED, reason)),
         Err(Refusal::Malformed(invalid)) => Err(invalid.into()),
     }
 }
@@ -123,27 +137,31 @@ pub(crate) async fn open_thread(
 ) -> Result<(StatusCode, Json<Thread>)> {
     let NewThread { to, text, title, agent } = body.parse()?;
     let channel = open(&app, &store, &at).await?.connection.kind;
-    everturn_hooks::kind(&channel)?.check_place(&to)?;
+    everturn_descriptor::hooks::kind(&channel)?.check_place(&to)?;
     Message::new(&text).check()?;
     if title.as_ref().is_some_and(|title| title.trim().is_empty()) {
         return Err(Invalid::new("title", "must not be blank").into());
     }
     if let Some(agent) = &agent {
-        agents::check_addressee(&store, &at.project, agent, None).await?;
+        references::check_agent(&store.0, &at.project, agent, None).await?;
     }
-    let key = match header(&headers, KEY_HEADER)? {
-        Some(key) => check_id(KEY_HEADER, key).map(|()| key.to_owned())?,
-        None => hex::encode(store.0.host().random::<16>()),
-    };
+    let key =
+        idempotency_key(&headers)?.map_or_else(|| hex::encode(store.0.host().random::<16>()), str::to_owned);
     let (router, opening) = (
         store.0.stream(&hook::stream(&at.project, &channel, &at.name, &to)?),
         Opening { text, title, agent },
     );
-    let request =
-        store.promptly(async { Ok(everturn_hooks::request_thread(&router, &key, &opening).await?) }).await?;
+    let _admission = store.with_deadline(admit(&caller, &router, Work::Conversation)).await?;
+    let request = store
+        .with_deadline(async {
+            Ok(everturn_descriptor::hooks::request_thread(&router, &key, &opening).await?)
+        })
+        .await?;
     if !wait {
         return Ok((StatusCode::ACCEPTED, Json(Thread { channel, conversation: None })));
     }
+    drop((body, opening));
+    everturn_journal::memory::rest();
     tokio::select! {
         opened = opened(&router, request) => Ok((StatusCode::OK, Json(Thread { channel, conversation: Some(opened?) }))),
         problem = caller.lapsed() => Err(problem),
@@ -151,16 +169,16 @@ pub(crate) async fn open_thread(
 }
 
 async fn opened(router: &Stream, request: u64) -> Result<String> {
-    match result_of::<OpenThread>(router, request, Code::ThreadNotOpened).await? {
+    match result_of::<OpenThread>(router, request, Code::THREAD_NOT_OPENED).await? {
         Routed::Delivered { conversation } => Ok(conversation),
-        Routed::Ignored { reason } => Err(Problem::new(Code::ThreadNotOpened, reason)),
-        Routed::Noted { .. } => Err(Problem::new(Code::ThreadNotOpened, "no conversation was begun")),
+        Routed::Ignored { reason } => Err(Problem::new(Code::THREAD_NOT_OPENED, reason)),
+        Routed::Noted { .. } => Err(Problem::new(Code::THREAD_NOT_OPENED, "no conversation was begun")),
     }
 }
 
 /// Ask for failed webhooks again
 ///
-/// For GitHub, which never retries one by itself.
+/// This is for GitHub, which never retries a webhook by itself.
 #[utoipa::path(post, path = "/v1/projects/{project}/connections/{name}/redeliveries", operation_id = "redeliver",
     params(NamePath, Wait),
     responses((status = 202, description = "The request is stored", body = Redeliveries), (status = 200, description = "The vendor has been asked", body = Redeliveries)))]
@@ -172,25 +190,30 @@ pub(crate) async fn redeliver(
     Query(Wait { wait }): Query<Wait>,
 ) -> Result<(StatusCode, Json<Redeliveries>)> {
     let kind = open(&app, &store, &at).await?.connection.kind;
-    if !everturn_hooks::kind(&kind)?.redelivers() {
+    if !everturn_descriptor::hooks::kind(&kind)?.redelivers() {
         return Err(
             Invalid::new("name", format!("a {kind} connection cannot ask for failed webhooks")).into()
         );
     }
     let router = store.0.stream(&hook::stream(&at.project, &kind, &at.name, Redelivery::PLACE)?);
-    let request = store.promptly(async { Ok(everturn_hooks::request_redelivery(&router).await?) }).await?;
+    let request = store
+        .with_deadline(async {
+            suspension::admit_work(&store.0, &at.project).await?;
+            Ok(everturn_descriptor::hooks::request_redelivery(&router).await?)
+        })
+        .await?;
     if !wait {
         return Ok((StatusCode::ACCEPTED, Json(Redeliveries { deliveries: None })));
     }
     tokio::select! {
-        done = result_of::<Redelivery>(&router, request, Code::RedeliveryFailed) => {
+        done = result_of::<Redelivery>(&router, request, Code::REDELIVERY_FAILED) => {
             Ok((StatusCode::OK, Json(Redeliveries { deliveries: Some(done?.deliveries) })))
         }
         problem = caller.lapsed() => Err(problem),
     }
 }
 
-/// Waits for a request's settlement. Any but a success is a problem with this code.
+/// Waits for a request's settlement and returns its result. Any outcome but a success becomes a problem with this code.
 async fn result_of<O: Obligation>(router: &Stream, request: u64, code: Code) -> Result<O::Output> {
     let mut events = pin!(router.follow(request));
     let reason = loop {

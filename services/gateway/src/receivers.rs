@@ -9,22 +9,29 @@ use everturn_contracts::approval::Decider;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::IntoParams;
+use utoipa_axum::routes;
 
 use crate::{
-    App,
     calls::outcomes::Report,
-    conversations::ProjectPath,
-    definitions::projects::project_since,
-    input::{At, Body},
-    problem::{Code, Problem, Result},
-    store::Store,
+    http::{
+        app::App,
+        input::{At, Body, ProjectPath},
+        problem::{Code, Problem, Result},
+        project::project_since,
+        routes::Routes,
+        store::Store,
+    },
 };
+
+pub(crate) fn routes() -> Routes {
+    Routes::default().without_token([routes!(jwks), routes!(callback)])
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub(crate) struct CallbackPath {
     project: String,
-    /// From the request that began the job.
+    /// The callback token from the request that began the job.
     token: String,
 }
 
@@ -40,7 +47,7 @@ pub(crate) async fn jwks(
         project_since(&store, &at.project).await?;
         Ok(Json(app.vault(&store).jwks(&at.project).await?))
     };
-    store.promptly(reading).await
+    store.with_deadline(reading).await
 }
 
 /// Report a job's outcome
@@ -55,18 +62,18 @@ pub(crate) async fn callback(
     request: Request,
 ) -> Result<StatusCode> {
     let verifying = async { Ok(app.vault(&store).verify_callback(&at.project, &at.token).await?) };
-    let callback = store.promptly(verifying).await?;
-    // Only now, so that a stranger cannot make the gateway hold a body.
+    let callback = store.with_deadline(verifying).await?;
+    // The body is read only after the token is verified, so that a stranger cannot make the gateway hold one in memory.
     let report: Report = Body::from_request(request, &app).await?.parse()?;
     let by = Decider { token: "callback".to_owned(), user: None };
     let stream = store.0.stream(&callback.conversation);
     let recording = async {
         stream.refresh().await?;
         if stream.event_at(callback.call).await?.is_some_and(|request| request.lineage.era != callback.era) {
-            return Err(Problem::new(Code::CallNotFound, "this call was lost in a restore"));
+            return Err(Problem::new(Code::CALL_NOT_FOUND, "this call was lost in a restore"));
         }
         report.record(&app.vault(&store), &stream, callback.call, by).await
     };
-    store.promptly(recording).await?;
+    store.with_deadline(recording).await?;
     Ok(StatusCode::OK)
 }

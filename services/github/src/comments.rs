@@ -1,6 +1,6 @@
-//! What is read of an issue or a pull request.
+//! This module reads the comments and the head commit of an issue or a pull request.
 
-use everturn_processor::Failure;
+use everturn_sdk::Failure;
 use serde::Deserialize;
 
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
 pub(crate) struct Comment {
     pub id: u64,
     pub body: Option<String>,
-    /// None once the account is deleted.
+    /// This is `None` once the account is deleted.
     user: Option<Author>,
     in_reply_to_id: Option<u64>,
 }
@@ -53,7 +53,8 @@ impl Address {
 }
 
 impl Api<'_> {
-    /// Those of the issue, or of the review thread with this first comment, oldest first and through all pages.
+    /// Passes every comment of the issue to `take`, oldest first. With `review_thread`, it reads the thread
+    /// that begins with that comment instead.
     pub async fn each_comment(
         &self,
         address: &Address,
@@ -65,13 +66,15 @@ impl Api<'_> {
             review_thread.is_none_or(|root| comment.in_reply_to_id.unwrap_or(comment.id) == root)
         };
         let take_page = |page: Vec<Comment>| {
-            page.into_iter().filter(belongs).for_each(&mut take);
+            for comment in page.into_iter().filter(belongs) {
+                take(comment);
+            }
             true
         };
         self.pages(address.call(format!("/{kind}/{}/comments", address.number)), take_page).await
     }
 
-    /// The commit at a pull request's head, which is safe as part of a path.
+    /// Returns the commit at a pull request's head, after checking that it is safe to use in a path.
     pub async fn head(&self, address: &Address) -> Result<String, Failure> {
         let sha = self.json::<PullRequest>(&address.pull_request()).await?.head.sha;
         if sha.is_empty() || !sha.bytes().all(|byte| byte.is_ascii_alphanumeric()) {

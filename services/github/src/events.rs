@@ -1,25 +1,27 @@
-//! What the domain writes on the conversation of an issue or a pull request.
+//! The domain writes these events on the conversation of an issue or a pull request.
 
-use everturn_processor::{event, obligation};
+use everturn_sdk::{event, obligation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A turn owes GitHub one comment. No attempt is made at this: it is settled after its last [`Write`].
+/// A turn owes GitHub one comment. This obligation is never attempted itself, and is settled after its last
+/// [`Write`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Response {
-    /// None for the turn of the message before it.
+    /// `None` stands for the turn of the preceding message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<u64>,
-    /// What it answers, such as `comment-17`. Its marker is made from this, and so outlasts a restore.
+    /// This names what is being answered, such as `comment-17`. The comment's marker is made from it, and so
+    /// survives a restore.
     pub reference: String,
     pub address: Address,
-    /// The login of whoever asked.
+    /// This is the login of whoever asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asker: Option<String>,
-    /// The first comment of the review thread that it goes to.
+    /// The response goes to the review thread that begins with this comment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub review_thread: Option<u64>,
-    /// The commit, if it is a review.
+    /// If the response is a review, this is the reviewed commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reviewed: Option<String>,
 }
@@ -32,7 +34,7 @@ obligation!(Review = "github/review" => Answered);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Address {
-    /// `OWNER/NAME`
+    /// The name has the form `OWNER/NAME`.
     pub repository: String,
     pub number: u64,
 }
@@ -49,7 +51,7 @@ pub enum Answered {
     Deleted,
 }
 
-/// A comment or a check run only ever moves down this list.
+/// The version of a comment or a check run. It only ever advances, in the order of these variants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Version {
@@ -61,7 +63,7 @@ pub enum Version {
 }
 
 impl Version {
-    /// None unless it is final.
+    /// Returns how the request was answered, or `None` if this version is not final.
     pub fn answer(self) -> Option<Answered> {
         match self {
             Self::Notice(_) => None,
@@ -72,12 +74,13 @@ impl Version {
     }
 }
 
-/// Brings a comment or a check run up to date. A conversation has one open at most, which is its issue's lock.
+/// Brings a comment or a check run up to date. A conversation has at most one open write, which serves as its
+/// issue's lock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Write {
-    /// The offset of the [`Response`] or the [`Review`].
+    /// This is the offset of the [`Response`] or the [`Review`].
     pub owed: u64,
-    /// The version that called for it. Each attempt writes the newest.
+    /// This version caused the write. Each attempt writes the newest version.
     pub version: Version,
     pub life_seconds: u64,
 }
@@ -86,7 +89,7 @@ obligation!(Write = "github/write" => Written);
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Written {
-    /// GitHub has confirmed this. A silence has no id.
+    /// GitHub has confirmed this version. A silence has no id.
     Shown {
         id: Option<u64>,
         version: Version,
@@ -94,26 +97,26 @@ pub enum Written {
     Gone,
 }
 
-/// Reading back has shown that a write in doubt did not happen.
+/// Reading back has shown that a write with an unknown outcome did not happen.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Absent {
+pub struct WriteAbsent {
     pub owed: u64,
 }
-event!(Absent = "github/write-absent");
+event!(WriteAbsent = "github/write-absent");
 
 /// A person has deleted the comment of this response.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Deleted {
+pub struct CommentDeleted {
     pub owed: u64,
 }
-event!(Deleted = "github/comment-deleted");
+event!(CommentDeleted = "github/comment-deleted");
 
-/// What the model has been shown, so that the next request brings only what is new.
+/// This records what the model has been shown, so that the next request brings only what is new.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Seen {
-    /// The id of the last of the issue's comments.
+pub struct ContextShown {
+    /// The model has seen the issue's comments up to this id.
     pub comment: u64,
-    /// The commit whose diff it has.
+    /// The model has seen the diff of this commit.
     pub head: Option<String>,
 }
-event!(Seen = "github/context-shown");
+event!(ContextShown = "github/context-shown");

@@ -1,4 +1,4 @@
 fn main() -> std::process::ExitCode {
     let about = "Everturn's GitHub domain: agents on issues, pull requests and review threads";
-    everturn_service::DomainCommand::parse("everturn-github", about).main("github", everturn_github::run)
+    everturn_sdk::service::DomainCommand::parse("everturn-github", about).main("github", everturn_github::run)
 }

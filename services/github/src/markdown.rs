@@ -1,11 +1,12 @@
-//! Reading and writing GitHub's Markdown.
+//! This module reads and writes GitHub's Markdown.
 
 use std::ops::Range;
 
-use everturn_base::limits;
+use everturn_github_contract::limits;
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeWithOffset};
 
-/// An escape can change how the rest is read, so the text is read again until nothing changes.
+/// An escape can change how the rest is parsed, so the text is parsed again, up to this many times, until
+/// nothing changes.
 const PASSES: usize = 8;
 const CUT: &str = "_This answer is too long for GitHub, so its end is missing._\n\n";
 
@@ -14,7 +15,7 @@ fn parse(text: &str) -> impl Iterator<Item = (Event<'_>, Range<usize>)> {
     TextMergeWithOffset::new(Parser::new_ext(text, options).into_offset_iter())
 }
 
-/// Each `@name`: where it begins, and the name. An address, whether of mail or of a page, holds none.
+/// Returns the position and the name of each `@name`. Mail addresses and URLs do not count.
 fn mentions(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     text.split_inclusive(char::is_whitespace)
@@ -29,25 +30,27 @@ fn mentions(text: &str) -> impl Iterator<Item = (usize, &str)> {
         })
 }
 
-/// How much of a word GitHub makes into a link.
+/// Returns how many bytes of a word GitHub makes into a link.
 fn address_length(word: &str) -> usize {
     let address = word.trim_start_matches('(');
     let host = address.strip_prefix("https://").or_else(|| address.strip_prefix("http://"));
-    match host.is_some_and(|host| host.starts_with(|c: char| c.is_ascii_alphanumeric())) {
-        true => word.find('<').unwrap_or(word.len()),
-        false => 0,
+    if host.is_some_and(|host| host.starts_with(|c: char| c.is_ascii_alphanumeric())) {
+        word.find('<').unwrap_or(word.len())
+    } else {
+        0
     }
 }
 
-/// The words that follow the first mention of `name`, as far as its line goes. One in code or in a quote is none.
+/// Returns the rest of the line after the first mention of `name`. A mention in code or in a quotation does
+/// not count.
 pub(crate) fn after_mention(markdown: &str, name: &str) -> Option<String> {
-    let (markdown, mut depth) = (set_images_apart(markdown), 0);
+    let (markdown, mut depth) = (separate_images(markdown), 0);
     parse(&markdown).find_map(|(event, _)| {
         match event {
             Event::Start(Tag::CodeBlock(_) | Tag::BlockQuote(_)) => depth += 1,
             Event::End(TagEnd::CodeBlock | TagEnd::BlockQuote(_)) => depth -= 1,
             Event::Text(text) if depth == 0 => {
-                // With a slash it names a team.
+                // A mention that is followed by a slash names a team.
                 let mut rests = mentions(&text)
                     .filter(|(_, found)| found.eq_ignore_ascii_case(name))
                     .map(|(at, found)| &text[at + 1 + found.len()..]);
@@ -60,20 +63,21 @@ pub(crate) fn after_mention(markdown: &str, name: &str) -> Option<String> {
     })
 }
 
-/// A pasted image is a line of HTML, which would take in the lines after it as far as a blank one.
-fn set_images_apart(markdown: &str) -> String {
+/// Adds a blank line after each pasted image. An image is a line of HTML, which would otherwise swallow the
+/// lines after it.
+fn separate_images(markdown: &str) -> String {
     let is_image = |line: &str| line.starts_with("<img ") && line.trim_end().ends_with('>');
     markdown.split_inclusive('\n').flat_map(|line| [line, if is_image(line) { "\n" } else { "" }]).collect()
 }
 
-/// A model's Markdown as GitHub may be given it, no longer than the limit by `measure`. It keeps its format,
-/// but has no HTML, loads no image, and notifies nobody but those in `known`.
+/// Makes a model's Markdown safe for GitHub, and cuts it to the limit as counted by `measure`. The result
+/// keeps its formatting, but has no HTML, loads no image, and notifies only the users in `known`.
 pub(crate) fn reply(markdown: &str, known: &[&str], measure: fn(&str) -> usize) -> String {
     let longest = limits::GITHUB_REPLY_LENGTH;
     let mut end = markdown.floor_char_boundary(longest * char::MAX_LEN_UTF8);
     loop {
         let note = if end < markdown.len() { CUT } else { "" };
-        let text = format!("{note}{}", defuse(&markdown[..end], known));
+        let text = format!("{note}{}", sanitise(&markdown[..end], known));
         if measure(&text) <= longest {
             return text;
         }
@@ -81,10 +85,10 @@ pub(crate) fn reply(markdown: &str, known: &[&str], measure: fn(&str) -> usize) 
     }
 }
 
-fn defuse(markdown: &str, known: &[&str]) -> String {
+fn sanitise(markdown: &str, known: &[&str]) -> String {
     let mut text = markdown.to_owned();
     for _ in 0..PASSES {
-        let next = defuse_once(&text, known);
+        let next = sanitise_once(&text, known);
         if next == text {
             return text;
         }
@@ -93,7 +97,7 @@ fn defuse(markdown: &str, known: &[&str]) -> String {
     fenced("", markdown)
 }
 
-fn defuse_once(markdown: &str, known: &[&str]) -> String {
+fn sanitise_once(markdown: &str, known: &[&str]) -> String {
     let is_known = |name: &str| known.iter().any(|known| known.eq_ignore_ascii_case(name));
     let (mut safe, mut copied, mut is_code) = (String::new(), 0, false);
     for (event, mut range) in parse(markdown) {
@@ -109,11 +113,11 @@ fn defuse_once(markdown: &str, known: &[&str]) -> String {
                 "\\!".to_owned()
             }
             Event::Text(text) if !is_code => {
-                let strangers: Vec<_> = mentions(&text).filter(|(_, name)| !is_known(name)).collect();
-                match (strangers.is_empty(), *text == *source) {
+                let unknown: Vec<_> = mentions(&text).filter(|(_, name)| !is_known(name)).collect();
+                match (unknown.is_empty(), *text == *source) {
                     (true, _) => continue,
-                    (false, true) => break_at(source, strangers.iter().map(|(at, _)| at + 1)),
-                    // An entity can spell the sign.
+                    (false, true) => break_at(source, unknown.iter().map(|(at, _)| at + 1)),
+                    // An HTML entity can also spell the `@`.
                     (false, false) => {
                         source.replace("&#", "&amp;#").replace("&commat;", "@").replace('@', "@\u{200b}")
                     }
@@ -129,7 +133,7 @@ fn defuse_once(markdown: &str, known: &[&str]) -> String {
     safe + &markdown[copied..]
 }
 
-/// Puts a space of no width at each place.
+/// Inserts a zero-width space at each position.
 fn break_at(text: &str, places: impl Iterator<Item = usize>) -> String {
     let (mut broken, mut copied) = (String::new(), 0);
     for place in places {
@@ -139,7 +143,7 @@ fn break_at(text: &str, places: impl Iterator<Item = usize>) -> String {
     broken + &text[copied..]
 }
 
-/// A code block that nothing in `text` can end.
+/// Returns a code block that nothing in `text` can end.
 pub(crate) fn fenced(language: &str, text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or_default();
     let fence = "`".repeat(longest.max(2) + 1);

@@ -1,12 +1,12 @@
-//! GitHub never retries a webhook, so the domain asks for the failed ones: at start-up, and on command.
+//! GitHub never retries a webhook, so the domain asks for the failed ones at start-up and on command.
 
 use std::{collections::HashSet, time::Duration};
 
-use everturn_base::limits;
-use everturn_channel::Declared;
+use everturn_channel::ConnectionState;
 use everturn_contracts::connection::Connection;
-use everturn_hooks::github::{KIND, is_repository_name};
-use everturn_processor::{
+use everturn_github_contract::limits;
+use everturn_github_contract::{KIND, is_repository_name};
+use everturn_sdk::{
     Backoff, Definition, Failure, Keeper, Keeps, Nothing, Plan, Processor, Streams, Timestamp,
 };
 use percent_encoding::percent_decode_str;
@@ -15,37 +15,40 @@ use serde_json::{Value, json};
 
 use crate::api::{Api, Call, GitHub, codes};
 
-/// The gateway may start later than this domain, so a round that had work or trouble is followed by another.
+/// The gateway may start later than this domain, so a round that found work or failed is followed by another.
 const ROUNDS: u32 = 4;
 const PAUSES: Backoff = Backoff { first: Duration::from_secs(30), longest: Duration::from_secs(5 * 60) };
 
-/// Asks whenever a worker takes up a connection, and when the connection changes.
-pub(crate) struct Sweeper(pub GitHub);
+/// This processor asks for redeliveries whenever a worker takes over a connection, and whenever the
+/// connection changes.
+pub(crate) struct Redeliverer(pub GitHub);
 
-/// It holds the revision's seal.
+/// The job holds the revision's seal, so that a change to the connection starts it again.
 #[derive(PartialEq)]
-struct Sweep(String);
+struct Redeliver(String);
 
-impl Processor for Sweeper {
+impl Processor for Redeliverer {
+    /// This name is stored in the journal, so it must not follow the name of the type.
     const NAME: &'static str = "sweeper";
     const STREAMS: Streams = Streams::Kind(Connection::KIND);
 
-    type State = Declared;
+    type State = ConnectionState;
     type Emits = Nothing;
     type Performs = ();
 
-    fn reconcile(&self, declared: &Declared, plan: &mut Plan<Self>) {
+    fn reconcile(&self, declared: &ConnectionState, plan: &mut Plan<Self>) {
         if let Some(connection) = declared.of_kind(KIND) {
-            plan.keep(Sweep(connection.seal.clone()));
+            plan.keep(Redeliver(connection.seal.clone()));
         }
     }
 }
 
-impl Keeps<Sweep> for Sweeper {
-    async fn keep(&self, keeper: &Keeper<Self>, _: &Sweep) -> Result<(), Failure> {
+impl Keeps<Redeliver> for Redeliverer {
+    async fn keep(&self, keeper: &Keeper<Self>, _: &Redeliver) -> Result<(), Failure> {
         let connection = keeper.stream().id();
         for round in 1..=ROUNDS {
-            let asked = async { ask(&self.0.open(keeper, connection.name()).await?).await }.await;
+            let asked =
+                async { redeliver_failed(&self.0.open(keeper, connection.name()).await?).await }.await;
             match &asked {
                 Ok(0) => break,
                 Ok(deliveries) => tracing::info!(%connection, deliveries, "asked for failed deliveries"),
@@ -60,7 +63,7 @@ impl Keeps<Sweep> for Sweeper {
             };
             tokio::time::sleep(PAUSES.delay(round).max(least.unwrap_or_default())).await;
         }
-        // A job that ended would not be started by the connection's next owner.
+        // The job never ends, because the connection's next owner would not start a job that had ended.
         std::future::pending().await
     }
 }
@@ -68,20 +71,21 @@ impl Keeps<Sweep> for Sweeper {
 #[derive(Deserialize)]
 struct Delivery {
     id: u64,
-    /// Shared by a delivery and its redeliveries.
+    /// A delivery and its redeliveries share this id.
     guid: String,
     delivered_at: Timestamp,
     status_code: u16,
 }
 
-/// Returns how many it asked for. A repository that refuses is reported once the others are done.
-pub(crate) async fn ask(api: &Api<'_>) -> Result<u64, Failure> {
+/// Asks for failed deliveries, and returns how many. A repository that refuses is reported after the others
+/// are done.
+pub(crate) async fn redeliver_failed(api: &Api<'_>) -> Result<u64, Failure> {
     if api.is_app() {
-        return ask_hook(api, Call::account("/app/hook/deliveries")).await;
+        return redeliver_for_hook(api, Call::account("/app/hook/deliveries")).await;
     }
     let (mut asked, mut refusal) = (0, None);
     for repository in repositories(api).await? {
-        match ask_repository(api, &repository).await {
+        match redeliver_for_repository(api, &repository).await {
             Err(failure @ Failure::Permanent(_)) => refusal = refusal.or(Some(failure)),
             count => asked += count?,
         }
@@ -89,7 +93,7 @@ pub(crate) async fn ask(api: &Api<'_>) -> Result<u64, Failure> {
     refusal.map_or(Ok(asked), Err)
 }
 
-/// Those whose webhooks a token may be able to read.
+/// Returns the repositories whose webhooks a token may be able to read.
 async fn repositories(api: &Api<'_>) -> Result<Vec<String>, Failure> {
     let mut names = api.settings.allowed_repositories.clone();
     if names.is_empty() {
@@ -104,7 +108,7 @@ async fn repositories(api: &Api<'_>) -> Result<Vec<String>, Failure> {
     Ok(names)
 }
 
-async fn ask_repository(api: &Api<'_>, repository: &str) -> Result<u64, Failure> {
+async fn redeliver_for_repository(api: &Api<'_>, repository: &str) -> Result<u64, Failure> {
     let path = format!("/hooks/{}/{}", api.connected.project, api.connected.name);
     let is_ours = |hook: &&Value| {
         let url = hook["config"]["url"].as_str().unwrap_or_default();
@@ -117,20 +121,23 @@ async fn ask_repository(api: &Api<'_>, repository: &str) -> Result<u64, Failure>
     };
     api.pages(Call::repository(repository, "/hooks"), take).await?;
     for hook in hooks {
-        asked += ask_hook(api, Call::repository(repository, format!("/hooks/{hook}/deliveries"))).await?;
+        asked += redeliver_for_hook(api, Call::repository(repository, format!("/hooks/{hook}/deliveries")))
+            .await?;
     }
     Ok(asked)
 }
 
-async fn ask_hook(api: &Api<'_>, deliveries: Call) -> Result<u64, Failure> {
+async fn redeliver_for_hook(api: &Api<'_>, deliveries: Call) -> Result<u64, Failure> {
     let (mut arrived, mut failed, now) = (HashSet::new(), Vec::new(), api.now());
     let mut pages = 0;
-    // The newest come first, and are worth asking for even if the list is too long to finish.
+    // The newest deliveries come first, and are worth asking for even if the list is too long to finish.
     let take = |page: Vec<Delivery>| {
         for delivery in page {
             match delivery.status_code {
                 _ if now.since(delivery.delivered_at) > limits::DELIVERY_LIFE => return false,
-                200..300 => drop(arrived.insert(delivery.guid)),
+                200..300 => {
+                    arrived.insert(delivery.guid);
+                }
                 _ => failed.push(delivery),
             }
         }
@@ -142,10 +149,10 @@ async fn ask_hook(api: &Api<'_>, deliveries: Call) -> Result<u64, Failure> {
     for Delivery { id, .. } in
         failed.into_iter().rev().filter(|delivery| arrived.insert(delivery.guid.clone()))
     {
-        let asking = deliveries.clone().join(format!("/{id}/attempts")).post(json!({})).harmless();
+        let asking = deliveries.clone().join(format!("/{id}/attempts")).post(json!({})).safe_to_repeat();
         match api.send(&asking).await {
             Ok(_) => asked += 1,
-            // It is older than GitHub keeps them.
+            // GitHub no longer keeps this delivery.
             Err(Failure::Permanent(fault)) if fault.code != codes::FORBIDDEN => {}
             Err(failure) => return Err(failure),
         }

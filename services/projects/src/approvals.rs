@@ -1,14 +1,17 @@
-//! Puts calls that need a person into the project's inbox, and ends those that get no approval.
+//! Puts calls that need a person into the project's inbox, and ends those that get no approval or no account.
 
 use std::collections::BTreeSet;
 
 use everturn_contracts::{
+    account::NOT_CONNECTED,
     approval::{self, Asked, Decided},
-    calls::{APPROVAL_EXPIRED, CallEvent, Gate, HostEvent, OpenCall, OpenCalls, REJECTED, ToolCall},
+    calls::{
+        APPROVAL_EXPIRED, CallEvent, Gate, HostEvent, OpenCall, OpenCalls, REJECTED, ToolCall, ToolResult,
+    },
     conversation,
-    inbox::{Closed, Opened, Tray},
 };
-use everturn_processor::{
+use everturn_projects_contract::inbox::{Closed, Inbox, Opened};
+use everturn_sdk::{
     Effects, Fault, Outcome, Plan, Processor, Recorded, Reducer, Settled, Skip, Streams, events,
 };
 use serde::{Deserialize, Serialize};
@@ -16,14 +19,14 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Approvals;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Attention {
+pub(crate) struct PendingCalls {
     calls: OpenCalls,
     pending: BTreeSet<u64>,
     /// The calls that stopped waiting with the last event.
     just_closed: Vec<u64>,
 }
 
-impl Reducer for Attention {
+impl Reducer for PendingCalls {
     type Consumes = HostEvent;
 
     fn reduce(&mut self, recorded: &Recorded<HostEvent>) -> Result<(), Skip> {
@@ -45,15 +48,16 @@ impl Processor for Approvals {
     const NAME: &'static str = "approvals";
     const STREAMS: Streams = Streams::Kind(conversation::KIND);
     const ALL_HISTORY: bool = true;
+    const ADDRESSED_ONLY: bool = true;
 
-    type State = Attention;
+    type State = PendingCalls;
     type Emits = Emitted;
     type Performs = ();
 
-    fn on_event(&self, state: &Attention, recorded: &Recorded<HostEvent>, effects: &mut Effects<Self>) {
+    fn on_event(&self, state: &PendingCalls, recorded: &Recorded<HostEvent>, effects: &mut Effects<Self>) {
         let stream = effects.stream();
         let (Ok(approvals), Ok(uncertain)) =
-            (Tray::Approvals.stream(stream.project()), Tray::UncertainCalls.stream(stream.project()))
+            (Inbox::Approvals.stream(stream.project()), Inbox::UncertainCalls.stream(stream.project()))
         else {
             return;
         };
@@ -63,8 +67,8 @@ impl Processor for Approvals {
         let HostEvent::Call(event) = &recorded.event else { return };
         let (conversation, call) = (stream.clone(), event.call(recorded.offset));
         match event {
-            CallEvent::Requested(_) if state.pending.contains(&call) => {
-                // In this order, so that a turn never says `waiting` before its approval is listed.
+            CallEvent::Requested(_) | CallEvent::Required(_) if state.pending.contains(&call) => {
+                // The inbox entry comes first, so that a turn never says `waiting` before its approval is listed.
                 effects.post(&approvals, Opened { conversation, call });
                 effects.emit(Asked { call, id: approval::id(stream, call) });
             }
@@ -78,10 +82,27 @@ impl Processor for Approvals {
         }
     }
 
-    fn reconcile(&self, state: &Attention, plan: &mut Plan<Self>) {
+    /// Ignores other events, because a pending call has a timer, so every later event of its conversation wakes this
+    /// processor anyway.
+    fn wakes_for(&self, event: &HostEvent) -> bool {
+        match event {
+            HostEvent::Call(CallEvent::Requested(call)) => call.approval.is_some(),
+            HostEvent::Call(CallEvent::Settled(settled)) => matches!(settled.outcome, Outcome::Uncertain(_)),
+            HostEvent::Call(
+                CallEvent::Required(_)
+                | CallEvent::Decided(_)
+                | CallEvent::Resolved(_)
+                | CallEvent::AccountNeeded(_),
+            ) => true,
+            _ => false,
+        }
+    }
+
+    fn reconcile(&self, state: &PendingCalls, plan: &mut Plan<Self>) {
         for (id, call) in &state.calls.open {
             let outcome = match &call.gate {
-                // It may have been approved and made since the backup, so its expiry would prove nothing.
+                // The call may have been approved and made since the backup, so its expiry would not prove that it
+                // never ran.
                 Gate::Pending { .. } if plan.predates_restore(*id) && !call.request.repeatable => {
                     Outcome::Uncertain(Fault::restored())
                 }
@@ -91,10 +112,21 @@ impl Processor for Approvals {
                     APPROVAL_EXPIRED,
                     "Nobody approved this call in time, so it was not made.",
                 )),
-                Gate::Pending { .. } | Gate::Open => continue,
+                Gate::Unconnected { expires_at } if plan.is_due(*expires_at) => unconnected(call),
+                Gate::Pending { .. } | Gate::Unconnected { .. } | Gate::Open => continue,
             };
-            plan.settle::<ToolCall>(*id, 0, outcome);
+            plan.settle::<ToolCall>(*id, call.attempt, outcome);
         }
+    }
+}
+
+fn unconnected(call: &OpenCall) -> Outcome<ToolResult> {
+    let fault =
+        |end| Fault::new(NOT_CONNECTED, format!("The user did not connect their account in time, {end}."));
+    if call.may_have_acted {
+        Outcome::Uncertain(fault("and an earlier attempt of this call may have happened"))
+    } else {
+        Outcome::Failed(fault("so this call was not made"))
     }
 }
 

@@ -1,29 +1,35 @@
-//! Sees an erasure through: it ends only when nothing of its conversations is left on the broker.
+//! Carries out erasures. An erasure ends only when nothing of its conversations is left on the broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use everturn_contracts::{
-    conversation::{self, Message, Principal, PrincipalSet},
-    erasure::{self, Erasure},
+use everturn_agent_contract::ledger::Ledger;
+use everturn_contracts::conversation::{self, Message, Principal, PrincipalSet};
+
+use everturn_projects_contract::erasure::{self, Erasure, UserErased};
+use everturn_scheduler_contract::schedule::ScriptDue;
+use everturn_sdk::{
+    Attempt, Failure, Performs, Processor, Stateless, Store, StreamId, Streams, Terms, Timestamp, events,
+    retry_while_unavailable,
 };
-use everturn_journal::Journal;
-use everturn_processor::{
-    Attempt, Failure, Nothing, Performs, Processor, Stateless, StreamId, Streams, Terms, events,
-};
+use everturn_secrets::{Keyring, Vault};
+use parking_lot::Mutex;
 
 use crate::{
-    DOMAIN,
-    removal::{may_pass, until_done},
+    belongings::{User, erase_stream, vault_failure},
+    removal::until_done,
 };
 
-pub(crate) struct Eraser;
+pub(crate) struct Eraser {
+    pub keyring: Keyring,
+}
 
 impl Processor for Eraser {
     const NAME: &'static str = "erasure";
     const STREAMS: Streams = Streams::Kind(erasure::KIND);
+    const CLEANS_UP: bool = true;
 
     type State = Stateless;
-    type Emits = Nothing;
+    type Emits = UserErased;
     type Performs = (Erasure,);
 }
 
@@ -33,51 +39,89 @@ impl Performs<Erasure> for Eraser {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Erasure>) -> Result<u64, Failure> {
-        let principal = match &attempt.request {
+        let erased = match &attempt.request {
             Erasure::Conversation { stream, incarnation } => {
-                return erase(attempt, &BTreeMap::from([(stream.clone(), *incarnation)])).await;
+                erase(attempt.store(), &BTreeMap::from([(stream.clone(), *incarnation)])).await
             }
-            Erasure::Principal(principal) => principal,
+            Erasure::Principal(principal) => self.erase_principal(attempt, principal, Timestamp::NEVER).await,
+            Erasure::PrincipalUntil { principal, until } => {
+                self.erase_principal(attempt, principal, *until).await
+            }
         };
-        let (journal, project) = (attempt.journal(), attempt.stream().project());
-        let found = conversations_of(journal, project, principal).await.map_err(may_pass)?;
-        if found.is_empty() {
-            return Ok(0);
-        }
-        let erased = erase(attempt, &found).await?;
-        // Any of them could be forked until it was removed.
-        let mut forks = conversations_of(journal, project, principal).await.map_err(may_pass)?;
-        forks.retain(|id, _| !found.contains_key(id));
-        Ok(erased + erase(attempt, &forks).await?)
+        erased.map_err(Failure::wait_for_repair)
     }
 }
 
-/// Takes each conversation's incarnation, and returns how many of them are gone.
-async fn erase(attempt: &Attempt<Eraser, Erasure>, doomed: &BTreeMap<StreamId, u64>) -> Result<u64, Failure> {
+impl Eraser {
+    async fn erase_principal(
+        &self,
+        attempt: &Attempt<Self, Erasure>,
+        principal: &Principal,
+        until: Timestamp,
+    ) -> Result<u64, Failure> {
+        let (store, project) = (attempt.store(), attempt.stream().project());
+        let vault = Vault::new(store.raw(), &self.keyring);
+        let (mut report, mut erased, mut gone) = (UserErased::default(), 0, BTreeMap::new());
+        let holders = vault.account_holders(project, &principal.user).await.map_err(vault_failure)?;
+        let tenants = Mutex::new(BTreeSet::from_iter(holders.into_iter().map(|holder| holder.tenant)));
+        // A conversation could be forked, or written to by a schedule, before it is removed. So a second round follows.
+        for _ in 0..2 {
+            let mut found = conversations_of(store, project, principal, until, &tenants).await?;
+            found.retain(|id, incarnation| gone.get(id) != Some(&*incarnation));
+            // Only the conversations lead to these, so they go first, or a crash would leave them behind.
+            let user = User { store, project, principal, until, conversations: &found };
+            report.schedules += user.erase_schedules().await?;
+            report.tokens += user.erase_tokens().await?;
+            erased += erase(store, &found).await?;
+            gone = found;
+        }
+        report.accounts = vault.erase_accounts(project, principal, until).await.map_err(vault_failure)?;
+        let others = tenants.into_inner().into_iter().filter(|tenant| *tenant != principal.tenant);
+        report.same_user = others.map(|tenant| Principal { tenant, user: principal.user.clone() }).collect();
+        // A device has no tenant, so its name says whose it is only if no other user has that id.
+        if report.same_user.is_empty() {
+            let user = User { store, project, principal, until, conversations: &gone };
+            report.devices = user.erase_devices(&self.keyring).await?;
+        }
+        let ledger = Ledger::of(store.raw(), project)?;
+        retry_while_unavailable(|| ledger.erase(principal)).await?;
+        attempt.record_at_end(move |has_succeeded| Vec::from_iter(has_succeeded.then_some(report)));
+        Ok(erased)
+    }
+}
+
+/// Erases the given incarnation of each conversation, and returns how many of them are gone.
+async fn erase(store: &Store, conversations: &BTreeMap<StreamId, u64>) -> Result<u64, Failure> {
     let mut erased = 0;
-    for (id, &incarnation) in doomed {
-        attempt.may_act().await;
-        let stream = attempt.journal().stream(id);
-        stream.remove_incarnation(DOMAIN, incarnation).await.map_err(may_pass)?;
-        stream.purge_removed().await.map_err(may_pass)?;
-        erased += u64::from(stream.head().await.map_err(may_pass)?.incarnation > incarnation);
-        stream.release().await;
+    for (id, &incarnation) in conversations {
+        let stream = store.open_incarnation(id, incarnation);
+        erased += u64::from(erase_stream(&stream).await?);
+        stream.close().await;
     }
     Ok(erased)
 }
 
 events! {
-    enum Voice { Set(PrincipalSet), Message(Message) }
+    enum NamesPrincipal { Set(PrincipalSet), Message(Message), Script(ScriptDue) }
 }
 
+/// Finds the principal's conversations, and adds to `tenants` each one in which a user has the principal's id.
 async fn conversations_of(
-    journal: &Journal,
+    store: &Store,
     project: &str,
     principal: &Principal,
-) -> everturn_journal::Result<BTreeMap<StreamId, u64>> {
-    let is_theirs = |voice: &Voice| match voice {
-        Voice::Set(set) => set.principal == *principal,
-        Voice::Message(message) => message.principal.as_ref() == Some(principal),
+    until: Timestamp,
+    tenants: &Mutex<BTreeSet<Option<String>>>,
+) -> Result<BTreeMap<StreamId, u64>, Failure> {
+    let is_theirs = |event: &NamesPrincipal| {
+        let named = match event {
+            NamesPrincipal::Set(set) => Some(&set.principal),
+            NamesPrincipal::Message(message) => message.principal.as_ref(),
+            NamesPrincipal::Script(due) => due.principal.as_ref(),
+        };
+        let Some(named) = named.filter(|named| named.user == principal.user) else { return false };
+        tenants.lock().insert(named.tenant.clone());
+        named == principal
     };
-    journal.streams_holding(project, conversation::KIND, is_theirs).await
+    store.search_until(project, conversation::KIND, until, is_theirs).await
 }

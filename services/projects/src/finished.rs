@@ -1,24 +1,24 @@
-//! Whether a conversation is over, so that retention may remove it.
+//! Decides whether a conversation is finished, so that retention may remove it.
 
 use std::collections::BTreeMap;
 
-use everturn_contracts::{
-    overview::Overview,
+use everturn_contracts::overview::Overview;
+
+use everturn_scheduler_contract::{
+    Timetable,
     schedule::{Dropped, Kept, Owner},
 };
-use everturn_journal::Stream;
-use everturn_processor::{Recorded, Reducer, Skip, Timestamp, events};
-use everturn_schedules::Timetable;
+use everturn_sdk::{
+    Failure, Recorded, Reducer, Skip, StreamHandle, Timestamp, events, retry_while_unavailable,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::DOMAIN;
-
-/// A message that arrives meanwhile saves the conversation.
+/// Removes the conversation if it is finished and old enough, and returns whether it did. A message that arrives
+/// meanwhile prevents the removal.
 pub(crate) async fn remove_if_finished(
-    stream: &Stream,
+    stream: &StreamHandle,
     is_old: impl Fn(Timestamp) -> bool,
-) -> everturn_journal::Result<bool> {
-    stream.refresh().await?;
+) -> Result<bool, Failure> {
     let view = stream.view::<Overview>("overview").await?;
     let Overview { turns, calls, .. } = &*view.state;
     let is_finished = turns.0.is_empty()
@@ -26,14 +26,11 @@ pub(crate) async fn remove_if_finished(
         && calls.uncertain.is_empty()
         && !stream.is_partly_imported();
     let is_due = stream.event_at(view.offset).await?.is_some_and(|last| is_old(last.time));
-    Ok(is_finished
-        && is_due
-        && !awaits_schedule(stream).await?
-        && stream.remove_at(DOMAIN, view.offset).await?)
+    Ok(is_finished && is_due && !awaits_schedule(stream).await? && stream.remove_if_at(view.offset).await?)
 }
 
 events! {
-    enum Keeping { Kept(Kept), Dropped(Dropped) }
+    enum OwnScheduleEvent { Kept(Kept), Dropped(Dropped) }
 }
 
 /// The schedules that a conversation's agents have set: for each name, the call that first set it.
@@ -41,22 +38,24 @@ events! {
 struct OwnSchedules(BTreeMap<String, u64>);
 
 impl Reducer for OwnSchedules {
-    type Consumes = Keeping;
+    type Consumes = OwnScheduleEvent;
 
-    fn reduce(&mut self, recorded: &Recorded<Keeping>) -> Result<(), Skip> {
+    fn reduce(&mut self, recorded: &Recorded<OwnScheduleEvent>) -> Result<(), Skip> {
         match &recorded.event {
-            Keeping::Kept(Kept { name, call }) => self.0.insert(name.clone(), *call),
-            Keeping::Dropped(Dropped { name, .. }) => self.0.remove(name),
+            OwnScheduleEvent::Kept(Kept { name, call }) => self.0.insert(name.clone(), *call),
+            OwnScheduleEvent::Dropped(Dropped { name, .. }) => self.0.remove(name),
         };
         Ok(())
     }
 }
 
-/// Those schedules would be removed with it, and a promised reminder would never come.
-async fn awaits_schedule(stream: &Stream) -> everturn_journal::Result<bool> {
+/// Returns whether a schedule that the conversation's agents set has yet to fire. It would be removed with the
+/// conversation, and a promised reminder would never come.
+async fn awaits_schedule(stream: &StreamHandle) -> Result<bool, Failure> {
     for &call in stream.view::<OwnSchedules>("own-schedules").await?.state.0.values() {
         let Ok(id) = (Owner { conversation: stream.id().clone(), call }).schedule() else { continue };
-        let timetable = Timetable::read(&stream.journal().stream(&id)).await?.state;
+        let schedule = stream.store().open(&id).await?;
+        let timetable = retry_while_unavailable(|| Timetable::read(schedule.raw())).await?.state;
         if timetable.next_at().is_some() || !timetable.open.is_empty() {
             return Ok(true);
         }

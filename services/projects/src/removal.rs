@@ -2,24 +2,26 @@
 
 use std::time::Duration;
 
+use everturn_agent_contract::ledger::Ledger;
 use everturn_contracts::project::{Project, REGISTRY, Registration, Removal};
-use everturn_journal::Stream;
-use everturn_processor::{Attempt, Definition, Failure, Performs, Plan, Processor, Recovery, Streams, Terms};
+
+use everturn_sdk::{
+    Attempt, Definition, Failure, Performs, Plan, Processor, Recovery, Store, StreamId, Streams, Terms,
+    retry_while_unavailable,
+};
 use everturn_secrets::{Keyring, Vault};
-use everturn_telemetry::current_trace;
+
 use futures::future::try_join_all;
 
-use crate::DOMAIN;
-
-/// A request that a gateway let in just before the deletion has made its last write by then.
-const STRAGGLERS: Duration = Duration::from_secs(10);
+/// A request that a gateway accepted just before the deletion makes its last write within this time.
+const LAST_WRITE_WITHIN: Duration = Duration::from_secs(10);
 const REMOVED_TOGETHER: usize = 32;
 
 pub(crate) struct Remover {
     pub keyring: Keyring,
 }
 
-/// For work that is safe to repeat, and must be done however long it takes.
+/// Returns the terms of work that is safe to repeat, and must be done however long it takes.
 pub(crate) fn until_done() -> Terms {
     Terms {
         expires_in: Duration::from_secs(30 * 24 * 60 * 60),
@@ -28,14 +30,10 @@ pub(crate) fn until_done() -> Terms {
     }
 }
 
-/// Whatever stands in the way, such as full storage, may pass.
-pub(crate) fn may_pass(error: impl ToString) -> Failure {
-    Failure::transient("removal_failed", error)
-}
-
 impl Processor for Remover {
     const NAME: &'static str = "project-removal";
     const STREAMS: Streams = Streams::Kind(Project::KIND);
+    const CLEANS_UP: bool = true;
 
     type State = Registration;
     type Emits = Removal;
@@ -54,32 +52,36 @@ impl Performs<Removal> for Remover {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Removal>) -> Result<u64, Failure> {
-        let quiet_at = attempt.now() + STRAGGLERS;
-        let at_once = self.sweep(attempt).await?;
-        attempt.journal().host().sleep_until(quiet_at).await;
-        Ok(at_once + self.sweep(attempt).await?)
+        let quiet_at = attempt.now() + LAST_WRITE_WITHIN;
+        let at_once = self.sweep(attempt).await.map_err(Failure::wait_for_repair)?;
+        attempt.store().host().sleep_until(quiet_at).await;
+        Ok(at_once + self.sweep(attempt).await.map_err(Failure::wait_for_repair)?)
     }
 }
 
 impl Remover {
     async fn sweep(&self, attempt: &Attempt<Self, Removal>) -> Result<u64, Failure> {
-        let (journal, project, mut removed) = (attempt.journal(), attempt.stream().name(), 0);
+        let (store, project, mut removed) = (attempt.store(), attempt.stream().name(), 0);
         loop {
-            let streams = journal.latest_streams(project, REMOVED_TOGETHER).await.map_err(may_pass)?;
-            // A former owner must not go on: the name may belong to a new project by now.
-            attempt.may_act().await;
+            let streams = store.list_recent(project, REMOVED_TOGETHER).await?;
             if streams.is_empty() {
-                Vault::new(journal, &self.keyring).purge(project).await.map_err(may_pass)?;
+                // A former owner must not go on, because the name may belong to a new project by now.
+                attempt.may_act().await;
+                let ledger = Ledger::of(store.raw(), project)?;
+                retry_while_unavailable(|| ledger.remove(crate::DOMAIN)).await?;
+                let purged = Vault::new(store.raw(), &self.keyring).purge(project).await;
+                purged.map_err(|error| Failure::transient("removal_failed", error))?;
                 return Ok(removed);
             }
-            try_join_all(streams.iter().map(|id| remove(journal.stream(id)))).await?;
+            try_join_all(streams.iter().map(|id| remove(store, id))).await?;
             removed += streams.len() as u64;
         }
     }
 }
 
-pub(crate) async fn remove(stream: Stream) -> Result<(), Failure> {
-    stream.remove(DOMAIN, current_trace()).await.map_err(may_pass)?;
-    stream.release().await;
+async fn remove(store: &Store, id: &StreamId) -> Result<(), Failure> {
+    let stream = store.open(id).await?;
+    stream.remove().await?;
+    stream.close().await;
     Ok(())
 }

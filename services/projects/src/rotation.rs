@@ -1,39 +1,25 @@
-//! Moving sealed values from the previous key to the current one.
+//! Sees a rotation of the sealing key through.
 
-use everturn_processor::Backoff;
-use everturn_secrets::{Keyring, Resealed, Vault};
-use everturn_service::Process;
+use everturn_sdk::service::Process;
+use everturn_secrets::{Keyring, Retired, Rotation, Vault};
 
-/// Does nothing unless a rotation is under way, so that an ordinary start scans nothing.
-pub(crate) async fn reseal(process: Process, keyring: Keyring) {
+/// Does nothing unless the process has two keys.
+pub(crate) async fn rotate(process: Process, keyring: Keyring) {
     if !keyring.is_rotating() {
         return;
     }
     // The worker opens the journal too, and reports why that fails.
-    let Ok(Some(journal)) = process.open_journal().await else { return };
-    let (vault, mut retries) = (Vault::new(&journal, &keyring), Backoff::BROKER.start());
+    let Ok(Some(store)) = process.open_store(crate::DOMAIN).await else { return };
+    let mut rotation = Rotation::new(Vault::new(store.raw(), &keyring));
     loop {
-        match vault.reseal().await {
-            Ok(counts) => return report(counts),
-            Err(error) => tracing::warn!(%error, "secrets were not resealed; trying again"),
+        match rotation.step().await {
+            Ok(None) => {}
+            Ok(Some(Retired(keys))) => tracing::info!(
+                key = keys.join(", "),
+                "a key is retired, and only earlier backups need it; `everturn keys` says what to do next"
+            ),
+            Err(error) => tracing::warn!(%error, "the rotation of the key is held up; trying again"),
         }
-        retries.pause().await;
-    }
-}
-
-fn report(Resealed { resealed, already_current, unreadable }: Resealed) {
-    if unreadable > 0 {
-        tracing::error!(
-            resealed,
-            already_current,
-            unreadable,
-            "some secrets are under neither key; check both keys"
-        );
-    } else {
-        tracing::info!(
-            resealed,
-            already_current,
-            "all secrets are under EVERTURN_SECRET_KEY; EVERTURN_SECRET_KEY_PREVIOUS can be dropped"
-        );
+        tokio::time::sleep(Rotation::PAUSE).await;
     }
 }

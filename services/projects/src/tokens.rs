@@ -1,12 +1,12 @@
 //! Removes each token once it has expired. Gateways refuse it from that moment by themselves.
 
-use everturn_contracts::token::{self, Disposal, Token};
-use everturn_processor::{
+use everturn_projects_contract::token::{self, Disposal, Token};
+use everturn_sdk::{
     Attempt, Failure, Performs, Plan, Processor, Recorded, Reducer, Skip, Streams, Terms, Timestamp, events,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::removal::{remove, until_done};
+use crate::removal::until_done;
 
 pub(crate) struct Disposer;
 
@@ -33,6 +33,7 @@ impl Reducer for Expiry {
 impl Processor for Disposer {
     const NAME: &'static str = "token-disposal";
     const STREAMS: Streams = Streams::Kind(token::KIND);
+    const CLEANS_UP: bool = true;
 
     type State = Expiry;
     type Emits = Disposal;
@@ -51,6 +52,6 @@ impl Performs<Disposal> for Disposer {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Disposal>) -> Result<(), Failure> {
-        remove(attempt.journal().stream(attempt.stream())).await
+        attempt.own_stream().remove().await.map(drop).map_err(Failure::wait_for_repair)
     }
 }

@@ -1,18 +1,22 @@
-//! The processor of schedules' streams: one durable timer each, and one firing at a time.
+//! The processor for schedules' streams. It keeps one durable timer for each schedule, and runs one firing at a time.
 
 use std::time::Duration;
 
-use everturn_base::limits;
-use everturn_contracts::schedule::{self, Fired, Firing};
-use everturn_processor::{Attempt, Backoff, Failure, Performs, Plan, Processor, Recovery, Streams, Terms};
-use everturn_schedules::{Timetable, Timing};
+use everturn_scheduler_contract::limits;
+use everturn_scheduler_contract::{
+    Timetable, Timing,
+    schedule::{self, Fired, Firing},
+};
+use everturn_sdk::{
+    Attempt, Backoff, Failure, Performs, Plan, Processor, Recovery, Streams, Terms, is_suspended,
+};
 
 pub(crate) struct Clock;
 
 impl Processor for Clock {
     const NAME: &'static str = "clock";
     const STREAMS: Streams = Streams::Kind(schedule::KIND);
-    /// Most schedules wait for far longer than they work, and there may be very many.
+    /// A stream leaves memory quickly, because most schedules are idle nearly all the time and there may be very many.
     const LINGER: Duration = Duration::from_secs(2);
 
     type State = Timetable;
@@ -21,11 +25,13 @@ impl Processor for Clock {
 
     fn reconcile(&self, state: &Timetable, plan: &mut Plan<Self>) {
         if !state.open.is_empty() {
-            // Each must know what the one before it began.
-            return state.open.keys().skip(1).for_each(|firing| plan.hold(*firing));
+            // Firings run one at a time, because each must know what work the previous one began.
+            let may_run = usize::from(!is_suspended(plan));
+            return state.open.keys().skip(may_run).for_each(|firing| plan.hold(*firing));
         }
         if let Some((current, at)) = state.current.as_ref().zip(state.next_at())
             && plan.is_due(at)
+            && !is_suspended(plan)
             && let Ok(timing) = Timing::of(&current.schedule)
         {
             plan.start(Firing { due: Some(timing.due(at, plan.now())) });
@@ -38,7 +44,7 @@ impl Performs<Firing> for Clock {
         Terms {
             expires_in: limits::FIRING_WAIT,
             recovery: Recovery::Repeat,
-            // Only a full storage makes it try again, and each try is recorded in the reserve.
+            // A firing is retried only when it meets a limit, and each retry is recorded, even in a full storage's reserve.
             backoff: Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(10 * 60) },
             ..Terms::default()
         }

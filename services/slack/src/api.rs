@@ -1,44 +1,44 @@
-//! Slack's Web API, as one connection sees it.
+//! This is the client of Slack's Web API for one connection.
 
+use everturn_sdk::{Attempt, Failure, Fault, Host, Processor, Store, addresses};
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use everturn_base::Host;
-use everturn_channel::Pace;
-use everturn_hooks::{
-    Connected,
-    slack::{BOT_TOKEN, KIND, Settings, is_id},
-};
-use everturn_journal::Journal;
-use everturn_processor::{Attempt, Failure, Fault, Processor};
+use everturn_channel::RateLimiter;
+use everturn_descriptor::hooks::Connected;
+use everturn_http::{Client, Limits, Peer, Request, SendError};
 use everturn_secrets::Keyring;
+use everturn_slack_contract::{BOT_TOKEN, KIND, Settings, is_id};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
-
-use crate::{Request, Response, SendError, Transport};
 
 pub(crate) const DEFAULT_URL: &str = "https://slack.com/api";
 pub(crate) const POST: &str = "chat.postMessage";
 pub(crate) const UPDATE: &str = "chat.update";
-const CALL_TIME: Duration = Duration::from_secs(10);
-/// An attempt waits this long for its turn under a rate limit, before it leaves the waiting to the runner.
-const QUEUE_TIME: Duration = Duration::from_secs(5);
+const SLACK: Peer = Peer {
+    name: "Slack",
+    not_sent: "slack_unreachable",
+    interrupted: "slack_silent",
+    timed_out: "slack_silent",
+};
+/// The largest response is a page of 200 messages.
+const LIMITS: Limits = Limits { time: Duration::from_secs(10), body_bytes: 32 << 20 };
 const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
-/// With a period in it, Slack would drop the metadata.
-const MARK: &str = "everturn_post";
+/// This is the metadata's event type. Slack would drop the metadata if it contained a period.
+const METADATA_TYPE: &str = "everturn_post";
 const PAGES_READ_BACK: usize = 10;
-/// After this many, a post is repeated even if Slack cannot say whether it has it.
+/// After this many attempts, a post is repeated even if Slack cannot say whether it already has it.
 const ATTEMPTS_READ_BACK: u32 = 6;
 
-/// What the domain's processors share.
+/// The domain's processors share this.
 #[derive(Clone)]
 pub(crate) struct Slack {
     keyring: Keyring,
-    transport: Arc<dyn Transport>,
-    pub http: reqwest::Client,
-    pace: Arc<Pace>,
-    /// By project and connection, with the seal of the token that was asked.
+    pub client: Client,
+    pub socket_client: reqwest::Client,
+    rate_limiter: Arc<RateLimiter>,
+    /// This caches the bot's identity by project and connection, with the seal of the revision that it
+    /// belongs to.
     identities: Arc<Mutex<HashMap<String, (String, Identity)>>>,
 }
 
@@ -58,15 +58,16 @@ pub(crate) struct Api {
 }
 
 impl Slack {
-    pub fn new(keyring: Keyring, transport: Arc<dyn Transport>, http: reqwest::Client) -> Self {
-        Self { keyring, transport, http, pace: Arc::default(), identities: Arc::default() }
+    pub fn new(keyring: Keyring, client: Client, socket_client: reqwest::Client) -> Self {
+        Self { keyring, client, socket_client, rate_limiter: Arc::default(), identities: Arc::default() }
     }
 
-    pub async fn open(&self, journal: &Journal, project: &str, name: &str) -> Result<Api, Failure> {
-        let connected = everturn_channel::connect(journal, &self.keyring, KIND, project, name).await?;
+    pub async fn open(&self, store: &Store, project: &str, name: &str) -> Result<Api, Failure> {
+        let connected = everturn_channel::open_connection(store, &self.keyring, KIND, project, name).await?;
         let settings =
             connected.settings().map_err(|invalid| Failure::transient("connection_unusable", invalid))?;
-        Ok(Api { slack: self.clone(), connected, settings, host: journal.host().clone() })
+        let client = addresses::guarded(&self.client, store.raw(), project);
+        Ok(Api { slack: Self { client, ..self.clone() }, connected, settings, host: store.host().clone() })
     }
 }
 
@@ -75,43 +76,39 @@ impl Api {
         self.connected.api_url(DEFAULT_URL)
     }
 
-    /// Takes a turn under a limit of this connection's own, or says how long to wait.
-    pub fn take_turn(&self, limit: &str, gap: Duration) -> Result<(), Duration> {
-        self.slack.pace.take(&self.key(limit), gap)
+    /// Takes a slot under one of this connection's own rate limits, or returns how long to wait.
+    pub fn try_acquire(&self, limit: &str, gap: Duration) -> Result<(), Duration> {
+        self.slack.rate_limiter.try_acquire(&self.key(limit), gap)
     }
 
-    /// Fails at once while Slack has asked for a pause.
+    /// Calls Slack, but fails at once while Slack has asked for a pause.
     pub async fn call(&self, method: &str, arguments: Value) -> Result<Value, Failure> {
-        self.take_turn(&limit_of(method, &arguments), Duration::ZERO).map_err(rate_limited)?;
+        self.try_acquire(&limit_of(method, &arguments), Duration::ZERO).map_err(rate_limited)?;
         self.call_with(BOT_TOKEN, method, &arguments).await
     }
 
-    /// For a call that matters: it waits a little for its turn, and then for the lease.
-    pub async fn act<P: Processor, O>(
+    /// Calls Slack for an attempt. It first waits briefly for the rate limit, and then for the lease.
+    pub async fn call_for<P: Processor, O>(
         &self,
         attempt: &Attempt<P, O>,
         method: &str,
         arguments: Value,
     ) -> Result<Value, Failure> {
-        let (limit, latest) = (limit_of(method, &arguments), Instant::now() + QUEUE_TIME);
-        while let Err(wait) = self.take_turn(&limit, Duration::ZERO) {
-            if Instant::now() + wait > latest {
-                return Err(rate_limited(wait));
-            }
-            sleep(wait).await;
-        }
+        self.slack
+            .rate_limiter
+            .acquire(&self.key(&limit_of(method, &arguments)))
+            .await
+            .map_err(rate_limited)?;
         attempt.may_act().await;
         let answer = self.call_with(BOT_TOKEN, method, &arguments).await;
-        if let Err(Failure::Permanent(fault) | Failure::Unknown(fault) | Failure::Transient { fault, .. }) =
-            &answer
-        {
-            tracing::warn!(stream = %attempt.stream(), error = fault.message, "a call to Slack failed");
+        if let Err(failure) = &answer {
+            tracing::warn!(stream = %attempt.stream(), error = %failure, "a call to Slack failed");
         }
         answer
     }
 
-    /// Nobody waits for it, or learns how it went.
-    pub fn call_aside(&self, method: &'static str, arguments: Value) {
+    /// Calls Slack in the background, and ignores the result.
+    pub fn call_in_background(&self, method: &'static str, arguments: Value) {
         let api = self.clone();
         self.host.spawn(async move { drop(api.call(method, arguments).await) }).detach();
     }
@@ -123,16 +120,10 @@ impl Api {
         arguments: &Value,
     ) -> Result<Value, Failure> {
         let token = self.connected.credential(credential).unwrap_or_default();
-        let sending = self.slack.transport.send(Request { base: self.base(), token, method, arguments });
-        let Response { status, retry_after, body } = match timeout(CALL_TIME, sending).await {
-            Ok(Ok(response)) => response,
-            Ok(Err(SendError::NotSent)) => {
-                return Err(Failure::transient("slack_unreachable", format!("{method}: no connection")));
-            }
-            Ok(Err(SendError::NoAnswer)) | Err(_) => {
-                return Err(Failure::unknown("slack_silent", format!("{method}: no answer")));
-            }
-        };
+        let sending = async { self.slack.client.send(self.request(token, method, arguments)?, LIMITS).await };
+        let name = format!("{} ({method})", SLACK.name);
+        let response = sending.await.map_err(|error| error.into_failure(&Peer { name: &name, ..SLACK }))?;
+        let (status, retry_after, body) = (response.status.as_u16(), response.retry_after(), response.json());
         let error = body["error"].as_str().filter(|code| is_id(code));
         let fault = || match error {
             Some(code) => Fault::new(code, format!("{method}: Slack answered {code}")),
@@ -142,13 +133,13 @@ impl Api {
             (200, _) if body["ok"] == true => Ok(body),
             (429, _) | (_, Some("ratelimited" | "rate_limited")) => {
                 let pause = retry_after.unwrap_or(DEFAULT_PAUSE);
-                self.slack.pace.pause(&self.key(&limit_of(method, arguments)), pause);
+                self.slack.rate_limiter.pause(&self.key(&limit_of(method, arguments)), pause);
                 Err(rate_limited(pause))
             }
             (500.., _) | (200, None) | (_, Some("internal_error" | "fatal_error" | "request_timeout")) => {
                 Err(Failure::Unknown(fault()))
             }
-            // An operator can put in a new token, and what waits meanwhile should not be lost.
+            // An operator can supply a new token, and waiting messages should not be lost.
             (
                 _,
                 Some(
@@ -163,43 +154,46 @@ impl Api {
         }
     }
 
-    /// Who the bot is. Slack is asked once for each revision of the connection.
+    /// Returns who the bot is. Slack is asked once for each revision of the connection.
     pub async fn identity<P: Processor, O>(&self, attempt: &Attempt<P, O>) -> Result<Identity, Failure> {
         let (key, seal) = (self.key(""), &self.connected.connection.seal);
         if let Some((_, identity)) = self.slack.identities.lock().get(&key).filter(|(asked, _)| asked == seal)
         {
             return Ok(identity.clone());
         }
-        let answer = self.act(attempt, "auth.test", json!({})).await.map_err(|failure| match failure {
-            // Such as a wrong `api_url`, which an operator can mend.
-            Failure::Permanent(fault) => Failure::Transient { fault, retry_after: None },
-            other => other,
-        })?;
+        let answer =
+            self.call_for(attempt, "auth.test", json!({})).await.map_err(|failure| match failure {
+                // The cause may be a wrong `api_url`, which an operator can fix.
+                Failure::Permanent(fault) => Failure::Transient { fault, retry_after: None },
+                other => other,
+            })?;
         let identity =
             Identity::deserialize(answer).map_err(|error| Failure::transient("slack_refused", error))?;
         self.slack.identities.lock().insert(key, (seal.clone(), identity.clone()));
         Ok(identity)
     }
 
-    /// The `ts` of the message that an earlier attempt wrote, in a thread or else in the channel itself.
+    /// Returns the `ts` of the message that an earlier attempt wrote in the thread, or in the channel if no
+    /// thread is given.
     pub async fn find<P: Processor, O>(
         &self,
         attempt: &Attempt<P, O>,
         channel: &str,
         thread_ts: Option<&str>,
     ) -> Result<Option<String>, Failure> {
-        let (method, mut arguments) = reading(channel, thread_ts);
+        let (method, mut arguments) = history_call(channel, thread_ts);
         (arguments["limit"], arguments["include_all_metadata"]) = (200.into(), true.into());
         for _ in 0..PAGES_READ_BACK {
-            let page = match self.act(attempt, method, arguments.clone()).await {
+            let page = match self.call_for(attempt, method, arguments.clone()).await {
                 Ok(page) => page,
                 Err(Failure::Permanent(_)) => break,
                 Err(_) if attempt.number > ATTEMPTS_READ_BACK => break,
                 Err(failure) => return Err(failure),
             };
-            let (mark, mut messages) = (mark(attempt), page["messages"].as_array().into_iter().flatten());
+            let (metadata, mut messages) =
+                (metadata(attempt), page["messages"].as_array().into_iter().flatten());
             if let Some(found) =
-                messages.find(|message| message["metadata"]["event_payload"] == mark["event_payload"])
+                messages.find(|message| message["metadata"]["event_payload"] == metadata["event_payload"])
             {
                 return Ok(found["ts"].as_str().map(str::to_owned));
             }
@@ -211,30 +205,45 @@ impl Api {
         Ok(None)
     }
 
+    fn request(&self, token: &str, method: &str, arguments: &Value) -> Result<Request, SendError> {
+        let url = format!("{}/{method}", self.base());
+        // The methods that read ignore a JSON body, so their arguments go in the query.
+        if !method.starts_with("conversations.") {
+            let request = Request::post(&url)?.header("content-type", "application/json; charset=utf-8")?;
+            return request.json(arguments).bearer(token);
+        }
+        let mut request = Request::get(&url)?;
+        for (name, value) in arguments.as_object().into_iter().flatten() {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            request.url.query_pairs_mut().append_pair(name, &text);
+        }
+        request.bearer(token)
+    }
+
     fn key(&self, rest: &str) -> String {
         json!([self.connected.project, self.connected.name, rest]).to_string()
     }
 }
 
-/// The method and the arguments that read a thread, or else a channel.
-pub(crate) fn reading(channel: &str, thread_ts: Option<&str>) -> (&'static str, Value) {
+/// Returns the method and the arguments that read the thread, or the channel if no thread is given.
+pub(crate) fn history_call(channel: &str, thread_ts: Option<&str>) -> (&'static str, Value) {
     match thread_ts {
         Some(ts) => ("conversations.replies", json!({"channel": channel, "ts": ts})),
         None => ("conversations.history", json!({"channel": channel})),
     }
 }
 
-/// The arguments of a message whose text is to be taken as it is: no mention, no link's preview.
+/// Returns the arguments of a message that Slack must show literally, without mentions or link previews.
 pub(crate) fn message(channel: &str, text: &str) -> Value {
     json!({"channel": channel, "text": text, "parse": "none", "link_names": false, "unfurl_links": false, "unfurl_media": false})
 }
 
-/// The metadata by which [`Api::find`] knows a request's message.
-pub(crate) fn mark<P: Processor, O>(attempt: &Attempt<P, O>) -> Value {
-    json!({"event_type": MARK, "event_payload": {"key": attempt.idempotency_key()}})
+/// Returns the metadata by which [`Api::find`] recognises a request's message.
+pub(crate) fn metadata<P: Processor, O>(attempt: &Attempt<P, O>) -> Value {
+    json!({"event_type": METADATA_TYPE, "event_payload": {"key": attempt.idempotency_key()}})
 }
 
-/// Posting is limited for each channel, and all else for each method.
+/// Names the call's rate limit. Slack limits posting for each channel, and everything else for each method.
 fn limit_of(method: &str, arguments: &Value) -> String {
     if method == POST { format!("{method} {}", arguments["channel"]) } else { method.to_owned() }
 }

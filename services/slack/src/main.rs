@@ -1,4 +1,4 @@
 fn main() -> std::process::ExitCode {
     let about = "Everturn's Slack domain: agents in threads and direct messages";
-    everturn_service::DomainCommand::parse("everturn-slack", about).main("slack", everturn_slack::run)
+    everturn_sdk::service::DomainCommand::parse("everturn-slack", about).main("slack", everturn_slack::run)
 }

@@ -1,20 +1,22 @@
-//! Slack's markup, in both directions.
+//! This module converts to and from Slack's markup, which Slack calls mrkdwn.
 
 use everturn_channel::markdown::{self, Dialect, Part, Style};
 
 pub(crate) const MESSAGE_UNITS: usize = 4000;
 pub(crate) const SECTION_UNITS: usize = 3000;
-/// Slack has no escape for its markers. One with this on both sides is not at the edge of a word.
-const GAP: char = '\u{200b}';
+/// Slack has no escape for its markers, but it ignores a marker that has this character on both sides.
+const ZERO_WIDTH_SPACE: char = '\u{200b}';
 
-/// Messages of this many UTF-16 units at most, since Slack does not say what it counts.
+/// The number is the longest message in UTF-16 units, which is the cautious measure since Slack does not say
+/// what it counts.
 struct Mrkdwn(usize);
 
 pub(crate) fn split(markdown: &str, most: usize) -> Vec<String> {
     markdown::split(markdown, &Mrkdwn(most)).into_iter().map(|part| part.markup).collect()
 }
 
-/// As much as fits in one message, which ends in an ellipsis if there is more, or `is_unfinished`.
+/// Returns as much as fits in one message. It ends in an ellipsis if there is more, or if `is_unfinished` is
+/// set.
 pub(crate) fn beginning(markdown: &str, is_unfinished: bool) -> Option<String> {
     let head = &markdown[..markdown.floor_char_boundary(8 * MESSAGE_UNITS)];
     let mut parts = split(head, MESSAGE_UNITS - 2).into_iter();
@@ -32,17 +34,19 @@ impl Dialect for Mrkdwn {
             Style::CodeBlock(_) => format!("```\n{inner}\n```"),
             Style::Quote => format!("> {}", inner.replace('\n', "\n> ")),
             Style::Link(url) => {
-                format!("<{}|{inner}>", entities(url).replace('|', "%7C").replace(' ', "%20"))
+                format!("<{}|{inner}>", escape_entities(url).replace('|', "%7C").replace(' ', "%20"))
             }
         }
     }
 
     fn escape(&self, text: &str, is_code: bool) -> String {
-        let text = entities(text);
+        let text = escape_entities(text);
         if is_code {
-            return text.replace("```", &format!("`{GAP}`{GAP}`")).replace("```", &format!("`{GAP}``"));
+            return text
+                .replace("```", &format!("`{ZERO_WIDTH_SPACE}`{ZERO_WIDTH_SPACE}`"))
+                .replace("```", &format!("`{ZERO_WIDTH_SPACE}``"));
         }
-        text.split_inclusive('\n').map(disarm).collect()
+        text.split_inclusive('\n').map(escape_markers).collect()
     }
 
     fn fits(&self, part: &Part) -> bool {
@@ -50,20 +54,20 @@ impl Dialect for Mrkdwn {
     }
 }
 
-/// Without these, text could mention a channel or a person.
-pub(crate) fn entities(text: &str) -> String {
+/// Escapes the characters with which a text could mention a channel or a person.
+pub(crate) fn escape_entities(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-/// Touches only a marker that could open a style, so that names and addresses can still be copied.
-fn disarm(line: &str) -> String {
+/// Escapes only the markers that could open a style, so that names and addresses can still be copied.
+fn escape_markers(line: &str) -> String {
     let (mut safe, mut before) = (String::new(), ' ');
     for (at, marker) in line.char_indices() {
         let rest = &line[at + marker.len_utf8()..];
         let begins_word =
             !before.is_alphanumeric() && before != '/' && !rest.starts_with(char::is_whitespace);
         if (marker == '`' || ("*_~".contains(marker) && begins_word)) && rest.contains(marker) {
-            safe.extend([GAP, marker, GAP]);
+            safe.extend([ZERO_WIDTH_SPACE, marker, ZERO_WIDTH_SPACE]);
         } else {
             safe.push(marker);
         }
@@ -76,8 +80,8 @@ pub(crate) fn mentions(text: &str, user: &str) -> bool {
     text.contains(&format!("<@{user}>")) || text.contains(&format!("<@{user}|"))
 }
 
-/// A person's message as they typed it, less a mention of the bot at its start.
-pub(crate) fn typed(text: &str, bot: Option<&str>) -> String {
+/// Returns a person's message as they typed it, without a mention of the bot at its start.
+pub(crate) fn to_plain_text(text: &str, bot: Option<&str>) -> String {
     let (mut plain, mut rest) = (String::new(), text);
     while let Some((before, tail)) = rest.split_once('<')
         && let Some((inside, after)) = tail.split_once('>')
@@ -131,7 +135,7 @@ mod tests {
             ("ask <@U2>, <@UBOT|bot>, <!here> in <#C1|ops>", "ask @U2, @you, @here in #ops"),
             ("<https://e.com|e.com> <https://e.com/a|this> <é", "https://e.com this (https://e.com/a) <é"),
         ] {
-            assert_eq!(typed(sent, Some("UBOT")), read);
+            assert_eq!(to_plain_text(sent, Some("UBOT")), read);
         }
     }
 }

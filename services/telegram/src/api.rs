@@ -1,40 +1,41 @@
-//! Telegram's Bot API, as one connection sees it.
+//! This is the client of Telegram's Bot API for one connection.
 
+use everturn_sdk::{Attempt, Failure, Fault, Host, Processor, Store, addresses};
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use everturn_base::Host;
-use everturn_channel::Pace;
-use everturn_hooks::{
-    Connected,
-    telegram::{BOT_TOKEN, KIND, Settings, bot_id},
-};
-use everturn_journal::Journal;
-use everturn_processor::{Attempt, Failure, Fault, Processor};
+use everturn_channel::RateLimiter;
+use everturn_descriptor::hooks::Connected;
+use everturn_http::{Client, Limits, Peer, Request};
 use everturn_secrets::Keyring;
+use everturn_telegram_contract::{BOT_TOKEN, KIND, Settings, bot_id};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
-
-use crate::{Response, SendError, Transport};
 
 const DEFAULT_URL: &str = "https://api.telegram.org";
 pub(crate) const SEND: &str = "sendMessage";
-/// The code of a 400.
+/// A failure has this code when Telegram answered 400.
 pub(crate) const BAD_REQUEST: &str = "telegram_bad_request";
+const TELEGRAM: Peer = Peer {
+    name: "Telegram",
+    not_sent: "telegram_unreachable",
+    interrupted: "telegram_silent",
+    timed_out: "telegram_silent",
+};
 const CALL_TIME: Duration = Duration::from_secs(15);
-/// An attempt waits this long for its turn under a rate limit, before it leaves the waiting to the runner.
-const QUEUE_TIME: Duration = Duration::from_secs(5);
+/// The largest response is a poll with 100 updates.
+const RESPONSE_BYTES: usize = 32 << 20;
 const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
 const DESCRIPTION_CHARS: usize = 200;
 
-/// What the domain's processors share.
+/// The domain's processors share this.
 #[derive(Clone)]
 pub(crate) struct Telegram {
     keyring: Keyring,
-    transport: Arc<dyn Transport>,
-    pace: Arc<Pace>,
-    /// By project and connection, with the seal of the token that was asked.
+    client: Client,
+    rate_limiter: Arc<RateLimiter>,
+    /// This caches the bot's username by project and connection, with the seal of the revision that it
+    /// belongs to.
     usernames: Arc<Mutex<HashMap<String, (String, String)>>>,
 }
 
@@ -47,64 +48,61 @@ pub(crate) struct Api {
 }
 
 impl Telegram {
-    pub fn new(keyring: Keyring, transport: Arc<dyn Transport>) -> Self {
-        Self { keyring, transport, pace: Arc::default(), usernames: Arc::default() }
+    pub fn new(keyring: Keyring, client: Client) -> Self {
+        Self { keyring, client, rate_limiter: Arc::default(), usernames: Arc::default() }
     }
 
-    pub async fn open(&self, journal: &Journal, project: &str, name: &str) -> Result<Api, Failure> {
-        let connected = everturn_channel::connect(journal, &self.keyring, KIND, project, name).await?;
+    pub async fn open(&self, store: &Store, project: &str, name: &str) -> Result<Api, Failure> {
+        let connected = everturn_channel::open_connection(store, &self.keyring, KIND, project, name).await?;
         let settings =
             connected.settings().map_err(|invalid| Failure::transient("connection_unusable", invalid))?;
-        Ok(Api { telegram: self.clone(), connected, settings, host: journal.host().clone() })
+        let client = addresses::guarded(&self.client, store.raw(), project);
+        Ok(Api { telegram: Self { client, ..self.clone() }, connected, settings, host: store.host().clone() })
     }
 }
 
 impl Api {
-    /// Returns the answer's `result`. It fails at once while Telegram has asked for a pause.
+    /// Calls Telegram, and returns the response's `result`. It fails at once while Telegram has asked for a
+    /// pause.
     pub async fn call(&self, method: &str, arguments: &Value) -> Result<Value, Failure> {
-        self.take_turn(method, arguments).map_err(rate_limited)?;
+        let limit = self.limit_of(method, arguments);
+        self.telegram.rate_limiter.try_acquire(&limit, Duration::ZERO).map_err(rate_limited)?;
         self.send(method, arguments).await
     }
 
-    /// For a call that matters: it waits a little for its turn, and then for the lease.
-    pub async fn act<P: Processor, O>(
+    /// Calls Telegram for an attempt. It first waits briefly for the rate limit, and then for the lease.
+    pub async fn call_for<P: Processor, O>(
         &self,
         attempt: &Attempt<P, O>,
         method: &str,
         arguments: &Value,
     ) -> Result<Value, Failure> {
-        let latest = Instant::now() + QUEUE_TIME;
-        while let Err(wait) = self.take_turn(method, arguments) {
-            if Instant::now() + wait > latest {
-                return Err(rate_limited(wait));
-            }
-            sleep(wait).await;
-        }
+        self.telegram.rate_limiter.acquire(&self.limit_of(method, arguments)).await.map_err(rate_limited)?;
         attempt.may_act().await;
         let answer = self.send(method, arguments).await;
-        if let Err(Failure::Permanent(fault) | Failure::Unknown(fault) | Failure::Transient { fault, .. }) =
-            &answer
-        {
-            tracing::warn!(stream = %attempt.stream(), error = fault.message, "a call to Telegram failed");
+        if let Err(failure) = &answer {
+            tracing::warn!(stream = %attempt.stream(), error = %failure, "a call to Telegram failed");
         }
         answer
     }
 
-    /// Nobody waits for it, or learns how it went.
-    pub fn call_aside(&self, method: &'static str, arguments: Value) {
+    /// Calls Telegram in the background, and ignores the result.
+    pub fn call_in_background(&self, method: &'static str, arguments: Value) {
         let api = self.clone();
         self.host.spawn(async move { drop(api.call(method, &arguments).await) }).detach();
     }
 
     pub async fn download(&self, path: &str) -> Result<Bytes, String> {
-        self.telegram.transport.download(&format!("{}/file/bot{}/{path}", self.base(), self.token())).await
+        let url = format!("{}/file/bot{}/{path}", self.base(), self.token());
+        everturn_channel::download(&self.telegram.client, Request::get(&url)).await
     }
 
     pub fn bot_id(&self) -> Option<u64> {
         bot_id(&self.connected)
     }
 
-    /// The bot's, unless Telegram refuses to say. It is remembered for each revision of the connection.
+    /// Returns the bot's username, unless Telegram refuses to say. It is cached for each revision of the
+    /// connection.
     pub async fn username<P: Processor, O>(
         &self,
         attempt: &Attempt<P, O>,
@@ -113,7 +111,7 @@ impl Api {
         if let Some((_, name)) = self.telegram.usernames.lock().get(&key).filter(|(asked, _)| asked == seal) {
             return Ok(Some(name.clone()));
         }
-        let bot = match self.act(attempt, "getMe", &json!({})).await {
+        let bot = match self.call_for(attempt, "getMe", &json!({})).await {
             Err(Failure::Permanent(_)) => return Ok(None),
             answer => answer?,
         };
@@ -125,48 +123,43 @@ impl Api {
     async fn send(&self, method: &str, arguments: &Value) -> Result<Value, Failure> {
         let url = format!("{}/bot{}/{method}", self.base(), self.token());
         let held_for = Duration::from_secs(arguments["timeout"].as_u64().unwrap_or_default());
-        let sending = timeout(CALL_TIME + held_for, self.telegram.transport.send(&url, arguments));
-        let Response { status, mut body } = match sending.await {
-            Ok(Ok(response)) => response,
-            Ok(Err(SendError::NotSent)) => {
-                return Err(Failure::transient("telegram_unreachable", format!("{method}: no connection")));
-            }
-            Ok(Err(SendError::NoAnswer)) | Err(_) => {
-                return Err(Failure::unknown("telegram_silent", format!("{method}: no answer")));
-            }
-        };
+        let limits = Limits { time: CALL_TIME + held_for, body_bytes: RESPONSE_BYTES };
+        let sending = async { self.telegram.client.send(Request::post(&url)?.json(arguments), limits).await };
+        let name = format!("{} ({method})", TELEGRAM.name);
+        let response =
+            sending.await.map_err(|error| error.into_failure(&Peer { name: &name, ..TELEGRAM }))?;
+        let mut body = response.json();
         if body["ok"] == true {
             return Ok(body["result"].take());
         }
-        let code = body["error_code"].as_u64().unwrap_or(status.into());
+        let code = body["error_code"].as_u64().unwrap_or(response.status.as_u16().into());
         let message = format!("{method}: Telegram answered {code} {}", self.description(&body));
         let fault = Fault::new(if code == 400 { BAD_REQUEST } else { "telegram_refused" }, message);
         Err(match (code, method) {
             (429, _) => {
-                let pause =
-                    body["parameters"]["retry_after"].as_u64().map_or(DEFAULT_PAUSE, Duration::from_secs);
-                self.telegram.pace.pause(&self.limit_of(method, arguments), pause);
+                let stated = body["parameters"]["retry_after"].as_u64().map(Duration::from_secs);
+                let pause = stated.or(response.retry_after()).unwrap_or(DEFAULT_PAUSE);
+                self.telegram.rate_limiter.pause(&self.limit_of(method, arguments), pause);
                 rate_limited(pause)
             }
-            (500.., _) => Failure::Unknown(fault),
-            // An operator can mend the token or the address, and what waits meanwhile should not be lost.
+            // A success that cannot be read does not show that nothing was sent.
+            (200..300 | 500.., _) => Failure::Unknown(fault),
+            // An operator can fix the token or the URL, and waiting messages should not be lost.
             (401, _) | (404, SEND) => Failure::Transient { fault, retry_after: None },
             _ => Failure::Permanent(fault),
         })
     }
 
-    /// A proxy may repeat the address in it, with the token's colon encoded or not.
+    /// Returns the error's description without the token. A proxy may repeat the URL there, with the token's
+    /// colon encoded or not.
     fn description(&self, body: &Value) -> String {
         let secret = self.token().rsplit(':').next().unwrap_or_default();
         let description = body["description"].as_str().unwrap_or_default().replace(secret, "[token]");
         description.chars().take(DESCRIPTION_CHARS).collect()
     }
 
-    fn take_turn(&self, method: &str, arguments: &Value) -> Result<(), Duration> {
-        self.telegram.pace.take(&self.limit_of(method, arguments), Duration::ZERO)
-    }
-
-    /// Telegram's limits are for each chat. A cosmetic call that is refused must not hold up a message.
+    /// Names the call's rate limit. Telegram's limits are for each chat, and the method is included so that a
+    /// refused typing indicator cannot delay a message.
     fn limit_of(&self, method: &str, arguments: &Value) -> String {
         self.key(json!([method, arguments["chat_id"]]))
     }

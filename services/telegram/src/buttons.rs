@@ -1,11 +1,11 @@
-//! An approval as a message with two buttons.
+//! This module shows an approval as a message with two buttons.
 
-use everturn_channel::visible;
+use everturn_channel::escape_invisible;
 use everturn_contracts::{
     approval::Verdict,
     calls::{Approval, ApprovalStatus, Call},
 };
-use everturn_hooks::telegram::Settings;
+use everturn_telegram_contract::Settings;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -13,20 +13,22 @@ use crate::html;
 
 const DIGEST_BYTES: usize = 16;
 
-/// A button carries 64 bytes at most, and an approval's id can be longer.
+/// Returns a button's data. It holds a digest, because a button carries at most 64 bytes and an approval's id
+/// can be longer.
 pub(crate) fn data(verdict: Verdict, approval: &str) -> String {
     let word = if verdict == Verdict::Approve { "approve" } else { "reject" };
     format!("{word}:{}", hex::encode(&Sha256::digest(approval)[..DIGEST_BYTES]))
 }
 
-/// The HTML that asks, and its keyboard if it can be answered here.
+/// Returns the HTML of the question, and its keyboard if it can be answered in Telegram.
 pub(crate) fn question(id: &str, call: Option<&Call>, settings: &Settings) -> (String, Option<Value>) {
     let heading = format!("May I call {}?", tool(call));
     let elsewhere =
         format!("An operator can answer with <code>everturn approvals</code>; the id is <code>{id}</code>.");
-    let (footer, has_approvers) = match settings.approvers.is_empty() {
-        true => (format!("\nNobody may approve from Telegram. {elsewhere}"), false),
-        false => (String::new(), true),
+    let (footer, has_approvers) = if settings.approvers.is_empty() {
+        (format!("\nNobody may approve from Telegram. {elsewhere}"), false)
+    } else {
+        (String::new(), true)
     };
     let whole = format!("{heading}{}{footer}", arguments(call));
     // Nobody should approve what they cannot see.
@@ -38,7 +40,7 @@ pub(crate) fn question(id: &str, call: Option<&Call>, settings: &Settings) -> (S
     (whole, has_approvers.then(|| json!({"inline_keyboard": [row]})))
 }
 
-/// The HTML that takes the question's place.
+/// Returns the HTML that replaces the question once it is closed.
 pub(crate) fn outcome(call: Option<&Call>) -> String {
     let heading =
         format!("The call to {} {}.", tool(call), ending(call.and_then(|call| call.approval.as_ref())));
@@ -46,13 +48,14 @@ pub(crate) fn outcome(call: Option<&Call>) -> String {
     if html::fits(&whole) { whole } else { heading }
 }
 
-/// `call` is `None` if its conversation is gone.
+/// Names the tool. `call` is `None` if the call's conversation is gone.
 fn tool(call: Option<&Call>) -> String {
     call.map_or_else(|| "a tool".to_owned(), |call| format!("<code>{}</code>", html::escape(&call.tool)))
 }
 
 fn arguments(call: Option<&Call>) -> String {
-    let shown = |call: &Call| format!("\n<pre>{}</pre>", html::escape(&visible(call.arguments.json())));
+    let shown =
+        |call: &Call| format!("\n<pre>{}</pre>", html::escape(&escape_invisible(call.arguments.json())));
     call.map(shown).unwrap_or_default()
 }
 

@@ -1,4 +1,4 @@
-//! Markdown as Telegram's HTML.
+//! This module converts Markdown to Telegram's HTML.
 
 use everturn_channel::markdown::{self, Dialect, Part, Style};
 
@@ -14,7 +14,8 @@ pub(crate) fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-/// Telegram does not count markup, but has a limit on that too, and does not say what it is.
+/// Counts the markup as well as the text. Telegram's stated limit is on the text, but it has an undocumented
+/// one on markup.
 pub(crate) fn fits(html: &str) -> bool {
     html.encode_utf16().count() <= MESSAGE_UNITS
 }

@@ -1,5 +1,5 @@
 fn main() -> std::process::ExitCode {
     let about = "Everturn's Telegram domain: agents in private chats, groups and topics";
-    everturn_service::DomainCommand::parse("everturn-telegram", about)
+    everturn_sdk::service::DomainCommand::parse("everturn-telegram", about)
         .main("telegram", everturn_telegram::run)
 }

@@ -1,25 +1,26 @@
-//! Long polling: one request at a time for each declared connection that has no `secret_token`.
+//! This processor keeps one long poll open for each connection that has no `secret_token`.
 
 use std::time::Duration;
 
-use everturn_channel::Declared;
+use everturn_channel::ConnectionState;
 use everturn_contracts::connection::Connection;
-use everturn_hooks::telegram::{KIND, SECRET_TOKEN, sort};
-use everturn_processor::{Definition, Failure, Keeper, Keeps, Nothing, Plan, Processor, Streams};
+use everturn_sdk::{Definition, Failure, Keeper, Keeps, Nothing, Plan, Processor, Streams};
+use everturn_telegram_contract::{KIND, SECRET_TOKEN, sort};
 use serde_json::json;
 use tokio::time::sleep;
 
 use crate::api::Telegram;
 
 const HELD_SECONDS: u64 = 25;
-/// The least time that a poll with no updates takes, however soon it is answered.
+/// A poll with no updates takes at least this long, however soon it is answered.
 const SHORTEST_POLL: Duration = Duration::from_secs(1);
-/// Telegram keeps the last list that it was given, perhaps by another program.
+/// Every poll names these kinds of update, because Telegram keeps the last list that it was given, perhaps by
+/// another program.
 const WANTED: [&str; 3] = ["message", "edited_message", "callback_query"];
 
 pub(crate) struct Poller(pub Telegram);
 
-/// It holds the revision's seal, so that a change starts the polling afresh.
+/// The job holds the revision's seal, so that a change to the connection restarts the polling.
 #[derive(PartialEq)]
 struct Poll(String);
 
@@ -27,11 +28,11 @@ impl Processor for Poller {
     const NAME: &'static str = "poller";
     const STREAMS: Streams = Streams::Kind(Connection::KIND);
 
-    type State = Declared;
+    type State = ConnectionState;
     type Emits = Nothing;
     type Performs = ();
 
-    fn reconcile(&self, declared: &Declared, plan: &mut Plan<Self>) {
+    fn reconcile(&self, declared: &ConnectionState, plan: &mut Plan<Self>) {
         if let Some(connection) = declared.of_kind(KIND)
             && !connection.credentials.iter().any(|name| name == SECRET_TOKEN)
         {
@@ -41,11 +42,12 @@ impl Processor for Poller {
 }
 
 impl Keeps<Poll> for Poller {
-    /// An offset confirms every update below it. None is kept: a new owner is given again what was not
-    /// confirmed, and finds it stored. Ids can also begin again lower, which an old offset would swallow.
+    /// An offset confirms every update below it. The offset is not stored, because ids can restart lower and
+    /// an old offset would then skip updates. A new owner receives the unconfirmed updates again, and finds
+    /// them already stored.
     async fn keep(&self, keeper: &Keeper<Self>, _: &Poll) -> Result<(), Failure> {
         let id = keeper.stream().id();
-        let api = self.0.open(keeper.journal(), id.project(), id.name()).await?;
+        let api = self.0.open(keeper.store(), id.project(), id.name()).await?;
         let mut offset = 0;
         loop {
             let least_time = sleep(SHORTEST_POLL);
@@ -55,7 +57,7 @@ impl Keeps<Poll> for Poller {
             for update in updates {
                 match sort(&api.connected, update.to_string().into()) {
                     Ok(Some(delivery)) => {
-                        everturn_channel::store(keeper.journal(), &api.connected, &delivery).await?;
+                        everturn_channel::store_delivery(keeper.store(), &api.connected, &delivery).await?;
                     }
                     Ok(None) => {}
                     Err(_) => tracing::warn!(connection = %id, "skipped an update that makes no sense"),

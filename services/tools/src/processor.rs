@@ -2,71 +2,73 @@
 
 use std::sync::Arc;
 
-use everturn_capabilities::host;
 use everturn_contracts::{
-    calls::{Target, ToolCall, ToolResult},
-    conversation,
-    mounts::{Function, Listing},
+    calls::{Target, ToolCall},
+    mounts::{Function, Listing, ServerDescribed},
 };
-use everturn_processor::{Attempt, Failure, Nothing, Performs, Plan, Processor, Streams, Terms};
+use everturn_sdk::{
+    Attempt, Failure, Terms,
+    host::{self, ListsFunctions, Reply, ToolAttempt, ToolHost},
+};
 use everturn_secrets::Keyring;
 
-use crate::{Transport, dispatch::Dispatch, http, mcp, read_result::read_result};
+use crate::{accounts, dispatch::Dispatch, http, mcp, read_result::read_result};
 
+#[derive(Clone)]
 pub(crate) struct Tools {
     pub keyring: Keyring,
-    /// Its URL, with no final slash.
+    /// The gateway's URL, with no final slash.
     pub gateway: String,
-    pub transport: Arc<dyn Transport>,
-    pub servers: mcp::Servers,
+    /// The same, as users' browsers reach it.
+    pub pages: String,
+    pub http: everturn_http::Client,
+    pub servers: Arc<mcp::Servers>,
 }
 
-impl Processor for Tools {
+impl host::Tools for Tools {
     const NAME: &'static str = "tools";
-    const STREAMS: Streams = Streams::Kind(conversation::KIND);
+
     type State = host::State;
-    type Emits = Nothing;
+    type Emits = ServerDescribed;
     type Performs = (ToolCall, Listing);
 
-    fn reconcile(&self, state: &host::State, plan: &mut Plan<Self>) {
-        state.reconcile(plan);
+    fn domain(&self) -> &str {
+        crate::DOMAIN
     }
-}
 
-impl Performs<ToolCall> for Tools {
     fn claims(&self, call: &ToolCall) -> bool {
         matches!(call.target, Target::Http(_) | Target::Fetch(_) | Target::Mcp { .. } | Target::ReadResult)
     }
 
-    fn terms(&self, call: &ToolCall) -> Terms {
-        host::terms(call)
-    }
-
-    async fn perform(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
-        host::traced(attempt.id, &attempt.request, Box::pin(self.call(attempt))).await
+    async fn call(&self, attempt: &ToolAttempt<Self>) -> Result<Reply, Failure> {
+        let Some(tool) = attempt.request.target.tool() else {
+            // Reading a result has no effect, so no error of it may be uncertain.
+            return read_result(attempt).await.map(Reply::from).map_err(Failure::before_effect);
+        };
+        let mut dispatch = Dispatch::new(self, attempt, tool).await?;
+        loop {
+            Box::pin(accounts::attach_or_park(&mut dispatch)).await?;
+            let answer = match &attempt.request.target {
+                Target::Fetch(_) => http::fetch(&mut dispatch).await,
+                Target::Mcp { function, read_only, .. } => {
+                    Box::pin(mcp::call(&mut dispatch, function, *read_only)).await.map(Into::into)
+                }
+                _ => http::post(&mut dispatch).await,
+            };
+            if !dispatch.access.acting.note_refusal(&answer) {
+                return dispatch.scrub(answer).await;
+            }
+        }
     }
 }
 
-impl Performs<Listing> for Tools {
-    fn terms(&self, _: &Listing) -> Terms {
+impl ListsFunctions for Tools {
+    fn listing_terms(&self) -> Terms {
         mcp::listing_terms()
     }
 
-    async fn perform(&self, attempt: &Attempt<Self, Listing>) -> Result<Vec<Function>, Failure> {
+    async fn list(&self, attempt: &Attempt<ToolHost<Self>, Listing>) -> Result<Vec<Function>, Failure> {
         let mut dispatch = Dispatch::new(self, attempt, &attempt.request.server).await?;
-        Box::pin(mcp::list(&mut dispatch)).await.map_err(|failure| dispatch.cleaned(failure))
-    }
-}
-
-impl Tools {
-    async fn call(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
-        let Some(tool) = attempt.request.target.tool() else { return read_result(attempt).await };
-        let mut dispatch = Dispatch::new(self, attempt, tool).await?;
-        let answer = match &attempt.request.target {
-            Target::Fetch(_) => http::fetch(&mut dispatch).await,
-            Target::Mcp { function, .. } => Box::pin(mcp::call(&mut dispatch, function)).await,
-            _ => http::post(&mut dispatch).await,
-        };
-        dispatch.conclude(answer).await
+        Box::pin(mcp::list(&mut dispatch)).await.map_err(|failure| dispatch.access.scrub_failure(failure))
     }
 }

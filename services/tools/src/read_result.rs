@@ -1,23 +1,23 @@
-//! The built-in tool that reads on in a large result.
+//! The built-in tool that reads the rest of a large result.
 
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_contracts::{
     calls::{ReadResult, ToolCall, ToolResult},
     tool::READ_RESULT,
 };
-use everturn_processor::{Attempt, Failure, Outcome, Processor, Settled};
+use everturn_sdk::{Attempt, Failure, Outcome, Processor, Settled, host};
 
-/// Leaves room for the last line.
+/// A piece is a little shorter than an excerpt, which leaves room for its last line.
 const PIECE_BYTES: usize = limits::EXCERPT_BYTES - 256;
 
-pub(crate) async fn read_result<P: Processor>(attempt: &Attempt<P, ToolCall>) -> Result<ToolResult, Failure> {
+pub(crate) async fn read_result<P: Processor>(attempt: &Attempt<P, ToolCall>) -> Result<String, Failure> {
     let invalid = |reason: String| Failure::permanent("invalid_arguments", reason);
-    let ReadResult { result, from } =
-        attempt.request.arguments.decode().map_err(|error| invalid(error.to_string()))?;
+    let ReadResult { result, from } = host::arguments(&attempt.request)?;
     let settled = if (1..attempt.id).contains(&result) { attempt.event(result).await? } else { None };
     let Some(Settled::<ToolCall> { outcome: Outcome::Succeeded(stored), .. }) = settled else {
         return Err(invalid(format!("there is no result with the number {result}")));
     };
+    attempt.reserve_memory(stored.whole.as_ref().map_or(0, |blob| 2 * blob.bytes)).await;
     let text = whole_text(attempt, stored).await?;
     if from >= text.len() as u64 {
         return Err(invalid(format!("the result has only {} bytes", text.len())));
@@ -29,8 +29,7 @@ pub(crate) async fn read_result<P: Processor>(attempt: &Attempt<P, ToolCall>) ->
     } else {
         format!(r#"To go on, call {READ_RESULT} with {{"result": {result}, "from": {end}}}."#)
     };
-    let text = format!("{}\n[Bytes {start} to {end} of {}. {onward}]", &text[start..end], text.len());
-    Ok(ToolResult { text, whole: None })
+    Ok(format!("{}\n[Bytes {start} to {end} of {}. {onward}]", &text[start..end], text.len()))
 }
 
 pub(crate) async fn whole_text<P: Processor, O>(
@@ -41,5 +40,6 @@ pub(crate) async fn whole_text<P: Processor, O>(
     let bytes = attempt.blob(blob).await?;
     let bytes =
         bytes.ok_or_else(|| Failure::permanent("result_missing", "the result is no longer stored"))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(String::from_utf8(bytes.into())
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }

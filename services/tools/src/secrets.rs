@@ -1,15 +1,12 @@
-//! Filling `{{secret:NAME}}` in what an operator wrote.
+//! Fills in `{{secret:NAME}}` in what an operator wrote.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use everturn_base::{Author, retry::Backoff};
 use everturn_contracts::secret::{self, Destination, Used};
-use everturn_journal::{Append, NewEvent};
-use everturn_processor::{Failure, Processor, patiently};
+use everturn_sdk::{Appended, Batch, Failure, JournalError, retry::Backoff};
 use everturn_secrets::{Error, Plaintext, first_secret};
-use everturn_telemetry::current_trace;
 
-use crate::{dispatch::Dispatch, processor::Tools};
+use crate::access::Access;
 
 pub(crate) fn holds_secret(template: &str) -> bool {
     first_secret(template).is_some()
@@ -23,15 +20,16 @@ where
     let mut retries = Backoff::BROKER.start();
     loop {
         match call().await {
-            Err(Error::Journal(everturn_journal::Error::Unavailable(_))) => retries.pause().await,
+            Err(Error::Journal(JournalError::Unavailable(_))) => retries.pause().await,
             done => return done.map_err(|error| Failure::permanent("secret_unavailable", error)),
         }
     }
 }
 
-impl<O> Dispatch<'_, O> {
-    /// Audits each secret that it uses. One that may not go to a declared destination is an error. For
-    /// any other destination, the value that needs it is left out.
+impl Access {
+    /// Fills in the templates, and audits each secret that it uses. A secret that may not go to a declared
+    /// destination is an error. For any other destination, the value that needs the secret is left out.
+    /// The user's own credential is added in the same way, if the tool acts as the user.
     pub async fn fill(
         &mut self,
         templates: &BTreeMap<String, String>,
@@ -51,13 +49,14 @@ impl<O> Dispatch<'_, O> {
             filled.insert(key.clone(), Plaintext::new(value + rest));
         }
         for name in used {
-            self.audit(name, destination.origin()).await?;
+            self.audit(name, destination.origin()).await.map_err(Failure::before_effect)?;
         }
+        self.acting.add_to(&mut filled, destination);
         Ok(filled)
     }
 
     async fn open(&self, name: &str, destination: Destination<'_>) -> Result<Option<Plaintext>, Failure> {
-        let opened = from_vault(|| self.vault.open(self.attempt.stream().project(), name)).await?;
+        let opened = from_vault(|| self.vault.open(&self.project, name)).await?;
         match destination {
             _ if opened.allows(destination) => Ok(Some(opened.value)),
             Destination::Other(_) => Ok(None),
@@ -69,19 +68,18 @@ impl<O> Dispatch<'_, O> {
     }
 
     async fn audit(&self, name: &str, origin: String) -> Result<(), Failure> {
-        let attempt = self.attempt;
-        let key = format!("{}/{}/{origin}", attempt.idempotency_key(), attempt.number);
+        let key = format!("{}/{origin}", self.purpose.key);
         let used = Used {
-            tool: self.name.to_owned(),
-            conversation: attempt.stream().path(),
-            call: attempt.id,
+            tool: self.name.clone(),
+            conversation: self.purpose.stream.clone(),
+            call: self.purpose.offset,
             origin,
         };
-        let append = || async {
-            let event = NewEvent::new(Author::Service(Tools::NAME.to_owned()), &used)?.with_key(&key);
-            let stream = attempt.journal().stream(&secret::audit_stream(attempt.stream().project(), name)?);
-            stream.append(Append { trace: current_trace(), ..Append::of([event]) }).await
-        };
-        patiently(append).await.map(drop)
+        let stream = secret::audit_stream(&self.project, name)?;
+        // If the trail is removed between the open and the write, the use goes into the new trail.
+        while self.store.open(&stream).await?.write(Batch::new().keyed(&key, &used)).await?
+            == Appended::Removed
+        {}
+        Ok(())
     }
 }

@@ -1,10 +1,9 @@
-//! Proof for a receiver that a call is Everturn's, and on whose behalf it is made.
+//! Signs a call, so that its receiver can check that it comes from Everturn, and on whose behalf.
 
 use std::time::Duration;
 
-use everturn_base::Timestamp;
 use everturn_contracts::calls::ToolCall;
-use everturn_processor::Failure;
+use everturn_sdk::{Failure, Timestamp};
 use everturn_secrets::Signer;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -14,12 +13,12 @@ use crate::{dispatch::Dispatch, secrets::from_vault};
 const LIFE: Duration = Duration::from_secs(5 * 60);
 
 impl Dispatch<'_, ToolCall> {
-    /// `None` in an installation with no key.
+    /// Returns the project's signer, or `None` in an installation with no key.
     pub async fn signer(&self) -> Result<Option<Signer>, Failure> {
         if !self.tools.keyring.has_key() {
             return Ok(None);
         }
-        from_vault(|| self.vault.signer(self.attempt.stream().project())).await.map(Some)
+        from_vault(|| self.access.vault.signer(self.attempt.stream().project())).await.map(Some)
     }
 
     pub fn signature(&self, signer: &Signer, audience: &str, idempotency_key: &str, body: &[u8]) -> String {

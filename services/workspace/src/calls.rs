@@ -1,25 +1,23 @@
-//! The processor of conversations: it hosts the tools, and stops a sandbox that is idle.
-//! No event of a turn without tools wakes it.
+//! The workspace's processor for conversations. It hosts the file tools and `exec`, and stops a sandbox that is idle. A
+//! turn that calls no tools does not wake it.
 
-use everturn_base::{Author, limits};
-use everturn_capabilities::host;
-use everturn_contracts::{
-    calls::{Target, ToolCall, ToolResult},
-    conversation,
+use everturn_contracts::calls::ToolCall;
+use everturn_sdk::{
+    Author, Failure, Keeper, Keeps, Plan, Recorded, Reducer, Skip, Timestamp, events,
+    host::{self, Reply, ToolAttempt, ToolHost, Tools},
+};
+use everturn_telemetry::current_trace;
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::{
+    files::{Error, Workspace, Writer},
     sandbox::{Created, EXEC, Sandbox, SandboxEvent, Started, StopReason, Stopped},
     workspace::DOMAIN,
 };
-use everturn_files::{Error, Workspace, Writer};
-use everturn_processor::{
-    Failure, Keeper, Keeps, Performs, Plan, Processor, Recorded, Reducer, Skip, Streams, Terms, Timestamp,
-    events,
-};
-use everturn_telemetry::current_trace;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use crate::{WorkspaceSettings, exec, file_tools, pool::Pool};
 
-pub(crate) type Attempt = everturn_processor::Attempt<Calls, ToolCall>;
+pub(crate) type Attempt = ToolAttempt<Calls>;
 
 pub(crate) struct Calls {
     pub settings: WorkspaceSettings,
@@ -34,7 +32,8 @@ events! {
     pub(crate) enum Emitted { Created(Created), Started(Started), Stopped(Stopped) }
 }
 
-/// The files are not here: their fold takes every message, and would be woken by every turn.
+/// What the processor knows of a conversation. The files are left out, because their reducer consumes every message, so
+/// every turn would wake the processor.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct State {
     pub host: host::State,
@@ -45,14 +44,10 @@ pub(crate) struct State {
 
 #[derive(PartialEq)]
 pub(crate) enum Job {
-    /// The conversation's sandbox lives no longer than this job and the attempt that uses it.
+    /// Keeps the conversation's sandbox alive. The sandbox ends once this job and any attempt that uses it have ended.
     HoldSandbox,
-    /// Stops the command of this call, which nobody waits for.
+    /// Stops the command of the call at this offset, because nobody waits for its result any more.
     Interrupt(u64),
-}
-
-fn is_ours(call: &ToolCall) -> bool {
-    matches!(&call.target, Target::Function { domain, .. } if domain == DOMAIN)
 }
 
 impl State {
@@ -61,12 +56,14 @@ impl State {
             .calls
             .open
             .values()
-            .filter(|call| is_ours(&call.request) && call.request.tool == EXEC)
+            .filter(|call| host::is_hosted_by(&call.request, DOMAIN) && call.request.tool == EXEC)
             .count()
     }
 }
 
 impl Reducer for State {
+    const VERSION: u32 = 2;
+
     type Consumes = Consumed;
 
     fn reduce(&mut self, Recorded { offset, time, event, .. }: &Recorded<Consumed>) -> Result<(), Skip> {
@@ -82,31 +79,38 @@ impl Reducer for State {
     }
 }
 
-impl Processor for Calls {
+impl AsRef<host::State> for State {
+    fn as_ref(&self) -> &host::State {
+        &self.host
+    }
+}
+
+impl Tools for Calls {
     const NAME: &'static str = "workspace";
-    const STREAMS: Streams = Streams::Kind(conversation::KIND);
 
     type State = State;
     type Emits = Emitted;
     type Performs = (ToolCall,);
 
-    fn reconcile(&self, state: &State, plan: &mut Plan<Self>) {
-        state.host.reconcile(plan);
+    fn domain(&self) -> &str {
+        DOMAIN
+    }
 
-        // One at a time and in order, so that a command finds the file that the call before it wrote.
-        let ours = || state.host.calls.open.iter().filter(|(_, call)| is_ours(&call.request));
-        let running = ours().find(|(id, _)| plan.is_running(**id));
-        let ready = ours().find(|(_, call)| call.may_start() && plan.now() < call.overdue_at);
-        let chosen = running.or(ready);
-        ours()
-            .filter(|(id, _)| chosen.is_none_or(|(chosen, _)| chosen != *id))
-            .for_each(|(id, _)| plan.hold(*id));
+    async fn call(&self, attempt: &Attempt) -> Result<Reply, Failure> {
+        match attempt.request.tool.as_str() {
+            EXEC => Box::pin(exec::call(self, attempt)).await.map(Reply::from),
+            _ => Box::pin(file_tools::call(attempt)).await.map(Reply::from),
+        }
+    }
 
+    fn reconcile(&self, state: &State, plan: &mut Plan<ToolHost<Self>>) {
+        // A command must find the file that the call before it wrote.
+        let chosen = state.host.run_in_order(DOMAIN, plan);
         match chosen.filter(|(_, call)| call.request.tool == EXEC) {
             Some((id, command)) => {
                 plan.keep(Job::HoldSandbox);
                 if command.is_abandoned {
-                    plan.keep(Job::Interrupt(*id));
+                    plan.keep(Job::Interrupt(id));
                 }
             }
             None if state.sandbox.started.is_none() => {}
@@ -118,9 +122,9 @@ impl Processor for Calls {
     }
 }
 
-impl Keeps<Job> for Calls {
+impl Keeps<Job> for ToolHost<Calls> {
     async fn keep(&self, keeper: &Keeper<Self>, job: &Job) -> Result<(), Failure> {
-        let slot = self.pool.slot(keeper.stream().id());
+        let slot = self.0.pool.slot(keeper.stream().id());
         if let Job::Interrupt(call) = job {
             slot.interrupted.set(*call);
         }
@@ -128,53 +132,27 @@ impl Keeps<Job> for Calls {
     }
 }
 
-impl Performs<ToolCall> for Calls {
-    fn claims(&self, call: &ToolCall) -> bool {
-        is_ours(call)
-    }
-
-    fn terms(&self, call: &ToolCall) -> Terms {
-        host::terms(call)
-    }
-
-    async fn perform(&self, attempt: &Attempt) -> Result<ToolResult, Failure> {
-        if let Some(tool) = attempt.request.target.tool() {
-            host::definition(attempt, &attempt.state.host, tool).await?;
-        }
-        let work = async {
-            let answer = match attempt.request.tool.as_str() {
-                EXEC => Box::pin(exec::call(self, attempt)).await,
-                _ => Box::pin(file_tools::call(attempt)).await,
-            };
-            Ok(host::keep(attempt, answer.map_err(host::bounded)?).await)
-        };
-        host::traced(attempt.id, &attempt.request, work).await
-    }
-}
-
-pub(crate) fn arguments<T: DeserializeOwned>(attempt: &Attempt) -> Result<T, Failure> {
-    attempt.request.arguments.decode().map_err(|error| Failure::permanent("invalid_arguments", error))
-}
-
-/// The files of the conversation that the call was made in, and not of a later one with its name.
-pub(crate) async fn open(attempt: &Attempt) -> everturn_files::Result<Workspace> {
-    let workspace = Workspace::open(&attempt.journal().stream(attempt.stream())).await?;
+/// Opens the files of the conversation in which the call was made. It fails if that conversation has been replaced by a
+/// later one with the same name.
+pub(crate) async fn open(attempt: &Attempt) -> everturn_workspace_contract::files::Result<Workspace> {
+    let workspace = Workspace::open(attempt.own_stream().raw()).await?;
     if workspace.incarnation() == attempt.incarnation() { Ok(workspace) } else { Err(Error::Outdated) }
 }
 
-pub(crate) async fn writer(attempt: &Attempt) -> Result<Writer, Failure> {
-    Ok(Writer {
+pub(crate) fn writer(attempt: &Attempt) -> Writer {
+    Writer {
         author: Author::Service(DOMAIN.to_owned()),
-        key: Some(host::idempotency_key(attempt).await?),
-        fence: Some(attempt.fence().clone()),
+        key: Some(host::call_key(attempt)),
+
         trace: current_trace(),
-    })
+    }
 }
 
-/// Repeats work on files for as long as the broker is away.
-pub(crate) async fn patiently<T, F>(work: impl Fn() -> F) -> Result<T, Failure>
+/// Repeats work on files for as long as the broker is unavailable. A change to a file is one commit, and a command has
+/// no effect but its changes to files, so an error means that nothing has happened.
+pub(crate) async fn retry_while_unavailable<T, F>(work: impl Fn() -> F) -> Result<T, Failure>
 where
-    F: Future<Output = everturn_files::Result<T>>,
+    F: Future<Output = everturn_workspace_contract::files::Result<T>>,
 {
     let sorted = || async {
         match work().await {
@@ -182,5 +160,8 @@ where
             ended => Ok(ended),
         }
     };
-    everturn_processor::patiently(sorted).await?.map_err(|error| Failure::permanent(error.code(), error))
+    everturn_sdk::retry_while_unavailable(sorted)
+        .await
+        .map_err(Failure::before_effect)?
+        .map_err(|error| Failure::permanent(error.code(), error))
 }

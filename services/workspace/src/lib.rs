@@ -1,5 +1,5 @@
 //! The workspace domain: hosts agents' file tools, and runs their commands in sandboxes.
-//! `docs/workspaces.md` and `docs/sandboxes.md` are the manual.
+//! `docs/guides/workspaces.md` and `docs/guides/sandboxes.md` are the manual.
 
 mod calls;
 mod exec;
@@ -7,11 +7,14 @@ mod file_tools;
 mod pool;
 mod sandbox;
 
+use everturn_sdk::{
+    Domain,
+    host::ToolHost,
+    service::{Process, WorkerOptions},
+};
 use std::{num::NonZeroU32, path::PathBuf};
 
-use everturn_contracts::workspace::DOMAIN;
-use everturn_processor::Domain;
-use everturn_service::{Process, WorkerOptions};
+use everturn_workspace_contract::workspace::DOMAIN;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Sandboxes")]
@@ -47,7 +50,7 @@ pub enum Confinement {
 
 pub fn domain(settings: &WorkspaceSettings) -> Domain {
     let pool = pool::Pool::new(settings.sandboxes.get() as usize);
-    Domain::new(DOMAIN).with(calls::Calls { settings: settings.clone(), pool })
+    Domain::new(DOMAIN).built_in().with(ToolHost(calls::Calls { settings: settings.clone(), pool }))
 }
 
 pub async fn run(

@@ -5,36 +5,35 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use everturn_base::{Signal, StreamId, Timestamp};
+use everturn_sdk::{FairPool, Permit, Signal, StreamId, Timestamp};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::sandbox::Sandbox;
 
 pub(crate) struct Pool {
     slots: Mutex<HashMap<StreamId, Weak<Slot>>>,
-    /// One for each sandbox that may be in use. Idle ones take the room that is left.
-    permits: Semaphore,
+    /// Holds one permit for each sandbox that may be in use. Idle sandboxes are kept only while permits are free.
+    permits: FairPool,
 }
 
-/// One conversation's place. Its sandbox ends when nobody holds this.
+/// Holds one conversation's sandbox between commands. The sandbox ends when the last reference to the slot is dropped.
 #[derive(Default)]
 pub(crate) struct Slot {
-    pub idle: Mutex<Option<Idle>>,
+    pub idle: Mutex<Option<IdleSandbox>>,
     /// The call whose command is to stop.
     pub interrupted: Signal<u64>,
 }
 
-pub(crate) struct Idle {
+pub(crate) struct IdleSandbox {
     pub sandbox: Sandbox,
-    /// The offset of its `sandbox/started`.
+    /// The offset of the `sandbox/started` event that recorded this sandbox.
     pub started: u64,
     pub since: Timestamp,
 }
 
 impl Pool {
     pub fn new(sandboxes: usize) -> Self {
-        Self { slots: Mutex::default(), permits: Semaphore::new(sandboxes) }
+        Self { slots: Mutex::default(), permits: FairPool::with_headroom(sandboxes as u64) }
     }
 
     pub fn slot(&self, conversation: &StreamId) -> Arc<Slot> {
@@ -45,17 +44,29 @@ impl Pool {
         slot
     }
 
-    pub async fn permit(&self) -> Option<SemaphorePermit<'_>> {
-        self.permits.acquire().await.ok()
+    pub async fn permit(&self, project: &str) -> Permit {
+        self.permits.acquire(project, 1).await
     }
 
-    /// For the holder of a permit who is about to start a sandbox: ends those idle longest that no longer fit.
+    /// Ends the idle sandboxes that no longer fit. They are taken from the projects that have the most, and there
+    /// they are those that have been idle longest. Call it with a permit, before starting one.
     pub fn make_room(&self) {
-        let slots: Vec<_> = self.slots.lock().values().filter_map(Weak::upgrade).collect();
-        let mut idle: Vec<_> =
-            slots.iter().filter_map(|slot| Some((slot.idle.lock().as_ref()?.since, slot))).collect();
-        idle.sort_by_key(|(since, _)| std::cmp::Reverse(*since));
-        for (_, slot) in idle.into_iter().skip(self.permits.available_permits()) {
+        let slots: Vec<_> =
+            self.slots.lock().iter().filter_map(|(id, slot)| Some((id.clone(), slot.upgrade()?))).collect();
+        let mut idle: Vec<_> = slots
+            .iter()
+            .filter_map(|(id, slot)| Some((slot.idle.lock().as_ref()?.since, id.project(), slot)))
+            .collect();
+        idle.sort_by_key(|(since, ..)| std::cmp::Reverse(*since));
+        let (mut counts, mut ranked) = (HashMap::new(), Vec::new());
+        for (_, project, slot) in idle {
+            let count = counts.entry(project).or_insert_with(|| self.permits.held_by(project));
+            *count += 1;
+            ranked.push((*count, slot));
+        }
+        ranked.sort_by_key(|(count, _)| *count);
+        let free = self.permits.capacity().saturating_sub(self.permits.held());
+        for (_, slot) in ranked.into_iter().skip(free as usize) {
             drop(slot.idle.lock().take());
         }
     }

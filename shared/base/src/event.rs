@@ -1,4 +1,4 @@
-//! Typed events, and the sets of them that a processor consumes and emits.
+//! Defines typed events, and the sets of them that a processor consumes and emits.
 
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -9,6 +9,7 @@ use crate::{Author, Skip, StoredEvent, declared::EventType};
 ///
 /// Stored events stay for ever, so change a payload only by adding optional fields.
 pub trait Event: Serialize + DeserializeOwned + JsonSchema + Clone + Send + Sync + 'static {
+    /// The name under which it is stored, such as `shop/order-placed`. It must never change.
     const TYPE: &'static str;
     /// Whether clients may append it. Reducers never see a client's copy of any other event.
     const PUBLIC: bool = false;
@@ -18,19 +19,27 @@ pub trait Event: Serialize + DeserializeOwned + JsonSchema + Clone + Send + Sync
 ///
 /// The revisions of `NAME` are the stream `KIND/NAME`, and a revision's number is its offset.
 pub trait Definition: Event {
+    /// The first segment of its streams' paths, such as `agents`.
     const KIND: &'static str;
 }
 
 /// One event type, an enum made by [`events!`](crate::events!), or [`Nothing`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an event, or a set of events",
+    note = "name a payload with `event!`, and make a set of several with `events!`; a tuple is not a set"
+)]
 pub trait EventSet: Sized + Send + Sync + 'static {
+    /// Returns the types in the set.
     fn types() -> Vec<EventType>;
 
+    /// Returns whether the set has an event of this name.
     fn contains(event_type: &str) -> bool;
 
-    /// `None` when the event is of another type.
+    /// Decodes a stored event. Returns `None` when the event is of another type.
     fn decode(event: &StoredEvent) -> Option<Result<Self, Skip>>;
 }
 
+/// Says that a set of events holds `E`. [`events!`](crate::events!) implements it.
 #[diagnostic::on_unimplemented(
     message = "`{E}` is not declared in `{Self}`",
     label = "an undeclared event",
@@ -104,7 +113,7 @@ macro_rules! events {
         #[derive(Clone)]
         // A set that is only emitted is never read, and boxing would spoil patterns.
         #[allow(dead_code, clippy::large_enum_variant)]
-        $vis enum $set { $($variant($event)),+ }
+        $vis enum $set { $(#[doc = concat!("Holds a `", stringify!($event), "`.")] $variant($event)),+ }
 
         impl $crate::EventSet for $set {
             fn types() -> ::std::vec::Vec<$crate::declared::EventType> {

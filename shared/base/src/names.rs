@@ -9,17 +9,20 @@ use crate::limits;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {reason}")]
 pub struct Invalid {
+    /// The name of the field, such as `events[0].type`.
     pub field: String,
+    /// What is wrong with it, in words that follow its name.
     pub reason: String,
 }
 
 impl Invalid {
+    /// Refuses a field for a reason.
     pub fn new(field: impl Into<String>, reason: impl Into<String>) -> Self {
         Self { field: field.into(), reason: reason.into() }
     }
 }
 
-/// Ids, names, event types and keys are any printable text of a bounded length.
+/// Checks an id, a name, an event type or a key. Each may be any printable text of a bounded length.
 pub fn check_id(field: &str, id: &str) -> Result<(), Invalid> {
     let reason = if id.is_empty() {
         "must not be empty".to_owned()
@@ -40,6 +43,7 @@ pub fn check_id(field: &str, id: &str) -> Result<(), Invalid> {
 pub struct StreamId(Arc<[String]>);
 
 impl StreamId {
+    /// Makes a name from a project and the segments of a path, such as `["app", "orders", "17"]`.
     pub fn new<S: Into<String>>(project: &str, path: impl IntoIterator<Item = S>) -> Result<Self, Invalid> {
         std::iter::once(project.to_owned())
             .chain(path.into_iter().map(Into::into))
@@ -55,39 +59,43 @@ impl StreamId {
         Self::new(project, decoded.map_err(|_| Invalid::new("path", "is not UTF-8"))?)
     }
 
+    /// Returns the project that the stream belongs to.
     pub fn project(&self) -> &str {
         &self.0[0]
     }
 
+    /// Returns the first segment of the path: `app` in `app/orders/17`.
     pub fn kind(&self) -> &str {
         &self.0[1]
     }
 
-    /// The second segment of a path of three or more: `orders` in `app/orders/17`.
+    /// Returns the second segment of a path of three or more: `orders` in `app/orders/17`.
     pub fn channel(&self) -> Option<&str> {
         (self.0.len() > 3).then(|| self.0[2].as_str())
     }
 
-    /// The segments after the kind and the channel.
+    /// Returns the segments after the kind and the channel.
     pub fn rest(&self) -> &[String] {
         &self.0[2 + usize::from(self.channel().is_some())..]
     }
 
-    /// The last segment.
+    /// Returns the last segment.
     pub fn name(&self) -> &str {
         &self.0[self.0.len() - 1]
     }
 
-    /// The segments joined by `/`, with any `/` or `%` inside one percent-encoded.
+    /// Returns the segments joined by `/`, with any `/` or `%` inside one percent-encoded.
     pub fn path(&self) -> String {
         let mut path = String::with_capacity(self.0[1..].iter().map(|segment| segment.len() + 1).sum());
         for segment in &self.0[1..] {
             path.extend((!path.is_empty()).then_some('/'));
-            segment.chars().for_each(|character| match character {
-                '%' => path.push_str("%25"),
-                '/' => path.push_str("%2F"),
-                plain => path.push(plain),
-            });
+            for character in segment.chars() {
+                match character {
+                    '%' => path.push_str("%25"),
+                    '/' => path.push_str("%2F"),
+                    plain => path.push(plain),
+                }
+            }
         }
         path
     }

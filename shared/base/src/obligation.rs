@@ -9,11 +9,19 @@ use crate::{Event, Timestamp};
 
 /// An event that requests work. Its offset identifies that work. Declare one with [`obligation!`](crate::obligation!).
 pub trait Obligation: Event {
+    /// The result of work that has succeeded.
     type Output: Serialize + DeserializeOwned + JsonSchema + Clone + Send + Sync + 'static;
+    /// The request's name as a type, by which a tuple of obligations is searched.
+    #[doc(hidden)]
+    type Name;
 
+    /// The type of its [`Started`] event.
     const STARTED: &'static str;
+    /// The type of its [`AttemptFailed`] event.
     const ATTEMPT_FAILED: &'static str;
+    /// The type of its [`Deferred`] event.
     const DEFERRED: &'static str;
+    /// The type of its [`Settled`] event.
     const SETTLED: &'static str;
 }
 
@@ -39,6 +47,7 @@ macro_rules! obligation {
 
         impl $crate::Obligation for $request {
             type Output = $output;
+            type Name = $crate::type_name!($name);
 
             const STARTED: &'static str = concat!($name, "-started");
             const ATTEMPT_FAILED: &'static str = concat!($name, "-attempt-failed");
@@ -55,6 +64,7 @@ pub struct Started<O> {
     pub request: u64,
     /// Counts from 1.
     pub attempt: u32,
+    /// It ties the event to its obligation, and is not stored.
     #[serde(skip)]
     #[schemars(skip)]
     pub of: PhantomData<O>,
@@ -63,14 +73,19 @@ pub struct Started<O> {
 /// An attempt failed, and another will follow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AttemptFailed<O> {
+    /// The offset of the request.
     pub request: u64,
+    /// Which attempt it was, counted from 1.
     pub attempt: u32,
+    /// Why it failed.
     pub error: Fault,
+    /// The next attempt starts no sooner than this.
     pub retry_at: Timestamp,
     /// The attempt had streamed some output.
     pub had_output: bool,
     /// The effect may have happened all the same.
     pub in_doubt: bool,
+    /// It ties the event to its obligation, and is not stored.
     #[serde(skip)]
     #[schemars(skip)]
     pub of: PhantomData<O>,
@@ -79,10 +94,13 @@ pub struct AttemptFailed<O> {
 /// An attempt handed the work to somebody who will settle it. No other attempt follows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Deferred<O> {
+    /// The offset of the request.
     pub request: u64,
+    /// Which attempt it was, counted from 1.
     pub attempt: u32,
     /// With no word by then, its outcome is uncertain.
     pub until: Timestamp,
+    /// It ties the event to its obligation, and is not stored.
     #[serde(skip)]
     #[schemars(skip)]
     pub of: PhantomData<O>,
@@ -92,22 +110,30 @@ pub struct Deferred<O> {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(bound = "")]
 pub struct Settled<O: Obligation> {
+    /// The offset of the request.
     pub request: u64,
     /// The last attempt that started, or 0.
     pub attempt: u32,
+    /// How the work ended.
     pub outcome: Outcome<O::Output>,
 }
 
+/// How a request ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome<T> {
+    /// The work was done, with this result.
     Succeeded(T),
+    /// The work failed.
     Failed(Fault),
     /// `output` is what the last attempt had streamed.
     Cancelled {
+        /// The text that the last attempt had streamed.
         output: String,
     },
+    /// Its time ran out before an attempt succeeded.
     Expired {
+        /// Why the last attempt failed, if one did.
         last_error: Option<Fault>,
     },
     /// Nobody can know whether the effect happened.
@@ -115,6 +141,7 @@ pub enum Outcome<T> {
 }
 
 impl<T> Outcome<T> {
+    /// Converts the result of a success, and keeps any other outcome.
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Outcome<U> {
         match self {
             Self::Succeeded(output) => Outcome::Succeeded(change(output)),
@@ -129,11 +156,14 @@ impl<T> Outcome<T> {
 /// What went wrong: a stable code for programs, and a message for people.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fault {
+    /// A name that programs can match, such as `bank_refused`.
     pub code: String,
+    /// An explanation for people.
     pub message: String,
 }
 
 impl Fault {
+    /// Makes a fault from its code and its message.
     pub fn new(code: &str, message: impl ToString) -> Self {
         Self { code: code.to_owned(), message: message.to_string() }
     }

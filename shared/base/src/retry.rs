@@ -1,4 +1,4 @@
-//! Every retry delay. The `backoff` crate is unmaintained, so nothing else may name it.
+//! Computes every retry delay. The `backoff` crate is unmaintained, so nothing else may name it.
 
 use std::time::Duration;
 
@@ -9,15 +9,17 @@ use crate::Host;
 /// Delays that double from `first` up to `longest`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Backoff {
+    /// The delay after the first failure.
     pub first: Duration,
+    /// No delay is longer than this.
     pub longest: Duration,
 }
 
 impl Backoff {
-    /// For a broker that is away or electing a leader.
+    /// These delays suit a broker that is away or electing a leader.
     pub const BROKER: Self = Self { first: Duration::from_millis(5), longest: Duration::from_millis(500) };
 
-    /// The delay after `failures` failures, counted from 1.
+    /// Returns the delay after `failures` failures, counted from 1.
     pub fn delay(self, failures: u32) -> Duration {
         // The crate's own jitter would draw on ambient randomness.
         let mut delays = ExponentialBackoffBuilder::new()
@@ -33,13 +35,14 @@ impl Backoff {
         delays.current_interval
     }
 
-    /// The delay plus up to a quarter, so that those who failed together do not return together.
+    /// Returns the delay plus up to a quarter, so that those who failed together do not return together.
     pub fn jittered(self, failures: u32, host: &Host) -> Duration {
         let [share] = host.random();
         let delay = self.delay(failures);
         delay.saturating_add(delay / 1024 * u32::from(share))
     }
 
+    /// Begins a retry loop.
     pub fn start(self) -> Retries {
         Retries { backoff: self, failures: 0 }
     }
@@ -52,15 +55,18 @@ pub struct Retries {
 }
 
 impl Retries {
+    /// Counts a failure, and waits for its delay.
     pub async fn pause(&mut self) {
         self.failures = self.failures.saturating_add(1);
         tokio::time::sleep(self.backoff.delay(self.failures)).await;
     }
 
+    /// Returns how many failures there have been.
     pub fn failures(&self) -> u32 {
         self.failures
     }
 
+    /// Starts again from the first delay.
     pub fn reset(&mut self) {
         self.failures = 0;
     }

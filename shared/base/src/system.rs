@@ -16,6 +16,7 @@ event!(Removed = "stream/removed");
 /// Another stream of this project is removed whenever this one is. Append it before writing there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DependentAdded {
+    /// The stream that is removed with this one.
     pub stream: StreamId,
 }
 event!(DependentAdded = "stream/dependent-added");
@@ -23,6 +24,7 @@ event!(DependentAdded = "stream/dependent-added");
 /// Another stream of this project refers to this one, and gets [`ReferentRemoved`] when it is removed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReferrerAdded {
+    /// The stream that is told of the removal.
     pub stream: StreamId,
 }
 event!(ReferrerAdded = "stream/referrer-added");
@@ -30,6 +32,7 @@ event!(ReferrerAdded = "stream/referrer-added");
 /// A stream that this one refers to was removed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReferentRemoved {
+    /// The stream that was removed.
     pub stream: StreamId,
     /// The offset of its tombstone. A reference to a later event still holds.
     pub offset: u64,
@@ -39,9 +42,11 @@ event!(ReferentRemoved = "stream/referent-removed");
 /// A processor stopped on this stream, and tries again with growing pauses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorOccurred {
+    /// The name of the processor.
     pub processor: String,
     /// The last offset that it had handled.
     pub position: u64,
+    /// Why it stopped.
     pub message: String,
 }
 event!(ErrorOccurred = "stream/error-occurred");
@@ -49,6 +54,7 @@ event!(ErrorOccurred = "stream/error-occurred");
 /// A processor kept appending with no outside input. It waits for [`Resumed`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Paused {
+    /// The name of the processor.
     pub processor: String,
 }
 event!(Paused = "stream/paused");
@@ -63,7 +69,9 @@ event!(Resumed = "stream/resumed", public);
 pub struct CrossPostRefused {
     /// The offset of the event that caused it.
     pub cause: u64,
+    /// The stream that the post was meant for.
     pub target: String,
+    /// Why it was refused.
     pub reason: String,
 }
 event!(CrossPostRefused = "stream/cross-post-refused");

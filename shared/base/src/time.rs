@@ -3,23 +3,25 @@ use std::{borrow::Cow, fmt, ops::Add, time::Duration};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// Wall-clock time in microseconds, from 1970 to the year 9999. RFC 3339 in JSON.
+/// Wall-clock time in microseconds, from 1970 to the year 9999. In JSON it is written as RFC 3339 says.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
 impl Timestamp {
-    /// Later than any clock. Sums stop here.
+    /// This time is later than any clock shows. Adding to a time never goes past it.
     pub const NEVER: Self = Self(253_370_764_800_000_000);
 
+    /// Makes a time from microseconds since 1970. A number outside the range is clamped to it.
     pub fn from_micros(micros: i64) -> Self {
         Self(micros.clamp(0, Self::NEVER.0))
     }
 
+    /// Returns the microseconds since 1970.
     pub fn as_micros(self) -> i64 {
         self.0
     }
 
-    /// Zero when `earlier` is in fact later.
+    /// Returns the time that has passed since `earlier`, or zero if that is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(u64::try_from(self.0 - earlier.0).unwrap_or(0))
     }

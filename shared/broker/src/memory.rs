@@ -4,7 +4,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use everturn_base::Signal;
+use everturn_base::{Sequence, Signal};
 use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::{
@@ -20,6 +20,9 @@ use crate::{
 /// The server's default `max_payload`.
 const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
 
+/// A real feed reports its progress with a heartbeat. This one does so after skipping this many messages.
+const PASSED_BEFORE_TELLING: u64 = 16;
+
 /// A broker for tests. Clones share their logs, as clients of one server do.
 #[derive(Clone, Default)]
 pub struct MemoryBroker(Arc<Mutex<Server>>);
@@ -27,19 +30,20 @@ pub struct MemoryBroker(Arc<Mutex<Server>>);
 #[derive(Default)]
 struct Server {
     logs: BTreeMap<String, Log>,
-    subscribers: BTreeMap<String, Vec<mpsc::UnboundedSender<Notice>>>,
+    subscribers: Vec<(String, mpsc::UnboundedSender<Notice>)>,
     listeners: BTreeMap<String, Vec<mpsc::UnboundedSender<Question>>>,
     askers: BTreeMap<String, oneshot::Sender<Bytes>>,
     questions: u64,
+    audiences: Vec<(String, mpsc::UnboundedSender<Bytes>)>,
 }
 
 struct Log {
     spec: LogSpec,
-    messages: BTreeMap<u64, Message>,
-    last_of_subject: BTreeMap<String, u64>,
-    expiries: BTreeSet<(Instant, u64)>,
+    messages: BTreeMap<Sequence, Message>,
+    last_of_subject: BTreeMap<String, Sequence>,
+    expiries: BTreeSet<(Instant, Sequence)>,
     bytes: u64,
-    head: Signal<u64>,
+    head: Signal<Sequence>,
 }
 
 impl Server {
@@ -49,7 +53,7 @@ impl Server {
         Ok(log)
     }
 
-    fn write(&mut self, write: Write) -> Result<u64> {
+    fn write(&mut self, mut write: Write) -> Result<Sequence> {
         if write.payload.len() > MAX_MESSAGE_BYTES {
             return Err(Error::Refused("the message is too large".to_owned()));
         }
@@ -60,15 +64,17 @@ impl Server {
             .find(takes)
             .ok_or_else(|| Error::Unavailable("no responders".to_owned()))?;
         log.expire();
-        let message = log.store(write)?;
-        let sequence = message.sequence;
-        if let Some((from, to)) = &log.spec.republish {
-            let subject = message.subject.replacen(from, to, 1);
-            if let Some(subscribers) = self.subscribers.get_mut(&subject) {
-                subscribers.retain(|subscriber| subscriber.send(Notice::Message(message.clone())).is_ok());
-            }
+        if let Some(prefixes) = &log.spec.rename {
+            write.subject = replace_prefix(&write.subject, prefixes);
         }
-        Ok(sequence)
+        let message = log.store(write)?;
+        if let Some(prefixes) = &log.spec.republish {
+            let subject = replace_prefix(&message.subject, prefixes);
+            self.subscribers.retain(|(filter, subscriber)| {
+                !matches(filter, &subject) || subscriber.send(Notice::Message(message.clone())).is_ok()
+            });
+        }
+        Ok(message.sequence)
     }
 }
 
@@ -76,14 +82,24 @@ impl Log {
     fn store(&mut self, write: Write) -> Result<Message> {
         let head = self.head.get();
         let previous = self.last_of_subject.get(&write.subject).copied();
-        match write.expect {
-            Expect::Subject(expected) if expected != previous.unwrap_or(0) => return Err(Error::Conflict),
-            Expect::Log(expected) if expected != head => return Err(Error::Conflict),
-            _ => {}
+        let is_expected = match &write.expect {
+            Expect::Anything => true,
+            Expect::Subject(expected) => *expected == previous.unwrap_or(Sequence::ZERO),
+            Expect::Matching(filter, expected) => {
+                *expected
+                    == self
+                        .matching(filter, Sequence::ZERO)
+                        .next_back()
+                        .map_or(Sequence::ZERO, |last| last.sequence)
+            }
+            Expect::Log(expected) => *expected == head,
+        };
+        if !is_expected {
+            return Err(Error::Conflict);
         }
         let message = Message {
             subject: write.subject,
-            sequence: head + 1,
+            sequence: head.next(),
             label: write.label,
             payload: write.payload,
         };
@@ -108,7 +124,7 @@ impl Log {
     }
 
     /// Messages leave a subject oldest first, so removing its last one empties it.
-    fn remove(&mut self, sequence: u64) {
+    fn remove(&mut self, sequence: Sequence) {
         let Some(message) = self.messages.remove(&sequence) else { return };
         self.bytes -= size(&message);
         if self.last_of_subject.get(&message.subject) == Some(&sequence) {
@@ -123,7 +139,11 @@ impl Log {
         }
     }
 
-    fn matching<'a>(&'a self, filter: &'a str, from: u64) -> impl DoubleEndedIterator<Item = &'a Message> {
+    fn matching<'a>(
+        &'a self,
+        filter: &'a str,
+        from: Sequence,
+    ) -> impl DoubleEndedIterator<Item = &'a Message> {
         self.messages
             .range(from..)
             .map(|(_, message)| message)
@@ -133,6 +153,11 @@ impl Log {
 
 fn size(message: &Message) -> u64 {
     (message.subject.len() + message.payload.len()) as u64
+}
+
+fn replace_prefix(subject: &str, (from, to): &(String, String)) -> String {
+    let rest = subject.splitn(from.split('.').count(), '.').last();
+    format!("{to}{}", rest.unwrap_or_default())
 }
 
 fn matches(filter: &str, subject: &str) -> bool {
@@ -161,11 +186,10 @@ impl Broker for MemoryBroker {
             last_of_subject: BTreeMap::new(),
             expiries: BTreeSet::new(),
             bytes: 0,
-            head: Signal::new(0),
+            head: Signal::new(Sequence::ZERO),
         });
-        if resize {
-            log.spec.max_bytes = log.spec.max_bytes.max(spec.max_bytes);
-        }
+        let max_bytes = if resize { log.spec.max_bytes.max(spec.max_bytes) } else { log.spec.max_bytes };
+        log.spec = LogSpec { max_bytes, ..spec.clone() };
         Ok(())
     }
 
@@ -175,6 +199,7 @@ impl Broker for MemoryBroker {
         let last_sequence = log.head.get();
         Ok(LogState {
             last_sequence,
+            messages: log.messages.len() as u64,
             bytes: log.bytes,
             max_bytes: log.spec.max_bytes,
             replicas: 1,
@@ -182,7 +207,7 @@ impl Broker for MemoryBroker {
         })
     }
 
-    async fn write(&self, write: Write) -> Result<u64> {
+    async fn write(&self, write: Write) -> Result<Sequence> {
         // As over a network, other tasks get their turn while a write is under way.
         tokio::task::yield_now().await;
         self.0.lock().write(write)
@@ -193,44 +218,46 @@ impl Broker for MemoryBroker {
     }
 
     async fn last(&self, log: &str, filter: &str) -> Result<Option<Message>> {
-        Ok(self.0.lock().log(log)?.matching(filter, 0).next_back().cloned())
+        Ok(self.0.lock().log(log)?.matching(filter, Sequence::ZERO).next_back().cloned())
     }
 
-    async fn read(&self, log: &str, filter: &str, from: u64, limit: usize) -> Result<Vec<Message>> {
+    async fn read(&self, log: &str, filter: &str, from: Sequence, limit: usize) -> Result<Vec<Message>> {
         Ok(self.0.lock().log(log)?.matching(filter, from).take(limit).cloned().collect())
     }
 
-    async fn purge(&self, log: &str, filter: &str, before: Option<u64>) -> Result<()> {
+    async fn purge(&self, log: &str, filter: &str, before: Option<Sequence>) -> Result<()> {
         let mut server = self.0.lock();
         let log = server.log(log)?;
-        let sequences = log.matching(filter, 0).map(|message| message.sequence);
+        let sequences = log.matching(filter, Sequence::ZERO).map(|message| message.sequence);
         let doomed: Vec<_> =
             sequences.take_while(|sequence| before.is_none_or(|before| *sequence < before)).collect();
-        doomed.into_iter().for_each(|sequence| log.remove(sequence));
+        for sequence in doomed {
+            log.remove(sequence);
+        }
         Ok(())
     }
 
-    fn feed(&self, FeedSpec { log: name, filters, mut after, .. }: FeedSpec) -> BoxStream<'static, Fed> {
+    fn feed(&self, FeedSpec { log: name, filters, mut after }: FeedSpec) -> BoxStream<'static, Fed> {
         let server = self.0.clone();
         let feed = async_stream::stream! {
             let Ok(head) = server.lock().log(&name).map(|log| log.head.clone()) else { return };
-            let mut said_at_end = false;
+            let mut said_at_end = None;
             loop {
                 let grown = head.changed();
                 let next = server.lock().log(&name).ok().and_then(|log| {
                     let wanted = |message: &&Message| filters.iter().any(|filter| matches(filter, &message.subject));
-                    let next = log.matching(EVERYTHING, after + 1).find(wanted).cloned();
+                    let next = log.matching(EVERYTHING, after.next()).find(wanted).cloned();
                     after = next.as_ref().map_or(after.max(log.head.get()), |message| message.sequence);
                     next
                 });
                 match next {
                     Some(message) => {
-                        said_at_end = false;
+                        said_at_end = None;
                         yield Fed::Message(message);
                     }
-                    None if !said_at_end => {
-                        said_at_end = true;
-                        yield Fed::AtEnd;
+                    None if said_at_end.is_none_or(|said: Sequence| after >= said + PASSED_BEFORE_TELLING) => {
+                        said_at_end = Some(after);
+                        yield Fed::AtEnd(after);
                     }
                     None => grown.await,
                 }
@@ -241,7 +268,7 @@ impl Broker for MemoryBroker {
 
     async fn subscribe(&self, subject: String) -> Result<BoxStream<'static, Notice>> {
         let (sender, mut notices) = mpsc::unbounded_channel();
-        self.0.lock().subscribers.entry(subject).or_default().push(sender);
+        self.0.lock().subscribers.push((subject, sender));
         Ok(futures::stream::poll_fn(move |context| notices.poll_recv(context)).boxed())
     }
 
@@ -270,5 +297,17 @@ impl Broker for MemoryBroker {
         if let Some(asker) = self.0.lock().askers.remove(&reply_to) {
             let _may_have_left = asker.send(answer);
         }
+    }
+
+    async fn broadcast(&self, subject: String, payload: Bytes) {
+        self.0.lock().audiences.retain(|(wanted, listener)| {
+            if *wanted == subject { listener.send(payload.clone()).is_ok() } else { !listener.is_closed() }
+        });
+    }
+
+    async fn broadcasts(&self, subject: String) -> Result<BoxStream<'static, Bytes>> {
+        let (sender, mut messages) = mpsc::unbounded_channel();
+        self.0.lock().audiences.push((subject, sender));
+        Ok(futures::stream::poll_fn(move |context| messages.poll_recv(context)).boxed())
     }
 }

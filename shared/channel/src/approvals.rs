@@ -1,86 +1,80 @@
-//! Approvals, as a channel shows and answers them.
+//! This module reads approvals for a channel to show, and records its users' verdicts.
 
-use everturn_base::{Author, Event, limits, system::Removed};
 use everturn_contracts::{
     approval::{Decided, Decider, Verdict, parse_id},
+    audit::{self, Act, Actor},
     calls::{ApprovalStatus, Call},
     turns::{OpenTurns, Wait},
 };
-use everturn_journal::{Append, Journal, NewEvent, Outcome, Result, Stream};
-use everturn_processor::{Failure, Recorded, patiently};
-use everturn_telemetry::current_trace;
+use everturn_sdk::{Appended, Batch, Failure, Recorded, Store, StreamHandle, limits};
 
-/// The call that an approval is about, as it is now. It may be a task's, in another conversation.
-pub async fn approval(
-    journal: &Journal,
-    project: &str,
-    id: &str,
-) -> std::result::Result<Option<Call>, Failure> {
-    let Some((stream, call)) = parse_id(project, id) else { return Ok(None) };
-    let stream = journal.stream(&stream);
-    Ok(patiently(|| read_call(&stream, call)).await?.1)
+/// Reads the current state of the call that an approval is about. The call may belong to a task, in another
+/// conversation. Call it before you post, because its errors say that nothing has happened.
+pub async fn read_approval(store: &Store, project: &str, id: &str) -> Result<Option<Call>, Failure> {
+    let Some((stream, offset)) = parse_id(project, id) else { return Ok(None) };
+    let found = async { read_call(&store.open(&stream).await?, offset).await };
+    Ok(found.await.map_err(Failure::before_effect)?.map(|(_, call)| call))
 }
 
-/// Whether the verdict counts, or the same person's same verdict already did.
+/// Records a verdict. Returns whether it took effect, or whether the same person's same verdict already had.
 pub(crate) async fn decide(
-    conversation: &Stream,
+    conversation: &StreamHandle,
     id: &str,
     verdict: Verdict,
     by: &Decider,
-    author: Author,
-) -> Result<bool> {
-    let Some((stream, call)) = parse_id(conversation.id().project(), id) else { return Ok(false) };
-    let stream = conversation.journal().stream(&stream);
+    actor: Actor,
+) -> Result<bool, Failure> {
+    let store = conversation.store();
+    let Some((stream, offset)) = parse_id(conversation.id().project(), id) else { return Ok(false) };
     loop {
-        let (head, found) = read_call(&stream, call).await?;
-        let Some(approval) = found.and_then(|call| call.approval) else { return Ok(false) };
+        let stream = store.open(&stream).await?;
+        let Some((read_to, call)) = read_call(&stream, offset).await? else { return Ok(false) };
+        let Some(approval) = call.approval else { return Ok(false) };
         if approval.status != ApprovalStatus::Pending {
             let wanted =
                 if verdict == Verdict::Approve { ApprovalStatus::Approved } else { ApprovalStatus::Rejected };
             return Ok(approval.status == wanted && approval.decided_by.as_ref() == Some(by));
         }
-        if stream.journal().host().now() >= approval.expires_at || !waits_for(conversation, id).await? {
+        if store.host().now() >= approval.expires_at || !waits_for(conversation, id).await? {
             return Ok(false);
         }
-        let decided =
-            NewEvent::new(author.clone(), &Decided { call, verdict, by: by.clone(), comment: None })?;
-        let append = Append { expect_offset: Some(head), trace: current_trace(), ..Append::of([decided]) };
-        if let Outcome::Committed(_) = stream.append(append).await? {
+        // The record comes first, so that no verdict lacks one. Its key stores it once if this is repeated.
+        let trail = store.open(&audit::stream(stream.id().project())?).await?;
+        trail.write(Batch::new().event(id, &Act::verdict(id, verdict, actor.clone()))).await?;
+        let decided = Decided { call: offset, verdict, by: by.clone(), comment: None };
+        if let Appended::Stored(_) = stream.write(Batch::new().unkeyed(&decided).if_at(read_to)).await? {
             return Ok(true);
         }
     }
 }
 
-/// A thread's approvers have no say over any other conversation.
-async fn waits_for(conversation: &Stream, id: &str) -> Result<bool> {
+/// Returns whether this conversation waits for the approval. A thread's approvers may not decide for any
+/// other conversation.
+async fn waits_for(conversation: &StreamHandle, id: &str) -> Result<bool, Failure> {
     conversation.refresh().await?;
-    let (turns, wait) =
-        (conversation.view::<OpenTurns>("open-turns").await?, Wait::Approval { id: id.to_owned() });
-    Ok(turns.state.0.values().any(|open| open.turn.waiting_for.contains(&wait)))
+    let turns = conversation.view::<OpenTurns>("open-turns").await?.state;
+    let wait = Wait::Approval { id: id.to_owned() };
+    Ok(turns.0.values().any(|open| open.turn.waiting_for.contains(&wait)))
 }
 
-/// Also returns the offset up to which it has read.
-async fn read_call(stream: &Stream, offset: u64) -> Result<(u64, Option<Call>)> {
-    let head = stream.refresh().await?.offset;
+/// Returns the offset up to which the stream was read, and the call's state there.
+async fn read_call(stream: &StreamHandle, offset: u64) -> Result<Option<(u64, Call)>, Failure> {
     let request = stream.event_at(offset).await?.and_then(|event| Recorded::decode(&event)?.ok());
-    let Some(mut call) = request.as_ref().and_then(Call::begun_by) else { return Ok((head, None)) };
+    let Some(mut call) = request.as_ref().and_then(Call::begun_by) else { return Ok(None) };
     let mut position = offset;
-    while position < head && call.is_open() {
-        for event in stream.read(position, limits::PAGE_ITEMS).await? {
-            position = event.offset;
-            if event.event_type == Removed::TYPE {
-                return Ok((position, None));
-            }
-            if let Some(Ok(event)) = Recorded::decode(&event) {
-                call.advance(&event);
-            }
+    while call.is_open() {
+        let events = stream.read(position, limits::PAGE_ITEMS).await?;
+        let Some(last) = events.last() else { break };
+        position = last.offset;
+        for event in events.iter().filter_map(|event| Recorded::decode(event)?.ok()) {
+            call.advance(&event);
         }
     }
-    Ok((position, Some(call)))
+    Ok((!stream.is_removed().await?).then_some((position, call)))
 }
 
-/// Spells out the characters that would hide or reorder text.
-pub fn visible(json: &str) -> String {
+/// Replaces the characters that would hide or reorder text with their Unicode escapes.
+pub fn escape_invisible(json: &str) -> String {
     let spell = |c: char| match c {
         '\u{200b}'..='\u{200f}'
         | '\u{2028}'..='\u{202e}'

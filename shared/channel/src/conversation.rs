@@ -1,30 +1,35 @@
-//! What a router writes to a thread's conversation.
+//! A router writes to a thread's conversation through this module.
 
-use everturn_base::{Author, Invalid, Payload, limits};
+use everturn_contracts::limits;
 use everturn_contracts::{
     DEFAULT,
     approval::{Decider, Verdict},
+    audit::{Actor, ActorKind},
     connection,
     conversation::{Created, Message, Policy, Principal},
     hook::{Opening, Routed},
 };
-use everturn_hooks::Connected;
-use everturn_journal::{Append, NewEvent, Outcome, Result as Stored, Stream};
-use everturn_processor::{Attempt, Event, Failure, Processor, Reducer, Timestamp, patiently};
-use everturn_telemetry::current_trace;
+use everturn_descriptor::hooks::Connected;
+use everturn_sdk::{
+    Appended, Attempt, Batch, Event, Failure, Payload, Processor, Reducer, StreamHandle, StreamId,
+    admission::{QUEUE_FULL, Sent, admit_message},
+};
 use serde::Serialize;
 
-use crate::{Attachment, Bound, Heard, Thread, approvals, files};
+use crate::{Attachment, MessageOrigin, Notice, Thread, ThreadBound, approvals, files};
 
-/// Long enough to join what a client sends as several messages at once.
+/// This is long enough to join the pieces that a client sends as several messages at once.
 const DEBOUNCE_MS: u32 = 300;
 const ERASED: &str = "conversation_erased";
+const MESSAGE: &str = "message";
+const QUEUE_NOTICE: &str = "Too many messages are waiting here, so I am not taking new ones. Please send yours again once I have answered.";
+const SIZE_NOTICE: &str = "This conversation has no room for that message. Please begin a new conversation.";
 
-/// One message of a person or a bot.
-pub struct Said {
-    /// The vendor's id for the message.
+/// A message that a person or a bot has sent.
+pub struct IncomingMessage {
+    /// This is the vendor's id for the message.
     pub reference: String,
-    /// The vendor's id for its sender. The principal is `KIND:SENDER`.
+    /// This is the vendor's id for the sender. The principal becomes `KIND:SENDER`.
     pub sender: String,
     pub is_from_bot: bool,
     pub text: String,
@@ -34,118 +39,140 @@ pub struct Said {
 
 /// One attempt's access to a thread's conversation, which may not exist yet.
 ///
-/// Each write is keyed by the attempt's request, so it is stored once. If the conversation was erased
-/// after that request arrived, nothing is written.
+/// Each write has an idempotency key made from the attempt's request, so it is stored once. If the
+/// conversation was erased after that request arrived, nothing is written.
 pub struct Conversation<'a, P: Processor, O> {
     attempt: &'a Attempt<P, O>,
     connected: &'a Connected,
-    stream: Stream,
-    companions: Vec<NewEvent>,
+    id: StreamId,
+    companions: Batch,
 }
 
 impl<'a, P: Processor, O> Conversation<'a, P, O> {
-    /// Its id is `CONNECTION:THREAD`, so `thread` must be unique in the whole connection, and 127 bytes at most.
+    /// Names the conversation `CONNECTION:THREAD`. `thread` must be unique in the whole connection, and at
+    /// most 127 bytes long.
     pub fn of(attempt: &'a Attempt<P, O>, connected: &'a Connected, thread: &str) -> Result<Self, Failure> {
         let id =
             connection::conversation(&connected.project, &connected.connection.kind, &connected.name, thread);
         let id = id.map_err(|invalid| Failure::permanent("thread_unusable", invalid))?;
-        Ok(Self { attempt, connected, stream: attempt.journal().stream(&id), companions: Vec::new() })
+        Ok(Self { attempt, connected, id, companions: Batch::new() })
     }
 
-    /// Has an event follow the next message in its commit, if that message starts a turn.
-    pub fn accompany(&mut self, name: &str, event: &impl Event) -> Result<(), Failure> {
-        let event = self.keyed(name, event).map_err(|error| Failure::permanent("event_unusable", error))?;
-        self.companions.push(event);
-        Ok(())
+    /// Adds an event that follows the next message in the same commit, if that message starts a turn.
+    pub fn add_companion_event(&mut self, name: &str, event: &impl Event) {
+        self.companions = std::mem::take(&mut self.companions).event(name, event);
     }
 
-    /// A fold of it as it is now, such as [`Thread`]. `name` is that of its checkpoint.
+    /// Returns the conversation's current state under a reducer such as [`Thread`]. `name` is the name of
+    /// that reducer's checkpoint.
     pub async fn view<R: Reducer>(&self, name: &str) -> Result<std::sync::Arc<R>, Failure> {
-        patiently(|| self.stream.refresh()).await?;
-        Ok(patiently(|| self.stream.view::<R>(name)).await?.state)
+        Ok(self.attempt.store().open(&self.id).await?.view::<R>(name).await?.state)
     }
 
     pub async fn thread(&self) -> Result<std::sync::Arc<Thread>, Failure> {
         self.view("channel-thread").await
     }
 
-    /// Appends a message, after the conversation's birth if it is the first. `address` is kept from then,
-    /// for [`Thread::address`]. A bot that goes on with no person in between is heard, and not answered.
-    pub async fn transcribe(&self, address: &impl Serialize, said: Said) -> Result<Routed, Failure> {
-        let Said { reference, sender, is_from_bot, mut text, attachments, mut policy } = said;
-        let Some(incarnation) = self.incarnation().await? else { return Ok(Routed::ignored(ERASED)) };
+    /// Appends a message, and creates the conversation first if needed. The first `address` is kept for
+    /// [`Thread::address`]. If bots keep writing with no person in between, their messages are stored but
+    /// start no turn. Over the project's rate the attempt fails, to be repeated later, and a conversation that is
+    /// full ignores the message.
+    pub async fn append_message(
+        &self,
+        address: &impl Serialize,
+        incoming: IncomingMessage,
+    ) -> Result<Routed, Failure> {
+        let IncomingMessage { reference, sender, is_from_bot, text, attachments, mut policy } = incoming;
+        let Some(stream) = self.open_unless_erased().await? else { return Ok(Routed::ignored(ERASED)) };
         if is_from_bot && self.thread().await?.bots_in_a_row >= limits::BOT_MESSAGES {
             policy = Policy::Context;
         }
-        let files = files::keep(&self.stream, attachments, &mut text).await?;
         let user = format!("{}:{sender}", self.connected.connection.kind);
         let principal = Some(Principal { tenant: None, user });
-        let message =
-            Message { files, policy, principal, debounce_ms: Some(DEBOUNCE_MS), ..Message::new(text) };
-        let heard = Heard { reference, is_from_bot, is_context: policy == Policy::Context };
-        self.append_message(incarnation, address, heard, message).await
+        let mut message = Message { policy, principal, debounce_ms: Some(DEBOUNCE_MS), ..Message::new(text) };
+        let file_bytes =
+            attachments.iter().map(|file| file.content.as_ref().map_or(0, |bytes| bytes.len())).sum();
+        let key = format!("{}/{MESSAGE}", self.attempt.idempotency_key());
+        let _admission = match admit_message(&stream, &key, Sent::planned(&message, file_bytes)).await {
+            // Waiting for room would hold up the thread's later deliveries, such as the verdict that makes room.
+            Err(Failure::Permanent(full)) => {
+                if policy != Policy::Context {
+                    self.say_that_it_is_full(&stream, address, &full.code).await?;
+                }
+                return Ok(Routed::ignored(&full.code));
+            }
+            admitted => admitted?,
+        };
+        message.files = files::store(&stream, attachments, &mut message.text).await?;
+        let origin = MessageOrigin { reference, is_from_bot, is_context: policy == Policy::Context };
+        self.write_message(&stream, address, origin, message).await
     }
 
-    /// Begins the conversation of a thread whose head, `reference`, this attempt has posted.
+    /// Starts the conversation of a thread whose first message, `reference`, this attempt has posted.
     pub async fn open(
         &self,
         address: &impl Serialize,
         reference: String,
         opening: Opening,
     ) -> Result<Routed, Failure> {
-        let Some(incarnation) = self.incarnation().await? else { return Ok(Routed::ignored(ERASED)) };
-        let heard = Heard { reference, is_from_bot: true, is_context: false };
+        let Some(stream) = self.open_unless_erased().await? else { return Ok(Routed::ignored(ERASED)) };
+        let origin = MessageOrigin { reference, is_from_bot: true, is_context: false };
         let message = Message { agent: opening.agent, ..Message::new(opening.text) };
-        self.append_message(incarnation, address, heard, message).await
+        self.write_message(&stream, address, origin, message).await
     }
 
-    /// Appends any other event, such as a cancellation or a [`Notice`](crate::Notice), after the
-    /// conversation's birth if need be. `name` tells it from the request's other events.
+    /// Appends any other event, such as a cancellation or a [`Notice`](crate::Notice), and creates the
+    /// conversation first if needed. `name` distinguishes the event from the request's others.
     pub async fn append(
         &self,
         address: &impl Serialize,
         name: &str,
         event: &impl Event,
     ) -> Result<Routed, Failure> {
-        let Some(incarnation) = self.incarnation().await? else { return Ok(Routed::ignored(ERASED)) };
-        self.write(incarnation, address, || Ok(vec![self.keyed(name, event)?])).await
+        let Some(stream) = self.open_unless_erased().await? else { return Ok(Routed::ignored(ERASED)) };
+        self.write(&stream, address, Batch::new().event(name, event)).await
     }
 
-    /// Records a verdict on an approval that this conversation waits for. The first one wins, from
-    /// wherever it comes. The caller has checked that `sender` may approve.
+    /// Records a verdict on an approval that this conversation waits for. The first verdict wins, wherever it
+    /// comes from. The caller must check that `sender` may approve.
     pub async fn decide(&self, approval: &str, verdict: Verdict, sender: &str) -> Result<Routed, Failure> {
         let Connected { name, connection, .. } = self.connected;
         let by = Decider {
             token: format!("connection:{name}"),
             user: Some(format!("{}:{sender}", connection.kind)),
         };
-        self.attempt.may_act().await;
+        let stream = self.attempt.store().open(&self.id).await?;
         let counts =
-            patiently(|| approvals::decide(&self.stream, approval, verdict, &by, self.author())).await?;
+            approvals::decide(&stream, approval, verdict, &by, Actor::new(ActorKind::Channel, sender, name))
+                .await?;
         Ok(if counts { self.delivered() } else { Routed::ignored("approval_closed") })
     }
 
-    /// When the attempt's request was stored.
-    pub async fn arrived_at(&self) -> Result<Timestamp, Failure> {
-        let router = self.attempt.journal().stream(self.attempt.stream());
-        let request = patiently(|| router.event_at(self.attempt.id)).await?;
-        Ok(request.map(|request| request.time).unwrap_or_default())
-    }
-
-    /// `None` if it was erased after the request arrived.
-    async fn incarnation(&self) -> Result<Option<u64>, Failure> {
-        let incarnation = patiently(|| self.stream.refresh()).await?.incarnation;
-        let Some(tombstone) = patiently(|| self.stream.event_at(incarnation)).await? else {
-            return Ok(Some(incarnation));
-        };
-        Ok((tombstone.time <= self.arrived_at().await?).then_some(incarnation))
-    }
-
-    async fn append_message(
+    /// Tells the thread once, however many messages in a row are refused.
+    async fn say_that_it_is_full(
         &self,
-        incarnation: u64,
+        stream: &StreamHandle,
         address: &impl Serialize,
-        heard: Heard,
+        code: &str,
+    ) -> Result<(), Failure> {
+        let text = if code == QUEUE_FULL { QUEUE_NOTICE } else { SIZE_NOTICE };
+        let key = format!("channel/{code}#{}", self.thread().await?.messages);
+        self.write(stream, address, Batch::new().keyed(&key, &Notice { text: text.to_owned() }))
+            .await
+            .map(drop)
+    }
+
+    /// Returns `None` if the conversation was erased after the request arrived.
+    async fn open_unless_erased(&self) -> Result<Option<StreamHandle>, Failure> {
+        let stream = self.attempt.store().open(&self.id).await?;
+        Ok((!self.attempt.predates_removal_of(&stream).await?).then_some(stream))
+    }
+
+    async fn write_message(
+        &self,
+        stream: &StreamHandle,
+        address: &impl Serialize,
+        origin: MessageOrigin,
         mut message: Message,
     ) -> Result<Routed, Failure> {
         let agent = self.connected.connection.agent.as_deref().unwrap_or(DEFAULT);
@@ -153,59 +180,36 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         if message.check().is_err() {
             return Ok(Routed::ignored("message_unusable"));
         }
-        let companions = if heard.is_context { &[][..] } else { &self.companions };
-        let events =
-            || Ok([&[self.keyed("heard", &heard)?, self.keyed("message", &message)?], companions].concat());
-        self.write(incarnation, address, events).await
+        let mut events = Batch::new().event("heard", &origin).event(MESSAGE, &message);
+        if !origin.is_context {
+            events = events.followed_by(self.companions.clone());
+        }
+        self.write(stream, address, events).await
     }
 
     async fn write(
         &self,
-        incarnation: u64,
+        stream: &StreamHandle,
         address: &impl Serialize,
-        events: impl Fn() -> Stored<Vec<NewEvent>>,
+        events: Batch,
     ) -> Result<Routed, Failure> {
-        let address = Payload::new(address).map_err(|error| Invalid::new("address", error.to_string()));
-        let router = self.attempt.journal().stream(self.attempt.stream());
-        let appending = async || {
-            // What waited at a restore may have been answered in the time that was lost.
-            let cause_era = router.event_at(self.attempt.id).await?.map(|request| request.lineage.cause_era);
-            let bound = Bound { connection: self.connected.name.clone(), address: address.clone()? };
-            let birth =
-                [NewEvent::birth(self.author(), &Created {})?, NewEvent::birth(self.author(), &bound)?];
-            let events = birth.into_iter().chain(events()?);
-            let mut append = Append {
-                incarnation: Some(incarnation),
-                trace: current_trace(),
-                cause_era,
-                ..Append::of(events)
-            };
-            let outcome = self.stream.append(append.clone()).await?;
-            if !matches!(outcome, Outcome::Conflict { index: 1, .. }) {
-                return Ok(outcome);
-            }
-            // It was born with another address, which stays.
-            append.events.remove(1);
-            self.stream.append(append).await
-        };
-        self.attempt.may_act().await;
-        Ok(match patiently(appending).await? {
-            Outcome::Removed => Routed::ignored(ERASED),
-            // A conflict is this request's earlier attempt, which may have fared otherwise with a file.
+        let address = Payload::new(address).map_err(|error| Failure::permanent("thread_unusable", error))?;
+        let bound = ThreadBound { connection: self.connected.name.clone(), address };
+        let created = Batch::new().birth(&Created {});
+        let mut appended = stream.write(created.clone().birth(&bound).followed_by(events.clone())).await?;
+        if let Appended::Conflict { index: 1, .. } = appended {
+            // The conversation was created with another address, which it keeps.
+            appended = stream.write(created.followed_by(events)).await?;
+        }
+        Ok(match appended {
+            Appended::Removed => Routed::ignored(ERASED),
+            // A conflict comes from this request's earlier attempt, which may have had a different result
+            // when it fetched a file.
             _ => self.delivered(),
         })
     }
 
-    fn keyed(&self, name: &str, event: &impl Event) -> Stored<NewEvent> {
-        let key = format!("{}/{name}", self.attempt.idempotency_key());
-        Ok(NewEvent::new(self.author(), event)?.with_key(key))
-    }
-
-    fn author(&self) -> Author {
-        Author::Service(self.connected.connection.kind.clone())
-    }
-
     fn delivered(&self) -> Routed {
-        Routed::Delivered { conversation: self.stream.id().name().to_owned() }
+        Routed::Delivered { conversation: self.id.name().to_owned() }
     }
 }

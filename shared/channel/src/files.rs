@@ -1,45 +1,41 @@
-//! Files that come with a message.
+//! This module fetches and stores the files that come with a message.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use everturn_base::limits;
 use everturn_contracts::conversation::File;
-use everturn_journal::{Error, Stream};
-use everturn_processor::{Failure, patiently};
+use everturn_contracts::limits;
+use everturn_http::{Client, Limits, Request, SendError};
+use everturn_sdk::{Failure, StreamHandle};
 
-const DOWNLOAD_TIME: Duration = Duration::from_secs(20);
+const DOWNLOAD_LIMITS: Limits =
+    Limits { time: Duration::from_secs(20), body_bytes: limits::CHANNEL_FILE_BYTES };
 const NAME_CHARS: usize = 200;
 
 pub struct Attachment {
     pub name: String,
     pub media_type: String,
-    /// Or why it could not be fetched, in words that the model will read.
+    /// An error says why the file could not be fetched, in words that the model will read.
     pub content: Result<Bytes, String>,
 }
 
-/// Fetches a file within the limits of size and time. Its errors hold no address, since that may hold a token.
-pub async fn download(request: reqwest::RequestBuilder) -> Result<Bytes, String> {
-    let broken = |error: reqwest::Error| {
-        if error.is_timeout() { "the download took too long" } else { "the download failed" }.to_owned()
+/// Fetches a file within the limits on size and time. Its errors never hold the URL, which may contain a token.
+pub async fn download(client: &Client, request: Result<Request, SendError>) -> Result<Bytes, String> {
+    let reason = |error| match error {
+        SendError::TooLarge(_) => too_large(),
+        SendError::TimedOut(_) => "the download took too long".to_owned(),
+        _ => "the download failed".to_owned(),
     };
-    let mut response = request.timeout(DOWNLOAD_TIME).send().await.map_err(broken)?;
-    if !response.status().is_success() {
-        return Err(format!("the download was answered with {}", response.status()));
+    let response = client.send(request.map_err(reason)?, DOWNLOAD_LIMITS).await.map_err(reason)?;
+    if !response.status.is_success() {
+        return Err(format!("the download was answered with {}", response.status));
     }
-    let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(broken)? {
-        bytes.extend_from_slice(&chunk);
-        if bytes.len() > limits::CHANNEL_FILE_BYTES {
-            return Err(too_large());
-        }
-    }
-    Ok(bytes.into())
+    Ok(response.body)
 }
 
-/// Puts files in a conversation's blobs. Each one that is left out adds a note to `text`.
-pub(crate) async fn keep(
-    stream: &Stream,
+/// Stores files as blobs of a conversation. Each file that is left out adds a note to `text`.
+pub(crate) async fn store(
+    stream: &StreamHandle,
     attachments: Vec<Attachment>,
     text: &mut String,
 ) -> Result<Vec<File>, Failure> {
@@ -49,13 +45,13 @@ pub(crate) async fn keep(
         let kept = match content {
             Ok(bytes) if bytes.len() > limits::CHANNEL_FILE_BYTES => Err(too_large()),
             Ok(_) if files.len() == limits::ATTACHMENTS => Err("the message has too many files".to_owned()),
-            Ok(bytes) => {
-                let putting = async || match stream.check_room(bytes.len()).await {
-                    Err(Error::Full) => Ok(Err("the storage is full".to_owned())),
-                    room => room.and(stream.put_blob(&bytes).await).map(Ok),
-                };
-                patiently(putting).await?
-            }
+            Ok(bytes) => match stream.check_room_for_blob(bytes.len()).await {
+                Ok(()) => Ok(stream.put_blob(&bytes).await?),
+                Err(failure) if failure.has_code(Failure::STORAGE_FULL) => {
+                    Err("the storage is full".to_owned())
+                }
+                Err(failure) => return Err(failure),
+            },
             Err(reason) => Err(reason),
         };
         match kept {
@@ -66,7 +62,8 @@ pub(crate) async fn keep(
     Ok(files)
 }
 
-/// Why a file is left out, for a vendor that tells its size beforehand.
+/// Returns the reason for leaving out a file that is too large. Use it when a vendor states the size
+/// beforehand.
 pub fn too_large() -> String {
     format!("it is larger than {} MiB", limits::CHANNEL_FILE_BYTES >> 20)
 }

@@ -1,25 +1,25 @@
-//! A turn's text while it is being written.
+//! This module follows a turn's text while the model is writing it.
 
+use everturn_sdk::{StreamHandle, Task};
 use std::sync::Arc;
 
-use everturn_base::Task;
-use everturn_journal::Stream;
-use everturn_output::{Position, Turns, Update};
+use everturn_conversation::output::{Position, Turns, Update};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// Follows a turn, and keeps only its latest text, so a slow reader skips what it had no time for.
+/// Follows a turn and keeps only its latest text, so that a slow reader skips the versions in between.
 pub struct LiveText {
     shared: Arc<(Mutex<String>, Notify)>,
     _following: Task,
 }
 
 impl LiveText {
-    pub fn follow(conversation: &Stream, turn: u64) -> Self {
+    pub fn follow(conversation: &StreamHandle, turn: u64) -> Self {
         let shared = Arc::new((Mutex::new(String::new()), Notify::new()));
-        let (own, updates) = (shared.clone(), Turns(conversation.clone()).watch(turn, Position::default()));
-        let following = conversation.journal().host().spawn(async move {
+        let (own, updates) =
+            (shared.clone(), Turns(conversation.raw().clone()).watch(turn, Position::default()));
+        let following = conversation.store().host().spawn(async move {
             let mut updates = std::pin::pin!(updates);
             while let Some(Ok((_, update))) = updates.next().await {
                 match update {

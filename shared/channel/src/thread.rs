@@ -1,44 +1,43 @@
-//! What ties a conversation to a vendor's thread.
+//! These events tie a conversation to a vendor's thread.
 
-use everturn_base::Payload;
-use everturn_processor::{Failure, Recorded, Reducer, Skip, Timestamp, event, events};
+use everturn_sdk::{Failure, Payload, Recorded, Reducer, Skip, Timestamp, event, events};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-/// Part of the conversation's birth.
+/// The conversation belongs to a thread of this connection. The event is part of the conversation's birth.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Bound {
+pub struct ThreadBound {
     pub connection: String,
-    /// Where replies go, in the channel's own terms.
+    /// Replies go to this address, whose form is up to the channel.
     pub address: Payload,
 }
-event!(Bound = "channel/bound");
+event!(ThreadBound = "channel/bound");
 
-/// Where the message that follows came from.
+/// This event says where the message that follows it came from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Heard {
-    /// The vendor's id for it.
+pub struct MessageOrigin {
+    /// This is the vendor's id for the message.
     pub reference: String,
     pub is_from_bot: bool,
-    /// It starts no turn.
+    /// The message starts no turn.
     pub is_context: bool,
 }
-event!(Heard = "channel/heard");
+event!(MessageOrigin = "channel/heard");
 
 events! {
-    pub enum ThreadEvent { Bound(Bound), Heard(Heard) }
+    pub enum ThreadEvent { ThreadBound(ThreadBound), MessageOrigin(MessageOrigin) }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
-    pub bound: Option<Bound>,
-    /// The reference of the last message that started a turn, and when it came. With none, the agent has
-    /// not been spoken to here.
+    pub bound: Option<ThreadBound>,
+    /// This holds the reference and the time of the last message that started a turn. It is `None` until
+    /// somebody addresses the agent here.
     pub last_asked: Option<(String, Timestamp)>,
-    /// The same for the last message of a person, even one that started none.
+    /// This holds the reference and the time of the last message from a person, even if it started no turn.
     pub last_said: Option<(String, Timestamp)>,
     pub messages: u64,
-    /// Messages of bots since a person's.
+    /// Bots have sent this many messages since a person last did.
     pub bots_in_a_row: u32,
 }
 
@@ -54,23 +53,24 @@ impl Reducer for Thread {
 impl Thread {
     pub(crate) fn apply(&mut self, time: Timestamp, event: &ThreadEvent) {
         match event {
-            ThreadEvent::Bound(bound) => self.bound = Some(bound.clone()),
-            ThreadEvent::Heard(heard) => {
-                self.bots_in_a_row = if heard.is_from_bot { self.bots_in_a_row.saturating_add(1) } else { 0 };
+            ThreadEvent::ThreadBound(bound) => self.bound = Some(bound.clone()),
+            ThreadEvent::MessageOrigin(origin) => {
+                self.bots_in_a_row =
+                    if origin.is_from_bot { self.bots_in_a_row.saturating_add(1) } else { 0 };
                 self.messages += 1;
-                if !heard.is_from_bot {
-                    self.last_said = Some((heard.reference.clone(), time));
+                if !origin.is_from_bot {
+                    self.last_said = Some((origin.reference.clone(), time));
                 }
-                if !heard.is_context {
-                    self.last_asked = Some((heard.reference.clone(), time));
+                if !origin.is_context {
+                    self.last_asked = Some((origin.reference.clone(), time));
                 }
             }
         }
     }
 
-    /// The connection's name, and where replies go.
+    /// Returns the connection's name, and the address that replies go to.
     pub fn address<A: DeserializeOwned>(&self) -> Result<(&str, A), Failure> {
-        let address = |bound: &Bound| bound.address.decode().ok();
+        let address = |bound: &ThreadBound| bound.address.decode().ok();
         let found = self.bound.as_ref().and_then(|bound| Some((bound.connection.as_str(), address(bound)?)));
         found.ok_or_else(|| Failure::permanent("thread_unknown", "the conversation names no usable thread"))
     }

@@ -2,31 +2,36 @@
 
 use std::time::Duration;
 
-use everturn_base::{Definition, Invalid, event, limits};
+use crate::limits;
+use everturn_base::{Definition, Invalid, event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
     is_false,
-    model::{HostedTool, ModelName},
+    model::{Effort, HostedTool, ModelName},
     tool::check_names,
 };
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10 * 60);
-const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// A model may reason for minutes, or write a long argument, before it sends a byte of either.
+const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 /// One revision of an agent. Until it is first declared, the agent `default` has nothing set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
 pub struct Agent {
+    /// Your worker runs this agent's code. Only `tools` and the token budgets may be set beside it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub worker: bool,
     /// The system prompt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
-    /// `openai/NAME`, `openai-responses/NAME`, `anthropic/NAME`, `gemini/NAME` or `demo`. The default is `EVERTURN_MODEL`.
+    /// `PROVIDER/NAME`, or `demo`. The default is `EVERTURN_MODEL`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub model: Option<ModelName>,
-    /// Tried in order when the model fails in a way that may pass.
+    /// These models are tried in order when `model` cannot be used, or fails in a way that may be temporary.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub fallback_models: Vec<ModelName>,
@@ -45,13 +50,16 @@ pub struct Agent {
     /// No model call starts once a turn has used this many tokens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn_token_budget: Option<u64>,
-    /// The same, for all that a conversation has used.
+    /// No model call starts once the whole conversation has used this many tokens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conversation_token_budget: Option<u64>,
+    /// How hard the model thinks. The default is the provider's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
     /// Lets the model think first, for about this many tokens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thinking_tokens: Option<u32>,
-    /// In tokens. Older messages are summarised once half of it is used.
+    /// The size of the model's context window, in tokens. Older messages are summarised once half of it is used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,7 +69,7 @@ pub struct Agent {
     /// How long each model call may take, retries included. The default is 600.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline_seconds: Option<u32>,
-    /// How long the model may send nothing before the attempt fails. The default is 60.
+    /// How long the model may send nothing before the attempt fails. The default is 300.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stall_timeout_seconds: Option<u32>,
 }
@@ -72,8 +80,9 @@ impl Definition for Agent {
 }
 
 impl Agent {
-    /// All but `response_schema`, which takes a schema compiler.
+    /// Checks every field except `response_schema`, because checking that needs a schema compiler.
     pub fn check(&self) -> Result<(), Invalid> {
+        self.check_worker()?;
         let longest = limits::TURN_DEADLINE.as_secs() as u32;
         for (field, value, most) in [
             ("context_window", self.context_window, u32::MAX),
@@ -88,6 +97,12 @@ impl Agent {
         }
         if self.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
             return Err(Invalid::new("temperature", "must be from 0 to 2"));
+        }
+        if self.effort.is_some() && self.thinking_tokens.is_some() {
+            return Err(Invalid::new(
+                "effort",
+                "cannot be set beside `thinking_tokens`, which says the same",
+            ));
         }
         if self.fallback_models.len() > limits::FALLBACK_MODELS {
             return Err(Invalid::new(
@@ -104,6 +119,29 @@ impl Agent {
             }
         }
         check_names("tools", &self.tools)
+    }
+
+    /// Refuses the settings of a model call on an agent whose code makes its own, since they would do nothing.
+    fn check_worker(&self) -> Result<(), Invalid> {
+        let settings = [
+            ("instructions", self.instructions.is_some()),
+            ("model", self.model.is_some()),
+            ("fallback_models", !self.fallback_models.is_empty()),
+            ("hosted_tools", !self.hosted_tools.is_empty()),
+            ("response_schema", self.response_schema.is_some()),
+            ("may_stay_silent", self.may_stay_silent),
+            ("effort", self.effort.is_some()),
+            ("thinking_tokens", self.thinking_tokens.is_some()),
+            ("context_window", self.context_window.is_some()),
+            ("max_output_tokens", self.max_output_tokens.is_some()),
+            ("temperature", self.temperature.is_some()),
+            ("deadline_seconds", self.deadline_seconds.is_some()),
+            ("stall_timeout_seconds", self.stall_timeout_seconds.is_some()),
+        ];
+        match settings.into_iter().find(|(_, is_set)| self.worker && *is_set) {
+            Some((field, _)) => Err(Invalid::new(field, "does not apply to an agent that a worker runs")),
+            None => Ok(()),
+        }
     }
 
     pub fn deadline(&self) -> Duration {

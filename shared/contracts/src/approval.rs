@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::{conversation, is_false};
 
-/// Part of a call's request: it must not start until a person approves.
+/// The part of a call's request which says that the call must not start until a person approves it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Needed {
     pub reason: Reason,
@@ -21,13 +21,23 @@ pub struct Needed {
 #[serde(rename_all = "snake_case")]
 #[schema(as = ApprovalReason)]
 pub enum Reason {
-    /// The tool always asks.
+    /// The tool needs approval for every call.
     Tool,
     /// An egress rule holds this request.
     EgressRule,
     /// Nobody knows whether an earlier call to this tool happened.
     EarlierCallUncertain,
+    /// The turn has made this very call many times, and got the same result each time.
+    RepeatedCall,
 }
+
+/// A user's worker has found that the arguments of a call need approval, although its request asked for none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Required {
+    pub call: u64,
+    pub needed: Needed,
+}
+event!(Required = "approval/required");
 
 /// The call is in the project's inbox, and a person can answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +47,7 @@ pub struct Asked {
 }
 event!(Asked = "approval/asked");
 
-/// Only the first one for a call counts.
+/// A person has approved or rejected a call. Only the first decision on a call counts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Decided {
     pub call: u64,

@@ -1,6 +1,7 @@
 //! An account with a vendor, through which people reach an agent.
 
-use everturn_base::{Definition, Invalid, StreamId, check_id, event, limits};
+use crate::limits;
+use everturn_base::{Definition, Invalid, StreamId, check_id, event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -20,7 +21,7 @@ pub struct Connection {
     pub settings: Map<String, Value>,
     /// The names of the credentials that it was given.
     pub credentials: Vec<String>,
-    /// Names their sealed values. It is random, so it says nothing about them.
+    /// The id under which the credentials' sealed values are stored. It is random, so it reveals nothing about them.
     pub seal: String,
 }
 event!(Connection = "connection/revised");
@@ -38,7 +39,7 @@ pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// The conversation of one of a connection's threads: `conversations/KIND/NAME:THREAD`.
+/// Returns the conversation of one of a connection's threads, `conversations/KIND/NAME:THREAD`.
 pub fn conversation(project: &str, kind: &str, name: &str, thread: &str) -> Result<StreamId, Invalid> {
     StreamId::new(project, [conversation::KIND, kind, &format!("{name}:{thread}")])
 }

@@ -2,7 +2,7 @@
 
 use everturn_base::{
     Timestamp, event, events, obligation,
-    obligation::{Outcome, Settled},
+    obligation::{AttemptFailed, Outcome, Settled, Started},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::{
     conversation::ConversationEvent,
     is_false,
     model::{ModelName, Usage},
+    usage::Attribution,
 };
 
 /// The code of a model call whose history does not fit. Its turn goes on once there is room.
@@ -20,30 +21,49 @@ pub const EXHAUSTED: &str = "context_exhausted";
 /// Asks a model for a summary that takes the place of the oldest part of the history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Compaction {
-    /// The number of the first entry of the history that is kept.
+    /// The number of the first history entry that is kept, as the build that wrote it counted them. It is read only if
+    /// `keep_at` is absent.
     pub keep_from: u64,
+    /// Where the part of the history that is kept begins. Events in storage format 1 do not have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep_at: Option<HistoryPosition>,
     pub models: Vec<ModelName>,
     pub context_window: u32,
-    /// It is an attempt to recover from exhaustion.
+    /// This compaction is an attempt to recover from an exhausted context.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_recovery: bool,
 }
 obligation!(Compaction = "agent/compaction" => Summary);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// A place in a conversation's history. It stays valid in forks and imports, because they keep every offset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryPosition {
+    /// The entries that joined the history at an event with a lower offset come before this place.
+    pub offset: u64,
+    /// This many of the entries that joined at `offset` also come before it, as when a client sends a whole history in
+    /// one message.
+    pub index: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub text: String,
     pub usage: Usage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
+    #[serde(default, skip_serializing_if = "Attribution::is_unknown")]
+    pub attribution: Attribution,
 }
 
-/// An attempt to recover with no model's help: only the summary and the last messages are kept.
+/// An attempt to recover from an exhausted context without calling a model. Only the summary and the last messages are
+/// kept.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Restarted {
     pub keep_bytes: usize,
 }
 event!(Restarted = "agent/context-restarted");
 
-/// An operator clears the latch, so that recovery has all its attempts again.
+/// An operator has cleared the exhausted state, so recovery gets all its attempts again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cleared {
     pub by: Decider,
@@ -53,13 +73,15 @@ event!(Cleared = "conversation/exhaustion-cleared");
 events! {
     pub enum ContextEvent {
         Compaction(Compaction),
+        Started(Started<Compaction>),
+        AttemptFailed(AttemptFailed<Compaction>),
         Compacted(Settled<Compaction>),
         Restarted(Restarted),
         Cleared(Cleared),
     }
 }
 
-/// Set when the history does not fit. Only a recovery that worked, or an operator, clears it.
+/// Records that the history does not fit the model's window. Only a successful recovery or an operator clears it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latch(pub Option<Exhausted>);
 
@@ -78,7 +100,9 @@ impl Latch {
                 Outcome::Failed(fault) if fault.code == EXHAUSTED => {
                     latch.get_or_insert_default().is_on_trial = false
                 }
-                Outcome::Succeeded(_) => drop(latch.take_if(|exhausted| exhausted.attempts > 0)),
+                Outcome::Succeeded(_) => {
+                    latch.take_if(|exhausted| exhausted.attempts > 0);
+                }
                 _ => {}
             },
             (ConversationEvent::Context(ContextEvent::Cleared(_)), latch) => *latch = None,
@@ -94,7 +118,7 @@ impl Exhausted {
             ContextEvent::Compaction(Compaction { is_recovery: true, .. }) => {
                 (self.attempts, self.last_attempt_at) = (self.attempts + 1, Some(time));
             }
-            // One that was under way when the latch was set serves as the first attempt.
+            // A compaction that was already under way when the context became exhausted counts as the first attempt.
             ContextEvent::Compacted(Settled { outcome: Outcome::Succeeded(_), .. }) => {
                 (self.attempts, self.is_on_trial) = (self.attempts.max(1), true);
             }

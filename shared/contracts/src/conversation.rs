@@ -1,7 +1,8 @@
 //! The events of a conversation's stream.
 
+use crate::limits;
 use everturn_base::{
-    Blob, Invalid, Payload, StreamId, check_id, event, events, limits, obligation,
+    Blob, Invalid, Payload, StreamId, check_id, event, events, obligation,
     obligation::{AttemptFailed, Fault, Settled, Started},
 };
 use schemars::JsonSchema;
@@ -15,17 +16,19 @@ use crate::{
     context::ContextEvent,
     external::ExternalEvent,
     fork::Forked,
-    model::{AskedCall, Finish, ModelName, Usage},
+    model::{AskedCall, Finish, ModelName, Provenance, Usage},
     mounts::MountEvent,
     task::TaskEvent,
     tool::ToolRef,
+    usage::{Attribution, Spent},
+    work::WorkEvent,
 };
 
 pub const KIND: &str = "conversations";
 /// The code of a model call whose messages do not fit even with no history.
 pub const TOO_LARGE: &str = "context_window_exceeded";
 
-/// The stream of a conversation that was started through the API.
+/// Returns the stream of a conversation that was started through the API.
 pub fn stream(project: &str, id: &str) -> Result<StreamId, Invalid> {
     check_id("id", id)?;
     StreamId::new(project, [KIND, id])
@@ -40,10 +43,12 @@ events! {
         Started(Started<ModelCall>),
         AttemptFailed(AttemptFailed<ModelCall>),
         Settled(Settled<ModelCall>),
+        Spent(Spent),
         Hosted(HostedCall),
         HostedSettled(Settled<HostedCall>),
         Titled(Titled),
         PrincipalSet(PrincipalSet),
+        Shared(Shared),
         Paused(Paused),
         Resumed(Resumed),
         TurnsPaused(TurnsPaused),
@@ -53,15 +58,16 @@ events! {
         Task(TaskEvent),
         External(ExternalEvent),
         Forked(Forked),
+        Work(WorkEvent),
     }
 }
 
-/// A conversation's birth.
+/// The conversation was created.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Created {}
 event!(Created = "conversation/created");
 
-/// Something said to the agent. Its offset is its turn's id.
+/// A message to the agent. Its offset is the id of its turn.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
 pub struct Message {
     pub text: String,
@@ -76,7 +82,8 @@ pub struct Message {
     pub revision: Option<u64>,
     #[serde(default)]
     pub policy: Policy,
-    /// Who speaks, if the conversation has no principal. Messages of different principals are never answered together.
+    /// Who is speaking, if the conversation has no principal. Messages of different principals are never answered
+    /// together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub principal: Option<Principal>,
     /// How long to wait for further messages, so as to answer a burst together. The default is 0.
@@ -86,10 +93,10 @@ pub struct Message {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub response_schema: Option<serde_json::Value>,
-    /// Set by a retry, to the failed turn. `agent` then answers this message alone.
+    /// The id of the failed turn that this message retries. `agent` then applies only to this message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<u64>,
-    /// Set by the gateway, for a request to its OpenAI-compatible API.
+    /// The gateway sets this for a request to its OpenAI-compatible API.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(ignore)]
     pub client: Option<Box<Client>>,
@@ -173,7 +180,8 @@ impl Message {
     }
 }
 
-/// Ends a turn, and those that are answered with it: at once, or when its model call has stopped.
+/// Asks to cancel a turn and those that are answered with it. They end at once, or when the running model call has
+/// stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CancelRequested {
     pub turn: u64,
@@ -186,12 +194,17 @@ pub struct Titled {
 }
 event!(Titled = "conversation/titled");
 
-/// All later messages are this principal's. Only the first one counts.
+/// Binds the conversation to a principal, whom all later messages are from. Only the first such event counts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PrincipalSet {
     pub principal: Principal,
 }
 event!(PrincipalSet = "conversation/principal-set");
+
+/// Several people write here, so no message binds the conversation to its principal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Shared {}
+event!(Shared = "conversation/shared");
 
 /// The agent starts no model call and requests no tool call until [`Resumed`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -200,7 +213,7 @@ pub struct Paused {
 }
 event!(Paused = "conversation/paused");
 
-/// Lifts a person's pause, and that of the step limit.
+/// Resumes a conversation that a person paused, or that reached the step limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resumed {
     pub by: Decider,
@@ -233,28 +246,37 @@ pub struct TurnsRefused {
 event!(TurnsRefused = "agent/turns-refused");
 
 /// One request to a model. The prompt is not stored: it follows from the stream and the revisions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelCall {
     /// The turns that it answers together.
     pub turns: Vec<u64>,
     pub agent: String,
-    /// 0 for the agent `default` before it is declared.
+    /// The agent's revision. It is 0 for the agent `default` until that is declared.
     pub revision: u64,
-    /// The model, then its fallbacks.
+    /// The model to call, followed by its fallbacks.
     pub models: Vec<ModelName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolRef>,
-    /// The agent's, if it states one.
+    /// The agent's context window in tokens, if the agent states one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u32>,
-    /// About what the instructions and the tools take, which no compaction can shorten.
+    /// An estimate of the tokens that the instructions and the tools take. No compaction can reduce it.
     #[serde(default)]
     pub fixed_tokens: u64,
     pub deadline_seconds: u64,
+    /// Problems with the agent's tools. The call is made without the affected tools.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Fault>,
+    /// The offsets of earlier messages whose turns failed before a model took them. They come first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unanswered: Vec<u64>,
+    /// What the runtime tells the model. Each note joins the history.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 obligation!(ModelCall = "agent/model-call" => Reply);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reply {
     pub text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -268,9 +290,23 @@ pub struct Reply {
     pub finish: Finish,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "Attribution::is_unknown")]
+    pub attribution: Attribution,
     /// The text has passed a response schema.
     #[serde(default, skip_serializing_if = "crate::is_false")]
     pub is_json: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
+    /// The window of the model that answered, if the model table has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_window: Option<u32>,
+    /// The offsets of the hosted calls that the provider will run when this reply is sent back to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deferred: Vec<u64>,
+    /// Problems that did not stop the reply, such as a model that a fallback replaced, or a file that could not be
+    /// read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Fault>,
 }
 
 impl Reply {

@@ -1,6 +1,7 @@
 //! A project's rules for the requests that its tools make.
 
-use everturn_base::{Definition, Invalid, event, limits};
+use crate::limits;
+use everturn_base::{Definition, Invalid, event};
 use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,8 +11,8 @@ use utoipa::ToSchema;
 /// A project has one list, under this name.
 pub const NAME: &str = "rules";
 
-/// The first rule that matches decides. With none, an address that an operator declared is allowed,
-/// and one that a model or a script chose is denied.
+/// The first rule that matches a request decides. If none matches, an address that an operator declared is allowed, and
+/// one that a model or a script chose is denied.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
 pub struct Egress {
     pub rules: Vec<Rule>,
@@ -26,12 +27,12 @@ impl Definition for Egress {
 #[schema(as = EgressRule)]
 pub struct Rule {
     pub action: Action,
-    /// A name or an IP address, `*.example.com` for the names under one, or `*`.
+    /// A host name, an IP address, `*.example.com` for all names under a domain, or `*` for any host.
     pub host: String,
-    /// The default is all.
+    /// The HTTP methods that the rule matches. The default is all of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub methods: Vec<String>,
-    /// This path and those under it. The default is all.
+    /// The rule matches this path and those under it. The default is all paths.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
 }
@@ -42,11 +43,11 @@ pub struct Rule {
 pub enum Action {
     Allow,
     Deny,
-    /// Ask a person.
+    /// Hold the request until a person approves it.
     Hold,
 }
 
-/// Who picked an address.
+/// Whether an address was declared by an operator, or chosen by a model or a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Address {
     Declared,
@@ -110,8 +111,8 @@ impl Rule {
         }
     }
 
-    /// Servers differ in how they read a path. To be allowed it must match however it is read, and to
-    /// be stopped it need only match in one way.
+    /// Servers differ in how they interpret a path. So a rule that allows must match under every interpretation, while
+    /// a rule that denies or holds need only match under one.
     fn matches_path(&self, prefix: &str, path: &str) -> bool {
         let as_written = |path: &str| -> Vec<_> {
             let segments = path.split('/').filter(|segment| !segment.is_empty());
@@ -130,7 +131,9 @@ fn read_loosely(path: &str) -> Vec<String> {
     for segment in percent_decode_str(path).decode_utf8_lossy().to_lowercase().split(['/', '\\']) {
         match segment.split(';').next().unwrap_or_default() {
             "" | "." => {}
-            ".." => drop(segments.pop()),
+            ".." => {
+                segments.pop();
+            }
             name => segments.push(name.to_owned()),
         }
     }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use crate::limits;
 use everturn_base::{
-    event, events, limits, obligation,
+    event, events, obligation,
     obligation::{Outcome, Settled},
 };
 use schemars::JsonSchema;
@@ -13,9 +14,10 @@ use crate::is_false;
 
 /// The code of a turn whose app was not heard from in time.
 pub const APP_SILENT: &str = "app_silent";
-/// The app's frames are those of this attempt, with the turn as the request.
+/// The attempt number under which the app's live text is published. The turn's id serves as the request.
 pub const ATTEMPT: u32 = 1;
-/// Pushes are not events. One that comes this long after the last event of its turn is noted with [`Heard`].
+/// Pushes of text are not stored as events. When one comes this long after its turn's last event, `Heard` is appended
+/// to show that the app is still working.
 pub const NOTED_AFTER: Duration = Duration::from_secs(limits::APP_SILENCE.as_secs() / 2);
 
 /// The app is still at work on this turn.
@@ -25,13 +27,13 @@ pub struct Heard {
 }
 event!(Heard = "external/heard");
 
-/// The app's last word on a turn.
+/// The app has ended a turn, with its final text and outcome.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ended {
     pub turn: u64,
     pub text: String,
     pub outcome: Outcome<()>,
-    /// The text is not known to be what was pushed, so readers are sent all of it.
+    /// The final text may differ from what was pushed, so readers are sent all of it.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_rewritten: bool,
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::ModelName;
 
-/// All that precedes it was copied from another conversation, and causes nothing.
+/// This conversation is a fork. All events before this one were copied from another conversation, and cause no work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Forked {
     pub conversation: String,
@@ -14,16 +14,16 @@ pub struct Forked {
     pub channel: Option<String>,
     /// The last turn that was copied.
     pub turn: u64,
-    /// In place of the model and the fallbacks of the agent that was being addressed.
+    /// The model that replaces the model and the fallbacks of the agent that was being addressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<ModelName>,
-    /// In place of that agent's.
+    /// The instructions that replace those of the agent that was being addressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
 }
 event!(Forked = "conversation/forked");
 
-/// Stands in a fork for an event that is not copied, so that the others keep their offsets.
+/// Takes the place of an event that was not copied to a fork, so that the other events keep their offsets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LeftOut {
     pub r#type: String,

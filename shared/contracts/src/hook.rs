@@ -1,7 +1,7 @@
 //! What reaches a connection from outside, on its routers' streams.
 //!
-//! A router's stream is never erased, so that its keys last. It therefore holds no content: that waits in
-//! a blob, which is discarded when its request is settled.
+//! A router's stream is never erased, so that its idempotency keys last. It therefore holds no content. The content
+//! waits in a blob, which is discarded when its request is settled.
 
 use everturn_base::{Blob, Invalid, StreamId, event, events, obligation, obligation::Settled};
 use schemars::JsonSchema;
@@ -9,30 +9,31 @@ use serde::{Deserialize, Serialize};
 
 pub const KIND: &str = "hooks";
 
-/// `hooks/KIND/CONNECTION/PLACE`. A place is whatever shares a router, such as a Slack channel.
+/// Returns a router's stream, `hooks/KIND/CONNECTION/PLACE`. A place is whatever shares one router, such as a Slack
+/// channel.
 pub fn stream(project: &str, kind: &str, connection: &str, place: &str) -> Result<StreamId, Invalid> {
     StreamId::new(project, [KIND, kind, connection, place])
 }
 
-/// The connection's name and the place, of a router's stream.
+/// Returns the connection's name and the place from the id of a router's stream.
 pub fn parts(router: &StreamId) -> Option<(&str, &str)> {
     let [connection, place] = router.rest() else { return None };
     Some((connection, place))
 }
 
-/// Something that a vendor sent, verified.
+/// A vendor has sent something, and it has been verified as coming from that vendor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Received {
-    /// Those of one thread are routed in order.
+    /// The thread that it belongs to. The deliveries of one thread are routed in order.
     pub thread: String,
     pub content: Blob,
 }
 obligation!(Received = "hook/delivery" => Routed);
 
-/// Takes up a second key for the delivery before it.
+/// Reserves a second idempotency key for the delivery just before this event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Alias {
-    /// The first key.
+    /// The delivery's first idempotency key.
     pub of: String,
 }
 event!(Alias = "hook/alias");
@@ -43,7 +44,7 @@ event!(Alias = "hook/alias");
 pub enum OpenThread {
     /// The blob holds an [`Opening`].
     Held { content: Blob },
-    /// For words that the journal keeps anyway, as a schedule's.
+    /// The event itself holds the opening. This is for text that the journal keeps anyway, such as a schedule's.
     Stated { opening: Opening },
 }
 obligation!(OpenThread = "hook/thread" => Routed);
@@ -55,7 +56,7 @@ pub struct Opening {
     /// What people see at the head of the thread, in place of `text`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
-    /// In place of the connection's.
+    /// The agent that answers, in place of the connection's agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
 }
@@ -63,9 +64,9 @@ pub struct Opening {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Routed {
-    /// To the conversation with this id, in the connection's channel.
+    /// It was delivered to the conversation with this id, in the connection's channel.
     Delivered { conversation: String },
-    /// A push, to the repositories of these names.
+    /// It was a git push, and the repositories with these names were told of it.
     Noted { repositories: Vec<String> },
     /// `reason` is a code for operators, such as `sender_not_allowed`.
     Ignored { reason: String },
@@ -83,7 +84,7 @@ pub struct Redelivery {}
 obligation!(Redelivery = "hook/redelivery" => Redelivered);
 
 impl Redelivery {
-    /// The place whose router takes these.
+    /// The name of the place whose router handles requests for redelivery.
     pub const PLACE: &str = "redeliveries";
 }
 

@@ -5,16 +5,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::Usage;
+use crate::{
+    model::{ModelName, Usage},
+    usage::Attribution,
+};
 
-/// It is tried once. No text but the answer enters the journal.
+/// Asks a model one question. The call is tried once, and the answer is the only text that is stored in an event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Judgement {
-    /// The offset of the event that it is about, for the asker's use.
+    /// The offset of the event that the question is about. Only the domain that asked uses it.
     pub about: u64,
-    /// Its model answers, and is told what the agent is for.
+    /// The agent whose model answers. The model is also told what that agent is for.
     pub agent: String,
-    /// Holds a [`Question`]. The asker discards it.
+    /// A blob that holds the `Question`. The domain that asked must discard it.
     pub question: Blob,
     pub deadline_seconds: u64,
 }
@@ -27,9 +30,13 @@ pub struct Question {
     pub schema: Value,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Judged {
-    /// It has passed the schema.
+    /// The model's answer, which has passed the question's schema.
     pub answer: Value,
     pub usage: Usage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelName>,
+    #[serde(default, skip_serializing_if = "Attribution::is_unknown")]
+    pub attribution: Attribution,
 }

@@ -6,17 +6,23 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provider {
-    /// Chat Completions.
+pub use crate::usage::Usage;
+
+/// The format in which a provider is spoken to. The operator has one provider for each, under the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = ProviderApi)]
+pub enum Api {
+    /// OpenAI's Chat Completions format.
     OpenAi,
+    #[serde(rename = "openai-responses")]
     OpenAiResponses,
     Anthropic,
     Gemini,
 }
 
-impl Provider {
-    const ALL: [Self; 4] = [Self::OpenAi, Self::OpenAiResponses, Self::Anthropic, Self::Gemini];
+impl Api {
+    pub const ALL: [Self; 4] = [Self::OpenAi, Self::OpenAiResponses, Self::Anthropic, Self::Gemini];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -26,15 +32,24 @@ impl Provider {
             Self::Gemini => "gemini",
         }
     }
+
+    /// Returns the format of the operator's provider of this name, if there is one.
+    pub fn named(provider: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|api| api.as_str() == provider)
+    }
 }
 
-/// `demo`, `openai/NAME`, `openai-responses/NAME`, `anthropic/NAME` or `gemini/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// `PROVIDER/MODEL`, or `demo`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
 pub enum ModelName {
+    #[default]
     Demo,
-    Hosted { provider: Provider, name: String },
+    Hosted {
+        provider: String,
+        name: String,
+    },
 }
 
 impl FromStr for ModelName {
@@ -46,10 +61,14 @@ impl FromStr for ModelName {
         }
         let (prefix, name) = text.split_once('/').unwrap_or_default();
         let usable = !name.trim().is_empty() && name.len() <= 256 && !name.contains(char::is_control);
-        match Provider::ALL.into_iter().find(|provider| provider.as_str() == prefix) {
-            Some(provider) if usable => Ok(Self::Hosted { provider, name: name.to_owned() }),
-            _ => Err("a model is `openai/NAME`, `openai-responses/NAME`, `anthropic/NAME`, `gemini/NAME` or `demo`".to_owned()),
+        if !usable || crate::provider::check_name("model", prefix).is_err() {
+            return Err(
+                "a model is `demo` or `PROVIDER/NAME`, where the provider is `openai`, `openai-responses`, \
+                 `anthropic`, `gemini` or one that the project declares"
+                    .to_owned(),
+            );
         }
+        Ok(Self::Hosted { provider: prefix.to_owned(), name: name.to_owned() })
     }
 }
 
@@ -57,7 +76,7 @@ impl fmt::Display for ModelName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Demo => f.write_str("demo"),
-            Self::Hosted { provider, name } => write!(f, "{}/{name}", provider.as_str()),
+            Self::Hosted { provider, name } => write!(f, "{provider}/{name}"),
         }
     }
 }
@@ -76,24 +95,48 @@ impl From<ModelName> for String {
     }
 }
 
-/// Tokens as the provider counted them. Input includes cached tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
-pub struct Usage {
-    pub input_tokens: u64,
-    pub output_tokens: u64,
+/// How hard a model thinks before it answers. A model that lacks a level gets the nearest one that it has.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, ToSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
 }
 
-impl Usage {
-    pub fn total(self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
+impl Effort {
+    pub const ALL: [Self; 7] =
+        [Self::None, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Minimal => "minimal",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::XHigh => "xhigh",
+            Self::Max => "max",
+        }
     }
 }
 
-impl std::ops::AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-    }
+/// How a reply was asked for. It decides whether the reply's native content can be sent back later.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Provenance {
+    pub api: Api,
+    /// A digest of all that the model had been sent, if the provider binds thinking to that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefix: Option<String>,
+    /// The provider refused the native content of earlier replies, so none of it is sent from here on.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub is_fresh_start: bool,
 }
 
 /// A tool that the model's provider runs.
@@ -104,22 +147,23 @@ pub enum HostedTool {
     CodeExecution,
 }
 
-/// A call as the model wrote it, which may be nonsense.
+/// A tool call as the model wrote it. It has not been checked, and may be invalid.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AskedCall {
-    /// The provider's. It may be empty, or repeat another's.
+    /// The provider's id for the call. It may be empty, or the same as another call's.
     pub id: String,
     pub name: String,
     pub arguments: String,
-    /// Goes back with the call, to the same model only.
+    /// The provider's signature. It is sent back with the call, and only to the same model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<serde_json::Value>,
 }
 
 /// Why the model stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
+    #[default]
     Stop,
     /// It reached the output limit or filled its window.
     Length,

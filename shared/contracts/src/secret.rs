@@ -1,6 +1,7 @@
 //! What the journal knows of a secret: where it may go and where it went, never its value.
 
-use everturn_base::{Definition, Invalid, StreamId, event, limits};
+use crate::limits;
+use everturn_base::{Definition, Invalid, StreamId, event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -11,8 +12,8 @@ use crate::tool::parse_url;
 /// One revision of a secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
 pub struct Secret {
-    /// Where it may be sent, such as `https://api.example.com`. With none, it goes only to the address
-    /// or the program that a tool declares.
+    /// The origins to which the secret may be sent, such as `https://api.example.com`. If there are none, it goes only
+    /// to the address or the program that a tool declares.
     #[serde(default)]
     pub origins: Vec<String>,
 }
@@ -31,7 +32,7 @@ pub struct Used {
     pub conversation: String,
     /// The offset of the call, or of the listing of an MCP server's functions.
     pub call: u64,
-    /// An origin, or `stdio:PROGRAM`.
+    /// Where the secret was sent: an origin, or `stdio:PROGRAM`.
     pub origin: String,
 }
 event!(Used = "secret/used");
@@ -57,7 +58,7 @@ impl Destination<'_> {
 }
 
 impl Secret {
-    /// Spells each origin in the one way in which origins are compared.
+    /// Checks the origins, and normalises each to the form in which origins are compared.
     pub fn new(origins: &[String]) -> Result<Self, Invalid> {
         if origins.len() > limits::SECRET_ORIGINS {
             return Err(Invalid::new("origins", format!("may hold {} at most", limits::SECRET_ORIGINS)));
@@ -82,7 +83,7 @@ impl Secret {
     }
 }
 
-/// A name must fit between `{{secret:` and `}}`.
+/// Checks a secret's name, which must fit between `{{secret:` and `}}`.
 pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     everturn_base::check_id(field, name)?;
     if name.contains(['{', '}']) || name.trim() != name {
@@ -91,7 +92,7 @@ pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// The stream of a secret's [`Used`] events.
+/// Returns the stream that holds a secret's `Used` events.
 pub fn audit_stream(project: &str, name: &str) -> Result<StreamId, Invalid> {
     StreamId::new(project, ["audit", Secret::KIND, name])
 }

@@ -5,15 +5,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{conversation, model::Usage};
+use crate::{account, conversation, model::Usage};
 
-/// The conversation in which the task of a call is worked on.
+/// Returns the conversation in which the task of a call is worked on.
 pub fn stream(parent: &StreamId, call: u64) -> Result<StreamId, Invalid> {
     let digest = Sha256::digest(parent.path());
     conversation::stream(parent.project(), &format!("task-{}-{call}", hex::encode(&digest[..12])))
 }
 
-/// The call whose task a conversation is, going by its name.
+/// Returns the id of the call that created a task, which it reads from the name of the task's stream.
 pub fn call_of(task: &StreamId) -> Option<u64> {
     task.name().strip_prefix("task-")?.rsplit_once('-')?.1.parse().ok()
 }
@@ -24,42 +24,47 @@ pub struct Arguments {
     pub task: String,
 }
 
-/// On the task's stream: the next message is the task.
+/// Marks a conversation as a task. It is stored on the task's stream, and the next message says what to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Assigned {
     pub parent: StreamId,
     pub call: u64,
-    /// 1 for a task from a conversation that is not one itself.
+    /// How deeply the task is nested. It is 1 if the parent is not itself a task.
     pub depth: u32,
     /// How many model calls it may make.
     pub steps: u32,
-    /// The tools that the parent doubts. Calling one needs a person here too.
+    /// These tools have an uncertain call in the parent, so calling one needs approval here too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubted: Vec<String>,
 }
 event!(Assigned = "task/assigned");
 
-/// On the task's stream: nobody waits for it any more.
+/// Nobody waits for the task any more. This event is stored on the task's stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Withdrawn {}
 event!(Withdrawn = "task/withdrawn");
 
-/// On the parent's stream: the approvals that the task now waits for.
+/// Lists the approvals, the accounts and the workers that a task now waits for. This event is stored on the parent's stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Waiting {
     pub call: u64,
     pub approvals: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accounts: Vec<account::Request>,
+    /// The agents and the tools that no worker has taken.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<String>,
 }
 event!(Waiting = "task/waiting");
 
-/// On the parent's stream.
+/// A task has ended. This event is stored on the parent's stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finished {
     pub call: u64,
     pub outcome: Outcome<String>,
     pub steps: u32,
     pub usage: Usage,
-    /// The tools whose calls it left in doubt.
+    /// The task left a call to each of these tools uncertain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubted: Vec<String>,
 }

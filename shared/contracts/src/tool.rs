@@ -2,18 +2,19 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use everturn_base::{Definition, Invalid, check_id, event, limits};
+use crate::limits;
+use everturn_base::{Definition, Invalid, check_id, event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
 use utoipa::ToSchema;
 
-use crate::{is_false, seconds};
+use crate::{account::check_integration_name, is_false, seconds};
 
-/// Reads on in a result that was too large to show whole.
+/// The name of the built-in tool that reads more of a result that was too large to show whole.
 pub const READ_RESULT: &str = "read_result";
-/// Ends a turn with no reply.
+/// The name of the built-in tool that ends a turn with no reply.
 pub const STAY_SILENT: &str = "stay_silent";
 /// Stands between an MCP server's name and that of one of its functions.
 pub const SERVER_SEPARATOR: &str = "__";
@@ -27,16 +28,19 @@ const DAY: u32 = 24 * 60 * MINUTE;
 pub enum Kind {
     /// POSTs the arguments to `url`.
     Http,
-    /// The functions of the server at `url`, or of the one that `command` starts.
+    /// Offers the functions of the MCP server at `url`, or of the one that `command` starts. A tool with neither is
+    /// named `SERVER__FUNCTION`, and holds the settings of that one function.
     Mcp,
-    /// JavaScript: `source`, or else whatever the model writes.
+    /// Runs JavaScript: the tool's `source`, or else whatever the model writes.
     Script,
     /// Requests an address that the caller chooses, if an egress rule allows it.
     Fetch,
     /// Hands a task to `agent`.
     Agent,
-    /// A Rust function that `domain` hosts.
+    /// Calls a Rust function that `domain` hosts.
     Function,
+    /// Calls a function in your worker, which declares the tool.
+    Worker,
 }
 
 /// One revision of a tool.
@@ -50,19 +54,19 @@ pub struct Tool {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub parameters: Option<Value>,
-    /// A call that may or may not have happened is made again, with the same key.
+    /// The tool is safe to call twice, so a call whose outcome is unknown is made again, with the same idempotency key.
     #[serde(default)]
     pub repeatable: bool,
-    /// Each call waits for a person. The default is false, except for `open_pull_request`.
+    /// Each call waits for a person's approval. The default is false, except for `open_pull_request`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<bool>,
-    /// That person may be the holder of the conversation's chat token.
+    /// The holder of the conversation's chat token may give the approval.
     #[serde(default, skip_serializing_if = "is_false")]
     pub user_may_approve: bool,
-    /// The default is a day.
+    /// How long a call may wait for approval, or for its user to connect an account. The default is a day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval_expiry_seconds: Option<u32>,
-    /// For one attempt. The default is 600, and a week for a task.
+    /// How long one attempt may take. The default is 600 seconds, or a week for a task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_seconds: Option<u32>,
     /// How long after a 202 the result may be reported. The default is a day.
@@ -70,10 +74,13 @@ pub struct Tool {
     pub job_timeout_seconds: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// A value may hold `{{secret:NAME}}`.
+    /// Headers to send with each request. A value may hold `{{secret:NAME}}`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
-    /// A program and its arguments.
+    /// The integration in which the tool acts as the user. Each request carries the calling principal's credential.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// The program that runs an MCP server, followed by its arguments.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     /// The program's variables. A value may hold `{{secret:NAME}}`.
@@ -82,6 +89,9 @@ pub struct Tool {
     /// The server's functions that are offered. The default is all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<String>,
+    /// All callers in the project use one session with the server. Set it only if the server keeps no state.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub shared_session: bool,
     /// The body of an async function of `args` and `tools`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
@@ -103,13 +113,13 @@ impl Definition for Tool {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolRef {
     pub name: String,
-    /// For a mount, its offset in the conversation. For a built-in tool, 0.
+    /// The tool's revision. For a mount it is the mount's offset in the conversation, and for a built-in tool it is 0.
     pub revision: u64,
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_mounted: bool,
 }
 
-/// Models see this name, and every provider must take it.
+/// Checks a tool's name. Models see this name, so every provider must accept it.
 pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     let starts_well = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_');
@@ -126,9 +136,15 @@ pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     Err(Invalid::new(field, reason))
 }
 
+/// Returns each beginning of a name that could be the server in `SERVER__FUNCTION`.
+pub fn possible_servers(name: &str) -> impl Iterator<Item = &str> {
+    let is_followed = |rest: &str| rest.strip_prefix(SERVER_SEPARATOR).is_some_and(|rest| !rest.is_empty());
+    name.char_indices().skip(1).filter(move |(at, _)| is_followed(&name[*at..])).map(|(at, _)| &name[..at])
+}
+
 pub(crate) fn check_names(field: &str, names: &[String]) -> Result<(), Invalid> {
-    if names.len() > limits::TOOLS {
-        return Err(Invalid::new(field, format!("may name {} tools at most", limits::TOOLS)));
+    if names.len() > limits::NAMED_TOOLS {
+        return Err(Invalid::new(field, format!("may name {} tools at most", limits::NAMED_TOOLS)));
     }
     names.iter().enumerate().try_for_each(|(index, name)| check_name(&format!("{field}[{index}]"), name))
 }
@@ -147,9 +163,11 @@ impl Tool {
             job_timeout_seconds: None,
             url: None,
             headers: BTreeMap::new(),
+            account: None,
             command: Vec::new(),
             env: BTreeMap::new(),
             functions: Vec::new(),
+            shared_session: false,
             source: None,
             capabilities: Vec::new(),
             agent: None,
@@ -157,7 +175,7 @@ impl Tool {
         }
     }
 
-    /// All but `parameters`, which takes a schema compiler.
+    /// Checks every field except `parameters`, because checking that needs a schema compiler.
     pub fn check(&self) -> Result<(), Invalid> {
         self.check_fields()?;
         let longest = limits::TOOL_WAIT.as_secs() as u32;
@@ -173,6 +191,7 @@ impl Tool {
         self.url.as_deref().map_or(Ok(()), |url| parse_url("url", url).map(drop))?;
         self.agent.as_deref().map_or(Ok(()), |agent| check_id("agent", agent))?;
         self.domain.as_deref().map_or(Ok(()), |domain| check_id("domain", domain))?;
+        self.account.as_deref().map_or(Ok(()), |name| check_integration_name("account", name))?;
         check_names("capabilities", &self.capabilities)?;
         self.headers
             .iter()
@@ -180,16 +199,18 @@ impl Tool {
     }
 
     fn check_fields(&self) -> Result<(), Invalid> {
-        use Kind::{Agent, Fetch, Function, Http, Mcp, Script};
+        use Kind::{Agent, Fetch, Function, Http, Mcp, Script, Worker};
         let (kind, has_url, has_command) = (self.kind, self.url.is_some(), !self.command.is_empty());
-        let has_own_parameters = matches!(kind, Http | Function) || self.source.is_some();
-        // A field, whether it is given, whether it may be, and whether it must be.
+        let has_own_parameters = matches!(kind, Http | Function | Worker) || self.source.is_some();
+        // Each row holds a field's name, whether it is given, whether it is allowed, and whether it is required.
         let fields = [
-            ("url", has_url, matches!(kind, Http | Mcp), kind == Http || (kind == Mcp && !has_command)),
+            ("url", has_url, matches!(kind, Http | Mcp), kind == Http),
             ("command", has_command, kind == Mcp && !has_url, false),
             ("headers", !self.headers.is_empty(), has_url || kind == Fetch, false),
             ("env", !self.env.is_empty(), has_command, false),
-            ("functions", !self.functions.is_empty(), kind == Mcp, false),
+            ("functions", !self.functions.is_empty(), self.is_server(), false),
+            ("account", self.account.is_some(), has_url, false),
+            ("shared_session", self.shared_session, self.is_server() && self.account.is_none(), false),
             ("source", self.source.is_some(), kind == Script, false),
             ("capabilities", !self.capabilities.is_empty(), kind == Script, false),
             ("agent", self.agent.is_some(), kind == Agent, kind == Agent),
@@ -207,8 +228,23 @@ impl Tool {
         })
     }
 
+    /// Returns whether it declares an MCP server, and not only the settings of one function.
+    pub fn is_server(&self) -> bool {
+        self.kind == Kind::Mcp && (self.url.is_some() || !self.command.is_empty())
+    }
+
+    /// Checks that the name suits the tool, since only a function's settings may lack an address.
+    pub fn check_named(&self, name: &str) -> Result<(), Invalid> {
+        if self.kind == Kind::Mcp && !self.is_server() && possible_servers(name).next().is_none() {
+            let reason = "is required for an MCP server; only a tool named SERVER__FUNCTION may leave it out";
+            return Err(Invalid::new("url", reason));
+        }
+        Ok(())
+    }
+
     pub fn timeout(&self) -> Duration {
-        seconds(self.timeout_seconds.unwrap_or(if self.kind == Kind::Agent { 7 * DAY } else { 10 * MINUTE }))
+        let default = if self.kind == Kind::Agent { seconds(7 * DAY) } else { limits::CALL_TIME };
+        self.timeout_seconds.map_or(default, seconds)
     }
 
     pub fn job_timeout(&self) -> Duration {
@@ -220,7 +256,7 @@ impl Tool {
     }
 }
 
-/// An address that a tool may be sent to.
+/// Parses an address to which a tool's requests may be sent.
 pub fn parse_url(field: &str, text: &str) -> Result<Url, Invalid> {
     let url = Url::parse(text).map_err(|error| Invalid::new(field, format!("is not a URL: {error}")))?;
     if !matches!(url.scheme(), "http" | "https") {
@@ -232,7 +268,8 @@ pub fn parse_url(field: &str, text: &str) -> Result<Url, Invalid> {
     Ok(url)
 }
 
-/// Those that frame a request, or that a receiver trusts to be Everturn's, are not for others to set.
+/// Checks a header that a user supplies. Users may not set the headers that frame a request, or those that a receiver
+/// trusts to come from Everturn.
 pub fn check_header(field: &str, name: &str, value: &str) -> Result<(), Invalid> {
     const RESERVED: [&str; 7] = [
         "host",

@@ -1,9 +1,9 @@
-//! What each processor has said of itself, for processes that do not link it.
+//! Stores each processor's description of itself, for processes that do not link it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use everturn_base::{Signal, StreamId, Task};
-use everturn_broker::{Entry, Error as BrokerError};
+use everturn_broker::{Error as BrokerError, KeyEntry};
 use everturn_journal::{Journal, Result, escape};
 use futures::StreamExt;
 use parking_lot::Mutex;
@@ -15,22 +15,41 @@ use crate::records::{decode, encode};
 pub struct Contract {
     pub domain: String,
     pub name: String,
-    /// The first segments of the paths of its streams: none, a kind, or a kind and a channel.
+    /// Its streams' paths begin with these segments. There may be none, a kind, or a kind and a channel.
     pub streams: Vec<String>,
-    /// By type: those that it consumes, emits or performs.
+    /// These are the events that it consumes, emits or performs, keyed by type.
     pub events: BTreeMap<String, KnownEvent>,
+    #[serde(default)]
+    pub projects: ServedProjects,
+}
+
+/// The names of the projects that a processor serves, where `*` stands for all.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServedProjects(pub Vec<String>);
+
+impl Default for ServedProjects {
+    /// A build that names no projects serves them all.
+    fn default() -> Self {
+        Self(vec!["*".to_owned()])
+    }
+}
+
+impl ServedProjects {
+    pub fn include(&self, project: &str) -> bool {
+        self.0.iter().any(|name| name == project || name == "*")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KnownEvent {
     Private,
-    /// With its payload's JSON Schema.
+    /// Clients may append the event. This holds its payload's JSON Schema.
     Public(serde_json::Value),
 }
 
 impl Contract {
-    /// Unlike its name, this is no other processor's.
+    /// Returns an id that is unique in the installation. The name is unique only in its domain.
     pub fn id(&self) -> String {
         format!("{}.{}", self.domain, self.name)
     }
@@ -48,7 +67,7 @@ impl Contract {
     }
 }
 
-/// The build that started last has the say.
+/// Stores a contract in place of any earlier one, so the build that started last decides.
 pub async fn register(journal: &Journal, contract: &Contract) -> Result<()> {
     let (bucket, key, record) = (journal.bucket(), contract.key(), encode(contract));
     loop {
@@ -63,13 +82,13 @@ pub async fn register(journal: &Journal, contract: &Contract) -> Result<()> {
     }
 }
 
-/// Until a worker that hosts it starts again.
+/// Deletes a contract. It comes back if a worker that hosts the processor starts again.
 pub async fn forget(journal: &Journal, contract: &Contract) -> Result<()> {
     let (bucket, key) = (journal.bucket(), contract.key());
     Ok(bucket.delete(&key, bucket.get(&key).await?.revision).await.map(drop)?)
 }
 
-/// Every contract, kept current by one watch.
+/// Holds every contract, and keeps them current with one watch.
 pub struct Contracts {
     known: Arc<Mutex<BTreeMap<String, Arc<Contract>>>>,
     is_loaded: Signal<bool>,
@@ -81,19 +100,24 @@ impl Contracts {
         let (known, is_loaded) = (Arc::<Mutex<BTreeMap<_, _>>>::default(), Signal::new(false));
         let mut entries = journal.bucket().watch(&["contract.*".to_owned()]);
         let (kept, loaded) = (known.clone(), is_loaded.clone());
-        let take = move |entry: Entry| match decode::<Contract>(&entry) {
-            Some(contract) => drop(kept.lock().insert(entry.key, Arc::new(contract))),
-            None => drop(kept.lock().remove(&entry.key)),
+        let take = move |entry: KeyEntry| {
+            match decode::<Contract>(&entry) {
+                Some(contract) => kept.lock().insert(entry.key, Arc::new(contract)),
+                None => kept.lock().remove(&entry.key),
+            };
         };
         let watching = journal.host().spawn(async move {
             while let Some(entry) = entries.next().await {
-                entry.map_or_else(|| loaded.set(true), &take);
+                match entry {
+                    Some(entry) => take(entry),
+                    None => loaded.set(true),
+                }
             }
         });
         Self { known, is_loaded, _watching: watching }
     }
 
-    /// By domain and name. The first call waits for the broker.
+    /// Returns every contract, sorted by domain and name. The first call waits for the broker.
     pub async fn all(&self) -> Vec<Arc<Contract>> {
         self.is_loaded.wait_for(|is_loaded| is_loaded).await;
         self.known.lock().values().cloned().collect()

@@ -1,17 +1,17 @@
-//! The whole fleet as its records show it, for operators.
+//! Reports on the whole fleet as its records show it, for operators.
 
 use std::collections::BTreeMap;
 
-use everturn_base::{StreamId, Timestamp};
-use everturn_journal::{Journal, Result, escape};
+use everturn_base::{KeyRevision, Sequence, StreamId, Timestamp};
+use everturn_journal::{Journal, Result, Selection, escape};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Due, Load, Mode, Waiting,
+    Cursors, Due, Load, Mode, Waiting,
     activation::Activation,
     due::parse_key,
-    records::{decode, merge},
+    records::{decode, worker_key},
     view::View,
 };
 
@@ -31,7 +31,7 @@ pub struct DomainReport {
     pub partitions: Vec<PartitionReport>,
     /// How many streams have a `due` entry.
     pub owed_count: usize,
-    /// The first hundred of them: those that are stopped, then the soonest.
+    /// This lists the first hundred of them. Stopped streams come first, and then those that are due soonest.
     pub owed: Vec<OwedReport>,
 }
 
@@ -51,10 +51,10 @@ pub struct PartitionReport {
     pub owner: Option<String>,
     /// It should have another owner, and soon will.
     pub is_moving: bool,
-    pub epoch: u64,
-    /// Commits that the slowest processor's saved cursor has not passed.
+    pub epoch: KeyRevision,
+    /// This counts the commits that the slowest processor's saved cursor has not passed.
     pub lag: usize,
-    /// Streams that an earlier owner is finishing.
+    /// This counts the streams that an earlier owner is finishing.
     pub lingering: usize,
 }
 
@@ -82,7 +82,7 @@ impl OwedReport {
     }
 }
 
-/// A project's streams that a processor has stopped on, by their entries' keys.
+/// Returns a project's streams that a processor has stopped on, by their entries' keys.
 pub async fn stopped(journal: &Journal, project: &str) -> BTreeMap<String, OwedReport> {
     let mut watch = journal.bucket().watch(&[format!("due.*.*.*.*.*.{}.*", escape(project))]);
     let mut stopped = BTreeMap::new();
@@ -97,10 +97,20 @@ pub async fn stopped(journal: &Journal, project: &str) -> BTreeMap<String, OwedR
     stopped
 }
 
+/// Returns how many of a domain's workers have a heartbeat. One that died in the last seconds still counts.
+pub async fn count_workers(journal: &Journal, domain: &str) -> usize {
+    let (mut watch, mut view) = (journal.bucket().watch(&[worker_key(domain, "*")]), View::default());
+    while let Some(Some(entry)) = watch.next().await {
+        view.apply(&entry);
+    }
+    view.workers.keys().filter(|id| view.heartbeat(id).is_some_and(|beat| beat.mode != Mode::Dead)).count()
+}
+
 #[derive(Default)]
 struct Records {
     view: View,
-    streams_of: BTreeMap<String, String>,
+    /// What each processor has most recently been activated for.
+    selections: BTreeMap<String, Selection>,
     owed: BTreeMap<String, OwedReport>,
 }
 
@@ -109,11 +119,14 @@ pub async fn report(journal: &Journal) -> Result<FleetReport> {
     let mut watch = journal.bucket().watch(&[">".to_owned()]);
     while let Some(Some(entry)) = watch.next().await {
         let [kind, domain, name, ..] = entry.key.split('.').collect::<Vec<_>>()[..] else { continue };
+        // The bucket has other keys too, whose second part is no domain's name.
+        if !["worker", "partition", "due", "activation"].contains(&kind) {
+            continue;
+        }
         let records = domains.entry(domain.to_owned()).or_default();
         if kind == "activation" {
-            records
-                .streams_of
-                .extend(decode(&entry).map(|activation: Activation| (name.to_owned(), activation.streams)));
+            let latest = decode(&entry).map(|activation: Activation| (name.to_owned(), activation.selection));
+            records.selections.extend(latest);
         } else if let Some((_, processor, stream)) = parse_key(journal.layout(), &entry.key) {
             records.owed.remove(&entry.key);
             let due = decode(&entry).filter(|due: &Due| due.waiting != Waiting::Kept);
@@ -162,11 +175,14 @@ async fn partition_report(
 ) -> Result<PartitionReport> {
     let (revision, record) = records.view.partitions.get(&partition).cloned().unwrap_or_default();
     let beat = record.owner.as_ref().and_then(|owner| records.view.heartbeat(owner)?.cursors.get(&partition));
-    let cursors = merge(record.cursors, beat);
     let mut lag = 0;
-    for (processor, streams) in &records.streams_of {
-        let cursor = cursors.get(processor).copied().unwrap_or(0);
-        lag = lag.max(journal.count_after(partition, streams, cursor, LAG_COUNTED).await?);
+    for (processor, selection) in &records.selections {
+        let sequences = |cursors: &Cursors| cursors.of(processor).into_iter().map(|(_, sequence)| sequence);
+        // The record may also hold the cursors of interests that no running build has.
+        let cursor = beat.and_then(|own| sequences(own).min()).or(sequences(&record.cursors).max());
+        lag = lag.max(
+            journal.count_after(partition, selection, cursor.unwrap_or(Sequence::ZERO), LAG_COUNTED).await?,
+        );
     }
     let owner = record.owner.filter(|owner| !records.view.is_dead(owner));
     Ok(PartitionReport {
@@ -175,6 +191,6 @@ async fn partition_report(
         owner,
         epoch: record.epoch.unwrap_or(revision),
         lag,
-        lingering: record.lingering.len(),
+        lingering: record.finishing.len(),
     })
 }

@@ -1,9 +1,9 @@
-//! Who should own which partition. Workers of different builds must agree on this.
+//! Computes which worker should own each partition. Workers of different builds must agree on this.
 
 use std::collections::BTreeMap;
 
-/// Shares differ by one at most, and a partition stays with its owner unless that has too many or is not
-/// active. The plan stays the same while its moves land, in any order.
+/// Returns each partition's next owner. The workers' shares differ by one at most, and a partition stays with its
+/// owner unless that has too many or is not active. The plan stays the same while its moves land, in any order.
 pub(crate) fn spread<'a>(active: &[&'a str], owners: &[Option<&str>]) -> Vec<Option<&'a str>> {
     let Some(least) = owners.len().checked_div(active.len()) else { return vec![None; owners.len()] };
     let owned = |worker| owners.iter().filter(|owner| **owner == Some(worker)).count();

@@ -1,8 +1,8 @@
-//! The whole of a binary that hosts functions.
+//! The `main` function of a binary that hosts functions.
 
 use std::{process::ExitCode, time::Duration};
 
-use everturn_processor::{Failure, patiently};
+use everturn_processor::retry_while_unavailable;
 use everturn_service::{Process, ProcessSettings, WorkerOptions};
 
 use crate::Functions;
@@ -12,9 +12,6 @@ const READY_CHECK: Duration = Duration::from_millis(50);
 /// Hosts Rust functions as Everturn tools.
 #[derive(clap::Parser)]
 struct Command {
-    /// The projects that have these functions, comma-separated [default: those that the program names]
-    #[arg(long, env = "EVERTURN_PROJECTS", value_delimiter = ',')]
-    projects: Vec<String>,
     #[command(flatten)]
     process: ProcessSettings,
     #[command(flatten)]
@@ -24,8 +21,11 @@ struct Command {
 impl Functions {
     /// Declares the tools, and hosts their calls until SIGTERM.
     pub fn main(self) -> ExitCode {
-        let Command { projects, process, worker } = everturn_service::parse();
-        let functions = if projects.is_empty() { self } else { self.in_projects(projects) };
+        let Command { process, worker } = everturn_service::parse();
+        let functions = match worker.projects() {
+            Some(projects) => self.in_projects(projects),
+            None => self,
+        };
         everturn_service::main(&format!("everturn-{}", functions.domain), process, async |process| {
             functions.check()?;
             tokio::select! {
@@ -35,14 +35,15 @@ impl Functions {
         })
     }
 
-    /// A processor sees nothing from before its first deployment, so nobody may call until then.
+    /// Declares the tools once the worker is ready. A processor sees no events from before its first deployment, so an
+    /// earlier call would never be carried out.
     async fn declare_when_ready(&self, process: &Process) -> anyhow::Result<()> {
         while !process.is_ready() {
             tokio::time::sleep(READY_CHECK).await;
         }
         let Some(journal) = process.open_journal().await? else { return Ok(()) };
-        if let Err(Failure::Permanent(fault)) = patiently(|| self.declare(&journal)).await {
-            anyhow::bail!("the functions cannot be declared: {}", fault.message);
+        if let Err(failure) = retry_while_unavailable(|| self.declare(&journal)).await {
+            anyhow::bail!("the functions cannot be declared: {failure}");
         }
         tracing::info!(projects = ?self.projects, "the functions are declared");
         Ok(())

@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use everturn_base::Payload;
 use everturn_contracts::{
-    calls::{Origin, Target, ToolCall},
+    calls::{CallEvent, HostEvent, Origin, Target, ToolCall},
     tool::{Kind, Tool, ToolRef},
 };
-use everturn_functions::{Call, Failure, Functions, Principal};
-use everturn_processor::{Settled, Started, StreamId};
+use everturn_functions::{Call, Content, Failure, Functions, Principal};
+use everturn_processor::{Performs, Processor, Settled, Started, StreamId};
 use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_tool_calls::host::{Event, ToolHost};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -60,7 +61,7 @@ fn call(domain: &str, cents: i64) -> ToolCall {
     }
 }
 
-/// Null if the call has not ended after a while.
+/// Returns the call's outcome, or null if it has not ended after two minutes.
 async fn outcome(sim: &Sim, stream: &StreamId, call: u64) -> Value {
     sim.advance(Duration::from_secs(120)).await;
     let settled = sim.events::<Settled<ToolCall>>(stream).await;
@@ -141,4 +142,39 @@ fn a_tool_is_revised_only_when_its_function_differs_and_another_tool_is_never_re
         sim.append(&stream, Tool::of_kind(Kind::Fetch)).await;
         assert!(functions.declare(sim.journal()).await.unwrap_err().to_string().contains("another tool"));
     });
+}
+
+#[test]
+fn a_function_returns_files_beside_its_text_and_is_told_of_those_past_the_limit() {
+    simulate(async |sim| {
+        let functions = Functions::new("billing").with_content("refund", "", async |call: Call<Refund>| {
+            let add =
+                |content: Content, _| content.with_file("receipt", "application/pdf", &b"%PDF-\xff"[..]);
+            Ok((0..call.arguments.cents).fold(Content::text("refunded"), add))
+        });
+        functions.declare(sim.journal()).await.unwrap();
+        sim.deploy(move || functions.domain()).await;
+        let stream = sim.stream("conversations/c");
+        let result =
+            outcome(sim, &stream, sim.append(&stream, call("billing", 1)).await).await["succeeded"].take();
+        assert_eq!(
+            (&result["text"], &result["files"][0]["name"]),
+            (&json!("refunded"), &json!("receipt.pdf"))
+        );
+        let blob = serde_json::from_value(result["files"][0]["blob"].clone()).unwrap();
+        assert_eq!(sim.journal().stream(&stream).blob(&blob).await.unwrap().unwrap(), b"%PDF-\xff"[..]);
+
+        let result =
+            outcome(sim, &stream, sim.append(&stream, call("billing", 33)).await).await["succeeded"].take();
+        assert_eq!(result["files"].as_array().unwrap().len(), everturn_contracts::limits::RESULT_FILES);
+        assert!(result["text"].as_str().unwrap().starts_with("[The file receipt.pdf"), "{result}");
+    });
+}
+
+#[test]
+fn a_host_names_its_functions_so_that_a_call_can_wait_for_the_build_that_has_one() {
+    let host = ToolHost(billing(&Keys::default()));
+    assert_eq!(host.features(), ["refund"]);
+    assert_eq!(host.needs(&call("billing", 5)).as_deref(), Some("refund"));
+    assert!(!host.wakes_for(&Event::Call(HostEvent::Call(CallEvent::Requested(call("shipping", 5))))));
 }

@@ -1,10 +1,11 @@
-//! What a caller asks of an append, and what it is told.
+//! Defines what a caller asks of an append, and what it is told.
 
 use std::sync::Arc;
 
 use everturn_base::{
-    Author, Event, Hop, Invalid, Obligation, Payload, StoredEvent, TraceContext, check_id, limits,
-    obligation::Settled, system::Removed,
+    Author, Era, Event, Hop, Invalid, Obligation, Payload, StoredEvent, TraceContext, check_id, limits,
+    obligation::Settled,
+    system::{DefinitionDeleted, ReferentRemoved, Removed},
 };
 
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
 pub struct NewEvent {
     pub event_type: String,
     pub payload: Payload,
-    /// Lasts as long as the stream does.
+    /// This is the idempotency key. It is remembered for as long as the stream exists.
     pub key: Option<String>,
     pub author: Author,
     pub chain: Vec<Hop>,
@@ -29,12 +30,13 @@ impl NewEvent {
         Ok(Self { event_type: E::TYPE.to_owned(), payload, key: None, author, chain: Vec::new() })
     }
 
-    /// Part of a stream's birth: safe to append on every contact, if its body is always the same.
+    /// Makes an event that begins a stream. It is keyed by its type, so it is safe to append again and again if
+    /// its body is always the same.
     pub fn birth<E: Event>(author: Author, event: &E) -> Result<Self> {
         Ok(Self::new(author, event)?.with_key(format!("birth/{}", E::TYPE)))
     }
 
-    /// Every writer of a settlement uses one key, so the first wins.
+    /// Makes a request's settlement. Every writer of one uses the same key, so the first wins.
     pub fn settlement<O: Obligation>(author: Author, settled: &Settled<O>) -> Result<Self> {
         Ok(Self::new(author, settled)?.with_key(format!("settled#{}", settled.request)))
     }
@@ -54,8 +56,10 @@ pub struct Append {
     pub incarnation: Option<u64>,
     pub fence: Option<Fence>,
     pub trace: Option<TraceContext>,
-    /// The era of the input that led to these events, if that may be an earlier one.
-    pub cause_era: Option<u64>,
+    /// This is the era of the input that led to these events, if that may be an earlier one.
+    pub cause_era: Option<Era>,
+    /// Marks a small record that removes, cancels or revokes something. It may use the storage's last reserve.
+    pub is_cleanup: bool,
 }
 
 impl Append {
@@ -63,12 +67,12 @@ impl Append {
         Self { events: events.into_iter().collect(), ..Self::default() }
     }
 
-    /// What [`Stream::append`] would refuse it for.
+    /// Fails if [`Stream::append`] would refuse these events.
     pub fn validate(&self) -> std::result::Result<(), Invalid> {
         self.check().map(drop)
     }
 
-    /// Returns each event's fingerprint, where it has a key.
+    /// Validates the append, and returns each event's fingerprint where it has a key.
     pub(crate) fn check(&self) -> std::result::Result<Vec<Option<Fingerprint>>, Invalid> {
         let count = self.events.len();
         if !(1..=limits::EVENTS_PER_COMMIT).contains(&count) {
@@ -110,6 +114,19 @@ impl Append {
             .collect()
     }
 
+    /// Returns whether this may use the storage's last reserve.
+    pub(crate) fn cleans_up(&self) -> bool {
+        self.is_cleanup || self.only_deletes()
+    }
+
+    /// Returns whether this only records a deletion. There are no more of those than things to delete.
+    fn only_deletes(&self) -> bool {
+        let deletions = [Removed::TYPE, DefinitionDeleted::TYPE, ReferentRemoved::TYPE];
+        let deletes =
+            |event: &NewEvent| event.author != Author::Client && deletions.contains(&&*event.event_type);
+        self.events.iter().all(deletes)
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.events.iter().map(|event| event.payload.json().len()).sum()
     }
@@ -118,7 +135,7 @@ impl Append {
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub enum Outcome {
-    /// Each event's offset. One whose key and body were there already has its first offset.
+    /// The events are stored at these offsets. One whose key and body were there already keeps its first offset.
     Committed(Vec<u64>),
     /// Every event was there already.
     Duplicate(Vec<u64>),
@@ -133,12 +150,27 @@ pub enum Outcome {
 }
 
 impl Stream {
-    /// Once it has sent the events, this waits for as long as it takes to learn their fate.
-    /// If the future is dropped, they may or may not be appended.
-    pub async fn append(&self, mut append: Append) -> Result<Outcome> {
+    /// Appends events in one commit. Once it has sent them, this waits for as long as it takes to learn their
+    /// fate. If the future is dropped, they may or may not be appended.
+    pub async fn append(&self, append: Append) -> Result<Outcome> {
         let prints = append.check()?;
-        let sending = Sending::begin(self, &mut append);
-        let verdict = self.enqueue(append, prints, false).await;
+        // No stream is ever at this offset, so such an append only looks its keys up.
+        if append.expect_offset != Some(u64::MAX) {
+            crate::about_to_write().await?;
+        }
+        let sending = Sending::begin(self, &append);
+        // A worker's results are never refused for the project's limit, because their work has been done and paid
+        // for. Its decisions are, since they start more work.
+        let is_bounded = match append.fence {
+            Some(_) => append.expect_offset.is_some() && !append.cleans_up(),
+            None => append.is_cleanup && !append.only_deletes(),
+        };
+        let verdict = if is_bounded {
+            let (is_cleanup, bytes) = (append.is_cleanup, append.bytes());
+            Box::pin(self.within_grace(is_cleanup, bytes, self.enqueue(append, prints, false))).await
+        } else {
+            self.enqueue(append, prints, false).await
+        };
         sending.end(&verdict);
         verdict
     }

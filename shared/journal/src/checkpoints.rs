@@ -1,6 +1,7 @@
-//! Saved folds. They are caches: one that is missing, torn or of another version is a miss.
+//! A checkpoint is a saved fold. It is only a cache, so one that is missing, torn or of another version is a miss.
 
 use bytes::Bytes;
+use everturn_base::Incarnation;
 use everturn_broker::{Message, Write};
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
@@ -33,7 +34,7 @@ impl Stream {
             let payload = Bytes::from([&digest[..], chunk].concat());
             self.broker().write(Write { subject, payload, ..Write::default() }).await?;
         }
-        self.purge_if_removed_since(incarnation).await
+        self.purge_if_removed_since(Incarnation::new(incarnation)).await
     }
 
     pub async fn load_checkpoint<T: DeserializeOwned>(&self, name: &str, version: u32) -> Result<Option<T>> {

@@ -1,19 +1,22 @@
-//! The protobuf envelope of a commit. Tags are never reused, and fields are only added.
+//! Defines the protobuf envelope of a commit. Tags are never reused, and fields are only added.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use everturn_base::{Author, Blob, Hop, Lineage, Payload, StoredEvent, StreamId, Timestamp, TraceContext};
+use everturn_base::{
+    Author, Blob, Era, Hop, Incarnation, Lineage, Offset, Payload, Sequence, StoredEvent, StreamId,
+    Timestamp, TraceContext,
+};
 use prost::Message;
 
-use crate::{Epoch, Error, NewEvent, Result, layout::FORMAT};
+use crate::{Epoch, Error, NewEvent, Result, audiences::Audiences, layout::FORMAT, places::FormerPlace};
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Commit {
-    /// The oldest format whose readers understand this commit.
+    /// A reader of this format, or of a newer one, understands the commit.
     #[prost(uint32, tag = "1")]
     pub min_reader: u32,
-    /// Random. After a time-out, only this tells a writer whether its commit landed.
+    /// This is random. After a time-out, only this tells a writer whether its commit landed.
     #[prost(bytes = "bytes", tag = "2")]
     pub id: Bytes,
     #[prost(uint64, tag = "3")]
@@ -22,30 +25,43 @@ pub(crate) struct Commit {
     pub count: u32,
     #[prost(int64, tag = "5")]
     pub time_micros: i64,
-    /// The offset of the stream's latest tombstone, or 0.
+    /// This is the offset of the stream's latest tombstone, or 0.
     #[prost(uint64, tag = "6")]
     pub incarnation: u64,
-    /// The highest epoch so far of each domain.
+    /// This holds the highest epoch so far of each domain.
     #[prost(btree_map = "string, message", tag = "7")]
     pub epochs: BTreeMap<String, Epoch>,
-    /// An encoded [`Body`], unless it is in `spilled`.
+    /// This is an encoded [`Body`], unless it is in `spilled`.
     #[prost(bytes = "bytes", tag = "8")]
     pub body: Bytes,
     #[prost(message, optional, tag = "9")]
     pub spilled: Option<Blob>,
-    /// The layout's era when it was written.
+    /// This is the layout's era when the commit was written.
     #[prost(uint64, tag = "10")]
     pub era: u64,
-    /// The last offset of the import that began this incarnation, or 0.
+    /// This is the last offset of the import that began this incarnation, or 0.
     #[prost(uint64, tag = "11")]
     pub imported: u64,
+    /// This says where to find this incarnation's commits, up to this one.
+    #[prost(message, optional, tag = "12")]
+    pub audiences: Option<Audiences>,
+    /// For a tombstone, these are each shard's last sequence just before it was sent. They tell what happened
+    /// before it.
+    #[prost(uint64, repeated, tag = "13")]
+    pub shard_heads: Vec<u64>,
+    /// This is the first sequence that the commit had in the present division. Only a restore sets this.
+    #[prost(uint64, tag = "14")]
+    pub original_sequence: u64,
+    /// Each restore that changes the numbers of partitions or shards adds one.
+    #[prost(message, repeated, tag = "15")]
+    pub former_places: Vec<FormerPlace>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Body {
     #[prost(message, repeated, tag = "1")]
     events: Vec<WireEvent>,
-    /// One for each traced append that shares this commit.
+    /// There is one for each traced append that shares this commit.
     #[prost(message, repeated, tag = "2")]
     traces: Vec<WireTrace>,
 }
@@ -58,17 +74,20 @@ struct WireEvent {
     payload: String,
     #[prost(string, optional, tag = "3")]
     key: Option<String>,
-    /// Absent for a client.
+    /// This is absent for a client.
     #[prost(oneof = "WireAuthor", tags = "4, 5, 6")]
     author: Option<WireAuthor>,
     #[prost(message, repeated, tag = "7")]
     chain: Vec<WireHop>,
-    /// An index into the body's traces.
+    /// This is an index into the body's traces.
     #[prost(uint32, optional, tag = "8")]
     trace: Option<u32>,
-    /// Absent when it is the commit's own.
+    /// This is absent when it is the commit's own era.
     #[prost(uint64, optional, tag = "9")]
     cause_era: Option<u64>,
+    /// This is absent when it is the commit's own time. Only an import puts events of several times in one commit.
+    #[prost(int64, optional, tag = "10")]
+    time_micros: Option<i64>,
 }
 
 #[derive(Clone, PartialEq, prost::Oneof)]
@@ -85,7 +104,7 @@ enum WireAuthor {
 struct WireHop {
     #[prost(string, tag = "1")]
     processor: String,
-    /// The project, then the path's segments.
+    /// The project comes first, and then the path's segments.
     #[prost(string, repeated, tag = "2")]
     stream: Vec<String>,
     #[prost(uint64, tag = "3")]
@@ -104,7 +123,7 @@ impl Commit {
     pub fn parse(bytes: &Bytes) -> Result<Self> {
         let commit = Self::decode(bytes.clone()).map_err(damaged)?;
         if commit.min_reader > FORMAT {
-            return Err(Error::TooNew { needs: commit.min_reader });
+            return Err(Error::needs_format("a commit", commit.min_reader));
         }
         if commit.first_offset == 0 || commit.count == 0 || commit.first_offset > u64::MAX / 2 {
             return Err(damaged("it has no offsets"));
@@ -112,12 +131,33 @@ impl Commit {
         Ok(commit)
     }
 
-    pub fn last_offset(&self) -> u64 {
-        self.first_offset + u64::from(self.count) - 1
+    pub fn first_offset(&self) -> Offset {
+        Offset::new(self.first_offset)
+    }
+
+    pub fn last_offset(&self) -> Offset {
+        self.first_offset().previous() + u64::from(self.count)
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        Incarnation::new(self.incarnation)
+    }
+
+    pub fn era(&self) -> Era {
+        Era::new(self.era)
+    }
+
+    pub fn imported(&self) -> Offset {
+        Offset::new(self.imported)
+    }
+
+    /// Returns where a shard stood just before this tombstone was sent, if that was recorded.
+    pub fn shard_head(&self, shard: u32) -> Option<Sequence> {
+        self.shard_heads.get(shard as usize).copied().map(Sequence::new)
     }
 
     pub fn is_tombstone(&self) -> bool {
-        self.incarnation == self.first_offset
+        self.incarnation().tombstone() == self.first_offset()
     }
 
     pub fn events(&self, body: &[u8]) -> Result<Vec<Arc<StoredEvent>>> {
@@ -134,7 +174,7 @@ impl Commit {
             let trace = event.trace.and_then(|index| traces.get(index as usize)).cloned();
             Ok(Arc::new(StoredEvent {
                 offset,
-                time: Timestamp::from_micros(self.time_micros),
+                time: Timestamp::from_micros(event.time_micros.unwrap_or(self.time_micros)),
                 event_type: event.event_type,
                 payload: Payload::from_json(event.payload).map_err(damaged)?,
                 key: event.key,
@@ -159,7 +199,7 @@ impl Commit {
 }
 
 impl Body {
-    pub fn push(&mut self, event: &NewEvent, trace: Option<&TraceContext>, cause_era: Option<u64>) {
+    pub fn push(&mut self, event: &NewEvent, trace: Option<&TraceContext>, cause_era: Option<Era>) {
         let trace = trace.cloned().map(|TraceContext { traceparent, tracestate }| {
             let trace = WireTrace { traceparent, tracestate };
             if self.traces.last() != Some(&trace) {
@@ -184,8 +224,23 @@ impl Body {
             },
             chain: event.chain.iter().map(hop).collect(),
             trace,
-            cause_era,
+            cause_era: cause_era.map(Era::get),
+            time_micros: None,
         });
+    }
+
+    /// Adds an event as it was elsewhere, to a commit that has `commit_time`.
+    pub fn push_copy(&mut self, event: StoredEvent, commit_time: Timestamp) {
+        let StoredEvent { event_type, payload, key, author, chain, trace, time, .. } = event;
+        self.push(&NewEvent { event_type, payload, key, author, chain }, trace.as_ref(), None);
+        if let Some(pushed) = self.events.last_mut() {
+            pushed.time_micros = (time != commit_time).then(|| time.as_micros());
+        }
+    }
+
+    /// Returns whether the commit holds no event yet.
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty()
     }
 
     pub fn count(&self) -> u32 {
@@ -231,9 +286,7 @@ mod tests {
             incarnation: 3,
             epochs: [("agent".to_owned(), Epoch { era: 1, revision: 2 })].into(),
             body: body.encode_to_vec().into(),
-            spilled: None,
-            era: 0,
-            imported: 0,
+            ..Commit::default()
         };
         assert_eq!(hex::encode(commit.encode_to_vec()), GOLDEN);
 
@@ -256,7 +309,7 @@ mod tests {
 
     #[test]
     fn a_commit_for_a_newer_reader_is_refused_and_not_skipped() {
-        let commit = Commit { min_reader: 2, first_offset: 1, count: 1, ..Commit::default() };
-        assert_eq!(Commit::parse(&commit.encode_to_vec().into()), Err(Error::TooNew { needs: 2 }));
+        let commit = Commit { min_reader: FORMAT + 1, first_offset: 1, count: 1, ..Commit::default() };
+        assert!(matches!(Commit::parse(&commit.encode_to_vec().into()), Err(Error::TooNew(_))));
     }
 }

@@ -1,13 +1,16 @@
-//! What a removal does to other streams: it removes the dependents, and tells the referrers.
+//! Carries a removal over to other streams. It removes the dependents, and tells the referrers.
 
 use std::collections::BTreeSet;
 
 use everturn_base::{
-    Author, EventSet, StreamId, events,
+    Author, EventSet, Offset, Sequence, StreamId, events,
     system::{DependentAdded, ReferentRemoved, ReferrerAdded},
 };
 
-use crate::{Append, Error, NewEvent, Result, Stream, commit::Commit, feed::may_hold, sync::READ_COMMITS};
+use crate::{
+    Append, Error, NewEvent, Result, Stream, commit::Commit, feed::may_hold, layout::EVERYONE,
+    sync::READ_COMMITS,
+};
 
 const AUTHOR: &str = "purger";
 
@@ -22,8 +25,13 @@ struct Ties {
 }
 
 impl Stream {
-    /// `offset` and `sequence` are the tombstone's.
-    pub(crate) async fn follow_ties(&self, offset: u64, sequence: u64, owners: &[StreamId]) -> Result<()> {
+    /// Removes the dependents and tells the referrers. `offset` and `sequence` are those of the tombstone.
+    pub(crate) async fn follow_ties(
+        &self,
+        offset: Offset,
+        sequence: Sequence,
+        owners: &[StreamId],
+    ) -> Result<()> {
         let Ties { dependents, referrers } = self.ties_before(sequence).await?;
         let owners = [owners, &[self.id().clone()]].concat();
         let is_followed =
@@ -35,7 +43,7 @@ impl Stream {
             dependent.remove_once(&key).await?;
             Box::pin(dependent.purge_within(&owners)).await?;
         }
-        let notice = ReferentRemoved { stream: self.id().clone(), offset };
+        let notice = ReferentRemoved { stream: self.id().clone(), offset: offset.get() };
         let notice = NewEvent::new(Author::Service(AUTHOR.to_owned()), &notice)?.with_key(key);
         for referrer in referrers.iter().filter(is_followed) {
             let referrer = self.journal().stream(referrer);
@@ -48,23 +56,25 @@ impl Stream {
         Ok(())
     }
 
-    /// The key spares a stream that was born again after an earlier try had removed it.
+    /// Removes a dependent. The key spares a stream that was born again after an earlier try had removed it.
     async fn remove_once(&self, key: &str) -> Result<()> {
         loop {
             let incarnation = self.refresh().await?.incarnation;
             let tombstone = self.event_at(incarnation).await?;
             let is_done = tombstone.is_some_and(|tombstone| tombstone.key.as_deref() == Some(key));
             let terms = Append { incarnation: Some(incarnation), ..Append::default() };
-            if is_done || self.bury(AUTHOR, Some(key.to_owned()), terms).await? {
+            if is_done || self.append_tombstone(AUTHOR, Some(key.to_owned()), terms).await? {
                 return Ok(());
             }
         }
     }
 
-    async fn ties_before(&self, tombstone: u64) -> Result<Ties> {
-        let (mut ties, mut position) = (Ties::default(), 0);
+    async fn ties_before(&self, tombstone: Sequence) -> Result<Ties> {
+        // Neither a tie nor a tombstone has a route, so they all lie under one subject.
+        let (log, subject) = (self.log(), self.subject(EVERYONE));
+        let (mut ties, mut position) = (Ties::default(), Sequence::ZERO);
         while position < tombstone {
-            for message in self.read_from(position + 1, READ_COMMITS).await? {
+            for message in self.journal().read_known(&log, &subject, position.next(), READ_COMMITS).await? {
                 position = message.sequence;
                 if position >= tombstone || !may_hold(&message, Tie::contains) {
                     continue;

@@ -1,27 +1,28 @@
-//! The commits of a set of partitions, in order: what wakes a worker.
+//! A feed delivers the commits of a set of partitions in order, which is how a worker is woken.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use everturn_base::{StreamId, Timestamp};
+use everturn_base::{Offset, Sequence, StreamId, Timestamp, routing::Audience};
 use everturn_broker::{Fed, FeedSpec, Message};
 use futures::{StreamExt, stream::BoxStream};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Events, Journal, Layout, Result, Stream,
     commit::Commit,
-    layout::{Names, Space, escape},
+    layout::{ANY_AUDIENCE, EVERYONE, Names, audience_token, escape},
 };
 
 /// A commit with more types than fit here has no label, and is looked at by everyone.
 const LABEL_BYTES: usize = 2048;
 
-/// Which streams, in every project.
+/// Selects streams by their paths, in every project.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Streams {
     All,
-    /// Paths that begin with this segment.
+    /// Selects the paths that begin with this segment.
     Kind(&'static str),
-    /// Paths that begin with these two segments, and have more.
+    /// Selects the paths that begin with these two segments, and have more.
     Under(&'static str, &'static str),
 }
 
@@ -34,12 +35,7 @@ impl Streams {
         }
     }
 
-    fn is_within(self, other: Self) -> bool {
-        self != other
-            && (other == Self::All || matches!(self, Self::Under(kind, _) if other == Self::Kind(kind)))
-    }
-
-    /// Names this set in [`Journal::count_after`].
+    /// Returns the filter that matches these streams' addresses, after the partition.
     pub fn filter(self) -> String {
         match self {
             Self::All => ">".to_owned(),
@@ -49,39 +45,118 @@ impl Streams {
     }
 }
 
+/// A set of commits that the broker can pick out by their subjects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    /// This selects the streams, as [`Streams::filter`] writes them.
+    pub streams: String,
+    /// With a domain's name here, only the commits that go to everyone or to that domain are selected.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub addressed_to: Option<String>,
+}
+
+impl Selection {
+    /// Selects every commit of these streams.
+    pub fn all_of(streams: Streams) -> Self {
+        Self { streams: streams.filter(), addressed_to: None }
+    }
+
+    /// Returns whether every commit that `other` selects is selected here too.
+    pub fn covers(&self, other: &Self) -> bool {
+        (self.addressed_to.is_none() || self.addressed_to == other.addressed_to)
+            && other.streams.starts_with(self.streams.trim_end_matches('>'))
+    }
+
+    /// Returns whether this selects a commit.
+    pub fn contains(&self, delivery: &Delivery) -> bool {
+        let subject = &delivery.message.subject;
+        let is_addressed = |domain: &String| match Names::audience(subject) {
+            EVERYONE => true,
+            audience => audience.strip_prefix("j-") == Some(domain),
+        };
+        self.contains_address(Names::rest(subject)) && self.addressed_to.as_ref().is_none_or(is_addressed)
+    }
+
+    /// Returns whether this selects any of a stream's commits.
+    pub fn touches(&self, stream: &Stream) -> bool {
+        self.contains_address(&stream.0.address)
+    }
+
+    fn contains_address(&self, address: &str) -> bool {
+        address.split_once('.').is_some_and(|(_, rest)| rest.starts_with(self.streams.trim_end_matches('>')))
+    }
+
+    fn filters(&self, names: &Names, partition: &str) -> Vec<String> {
+        let filter = |audience: &str| names.commits(audience, &format!("{partition}.{}", self.streams));
+        match &self.addressed_to {
+            Some(domain) => {
+                vec![filter(EVERYONE), filter(&audience_token(&Audience::Domain(domain.clone())))]
+            }
+            None => vec![filter(ANY_AUDIENCE)],
+        }
+    }
+}
+
+/// What a feed brings.
+pub enum FeedItem {
+    /// This is the next selected commit.
+    Commit(Delivery),
+    /// No selected commit up to this sequence is still to come.
+    Passed(Sequence),
+}
+
 /// One commit, not yet decoded.
+#[derive(Clone)]
 pub struct Delivery {
     pub stream: StreamId,
     pub partition: u32,
-    message: Message,
+    pub(crate) message: Message,
+    pub(crate) division: crate::layout::Division,
 }
 
 impl Delivery {
-    fn of(layout: Layout, message: Message) -> Option<Self> {
+    pub(crate) fn of(layout: Layout, message: Message) -> Option<Self> {
         let address = Names::rest(&message.subject);
         let partition = address.split_once('.').and_then(|(number, _)| number.parse().ok());
         let Some((stream, partition)) = layout.stream_at(address).zip(partition) else {
             tracing::warn!(subject = message.subject, "skipped a message that belongs to no stream");
             return None;
         };
-        Some(Self { partition, stream, message })
+        Some(Self { partition, stream, message, division: layout.division() })
     }
 
-    /// Its place in its shard.
+    /// Returns the commit's sequence in its shard, as the plain number that a reader keeps for its cursor.
     pub fn sequence(&self) -> u64 {
+        self.position().get()
+    }
+
+    /// Returns the commit's sequence in its shard.
+    pub fn position(&self) -> Sequence {
         self.message.sequence
     }
 
-    /// `None` when this build cannot read the commit.
+    /// Returns the offsets of the commit's events, or `None` when this build cannot read the commit.
     pub fn offsets(&self) -> Option<RangeInclusive<u64>> {
-        Commit::parse(&self.message.payload).ok().map(|commit| commit.first_offset..=commit.last_offset())
+        self.offset_range().map(|range| range.start().get()..=range.end().get())
     }
 
-    /// By its writer's clock. `None` when this build cannot read the commit.
+    /// Returns [`Delivery::offsets`] as the runtime's own type.
+    pub fn offset_range(&self) -> Option<RangeInclusive<Offset>> {
+        Commit::parse(&self.message.payload).ok().map(|commit| commit.first_offset()..=commit.last_offset())
+    }
+
+    /// Returns the commit's time by its writer's clock, or `None` when this build cannot read the commit.
     pub fn time(&self) -> Option<Timestamp> {
         Commit::parse(&self.message.payload).ok().map(|commit| Timestamp::from_micros(commit.time_micros))
     }
 
+    /// Returns the commit's events, if they are in the delivery itself and this build can read them.
+    pub fn inline_events(&self) -> Option<Events> {
+        let commit = Commit::parse(&self.message.payload).ok().filter(|commit| commit.spilled.is_none())?;
+        commit.events(&commit.body).ok()
+    }
+
+    /// Returns false only if the commit surely holds no event of a wanted type. It decodes nothing.
     pub fn may_hold(&self, wanted: impl Fn(&str) -> bool) -> bool {
         may_hold(&self.message, wanted)
     }
@@ -89,27 +164,16 @@ impl Delivery {
 
 pub(crate) fn may_hold(message: &Message, wanted: impl Fn(&str) -> bool) -> bool {
     let Some(label) = &message.label else { return true };
-    label.split(',').any(|token| match token.contains('=') {
-        true => crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type)),
-        false => wanted(token),
+    label.split(',').any(|token| {
+        if token.contains('=') {
+            crate::layout::unescape(token).is_none_or(|event_type| wanted(&event_type))
+        } else {
+            wanted(token)
+        }
     })
 }
 
-/// Most domains see every conversation's commits and want few, so this reads only the subject and the label.
-fn awaited_on<F: Fn(Streams, &str) -> bool>(
-    streams: &[Streams],
-    is_awaited: F,
-) -> impl Fn(&Message) -> bool + use<F> {
-    let prefixes = Vec::from_iter(streams.iter().map(|it| (*it, it.filter().replace('>', ""))));
-    move |message| {
-        let (_partition, place) = Names::rest(&message.subject).split_once('.').unwrap_or_default();
-        prefixes.iter().any(|(streams, prefix)| {
-            place.starts_with(prefix) && may_hold(message, |event_type| is_awaited(*streams, event_type))
-        })
-    }
-}
-
-/// The distinct event types of a commit.
+/// Returns the distinct event types of a commit.
 pub(crate) fn label<'a>(types: impl Iterator<Item = &'a str>) -> Option<String> {
     let tokens: Vec<_> =
         types.collect::<BTreeSet<_>>().into_iter().map(|name| escape(name).replace("=2F", "/")).collect();
@@ -117,48 +181,45 @@ pub(crate) fn label<'a>(types: impl Iterator<Item = &'a str>) -> Option<String> 
 }
 
 impl Journal {
-    /// The commits after a sequence, of partitions that are all in `shard`. While none holds an event
-    /// type that is awaited on one of `streams` that has it, they come in batches.
+    /// Returns the selected commits after a sequence, of partitions that are all in `shard`.
     pub fn feed(
         &self,
         shard: u32,
         partitions: &[u32],
-        streams: &[Streams],
-        after: u64,
-        is_awaited: impl Fn(Streams, &str) -> bool + Send + Sync + 'static,
-    ) -> BoxStream<'static, Delivery> {
+        selections: &[Selection],
+        after: Sequence,
+    ) -> BoxStream<'static, FeedItem> {
         let layout = self.layout();
         let partitions = if partitions.len() == layout.partitions_in(shard).count() {
             vec!["*".to_owned()]
         } else {
             partitions.iter().map(u32::to_string).collect()
         };
-        // The broker refuses filters that overlap.
-        let widest: BTreeSet<_> =
-            streams.iter().filter(|one| !streams.iter().any(|other| one.is_within(*other))).collect();
-        let filter = |partition, streams: &Streams| {
-            self.names().subject(Space::Journal, &format!("{partition}.{}", streams.filter()))
-        };
-        let filters = partitions
-            .iter()
-            .flat_map(|partition| widest.iter().map(move |streams| filter(partition, streams)));
-        let is_awaited = Arc::new(awaited_on(streams, is_awaited));
-        let spec = FeedSpec { log: self.names().shard(shard), filters: filters.collect(), after, is_awaited };
-        let deliveries = self.broker().feed(spec).filter_map(move |fed| {
-            let Fed::Message(message) = fed else { return std::future::ready(None) };
-            std::future::ready(Delivery::of(layout, message))
+        // The broker refuses a filter that lies within another.
+        let is_widest = |one: &&Selection| !selections.iter().any(|other| other != *one && other.covers(one));
+        let mut filters = BTreeSet::new();
+        for selection in selections.iter().filter(is_widest) {
+            filters
+                .extend(partitions.iter().flat_map(|partition| selection.filters(self.names(), partition)));
+        }
+        let spec = FeedSpec::new(&self.names().shard(shard), filters.into_iter().collect(), after);
+        let items = self.broker().feed(spec).filter_map(move |fed| {
+            std::future::ready(match fed {
+                Fed::Message(message) => Delivery::of(layout, message).map(FeedItem::Commit),
+                Fed::AtEnd(sequence) => Some(FeedItem::Passed(sequence)),
+            })
         });
-        deliveries.boxed()
+        items.boxed()
     }
 
-    /// The next few commits of one project in a shard, after one sequence and up to another. It is
-    /// empty only when there are none. Unlike a feed, it leaves nothing on the broker.
+    /// Returns the next few commits of one project in a shard, after one sequence and up to another. It is empty
+    /// only when there are none. Unlike a feed, it leaves nothing on the broker.
     pub async fn commits_of(
         &self,
         project: &str,
         shard: usize,
-        after: u64,
-        until: u64,
+        after: Sequence,
+        until: Sequence,
     ) -> Result<Vec<Delivery>> {
         let mut scan = self.scan_shard(shard, &format!("*.*.*.{}.*", escape(project)), after, until);
         while let Some(messages) = scan.next().await? {
@@ -171,71 +232,79 @@ impl Journal {
         Ok(Vec::new())
     }
 
-    /// A commit's events, without loading its stream. There are none if that has been removed since.
+    /// Returns a commit's events, without loading its stream. There are none if that has been removed since.
     pub async fn events_in(&self, delivery: &Delivery) -> Result<Events> {
         let commit = Commit::parse(&delivery.message.payload)?;
-        if self.stream(&delivery.stream).is_removed_since(commit.incarnation).await? {
+        if self.stream(&delivery.stream).is_removed_since(commit.incarnation()).await? {
             return Ok(Vec::new());
         }
         self.stored_events(&delivery.stream, &commit).await
     }
 
-    /// How many commits of a partition follow a sequence, counted up to `most`.
+    /// Returns how many selected commits of a partition follow a sequence, counted up to `most`.
     pub async fn count_after(
         &self,
         partition: u32,
-        streams: &str,
-        sequence: u64,
+        selection: &Selection,
+        sequence: Sequence,
         most: usize,
     ) -> Result<usize> {
-        let log = self.names().shard(self.layout().shard_of(partition));
-        let filter = self.names().subject(Space::Journal, &format!("{partition}.{streams}"));
-        Ok(self.broker().read(&log, &filter, sequence + 1, most).await?.len())
+        let (log, mut count) = (self.names().shard(self.layout().shard_of(partition)), 0);
+        for filter in selection.filters(self.names(), &partition.to_string()) {
+            count += self.broker().read(&log, &filter, sequence.next(), most).await?.len();
+        }
+        Ok(count.min(most))
     }
 
-    /// The sequence of a shard's last commit.
-    pub async fn shard_head(&self, shard: u32) -> Result<u64> {
+    /// Returns the sequence of a shard's last commit.
+    pub async fn shard_head(&self, shard: u32) -> Result<Sequence> {
         Ok(self.broker().state(&self.names().shard(shard)).await?.last_sequence)
     }
 }
 
 impl Stream {
-    /// Spares this handle from reading a delivered commit.
+    /// Gives this handle a delivered commit, so that it need not read it from the broker.
     pub fn take_in(&self, delivery: &Delivery) {
-        self.hear(&delivery.message);
+        self.observe_commit(&delivery.message);
     }
 
-    /// The stream's last offset when its shard was at `sequence`.
-    pub async fn offset_at(&self, sequence: u64) -> Result<u64> {
+    /// Returns the stream's last offset when its shard was at `sequence`.
+    pub async fn offset_at(&self, sequence: Sequence) -> Result<Offset> {
         self.head().await?;
         let tip = self.tip();
         if tip.sequence <= sequence {
             return Ok(tip.offset);
         }
-        Ok(Commit::parse(&self.read_from(sequence + 1, 1).await?[0].payload)?.first_offset - 1)
+        Ok(Commit::parse(&self.read_any_audience(sequence.next(), 1).await?[0].payload)?
+            .first_offset()
+            .previous())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use everturn_base::Era;
+
     use super::*;
 
     #[test]
-    fn a_commit_is_awaited_only_on_the_streams_that_await_one_of_its_types() {
-        let layout = Layout { format: 1, era: 1, partitions: 64, shards: 4 };
-        let sets = [Streams::All, Streams::Kind("app"), Streams::Under("app", "a.b")];
+    fn a_selection_holds_the_commits_of_its_streams_and_its_audiences() {
+        let layout = Layout { format: 2, era: Era::FIRST, partitions: 64, shards: 4, resharded: None };
         for path in ["app/x", "app/a.b", "app/a.b/x", "app/a.bc/x", "apple/a.b/x", "other/app/x"] {
             let id = StreamId::parse("app", path).unwrap();
-            let commit = |event_type| Message {
-                subject: format!("ns.j.{}", layout.address(&id)),
-                sequence: 1,
-                label: label(["other", event_type].into_iter()),
-                payload: Default::default(),
-            };
-            for set in sets {
-                let is_awaited = awaited_on(&sets, |on, event_type| on == set && event_type == "wanted");
-                assert_eq!(is_awaited(&commit("wanted")), set.contains(&id), "{set:?} {path}");
-                assert!(!is_awaited(&commit("unwanted")));
+            for (audience, is_for_mail) in [("j", true), ("j-mail", true), ("jo", false), ("j-mailer", false)]
+            {
+                let subject = format!("ns.{audience}.{}", layout.address(&id));
+                let message =
+                    Message { subject, sequence: Sequence::FIRST, label: None, payload: Default::default() };
+                let delivery = Delivery::of(layout, message).unwrap();
+                for streams in [Streams::All, Streams::Kind("app"), Streams::Under("app", "a.b")] {
+                    let all = Selection::all_of(streams);
+                    let addressed = Selection { addressed_to: Some("mail".to_owned()), ..all.clone() };
+                    assert_eq!(all.contains(&delivery), streams.contains(&id), "{streams:?} {path}");
+                    assert_eq!(addressed.contains(&delivery), streams.contains(&id) && is_for_mail);
+                    assert!(all.covers(&addressed) && !addressed.covers(&all));
+                }
             }
         }
     }

@@ -1,11 +1,13 @@
-//! Folding a stream with a reducer.
+//! Folds a stream with a reducer.
 
 use std::{
     any::{Any, TypeId},
     sync::Arc,
 };
 
-use everturn_base::{Event, Recorded, Reducer, Skip, StoredEvent, StreamId, limits, system::Removed};
+use everturn_base::{
+    Event, Incarnation, Offset, Recorded, Reducer, Skip, StoredEvent, StreamId, limits, system::Removed,
+};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
@@ -26,6 +28,16 @@ pub struct Folded<R> {
 }
 
 impl<R: Reducer> Folded<R> {
+    /// Returns [`Folded::offset`] as the runtime's own type.
+    pub fn position(&self) -> Offset {
+        Offset::new(self.offset)
+    }
+
+    /// Returns [`Folded::incarnation`] as the runtime's own type.
+    pub fn incarnation(&self) -> Incarnation {
+        Incarnation::new(self.incarnation)
+    }
+
     /// Folds the next event, and returns it typed if the reducer took it.
     pub fn apply(&mut self, stream: &StreamId, stored: &StoredEvent) -> Option<Recorded<R::Consumes>> {
         if stored.event_type == Removed::TYPE {
@@ -50,7 +62,7 @@ struct View<R> {
 #[derive(Default)]
 struct Progress<R> {
     folded: Option<Folded<R>>,
-    saved_at: u64,
+    saved_at: Offset,
 }
 
 /// A view of any reducer.
@@ -71,10 +83,11 @@ impl<R: Reducer> AnyView for View<R> {
 
 impl<R: Reducer> Progress<R> {
     async fn save(&mut self, stream: &Stream, name: &str, least_tail: u64) {
-        let Some(folded) = self.folded.as_ref().filter(|it| it.offset >= self.saved_at + least_tail) else {
+        let Some(folded) = self.folded.as_ref().filter(|it| it.position() >= self.saved_at + least_tail)
+        else {
             return;
         };
-        self.saved_at = folded.offset;
+        self.saved_at = folded.position();
         if let Err(error) = stream.save_checkpoint(name, R::VERSION, folded.incarnation, folded).await {
             tracing::debug!(stream = %stream.id(), %error, "a view was not saved");
         }
@@ -82,7 +95,7 @@ impl<R: Reducer> Progress<R> {
 }
 
 impl Stream {
-    /// The state at [`Stream::head`], kept with this handle and checkpointed under `name`.
+    /// Returns the state at [`Stream::head`], kept with this handle and checkpointed under `name`.
     pub async fn view<R: Reducer>(&self, name: &str) -> Result<Folded<R>> {
         let new =
             || Arc::new(View::<R> { name: name.to_owned(), progress: Mutex::default() }) as Arc<dyn AnyView>;
@@ -94,11 +107,11 @@ impl Stream {
         let head = self.head().await?;
         if progress.folded.is_none() && head.offset >= TAIL_WORTH_SAVING {
             progress.folded = self.load_checkpoint(name, R::VERSION).await?;
-            progress.saved_at = progress.folded.as_ref().map_or(0, |folded| folded.offset);
+            progress.saved_at = progress.folded.as_ref().map_or(Offset::ZERO, Folded::position);
         }
         let folded = progress.folded.get_or_insert_default();
         while folded.offset < head.offset {
-            for event in self.read(folded.offset, limits::PAGE_ITEMS).await? {
+            for event in self.read_uncounted(folded.offset, limits::PAGE_ITEMS).await? {
                 folded.apply(self.id(), &event);
             }
         }
@@ -107,7 +120,8 @@ impl Stream {
         Ok(folded)
     }
 
-    /// A stream's commits lie far apart in its shard, so coming back must not mean reading them all.
+    /// Saves the views and the index. A stream's commits lie far apart in its shard, so coming back must not mean
+    /// reading them all.
     pub(crate) async fn save_before_sleep(&self) {
         let mut views = Vec::from_iter(self.0.views.lock().values().cloned());
         // A type's id differs between builds, and a seed must give one run.

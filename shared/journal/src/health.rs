@@ -1,14 +1,15 @@
-//! How the broker keeps the journal, for operators.
+//! Reports how the broker keeps the journal, for operators.
 
+use everturn_base::Sequence;
 use everturn_broker::{Keeping, Server};
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use crate::{Journal, Result, Streams, layout::Space};
+use crate::{Journal, Result, Streams, layout::ANY_AUDIENCE};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LogHealth {
-    /// Without the namespace.
+    /// The name leaves out the namespace.
     pub name: String,
     pub bytes: u64,
     pub max_bytes: u64,
@@ -27,7 +28,7 @@ impl Journal {
         self.broker().server()
     }
 
-    /// The logs that refuse writes when they are full. A full cache just drops its oldest entries.
+    /// Returns the logs that refuse writes when they are full. A full cache just drops its oldest entries.
     pub async fn log_health(&self) -> Result<Vec<LogHealth>> {
         let logs = self.names().logs(self.layout(), 0).into_iter();
         let logs = logs.filter(|log| matches!(log.keeping, Keeping::Durable | Keeping::Derived));
@@ -47,11 +48,12 @@ impl Journal {
         })
     }
 
-    /// Whether any of these streams has been written to.
+    /// Returns whether any of these streams has been written to.
     pub async fn has_any(&self, streams: Streams) -> Result<bool> {
-        let filter = self.names().subject(Space::Journal, &format!("*.{}", streams.filter()));
+        let filter = self.names().commits(ANY_AUDIENCE, &format!("*.{}", streams.filter()));
         for shard in 0..self.layout().shards {
-            if !self.broker().read(&self.names().shard(shard), &filter, 1, 1).await?.is_empty() {
+            if !self.broker().read(&self.names().shard(shard), &filter, Sequence::FIRST, 1).await?.is_empty()
+            {
                 return Ok(true);
             }
         }

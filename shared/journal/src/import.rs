@@ -1,39 +1,41 @@
-//! Writing a stream's events as they were elsewhere. Processors fold them, and do nothing for them.
+//! Writes a stream's events as they were elsewhere. Processors fold them, and do nothing for them.
 
 use bytes::Bytes;
-use everturn_base::{Event, Invalid, StoredEvent, system::Removed};
-use everturn_broker::{Expect, Write};
+use everturn_base::{Event, Invalid, Offset, StoredEvent, system::Removed};
+
 use prost::Message;
 
 use crate::{
-    Error, NewEvent, Result, Stream,
+    Error, Result, Stream,
+    capacity::{Log, weight},
     commit::{Body, Commit},
-    feed::label,
-    scan::outlasting,
+    layout::FORMAT,
+    scan::retry_briefly,
     stream::Tip,
     writer::INLINE_BYTES,
 };
 
 impl Stream {
-    /// Until an import has written its last offset, the stream takes no other event.
+    /// Returns whether an import has begun and not ended. Until it has written its last offset, the stream takes
+    /// no other event.
     pub fn is_partly_imported(&self) -> bool {
         let tip = self.tip();
         tip.offset < tip.imported
     }
 
-    /// The offset at which the import that began this incarnation ends, or 0.
+    /// Returns the offset at which the import that began this incarnation ends, or 0.
     pub fn imported_through(&self) -> u64 {
-        self.tip().imported
+        self.tip().imported.get()
     }
 
     /// Writes, as one commit, those of `events` that the stream lacks, and returns how many. Those that it
-    /// has must be the same. They share one time and follow the earlier calls' events, and a tombstone comes
+    /// has must be the same. They keep their times and follow the earlier calls' events, and a tombstone comes
     /// alone. `last` is the offset at which the whole import ends.
     pub async fn import(&self, events: &[StoredEvent], last: u64) -> Result<usize> {
-        outlasting(async || {
+        retry_briefly(async || {
             let tried = self.try_import(events, last).await;
             if tried.is_err() {
-                self.doubt();
+                self.mark_stale();
             }
             tried
         })
@@ -43,13 +45,15 @@ impl Stream {
     async fn try_import(&self, events: &[StoredEvent], last: u64) -> Result<usize> {
         self.head().await?;
         let base = self.tip();
-        let (known, new) = events.split_at(events.partition_point(|event| event.offset <= base.offset));
+        let (known, new) = events.split_at(events.partition_point(|event| event.position() <= base.offset));
         self.compare(known, &base).await?;
-        let Some(first) = new.first() else { return Ok(0) };
+        let (Some(first), Some(latest)) = (new.first(), new.last()) else { return Ok(0) };
         let is_tombstone = first.event_type == Removed::TYPE;
-        let may_follow = match is_tombstone {
-            true => base.offset == 0,
-            false => first.offset == base.offset + 1 && (base.imported == last || base.head().is_empty()),
+        let may_follow = if is_tombstone {
+            base.offset == Offset::ZERO
+        } else {
+            first.position() == base.offset.next()
+                && (base.imported == Offset::new(last) || base.head().is_empty())
         };
         if !may_follow {
             return Err(taken(format!(
@@ -59,44 +63,42 @@ impl Stream {
         }
 
         let mut body = Body::default();
-        for StoredEvent { event_type, payload, key, author, chain, trace, .. } in new.iter().cloned() {
-            body.push(&NewEvent { event_type, payload, key, author, chain }, trace.as_ref(), None);
+        for event in new {
+            body.push_copy(event.clone(), latest.time);
         }
         let encoded = Bytes::from(body.encode_to_vec());
-        self.check_room(encoded.len()).await?;
+        let _room = self.reserve_room(encoded.len()).await?;
         let mut commit = Commit {
-            min_reader: 1,
+            min_reader: FORMAT,
             id: self.host().random::<16>().to_vec().into(),
             first_offset: first.offset,
             count: body.count(),
-            time_micros: first.time.as_micros(),
-            incarnation: if is_tombstone { first.offset } else { base.incarnation },
+            time_micros: latest.time.as_micros(),
+            incarnation: if is_tombstone { first.offset } else { base.incarnation.get() },
             epochs: base.epochs,
-            era: self.journal().layout().era,
+            era: self.journal().layout().era.get(),
             imported: last,
+            audiences: base.audiences,
             ..Commit::default()
         };
-        match encoded.len() > INLINE_BYTES {
-            true => commit.spilled = Some(self.put_blob_in(base.incarnation, &encoded).await?),
-            false => commit.body = encoded.clone(),
+        if encoded.len() > INLINE_BYTES {
+            commit.spilled = Some(self.write_blob(base.incarnation, &encoded, None).await?);
+        } else {
+            commit.body = encoded.clone();
         }
-        let write = Write {
-            subject: self.subject(),
-            payload: commit.encode_to_vec().into(),
-            label: label(body.types()),
-            expect: Expect::Subject(base.sequence),
-            time_to_live: None,
-        };
-        let bytes = write.payload.len();
+        let events = commit.events(&encoded)?;
+        let audience = self.audience_of(&commit, &events).await?;
+        let write = self.conditional_write(&mut commit, &body, &audience, base.sequence)?;
+        let bytes = weight(&write.subject, write.payload.len());
         let sequence = self.broker().write(write).await?;
-        self.journal().note_written(&self.log(), bytes);
-        self.learn(sequence, &commit, commit.events(&encoded)?);
+        self.note_written(Log::Shard(self.0.shard), bytes);
+        self.learn(sequence, &commit, events);
         Ok(new.len())
     }
 
     async fn compare(&self, mut events: &[StoredEvent], base: &Tip) -> Result<()> {
         while let Some(first) = events.first() {
-            if first.offset < base.incarnation {
+            if first.position() < base.incarnation.tombstone() {
                 return Err(taken("was removed, and its offsets cannot be used again".to_owned()));
             }
             let stored = self.read(first.offset - 1, events.len()).await?;

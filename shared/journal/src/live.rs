@@ -1,8 +1,9 @@
-//! Streamed output. It lives in the broker's memory for a while, and losing it fails nothing.
+//! Stores and reads streamed output. It lives in the broker's memory for a while, and losing it fails nothing.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use everturn_base::Sequence;
 use everturn_broker::{Error as BrokerError, Expect, Message, Notice, Write};
 use futures::{StreamExt, stream::BoxStream};
 
@@ -13,7 +14,7 @@ const READ_FRAMES: usize = 1024;
 /// A piece of one attempt's text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
-    /// How many bytes of text came before it.
+    /// This many bytes of text came before it.
     pub at: u64,
     pub text: String,
 }
@@ -22,7 +23,7 @@ pub struct Frame {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LiveEnd {
     pub bytes: u64,
-    sequence: u64,
+    sequence: Sequence,
 }
 
 /// The frames of one attempt.
@@ -37,8 +38,8 @@ pub struct Live {
 pub struct Producer(Arc<()>);
 
 impl Producer {
-    /// This one among them.
-    pub fn crowd(&self) -> usize {
+    /// Returns how many attempts are streaming in this process, including this one.
+    pub fn count(&self) -> usize {
         Arc::strong_count(&self.0) - 1
     }
 }
@@ -72,7 +73,8 @@ impl Live {
         Ok(last.and_then(end).unwrap_or_default())
     }
 
-    /// For several producers, and with an acknowledgement. Nothing is written if the end has moved.
+    /// Appends a frame and waits for its acknowledgement, for output that has several producers. Nothing is
+    /// written if the end has moved.
     pub async fn append(&self, end: LiveEnd, text: &str) -> Result<Option<LiveEnd>> {
         let (subject, payload) = (self.subject.clone(), encode(end.bytes, text));
         let write = Write { subject, payload, expect: Expect::Subject(end.sequence), ..Write::default() };
@@ -83,20 +85,20 @@ impl Live {
         }
     }
 
-    /// The frames that the broker still holds.
+    /// Returns the frames that the broker still holds.
     pub async fn stored(&self) -> Result<Vec<Frame>> {
-        let (log, mut from, mut frames) = (self.journal.names().live(), 1, Vec::new());
+        let (log, mut from, mut frames) = (self.journal.names().live(), Sequence::FIRST, Vec::new());
         loop {
             let messages = self.journal.broker().read(&log, &self.subject, from, READ_FRAMES).await?;
             frames.extend(messages.iter().filter_map(frame));
             match messages.last() {
-                Some(last) if messages.len() == READ_FRAMES => from = last.sequence + 1,
+                Some(last) if messages.len() == READ_FRAMES => from = last.sequence.next(),
                 _ => return Ok(frames),
             }
         }
     }
 
-    /// Frames from now on. `None` means that some may have been missed.
+    /// Returns the frames from now on. `None` means that some may have been missed.
     pub async fn subscribe(&self) -> Result<BoxStream<'static, Option<Frame>>> {
         let notices = self.journal.broker().subscribe(self.announced.clone()).await?;
         let frames = notices.map(|notice| match notice {

@@ -1,9 +1,9 @@
-//! The span and the metrics of an append.
+//! Records the span and the metrics of an append.
 
 use std::sync::Arc;
 
 use everturn_base::{Author, StoredEvent};
-use everturn_telemetry::{continue_trace, current_trace, is_exporting, record_error};
+use everturn_telemetry::{is_exporting, record_error};
 use metrics::{Counter, Histogram, counter, histogram};
 use serde::{Deserialize, de::IgnoredAny};
 use tokio::time::Instant;
@@ -11,7 +11,7 @@ use tracing::{Span, field::Empty};
 
 use crate::{Append, Error, Journal, Outcome, Result, Stream};
 
-/// What one domain's writes are counted in.
+/// Holds the metrics of one domain's writes.
 pub struct Meters {
     append_duration: Histogram,
     commits: Counter,
@@ -20,7 +20,7 @@ pub struct Meters {
 }
 
 impl Meters {
-    /// Each metric is there, at zero, from this call on.
+    /// Registers the metrics, so that each is reported as zero before its first use.
     pub fn new(domain: &str) -> Self {
         let labels = [("domain", domain.to_owned())];
         counter!("everturn_events_skipped_total").increment(0);
@@ -38,7 +38,8 @@ impl Journal {
         self.0.meters.get_or_init(|| meters);
     }
 
-    /// Only the writer whose commit landed counts its events, so a settlement counts once.
+    /// Counts a commit in the metrics. Only the writer whose commit landed counts its events, so a settlement
+    /// counts once.
     pub(crate) fn count_commit(&self, events: &[Arc<StoredEvent>]) {
         let Some(meters) = self.0.meters.get() else { return };
         meters.commits.increment(1);
@@ -68,15 +69,15 @@ pub(crate) struct Sending<'a> {
 }
 
 impl<'a> Sending<'a> {
-    /// Makes the commit carry this span's context, so that what it causes lies under it.
-    pub fn begin(stream: &'a Stream, append: &mut Append) -> Self {
+    /// Only an append that is made within a span gets one. A hook's appends are part of its delivery's span.
+    pub fn begin(stream: &'a Stream, append: &Append) -> Self {
         let mut span = Span::none();
-        if is_exporting() && append.trace.is_some() {
+        if is_exporting() && append.trace.is_some() && !Span::current().is_none() {
             let id = stream.id();
             let types: Vec<_> = append.events.iter().take(8).map(|event| event.event_type.as_str()).collect();
             span = tracing::info_span!(
                 "send",
-                otel.name = format!("send {}", id.kind()),
+                otel.name = format!("send {}", append.events.last().map_or("", |event| event.event_type.as_str())),
                 otel.kind = "producer",
                 messaging.system = "nats",
                 messaging.operation.name = "send",
@@ -84,11 +85,10 @@ impl<'a> Sending<'a> {
                 messaging.destination.name = %id,
                 messaging.destination.template = id.kind(),
                 messaging.message.id = Empty,
+                everturn.project = id.project(),
                 everturn.event_types = types.join(","),
                 everturn.outcome = Empty,
             );
-            span = continue_trace(span, append.trace.as_ref());
-            append.trace = span.in_scope(current_trace);
         }
         Self { journal: stream.journal(), span, began: Instant::now() }
     }
@@ -97,7 +97,7 @@ impl<'a> Sending<'a> {
         match verdict {
             Ok(outcome) => self.record(outcome),
             Err(Error::Unavailable(_)) => record_error(&self.span, "broker_unavailable"),
-            Err(Error::Full) => record_error(&self.span, "storage_full"),
+            Err(Error::Full | Error::OverLimit(_)) => record_error(&self.span, "storage_full"),
             Err(_) => record_error(&self.span, "journal_unusable"),
         }
     }

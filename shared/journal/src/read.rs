@@ -1,46 +1,55 @@
-//! Reading after an offset, and following.
+//! Reads a stream after an offset, and follows it as it grows.
 
 use std::{sync::Arc, time::Duration};
 
-use everturn_base::{StoredEvent, limits, retry::Backoff};
+use everturn_base::{Offset, StoredEvent, limits, retry::Backoff};
 use everturn_broker::Notice;
-use futures::StreamExt;
+use futures::{StreamExt, TryFutureExt};
 
-use crate::{Error, Result, Stream, commit::Commit, layout::Space, sync::READ_COMMITS};
+use crate::{Error, Result, Stream, commit::Commit, layout::Space, memory, sync::READ_COMMITS};
 
 pub type Events = Vec<Arc<StoredEvent>>;
 
-/// Between servers, an announcement can be lost with no sign of it. A follower that has heard
-/// nothing for this long asks for the head.
+/// Between servers, an announcement can be lost with no sign of it. A follower that has received nothing for this
+/// long asks for the head.
 const RECHECK: Duration = Duration::from_secs(10);
 
 impl Stream {
-    /// Up to `limit` events after an offset, as far as [`Stream::head`]. It is empty only there.
+    /// Returns up to `limit` events after an offset, as far as [`Stream::head`]. The list is empty only at the
+    /// head.
     ///
     /// Where the stream was removed after that offset, the first event is the tombstone.
     pub async fn read(&self, after: u64, limit: usize) -> Result<Events> {
+        let size = |events: &Events| events.iter().map(|event| event.payload.json().len()).sum();
+        memory::counted(|| self.read_uncounted(after, limit), size).await
+    }
+
+    /// Works like [`Stream::read`], and never waits for a request's memory. It is for callers that hold a lock.
+    pub(crate) async fn read_uncounted(&self, after: u64, limit: usize) -> Result<Events> {
         let head = self.head().await?;
-        let after = after.max(head.incarnation.saturating_sub(1));
-        if after >= head.offset {
+        let after = Offset::new(after).max(head.incarnation().tombstone().previous());
+        if after >= head.position() {
             return Ok(Vec::new());
         }
         let mut page = Page { after, limit, bytes: 0, events: Vec::new() };
         {
             let recent = &self.0.state.lock().known.recent;
-            if recent.front().is_some_and(|oldest| oldest.events[0].offset <= after + 1) {
-                let next = recent.partition_point(|commit| commit.events[0].offset <= after + 1);
-                recent.range(next - 1..).for_each(|commit| page.take(&commit.events));
+            if recent.front().is_some_and(|oldest| oldest.events[0].position() <= after.next()) {
+                let next = recent.partition_point(|commit| commit.events[0].position() <= after.next());
+                for commit in recent.range(next - 1..) {
+                    page.take(&commit.events);
+                }
                 return Ok(page.events);
             }
         }
         Box::pin(self.read_stored(page)).await
     }
 
-    /// Like [`Stream::read`], but it is short only at the head or when it holds [`limits::PAGE_BYTES`].
+    /// Works like [`Stream::read`], but it is short only at the head or when it holds [`limits::PAGE_BYTES`].
     pub async fn read_page(&self, after: u64, limit: usize) -> Result<Events> {
-        let mut page = Page { after, limit, bytes: 0, events: Vec::new() };
+        let mut page = Page { after: Offset::new(after), limit, bytes: 0, events: Vec::new() };
         while !page.is_full() {
-            let events = self.read(page.after, limit - page.events.len()).await?;
+            let events = self.read(page.after.get(), limit - page.events.len()).await?;
             if events.is_empty() {
                 break;
             }
@@ -50,13 +59,14 @@ impl Stream {
     }
 
     async fn read_stored(&self, mut page: Page) -> Result<Events> {
-        let sequence = self.sequence_of(page.after + 1).await?;
-        for message in self.read_from(sequence, page.limit.min(READ_COMMITS)).await? {
+        let sequence = self.sequence_of(page.after.next()).await?;
+        let (audiences, limit) = (self.tip().audiences, page.limit.min(READ_COMMITS));
+        for message in self.read_commits(audiences.as_ref(), sequence, page.after.next(), limit).await? {
             let commit = Commit::parse(&message.payload)?;
             if page.is_full() || (commit.is_tombstone() && !page.events.is_empty()) {
                 break;
             }
-            if commit.first_offset > page.after + 1 && !commit.is_tombstone() {
+            if commit.first_offset() > page.after.next() && !commit.is_tombstone() {
                 return Err(self.gap_after(page.after));
             }
             let events = self.events_of(&commit).await?;
@@ -77,15 +87,15 @@ impl Stream {
             let mut notices =
                 self.broker().subscribe(self.names().subject(Space::Announced, &self.0.address)).await?;
             // What was committed before the subscription began was not announced to it.
-            self.doubt();
+            self.mark_stale();
             let weak = Arc::downgrade(&self.0);
             Ok::<_, Error>(self.host().spawn(async move {
                 while let Some(notice) = notices.next().await
-                    && let Some(stream) = weak.upgrade().map(Stream)
+                    && let Some(stream) = weak.upgrade().map(Stream::unfenced)
                 {
                     match notice {
-                        Notice::Message(message) => stream.hear(&message),
-                        Notice::MaybeMissed => stream.doubt(),
+                        Notice::Message(message) => stream.observe_commit(&message),
+                        Notice::MaybeMissed => stream.mark_stale(),
                     }
                 }
             }))
@@ -93,33 +103,62 @@ impl Stream {
         self.0.subscription.get_or_try_init(subscribing).await.map(drop)
     }
 
-    /// Like [`Stream::read`], but it waits for events, and through any absence of the broker.
+    /// Works like [`Stream::read`], but it waits for events, and through any absence of the broker. In a request, what
+    /// was read before no longer counts against the budget.
     pub async fn read_next(&self, after: u64) -> Result<Events> {
+        memory::rest();
+        self.wait_for_events(|| self.read(after, limits::PAGE_ITEMS)).await
+    }
+
+    /// Waits until [`Stream::read_next`] has something to return. The wait has a task of its own, so a caller that
+    /// stops polling cannot stall a read that others share, and holds no events meanwhile.
+    pub fn wait_past(&self, after: u64) -> impl Future<Output = ()> + use<> {
+        let stream = self.clone();
+        let waiting = self.host().run(async move {
+            let is_past = || async { Ok((stream.head().await?.offset > after).then_some(())) };
+            stream.wait_until(is_past).await
+        });
+        // The read that follows meets any error again, and reports it.
+        async move { drop(waiting.await) }
+    }
+
+    async fn wait_for_events<F: Future<Output = Result<Events>>>(
+        &self,
+        read: impl Fn() -> F,
+    ) -> Result<Events> {
+        self.wait_until(|| read().map_ok(|events| Some(events).filter(|events| !events.is_empty()))).await
+    }
+
+    /// Looks whenever the head may have moved, until `look` finds something.
+    async fn wait_until<T, F: Future<Output = Result<Option<T>>>>(&self, look: impl Fn() -> F) -> Result<T> {
         let mut retries = Backoff::BROKER.start();
         loop {
             let news = self.0.news.notified();
-            let reading = async {
+            let looking = async {
                 self.subscribe().await?;
-                self.read(after, limits::PAGE_ITEMS).await
+                look().await
             };
-            match reading.await {
-                Ok(events) if events.is_empty() => {
+            match looking.await {
+                Ok(Some(found)) => return Ok(found),
+                Ok(None) => {
                     if tokio::time::timeout(RECHECK, news).await.is_err() {
-                        self.doubt();
+                        self.mark_stale();
                     }
                 }
                 Err(Error::Unavailable(_)) => retries.pause().await,
-                done => return done,
+                Err(error) => return Err(error),
             }
         }
     }
 
-    /// Every event after an offset, stored and still to come, with no gap and no repeat.
+    /// Returns every event after an offset, stored and still to come, with no gap and no repeat. They do not count
+    /// against a request's memory, so a request may watch a stream beside its work.
     pub fn follow(&self, mut after: u64) -> impl futures::Stream<Item = Result<Arc<StoredEvent>>> + use<> {
         let stream = self.clone();
         async_stream::try_stream! {
             loop {
-                for event in stream.read_next(after).await? {
+                let events = stream.wait_for_events(|| stream.read_uncounted(after, limits::PAGE_ITEMS)).await?;
+                for event in events {
                     after = event.offset;
                     yield event;
                 }
@@ -129,7 +168,7 @@ impl Stream {
 }
 
 struct Page {
-    after: u64,
+    after: Offset,
     limit: usize,
     bytes: usize,
     events: Events,
@@ -142,8 +181,8 @@ impl Page {
 
     fn take(&mut self, events: &[Arc<StoredEvent>]) {
         for event in events {
-            if event.offset > self.after && !self.is_full() {
-                self.after = event.offset;
+            if event.position() > self.after && !self.is_full() {
+                self.after = event.position();
                 self.bytes += event.payload.json().len();
                 self.events.push(event.clone());
             }

@@ -1,28 +1,28 @@
-//! Reading a whole log, for work that must miss nothing.
+//! Reads a whole log, for work that must miss nothing.
 
 use std::collections::BTreeMap;
 
-use everturn_base::{EventSet, StreamId, retry::Backoff};
-use everturn_broker::Message;
+use everturn_base::{EventSet, Sequence, StreamId, Timestamp, retry::Backoff};
+use everturn_broker::{EVERYTHING, Message};
 
 use crate::{
     Error, Journal, Result,
     commit::Commit,
     feed::may_hold,
-    layout::{Names, Space, escape},
+    layout::{ANY_AUDIENCE, Names, escape},
     sync::READ_COMMITS,
 };
 
-/// About half a minute, which outlasts an election.
+/// This many retries take about half a minute, which outlasts an election.
 const MOST_FAILURES: u32 = 64;
 
-/// The matching messages after one sequence and up to another, a batch at a time.
+/// Reads the matching messages after one sequence and up to another, a batch at a time.
 pub(crate) struct Scan<'a> {
     pub journal: &'a Journal,
     pub log: String,
     pub filter: String,
-    pub after: u64,
-    pub until: u64,
+    pub after: Sequence,
+    pub until: Sequence,
 }
 
 impl Scan<'_> {
@@ -30,18 +30,18 @@ impl Scan<'_> {
         if self.after >= self.until {
             return Ok(None);
         }
-        let mut messages = outlasting(|| self.read()).await?;
+        let mut messages = retry_briefly(|| self.read()).await?;
         self.after = messages.last().map_or(self.until, |last| last.sequence);
         messages.retain(|message| message.sequence <= self.until);
         Ok(Some(messages))
     }
 
-    /// A replica may lack the end, so only the leader can say that nothing is left.
+    /// Reads the next batch. A replica may lack the end, so only the leader can say that nothing is left.
     async fn read(&self) -> Result<Vec<Message>> {
         let broker = self.journal.broker();
-        let messages = broker.read(&self.log, &self.filter, self.after + 1, READ_COMMITS).await?;
+        let messages = broker.read(&self.log, &self.filter, self.after.next(), READ_COMMITS).await?;
         // A purge never takes a shard's last commit, so there not even a deposed leader can cut it short.
-        let is_whole_shard = self.filter == self.journal.names().subject(Space::Journal, ">");
+        let is_whole_shard = self.filter == EVERYTHING;
         let is_later = |last: Message| last.sequence > self.after;
         if messages.is_empty()
             && (is_whole_shard || broker.last(&self.log, &self.filter).await?.is_some_and(is_later))
@@ -53,7 +53,7 @@ impl Scan<'_> {
 }
 
 /// Repeats a call through a short absence of the broker.
-pub(crate) async fn outlasting<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+pub(crate) async fn retry_briefly<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
     let mut retries = Backoff::BROKER.start();
     loop {
         match call().await {
@@ -64,29 +64,44 @@ pub(crate) async fn outlasting<T, F: Future<Output = Result<T>>>(call: impl Fn()
 }
 
 impl Journal {
-    pub async fn shard_heads(&self) -> Result<Vec<u64>> {
-        let head = |shard| outlasting(move || self.shard_head(shard));
-        futures::future::try_join_all((0..self.layout().shards).map(head)).await
+    /// Returns each shard's last sequence. It waits through a short absence of the broker.
+    pub async fn shard_heads(&self) -> Result<Vec<Sequence>> {
+        retry_briefly(|| self.try_shard_heads()).await
     }
 
-    pub(crate) fn scan_shard(&self, shard: usize, addresses: &str, after: u64, until: u64) -> Scan<'_> {
-        let (log, filter) =
-            (self.names().shard(shard as u32), self.names().subject(Space::Journal, addresses));
-        Scan { journal: self, log, filter, after, until }
+    /// Returns each shard's last sequence, or the first error.
+    pub async fn try_shard_heads(&self) -> Result<Vec<Sequence>> {
+        futures::future::try_join_all((0..self.layout().shards).map(|shard| self.shard_head(shard))).await
     }
 
-    /// A project's streams of a kind that hold a wanted event, each with the latest incarnation that does.
-    /// That may be one which is removed and not yet purged. It reads all their commits.
+    pub(crate) fn scan_shard(
+        &self,
+        shard: usize,
+        addresses: &str,
+        after: Sequence,
+        until: Sequence,
+    ) -> Scan<'_> {
+        let filter = match addresses {
+            EVERYTHING => EVERYTHING.to_owned(),
+            _ => self.names().commits(ANY_AUDIENCE, addresses),
+        };
+        Scan { journal: self, log: self.names().shard(shard as u32), filter, after, until }
+    }
+
+    /// Returns a project's streams of a kind that hold a wanted event, each with the latest incarnation that does.
+    /// That may be one which is removed and not yet purged. It reads all their commits, and passes over those that were
+    /// written after `until`.
     pub async fn streams_holding<E: EventSet>(
         &self,
         project: &str,
         kind: &str,
+        until: Timestamp,
         is_wanted: impl Fn(&E) -> bool,
     ) -> Result<BTreeMap<StreamId, u64>> {
         let addresses = format!("*.{}.*.{}.*", escape(kind), escape(project));
         let mut found = BTreeMap::new();
         for (shard, head) in self.shard_heads().await?.into_iter().enumerate() {
-            let mut scan = self.scan_shard(shard, &addresses, 0, head);
+            let mut scan = self.scan_shard(shard, &addresses, Sequence::ZERO, head);
             while let Some(messages) = scan.next().await? {
                 for message in messages.iter().filter(|message| may_hold(message, E::contains)) {
                     let Some(id) = self.layout().stream_at(Names::rest(&message.subject)) else { continue };
@@ -101,8 +116,8 @@ impl Journal {
                         }
                         read => read?,
                     };
-                    if events.iter().filter_map(|event| E::decode(event)?.ok()).any(|event| is_wanted(&event))
-                    {
+                    let in_time = events.iter().filter(|event| event.time <= until);
+                    if in_time.filter_map(|event| E::decode(event)?.ok()).any(|event| is_wanted(&event)) {
                         found.insert(id, commit.incarnation);
                     }
                 }
@@ -111,7 +126,7 @@ impl Journal {
         Ok(found)
     }
 
-    /// The events of a commit of any incarnation: none if a purge has taken its blob.
+    /// Returns the events of a commit of any incarnation. There are none if a purge has taken its blob.
     pub(crate) async fn stored_events(&self, id: &StreamId, commit: &Commit) -> Result<crate::Events> {
         match &commit.spilled {
             None => commit.events(&commit.body),

@@ -1,4 +1,4 @@
-//! A process's one handle for a stream, and what it remembers of it.
+//! Holds a process's one handle for a stream, and what it remembers of it.
 
 use std::{
     any::TypeId,
@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use everturn_base::{Host, StoredEvent, StreamId, Task};
+use everturn_base::{Host, Incarnation, Offset, Resident, Sequence, StoredEvent, StreamId, Task};
 use everturn_broker::Broker;
 use parking_lot::Mutex;
 use tokio::{
@@ -17,10 +17,12 @@ use tokio::{
 
 use crate::{
     Epoch, Journal,
+    audiences::Audiences,
     commit::Commit,
     fold::AnyView,
+    frames::Subscriptions,
     index::Index,
-    layout::{Names, Space},
+    layout::{ANY_AUDIENCE, Names, Space},
     writer::Queue,
 };
 
@@ -32,9 +34,11 @@ const ROOMY_STREAMS: usize = 4096;
 const BRIEF_IDLE: Duration = Duration::from_secs(1);
 const RECENT_COMMITS: usize = 32;
 const RECENT_BYTES: usize = 256 * 1024;
+/// What a handle is taken to cost beside its recent events, for its index, its views and its tasks.
+const HANDLE_BYTES: usize = 8 * 1024;
 
 #[derive(Clone)]
-pub struct Stream(pub(crate) Arc<Inner>);
+pub struct Stream(pub(crate) Arc<Inner>, Journal);
 
 pub(crate) struct Inner {
     pub journal: Journal,
@@ -42,12 +46,14 @@ pub(crate) struct Inner {
     pub address: String,
     pub shard: u32,
     pub state: Mutex<State>,
-    /// Notified when the head moves or may have.
+    /// This is notified when the head moves or may have.
     pub news: Notify,
     pub syncing: tokio::sync::Mutex<()>,
     pub queue: Mutex<Queue>,
     pub subscription: OnceCell<Task>,
     pub views: Mutex<HashMap<TypeId, Arc<dyn AnyView>>>,
+    pub attempts: Mutex<Subscriptions>,
+    resident: Mutex<Resident>,
     last_used: Mutex<Instant>,
     released: Notify,
 }
@@ -56,15 +62,15 @@ pub(crate) struct Inner {
 pub(crate) struct State {
     pub known: Known,
     pub is_loaded: bool,
-    /// The highest broker sequence that is known to hold a commit of this stream.
-    pub heard_of: u64,
-    /// Counts the reasons to ask the broker for the head. `doubts_settled` follows it.
-    pub doubts: u64,
-    pub doubts_settled: u64,
+    /// This is the highest broker sequence that is known to hold a commit of this stream.
+    pub highest_seen: Sequence,
+    /// Counts the reasons to ask the broker for the head. `marks_checked` follows it.
+    pub stale_marks: u64,
+    pub marks_checked: u64,
     pub is_saving_index: bool,
 }
 
-/// A prefix of the stream.
+/// What this process knows of the stream, from its start up to the tip.
 #[derive(Default)]
 pub(crate) struct Known {
     pub tip: Tip,
@@ -77,30 +83,36 @@ pub(crate) struct Recent {
     bytes: usize,
 }
 
-/// What the next commit builds on.
-#[derive(Clone, PartialEq, prost::Message)]
+/// Describes the stream's last known commit, on which the next one builds.
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Tip {
-    #[prost(uint64, tag = "1")]
-    pub offset: u64,
-    #[prost(uint64, tag = "2")]
-    pub sequence: u64,
-    #[prost(uint64, tag = "3")]
-    pub incarnation: u64,
-    #[prost(btree_map = "string, message", tag = "4")]
+    pub offset: Offset,
+    pub sequence: Sequence,
+    pub incarnation: Incarnation,
     pub epochs: BTreeMap<String, Epoch>,
-    #[prost(uint64, tag = "5")]
-    pub imported: u64,
+    pub imported: Offset,
+    pub audiences: Option<Audiences>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
-    /// The last event's offset, or 0.
+    /// This is the last event's offset, or 0.
     pub offset: u64,
-    /// The offset of the latest tombstone, or 0. Nothing before it can be read.
+    /// This is the offset of the latest tombstone, or 0. Nothing before it can be read.
     pub incarnation: u64,
 }
 
 impl Head {
+    /// Returns [`Head::offset`] as the runtime's own type.
+    pub fn position(self) -> Offset {
+        Offset::new(self.offset)
+    }
+
+    /// Returns [`Head::incarnation`] as the runtime's own type.
+    pub fn incarnation(self) -> Incarnation {
+        Incarnation::new(self.incarnation)
+    }
+
     pub fn is_empty(self) -> bool {
         self.offset == self.incarnation
     }
@@ -108,52 +120,55 @@ impl Head {
 
 impl Tip {
     pub fn head(&self) -> Head {
-        Head { offset: self.offset, incarnation: self.incarnation }
+        Head { offset: self.offset.get(), incarnation: self.incarnation.get() }
     }
 }
 
 impl Known {
-    /// A tombstone follows anything, since what preceded it may be purged.
+    /// Returns whether `commit` comes next. A tombstone follows anything, since what preceded it may be purged.
     pub fn is_followed_by(&self, commit: &Commit) -> bool {
-        commit.first_offset == self.tip.offset + 1
-            || (commit.is_tombstone() && commit.first_offset > self.tip.offset)
+        commit.first_offset() == self.tip.offset.next()
+            || (commit.is_tombstone() && commit.first_offset() > self.tip.offset)
     }
 
-    pub fn apply(&mut self, sequence: u64, commit: &Commit, events: Vec<Arc<StoredEvent>>) {
+    pub fn apply(&mut self, sequence: Sequence, commit: &Commit, events: Vec<Arc<StoredEvent>>) {
         if commit.is_tombstone() {
             *self = Self::default();
         }
-        let (offset, incarnation) = (commit.last_offset(), commit.incarnation);
-        self.tip =
-            Tip { offset, sequence, incarnation, epochs: commit.epochs.clone(), imported: commit.imported };
-        self.index.add(commit.first_offset, sequence, &events);
+        let (offset, incarnation) = (commit.last_offset(), commit.incarnation());
+        let (epochs, audiences) = (commit.epochs.clone(), commit.audiences.clone());
+        self.tip = Tip { offset, sequence, incarnation, epochs, imported: commit.imported(), audiences };
+        self.index.add(commit.first_offset(), sequence, &events);
         let bytes = events.iter().map(|event| event.payload.json().len() + size_of::<StoredEvent>()).sum();
         self.recent.push_back(Recent { events, bytes });
         while self.recent.len() > RECENT_COMMITS
-            || (self.recent.len() > 1
-                && self.recent.iter().map(|recent| recent.bytes).sum::<usize>() > RECENT_BYTES)
+            || (self.recent.len() > 1 && self.recent_bytes() > RECENT_BYTES)
         {
             self.recent.pop_front();
         }
     }
+
+    fn recent_bytes(&self) -> usize {
+        self.recent.iter().map(|recent| recent.bytes).sum()
+    }
 }
 
 impl Journal {
-    /// How long a stream that falls idle now should stay in memory, given its usual time.
+    /// Returns how long a stream that falls idle now should stay in memory, given its usual time.
     pub fn idle_time(&self, usual: Duration) -> Duration {
         if self.0.streams.lock().len() > ROOMY_STREAMS { usual.min(BRIEF_IDLE) } else { usual }
     }
 
-    /// Does no I/O.
+    /// Returns the process's handle for a stream. It does no I/O.
     pub fn stream(&self, id: &StreamId) -> Stream {
         let mut streams = self.0.streams.lock();
         if let Some(inner) = streams.get(id).and_then(std::sync::Weak::upgrade) {
             *inner.last_used.lock() = Instant::now();
-            return Stream(inner);
+            return Stream(inner, self.clone());
         }
         let layout = self.layout();
-        let stream = Stream(Arc::new(Inner {
-            journal: self.clone(),
+        let stream = Stream::unfenced(Arc::new(Inner {
+            journal: self.unfenced(),
             id: id.clone(),
             address: layout.address(id),
             shard: layout.shard_of(layout.partition_of(id)),
@@ -163,13 +178,16 @@ impl Journal {
             queue: Mutex::default(),
             subscription: OnceCell::new(),
             views: Mutex::default(),
+            attempts: Mutex::default(),
+            resident: Mutex::new(self.host().budget().resident(id.project())),
             last_used: Mutex::new(Instant::now()),
             released: Notify::new(),
         }));
         streams.insert(id.clone(), Arc::downgrade(&stream.0));
         drop(streams);
-        self.host().spawn(stream.clone().linger()).detach();
-        stream
+        stream.0.resident.lock().resize(HANDLE_BYTES as u64);
+        self.host().spawn(stream.clone().keep_while_used()).detach();
+        Stream(stream.0, self.clone())
     }
 }
 
@@ -179,7 +197,12 @@ impl Stream {
     }
 
     pub fn journal(&self) -> &Journal {
-        &self.0.journal
+        &self.1
+    }
+
+    pub(crate) fn unfenced(inner: Arc<Inner>) -> Self {
+        let journal = inner.journal.clone();
+        Self(inner, journal)
     }
 
     /// Lets the handle leave memory now, unless someone else is using it.
@@ -188,17 +211,50 @@ impl Stream {
         self.0.released.notify_one();
     }
 
-    /// Keeps the handle in memory while it is in use, and a little longer.
-    async fn linger(self) {
+    /// Keeps the handle in memory while it is in use, and a little longer if there is room.
+    async fn keep_while_used(self) {
+        let mut was_evicted = false;
         loop {
             let idle = self.journal().idle_time(IDLE);
-            if tokio::time::timeout(idle, self.0.released.notified()).await.is_ok() {
-                return;
+            was_evicted = tokio::select! {
+                biased;
+                () = self.0.released.notified() => return,
+                () = tokio::time::sleep(idle) => false,
+                () = self.eviction(was_evicted) => true,
+            };
+            if was_evicted {
+                self.forget_recent();
             }
-            if Arc::strong_count(&self.0) == 1 && self.0.last_used.lock().elapsed() >= idle {
+            if Arc::strong_count(&self.0) == 1 && (was_evicted || self.0.last_used.lock().elapsed() >= idle) {
                 return Box::pin(self.save_before_sleep()).await;
             }
         }
+    }
+
+    /// Waits for this handle's turn to give up memory. One that has given up all it can waits for a commit first, or
+    /// handles that are in use would pass the turn round for ever.
+    async fn eviction(&self, was_evicted: bool) {
+        let (budget, news) = (self.host().budget(), self.0.news.notified());
+        if was_evicted && self.0.state.lock().known.recent.is_empty() {
+            news.await;
+        }
+        while !budget.gives_way(self.id().project()) {
+            self.0.news.notified().await;
+        }
+        budget.eviction().await;
+    }
+
+    fn forget_recent(&self) {
+        let known = &mut self.0.state.lock().known;
+        known.recent.clear();
+        // Only a change of size passes the turn on, and there may have been nothing to forget.
+        self.0.resident.lock().resize(0);
+        self.weigh(known);
+    }
+
+    /// Counts what the handle knows against the process's budget.
+    pub(crate) fn weigh(&self, known: &Known) {
+        self.0.resident.lock().resize((HANDLE_BYTES + known.recent_bytes()) as u64);
     }
 
     pub(crate) fn host(&self) -> &Host {
@@ -217,11 +273,17 @@ impl Stream {
         self.names().shard(self.0.shard)
     }
 
-    pub(crate) fn subject(&self) -> String {
-        self.names().subject(Space::Journal, &self.0.address)
+    /// Returns the subject of this stream's commits for one audience.
+    pub(crate) fn subject(&self, audience: &str) -> String {
+        self.names().commits(audience, &self.0.address)
     }
 
-    /// A subject that belongs to this stream, outside the journal itself.
+    /// Returns the filter that matches all of this stream's commits.
+    pub(crate) fn any_subject(&self) -> String {
+        self.subject(ANY_AUDIENCE)
+    }
+
+    /// Returns a subject that belongs to this stream, outside the journal itself.
     pub(crate) fn subject_under(&self, space: Space, rest: &str) -> String {
         self.names().subject(space, &format!("{}.{rest}", self.0.address))
     }

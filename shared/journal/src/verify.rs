@@ -1,15 +1,16 @@
-//! Checking a whole journal against its own rules. It trusts no index and no checkpoint.
+//! Checks a whole journal against its own rules. It trusts no index and no checkpoint.
 
 use std::collections::{BTreeMap, HashSet};
 
-use everturn_base::{Author, StoredEvent, StreamId};
+use everturn_base::{Author, Offset, Sequence, StoredEvent, StreamId};
+use everturn_broker::EVERYTHING;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Epoch, Error, Journal, Result,
+    Epoch, Error, Journal, Loss, Result,
     commit::Commit,
     index::fingerprint,
-    layout::{Names, Space},
+    layout::{ANY_AUDIENCE, Names},
     sync::READ_COMMITS,
 };
 
@@ -21,11 +22,15 @@ pub struct Verification {
     pub commits: u64,
     pub events: u64,
     pub settled_obligations: u64,
-    /// Requested and not yet settled. That is no flaw while workers are busy or timers wait.
+    /// This counts the obligations that are not yet settled. That is no flaw while workers are busy or timers
+    /// wait.
     pub open_obligations: u64,
     pub flaw_count: u64,
-    /// The first hundred.
+    /// This lists the first hundred flaws.
     pub flaws: Vec<Flaw>,
+    /// Each of these logs counts as a flaw. If there is one, no commit was read.
+    #[serde(default)]
+    pub losses: Vec<Loss>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,24 +42,25 @@ pub struct Flaw {
 
 #[derive(Default)]
 struct Seen {
-    offset: u64,
+    offset: Offset,
     epochs: BTreeMap<String, Epoch>,
     keys: HashSet<u128>,
-    /// Unsettled events whose type ends in `-requested`, and whether each is known to be an obligation.
+    /// These are the unsettled events whose type ends in `-requested`. The flag says whether each is known to be
+    /// an obligation.
     requests: BTreeMap<u64, bool>,
 }
 
 impl Verification {
-    fn flaw(&mut self, stream: &dyn ToString, offset: u64, problem: String) {
+    fn flaw(&mut self, stream: &dyn ToString, offset: Offset, problem: String) {
         self.flaw_count += 1;
         if self.flaws.len() < FLAWS_SHOWN {
-            self.flaws.push(Flaw { stream: stream.to_string(), offset, problem });
+            self.flaws.push(Flaw { stream: stream.to_string(), offset: offset.get(), problem });
         }
     }
 
     fn check_commit(&mut self, id: &StreamId, seen: &mut Seen, commit: &Commit) {
-        let offset = commit.first_offset;
-        if offset != seen.offset + 1 && !(commit.is_tombstone() && offset > seen.offset) {
+        let offset = commit.first_offset();
+        if offset != seen.offset.next() && !(commit.is_tombstone() && offset > seen.offset) {
             self.flaw(id, offset, format!("it follows offset {}", seen.offset));
         }
         for (domain, epoch) in &seen.epochs {
@@ -80,9 +86,10 @@ impl Verification {
             && let Ok(print) = fingerprint(&event.author, key, &event.event_type, &event.payload)
             && !seen.keys.insert(print.key)
         {
-            self.flaw(id, event.offset, format!("the key {key:?} is used twice"));
+            self.flaw(id, event.position(), format!("the key {key:?} is used twice"));
         }
-        // Others' types can end so too, as a cancellation's does. Such a request counts only once a processor has taken it up.
+        // The types of other events can end this way too, as a cancellation's does. Such a request counts only
+        // once a processor has taken it up.
         if event.event_type.ends_with("-requested") {
             let is_obligation = matches!(event.author, Author::Processor(_))
                 && !event.event_type.ends_with("/cancel-requested");
@@ -94,9 +101,11 @@ impl Verification {
         {
             match seen.requests.get_mut(&request) {
                 Some(is_obligation) => *is_obligation = true,
-                None => {
-                    self.flaw(id, event.offset, format!("it starts {request}, which is not an open request"))
-                }
+                None => self.flaw(
+                    id,
+                    event.position(),
+                    format!("it starts {request}, which is not an open request"),
+                ),
             }
         }
         if event.event_type.ends_with("-settled")
@@ -104,9 +113,11 @@ impl Verification {
         {
             match seen.requests.remove(&request) {
                 Some(_) => self.settled_obligations += 1,
-                None => {
-                    self.flaw(id, event.offset, format!("it settles {request}, which is not an open request"))
-                }
+                None => self.flaw(
+                    id,
+                    event.position(),
+                    format!("it settles {request}, which is not an open request"),
+                ),
             }
         }
     }
@@ -115,7 +126,11 @@ impl Verification {
 impl Journal {
     /// Reads every commit once. Its memory grows with one shard's streams and keys.
     pub async fn verify(&self) -> Result<Verification> {
-        let mut report = Verification::default();
+        let mut report = Verification { losses: self.look_for_losses().await?, ..Verification::default() };
+        if !report.losses.is_empty() {
+            report.flaw_count = report.losses.len() as u64;
+            return Ok(report);
+        }
         for shard in 0..self.layout().shards {
             self.verify_shard(shard, &mut report).await?;
         }
@@ -123,14 +138,20 @@ impl Journal {
     }
 
     async fn verify_shard(&self, shard: u32, report: &mut Verification) -> Result<()> {
-        let (log, all) = (self.names().shard(shard), self.names().subject(Space::Journal, ">"));
-        let head = self.broker().last(&log, &all).await?.map_or(0, |last| last.sequence);
-        let (mut streams, mut position) = (BTreeMap::<StreamId, Seen>::new(), 0);
+        let log = self.names().shard(shard);
+        // The catalogue is read first, so that it names no commit beyond the head.
+        let catalogued = self.catalogued(shard).await?;
+        let head = self.broker().last(&log, EVERYTHING).await?.map_or(Sequence::ZERO, |last| last.sequence);
+        let (mut streams, mut position) = (BTreeMap::<StreamId, Seen>::new(), Sequence::ZERO);
         while position < head {
-            for message in self.read_known(&log, &all, position + 1, READ_COMMITS).await? {
+            for message in self.read_known(&log, EVERYTHING, position.next(), READ_COMMITS).await? {
                 position = message.sequence;
                 let Some(id) = self.layout().stream_at(Names::rest(&message.subject)) else {
-                    report.flaw(&message.subject, 0, "this subject belongs to no stream".to_owned());
+                    report.flaw(
+                        &message.subject,
+                        Offset::ZERO,
+                        "this subject belongs to no stream".to_owned(),
+                    );
                     continue;
                 };
                 let seen = streams.entry(id.clone()).or_default();
@@ -143,10 +164,28 @@ impl Journal {
                     }
                 };
                 match reading.await {
-                    Ok(events) => events.iter().for_each(|event| report.check_event(&id, seen, event)),
+                    Ok(events) => {
+                        for event in &events {
+                            report.check_event(&id, seen, event);
+                        }
+                    }
                     Err(Error::Damaged(problem)) => report.flaw(&id, seen.offset, problem),
                     Err(error) => return Err(error),
                 }
+            }
+        }
+        for (id, sequence) in catalogued {
+            // A stream whose commits were purged meanwhile has a tombstone beyond the head.
+            let commits = self.names().commits(ANY_AUDIENCE, &self.layout().address(&id));
+            if sequence <= head
+                && !streams.contains_key(&id)
+                && self.broker().last(&log, &commits).await?.is_none()
+            {
+                report.flaw(
+                    &id,
+                    Offset::ZERO,
+                    format!("the catalogue lists it, but {log} holds none of its commits"),
+                );
             }
         }
         report.streams += streams.len() as u64;

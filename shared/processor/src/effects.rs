@@ -1,9 +1,9 @@
-//! What the per-event hook may ask for.
+//! Defines what the per-event hook may ask for.
 
 use std::{any::TypeId, sync::Arc};
 
 use everturn_base::{
-    Author, Blob, Event, Hop, Includes, StoredEvent, StreamId, Timestamp, limits,
+    Author, Blob, Event, Hop, Includes, StoredEvent, StreamId, limits,
     system::{CrossPostRefused, DependentAdded, ReferrerAdded},
 };
 use everturn_journal::{NewEvent, Result};
@@ -13,15 +13,17 @@ use crate::{Processor, key, own_event};
 
 /// Cosmetic work, such as a typing indicator. It may be dropped, so it has no result.
 pub trait Background<J>: Processor {
+    /// Runs one job for a stream.
     fn run(&self, stream: &StreamId, job: J) -> impl Future<Output = ()> + Send;
 }
 
 #[derive(Clone)]
 pub(crate) enum Blocking {
     Emit(NewEvent),
-    Post { target: StreamId, event: NewEvent, caused_at: Timestamp },
+    Post { target: StreamId, event: NewEvent },
     Discard(Blob),
     Purge,
+    PurgeLeftovers,
 }
 
 pub(crate) type Job<P> = Box<dyn FnOnce(Arc<P>, StreamId) -> BoxFuture<'static, ()> + Send + Sync>;
@@ -35,14 +37,23 @@ pub struct Effects<'a, P> {
     cause: &'a StoredEvent,
     pub(crate) blocking: Vec<Result<Blocking>>,
     pub(crate) background: Vec<(TypeId, Job<P>)>,
+    pub(crate) traced_under: Option<u64>,
     made: Vec<(Option<StreamId>, &'static str)>,
 }
 
 impl<'a, P: Processor> Effects<'a, P> {
     pub(crate) fn new(stream: &'a StreamId, cause: &'a StoredEvent) -> Self {
-        Self { stream, cause, blocking: Vec::new(), background: Vec::new(), made: Vec::new() }
+        Self {
+            stream,
+            cause,
+            blocking: Vec::new(),
+            background: Vec::new(),
+            traced_under: None,
+            made: Vec::new(),
+        }
     }
 
+    /// Returns the stream that holds the event.
     pub fn stream(&self) -> &'a StreamId {
         self.stream
     }
@@ -81,12 +92,18 @@ impl<'a, P: Processor> Effects<'a, P> {
         self.cross_post(target, NewEvent::new(Author::CrossPost, &event).map(|event| event.with_key(key)));
     }
 
-    /// Like [`Effects::post`], for an event of the target's birth: it is stored only the first time.
+    /// Works like [`Effects::post`], for an event of the target's birth: it is stored only the first time.
     pub fn post_birth<E: Event>(&mut self, target: &StreamId, event: E)
     where
         P::Emits: Includes<E>,
     {
         self.cross_post(target, NewEvent::birth(Author::CrossPost, &event));
+    }
+
+    /// Puts this event's effects in the trace of the earlier event at `offset`.
+    #[doc(hidden)]
+    pub fn trace_under(&mut self, offset: u64) {
+        self.traced_under = Some(offset);
     }
 
     /// Deletes a blob of this stream whose content was only passing through.
@@ -104,7 +121,8 @@ impl<'a, P: Processor> Effects<'a, P> {
         self.tie(&ReferrerAdded { stream: stream.clone() }, stream);
     }
 
-    /// Keyed by the other stream, so it is stored once however many events ask for it.
+    /// Appends a tie to another stream. It is keyed by that stream, so it is stored once however many events ask
+    /// for it.
     fn tie<E: Event>(&mut self, event: &E, other: &StreamId) {
         let key = key(P::NAME, E::TYPE, Some(other), 0);
         self.blocking.push(own_event::<P, E>(event).map(|event| Blocking::Emit(event.with_key(key))));
@@ -130,23 +148,23 @@ impl<'a, P: Processor> Effects<'a, P> {
 
     fn cross_post(&mut self, target: &StreamId, event: Result<NewEvent>) {
         let mut chain = self.cause.chain.clone();
-        let refusal = if chain.iter().any(|hop| hop.processor == P::NAME && hop.stream == *self.stream) {
-            "it would close a cycle".to_owned()
-        } else if chain.len() >= limits::CROSS_POST_HOPS {
-            format!("its chain would have more than {} hops", limits::CROSS_POST_HOPS)
-        } else {
-            chain.push(Hop {
-                processor: P::NAME.to_owned(),
-                stream: self.stream.clone(),
-                offset: self.cause.offset,
-            });
-            self.blocking.push(event.map(|event| Blocking::Post {
-                target: target.clone(),
-                event: NewEvent { chain, ..event },
-                caused_at: self.cause.time,
-            }));
-            return;
-        };
+        let refusal =
+            if chain.iter().any(|hop| hop.processor == P::NAME && hop.stream == *self.stream) {
+                "it would close a cycle".to_owned()
+            } else if chain.len() >= limits::CROSS_POST_HOPS {
+                format!("its chain would have more than {} hops", limits::CROSS_POST_HOPS)
+            } else {
+                chain.push(Hop {
+                    processor: P::NAME.to_owned(),
+                    stream: self.stream.clone(),
+                    offset: self.cause.offset,
+                });
+                self.blocking.push(event.map(|event| Blocking::Post {
+                    target: target.clone(),
+                    event: NewEvent { chain, ..event },
+                }));
+                return;
+            };
         // A hook that answers each refusal with another post must not be answered in turn.
         if self.cause.event_type != CrossPostRefused::TYPE {
             self.emit_any(&CrossPostRefused {
@@ -157,7 +175,8 @@ impl<'a, P: Processor> Effects<'a, P> {
         }
     }
 
-    /// Counted by target and type, so that a later build may add effects without moving the others' keys.
+    /// Returns the key of the next effect. Effects are counted by target and type, so that a later build may add
+    /// effects without moving the others' keys.
     fn next_key<E: Event>(&mut self, target: Option<&StreamId>) -> String {
         let made = (target.cloned(), E::TYPE);
         let earlier = self.made.iter().filter(|other| **other == made).count();

@@ -1,8 +1,8 @@
-//! What a worker tells of a processor: its contract, and its state at any offset.
+//! Lets other processes inspect a processor's contract, and its state at any offset.
 
 use std::panic::AssertUnwindSafe;
 
-use everturn_base::{EventSet, Payload, Reducer, declared::EventType, limits};
+use everturn_base::{EventSet, Offset, Payload, Reducer, declared::EventType, limits};
 use everturn_fleet::{Contract, KnownEvent, StateAnswer, StateQuestion};
 use everturn_journal::{Error, Folded, Journal, Result, Stream, Streams};
 use futures::FutureExt;
@@ -26,7 +26,7 @@ pub(crate) fn contract<P: Processor>(domain: &str, kinds: &Kinds<P>) -> Contract
     };
     let types = [Consumed::<P>::types(), P::Emits::types(), kinds.types()].concat();
     let events = types.iter().map(|event| (event.name.to_owned(), known(event))).collect();
-    Contract { domain: domain.to_owned(), name: P::NAME.to_owned(), streams, events }
+    Contract { domain: domain.to_owned(), name: P::NAME.to_owned(), streams, events, ..Contract::default() }
 }
 
 fn known(event: &EventType) -> KnownEvent {
@@ -39,7 +39,7 @@ fn known(event: &EventType) -> KnownEvent {
     KnownEvent::Public(schema.to_value())
 }
 
-/// It needs no ownership, and runs no hook.
+/// Returns a stream's state at an offset. It needs no ownership, and runs no hook.
 pub(crate) async fn state<P: Processor>(
     journal: Journal,
     domain: String,
@@ -49,7 +49,7 @@ pub(crate) async fn state<P: Processor>(
     let answering = async {
         let folded = fold::<P>(&stream, &checkpoint_name::<P>(&domain), asked.offset).await?;
         Ok(match Payload::new(&folded.state) {
-            _ if folded.offset > asked.offset => StateAnswer::Removed,
+            _ if folded.position() > asked.offset => StateAnswer::Removed,
             Ok(state) if state.json().len() <= limits::STATE_BYTES => {
                 StateAnswer::State(state, P::State::VERSION)
             }
@@ -71,30 +71,31 @@ struct Saved<R> {
     folded: Folded<R>,
 }
 
-/// It passes `offset` only if it meets a tombstone.
-async fn fold<P: Processor>(stream: &Stream, runners: &str, offset: u64) -> Result<Folded<P::State>> {
+/// Folds a stream up to `offset`. It passes that offset only if it meets a tombstone.
+async fn fold<P: Processor>(stream: &Stream, runners: &str, offset: Offset) -> Result<Folded<P::State>> {
     let (head, own) = (stream.refresh().await?, format!("{runners}/asked"));
-    if head.offset < offset {
+    if head.position() < offset {
         return Err(Error::Unavailable("the broker's replicas are behind".to_owned()));
     }
     let mut saved = Saved::<P::State>::default();
-    for name in [runners, &own].into_iter().filter(|_| offset >= TAIL_WORTH_SAVING) {
+    for name in [runners, &own].into_iter().filter(|_| offset.get() >= TAIL_WORTH_SAVING) {
         let found: Option<Saved<_>> = stream.load_checkpoint(name, P::State::VERSION).await?;
         let is_closer = |found: &Saved<_>| {
-            (saved.folded.offset.max(head.incarnation)..=offset).contains(&found.folded.offset)
+            (saved.folded.position().max(head.incarnation().tombstone())..=offset)
+                .contains(&found.folded.position())
         };
         saved = found.filter(is_closer).unwrap_or(saved);
     }
-    let (start, folded) = (saved.folded.offset, &mut saved.folded);
-    while folded.offset < offset {
-        let wanted = (offset - folded.offset).min(limits::PAGE_ITEMS as u64);
+    let (start, folded) = (saved.folded.position(), &mut saved.folded);
+    while folded.position() < offset {
+        let wanted = offset.since(folded.position()).min(limits::PAGE_ITEMS as u64);
         for event in stream.read(folded.offset, wanted as usize).await? {
             folded.apply(stream.id(), &event);
         }
         // A long stream must not keep the thread from the worker's real work.
         tokio::task::yield_now().await;
     }
-    if folded.offset >= start + TAIL_WORTH_SAVING
+    if folded.position() >= start + TAIL_WORTH_SAVING
         && let Err(error) =
             stream.save_checkpoint(&own, P::State::VERSION, saved.folded.incarnation, &saved).await
     {

@@ -2,38 +2,44 @@
 
 use std::{any::Any, sync::Arc};
 
-use everturn_base::{Event, Includes};
-use everturn_journal::{Append, Fence, Journal, Stream};
+use everturn_base::{Event, Incarnation, Includes};
+use everturn_journal::{Append, Fence, Stream};
 use futures::future::BoxFuture;
 
-use crate::{Failure, Processor, key, own_event, patiently};
+use crate::{Failure, Processor, Store, StreamHandle, key, own_event};
 
 /// Work with no outcome, such as holding a socket open or showing a reply as it grows. Ask for it with
 /// [`Plan::keep`](crate::Plan::keep).
 ///
 /// A job is dropped at once when the plan stops asking for it, the partition moves, the worker drains or
-/// its lease lapses; whoever owns the stream next starts it afresh. It writes nothing to the journal.
+/// its lease lapses; whoever owns the stream next starts it afresh. While a renewal of the lease is merely late, the
+/// job stands still.
 pub trait Keeps<J>: Processor {
-    /// `Ok` means that the job is done. After an error or a panic it runs again, with growing pauses.
+    /// Runs the job. `Ok` means that it is done. After an error or a panic it runs again, with growing pauses.
     fn keep(&self, keeper: &Keeper<Self>, job: &J) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
 /// What a kept job knows and may do.
 pub struct Keeper<P> {
-    pub(crate) processor: Arc<P>,
-    pub(crate) stream: Stream,
-    pub(crate) incarnation: u64,
+    processor: Arc<P>,
+    pub(crate) stream: StreamHandle,
     pub(crate) fence: Fence,
 }
 
 impl<P: Processor> Keeper<P> {
-    pub fn stream(&self) -> &Stream {
+    pub(crate) fn new(processor: Arc<P>, stream: &Stream, incarnation: Incarnation, fence: Fence) -> Self {
+        let store = Store::fenced(stream, &fence, format!("{}@{}", P::NAME, stream.id()), None);
+        Self { processor, stream: store.open_incarnation(stream.id(), incarnation.get()), fence }
+    }
+
+    /// Returns a handle for the stream whose state calls for the job.
+    pub fn stream(&self) -> &StreamHandle {
         &self.stream
     }
 
-    /// For work on other streams. What it writes is not fenced, so make that safe to repeat.
-    pub fn journal(&self) -> &Journal {
-        self.stream.journal()
+    /// Returns the store, which reads and writes other streams.
+    pub fn store(&self) -> &Store {
+        self.stream.store()
     }
 
     /// Appends a fact to this stream, unless one of its type has been recorded under `id` before.
@@ -41,12 +47,8 @@ impl<P: Processor> Keeper<P> {
     where
         P::Emits: Includes<E>,
     {
-        let appending = async || {
-            let event = own_event::<P, E>(&event)?.with_key(key(P::NAME, E::TYPE, None, id));
-            let (fence, incarnation) = (Some(self.fence.clone()), Some(self.incarnation));
-            self.stream.append(Append { fence, incarnation, ..Append::of([event]) }).await
-        };
-        patiently(appending).await.map(drop)
+        let event = own_event::<P, E>(&event)?.with_key(key(P::NAME, E::TYPE, None, id));
+        self.stream.send(Append::of([event])).await.map(drop)
     }
 }
 

@@ -1,14 +1,18 @@
-//! Carrying out an obligation: the one place where a processor does I/O that matters.
+//! Carrying out an obligation is the one place where a processor does I/O that matters.
 
 use std::time::Duration;
 
-use everturn_base::{Obligation, Timestamp, obligation::Fault, retry::Backoff};
-use everturn_output::{Coalescer, Throttle, TooLong};
+use everturn_base::{Obligation, retry::Backoff};
+use everturn_journal::{Coalescer, Throttle};
 
-use crate::{Attempt, Processor};
+use crate::{Attempt, Failure, Lists, Processor};
 
-/// The runner starts an attempt for each open `O` in a stream, retries it, and settles it once.
-pub trait Performs<O: Obligation>: Processor {
+/// Carries out the obligation `O`, which must also be listed in [`Processor::Performs`].
+///
+/// For each open request in a stream, the runner commits a [`Started`](crate::Started) event, checks its
+/// lease, and calls [`Performs::perform`]. It tries again as the [`Failure`] and the [`Terms`] allow, and in
+/// the end commits exactly one [`Settled`](crate::Settled) event.
+pub trait Performs<O: Obligation>: Processor<Performs: Lists<O>> {
     /// Makes one attempt. Its `started` event is in the journal, and the lease has just been checked.
     fn perform(&self, attempt: &Attempt<Self, O>) -> impl Future<Output = Result<O::Output, Failure>> + Send;
 
@@ -18,7 +22,14 @@ pub trait Performs<O: Obligation>: Processor {
         true
     }
 
-    /// Must depend on the request alone, since another worker may ask again.
+    /// Names the [feature](Processor::features) that a request needs. If this build lacks it and another
+    /// running build has it, the request waits for that build. Otherwise it is performed here.
+    fn needs(&self, request: &O) -> Option<String> {
+        let _ = request;
+        None
+    }
+
+    /// Returns a request's terms. They must depend on the request alone, since another worker may ask again.
     fn terms(&self, request: &O) -> Terms {
         let _ = request;
         Terms::default()
@@ -33,21 +44,24 @@ pub trait Performs<O: Obligation>: Processor {
         async { Ok(Finding::Unknown) }
     }
 
-    /// How [`Attempt::output`] is gathered into frames.
+    /// Decides how [`Attempt::output`] is gathered into frames.
     fn coalescer(&self) -> impl Coalescer + use<Self, O> {
         Throttle::default()
     }
 }
 
+/// How long the runner tries to carry out a request, and what it does when an outcome is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
-    /// Counted from the request. After it no attempt starts, and a running one is aborted.
+    /// After this time from the request, no attempt starts and a running one is aborted. The default is an hour.
     pub expires_in: Duration,
+    /// What follows when nobody knows whether an attempt took effect. The default is [`Recovery::Uncertain`].
     pub recovery: Recovery,
+    /// The pauses between attempts. By default they grow from 0.5 to 30 seconds.
     pub backoff: Backoff,
-    /// Failed attempts after which it gives up.
+    /// The runner gives up after this many failed attempts. By default only the expiry ends them.
     pub max_failures: u32,
-    /// The same, counting only those that had begun to stream output.
+    /// It also gives up after this many that had begun to stream output. The default is 3.
     pub max_failures_with_output: u32,
 }
 
@@ -66,9 +80,9 @@ impl Default for Terms {
 /// What to do when nobody knows whether an attempt took effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recovery {
-    /// Make another attempt. For effects that are harmless to repeat.
+    /// Make another attempt. Use it for effects that are harmless to repeat.
     Repeat,
-    /// Make another attempt, which the receiver knows by its key. If none succeeds, the doubt remains.
+    /// Make another attempt, which the receiver knows by its key. If none succeeds, the outcome is uncertain.
     Resend,
     /// Ask [`Performs::read_back`] first.
     ReadBack,
@@ -76,44 +90,13 @@ pub enum Recovery {
     Uncertain,
 }
 
+/// What [`Performs::read_back`] learnt about an earlier attempt.
 pub enum Finding<T> {
     /// The earlier attempt worked.
     Done(T),
     /// Another attempt is safe. For a dangerous effect, "not found" is not enough to say so, unless
     /// the vendor enforces the idempotency key: the earlier request may still be on its way.
     SafeToRepeat,
+    /// The vendor cannot say, so the request is settled as uncertain.
     Unknown,
-}
-
-/// Why an attempt has no result.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Failure {
-    /// The effect did not happen, and may work later: no sooner than `retry_after`.
-    Transient { fault: Fault, retry_after: Option<Duration> },
-    /// The effect did not happen, and never will.
-    Permanent(Fault),
-    /// The effect may have happened, as after a time-out. [`Terms::recovery`] decides what follows.
-    Unknown(Fault),
-    /// The receiver took the work, and its result will be appended from outside. With none by `until`, it is uncertain.
-    Deferred { until: Timestamp },
-}
-
-impl Failure {
-    pub fn transient(code: &str, message: impl ToString) -> Self {
-        Self::Transient { fault: Fault::new(code, message), retry_after: None }
-    }
-
-    pub fn permanent(code: &str, message: impl ToString) -> Self {
-        Self::Permanent(Fault::new(code, message))
-    }
-
-    pub fn unknown(code: &str, message: impl ToString) -> Self {
-        Self::Unknown(Fault::new(code, message))
-    }
-}
-
-impl From<TooLong> for Failure {
-    fn from(error: TooLong) -> Self {
-        Self::permanent("output_too_long", error)
-    }
 }

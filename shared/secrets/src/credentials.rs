@@ -1,5 +1,6 @@
-//! The credentials of a connection, a device or a webhook. They are kept apart from secrets, so no tool
-//! can name them. Their *holder* is a connection's name, or a name with a colon, which no connection has.
+//! Stores the credentials of a connection, a provider, a device or a webhook. They are kept apart from secrets, so no
+//! tool can name them. They are stored under the name of their *holder*: a connection's name, or for the other kinds a
+//! name with a colon, which no connection has.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use serde_json::json;
 
 use crate::{Error, Plaintext, Result, Vault, records::Label};
 
-/// By the name of their field.
+/// Credential values, by the name of their field.
 pub type Credentials = BTreeMap<String, Plaintext>;
 
 fn prefix_of(project: &str, holder: &str) -> String {
@@ -20,7 +21,7 @@ fn key_of(project: &str, holder: &str, seal: &str) -> String {
 }
 
 impl Vault {
-    /// Stores them beside any earlier ones, and returns the seal by which a revision refers to them.
+    /// Stores credentials beside any earlier ones, and returns their *seal*, the id by which a revision refers to them.
     pub async fn seal_credentials(
         &self,
         project: &str,
@@ -28,16 +29,19 @@ impl Vault {
         values: &Credentials,
     ) -> Result<String> {
         let exposed: BTreeMap<_, _> = values.iter().map(|(name, value)| (name, value.expose())).collect();
+        let value = json!(exposed).to_string();
+        let is_new = self.credential_seals(project, holder).await.is_empty();
+        let _room = self.journal.reserve_sealed(project, value.len() + holder.len(), is_new).await?;
         loop {
             let seal = hex::encode(self.journal.host().random::<16>());
             let entry = self.journal.secrets().get(&key_of(project, holder, &seal)).await?;
-            if self.replace(&entry, Label::default(), json!(exposed).to_string().as_bytes()).await? {
+            if self.replace(&entry, Label::default(), value.as_bytes()).await? {
                 return Ok(seal);
             }
         }
     }
 
-    /// `None` once they are erased.
+    /// Returns the credentials with this seal, or `None` once they are erased.
     pub async fn open_credentials(
         &self,
         project: &str,
@@ -55,14 +59,14 @@ impl Vault {
         Ok(Some(exposed.into_iter().map(|(name, value)| (name, Plaintext::new(value))).collect()))
     }
 
-    /// The seals of all that is stored for a holder.
+    /// Returns the seals of all the credentials that are stored for a holder.
     pub async fn credential_seals(&self, project: &str, holder: &str) -> Vec<String> {
         let keys = self.keys(format!("{}.*", prefix_of(project, holder))).await;
         keys.iter().filter_map(|key| Some(key.rsplit_once('.')?.1.to_owned())).collect()
     }
 
-    /// Appends a decision, and erases the credentials that were there before, except `kept`. Whoever sealed
-    /// those decided at the same offset or earlier, and so cannot append any more. False if the stream has moved.
+    /// Appends `decision`, and erases the holder's earlier credentials except `kept`. Whoever sealed those expects the
+    /// same offset or an earlier one, and so can no longer append. Returns `false` if another append came first.
     pub async fn supersede(
         &self,
         stream: &Stream,
@@ -81,7 +85,7 @@ impl Vault {
         Ok(true)
     }
 
-    /// Needs no key. Safe to repeat.
+    /// Erases the credentials with this seal. It needs no key, and is safe to repeat.
     pub async fn erase_credentials(&self, project: &str, holder: &str, seal: &str) -> Result<()> {
         self.erase(&key_of(project, holder, seal), u64::MAX).await
     }

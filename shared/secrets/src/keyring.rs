@@ -1,4 +1,4 @@
-//! The installation's keys, and what they seal.
+//! Holds the installation's keys, and encrypts and decrypts values with them.
 
 use std::{ffi::OsStr, str::FromStr};
 
@@ -47,14 +47,14 @@ pub struct WithKeyring<Settings: clap::Args> {
     pub keyring: Keyring,
 }
 
-/// An empty variable gives no key.
+/// The value of a key's variable. It holds no key if the variable is empty.
 #[derive(Clone, Copy)]
 struct Given(Option<Key>);
 
 #[derive(Clone, Copy)]
 struct Key([u8; 32]);
 
-/// Clap's own parsers repeat a bad value in their error.
+/// Parses a key without showing it. Clap's own parsers repeat a bad value in their error.
 #[derive(Clone)]
 struct KeyParser;
 
@@ -93,7 +93,7 @@ impl Key {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Sealed {
-    key_id: String,
+    pub key_id: String,
     nonce: String,
     ciphertext: String,
 }
@@ -112,7 +112,7 @@ impl Keyring {
         Self { secret_key: Some(Given(Some(Key(key)))), secret_key_previous: None }
     }
 
-    /// Seals with `key`, and still opens what this keyring sealed.
+    /// Returns a keyring that seals with `key`, and still opens what this keyring sealed.
     pub fn rotated_to(self, key: [u8; 32]) -> Self {
         Self { secret_key_previous: self.secret_key, ..Self::of(key) }
     }
@@ -134,8 +134,20 @@ impl Keyring {
         self.secret_key.and_then(|given| given.0).ok_or(Error::NoKey)
     }
 
-    pub(crate) fn is_current(&self, sealed: &Sealed) -> bool {
-        self.current().is_ok_and(|key| key.id() == sealed.key_id)
+    pub(crate) fn current_id(&self) -> Result<String> {
+        Ok(self.current()?.id())
+    }
+
+    /// Returns the ids of the current key and of the previous one. An id tells nothing of its key.
+    pub fn ids(&self) -> Vec<String> {
+        let previous = self.secret_key_previous.and_then(|given| given.0).filter(|_| self.has_key());
+        self.current().ok().into_iter().chain(previous).map(|key| key.id()).collect()
+    }
+
+    /// Returns these keys in the order in which the one with this id seals, if it is among them.
+    pub(crate) fn sealing_with(&self, id: &str) -> Option<Self> {
+        let swapped = Self { secret_key: self.secret_key_previous, secret_key_previous: self.secret_key };
+        [self.clone(), swapped].into_iter().find(|keyring| keyring.current_id().is_ok_and(|own| own == id))
     }
 
     pub(crate) fn seal(&self, host: &Host, binding: &[u8], value: &[u8]) -> Result<Sealed> {
@@ -151,7 +163,7 @@ impl Keyring {
         })
     }
 
-    /// `what` names the value in an error.
+    /// Decrypts a sealed value. `what` names the value in an error.
     pub(crate) fn open(&self, what: &str, binding: &[u8], sealed: &Sealed) -> Result<Vec<u8>> {
         let keys = [Some(self.current()?), self.secret_key_previous.and_then(|given| given.0)];
         let key = keys.into_iter().flatten().find(|key| key.id() == sealed.key_id);

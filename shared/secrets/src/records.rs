@@ -1,7 +1,10 @@
-//! The bucket of sealed values.
+//! Reads and writes the broker's bucket of sealed values.
 
-use everturn_broker::{Entry, Error::Conflict};
-use everturn_journal::escape;
+use std::time::Duration;
+
+use everturn_base::KeyRevision;
+use everturn_broker::{Error::Conflict, KeyEntry};
+use everturn_journal::{about_to_write, escape};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -24,18 +27,13 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub fn of(entry: &Entry) -> Option<Self> {
+    pub fn of(entry: &KeyEntry) -> Option<Self> {
         serde_json::from_slice(entry.value.as_ref()?).ok()
     }
-}
 
-/// How many values [`Vault::reseal`] found in each state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Resealed {
-    pub resealed: usize,
-    pub already_current: usize,
-    /// Under neither key, or damaged. They are left as they are.
-    pub unreadable: usize,
+    pub fn key_id(&self) -> &str {
+        &self.sealed.key_id
+    }
 }
 
 fn binding(key: &str, label: &Label) -> Vec<u8> {
@@ -43,24 +41,47 @@ fn binding(key: &str, label: &Label) -> Vec<u8> {
 }
 
 impl Vault {
-    /// False if another write came first.
-    pub(crate) async fn replace(&self, entry: &Entry, label: Label, value: &[u8]) -> Result<bool> {
-        let sealed = self.keyring.seal(self.journal.host(), &binding(&entry.key, &label), value)?;
+    /// Seals a value and stores it in place of `entry`. Returns `false` if another write came first.
+    pub(crate) async fn replace(&self, entry: &KeyEntry, label: Label, value: &[u8]) -> Result<bool> {
+        self.replace_for(entry, label, value, None).await
+    }
+
+    /// Works like [`Vault::replace`], for a value that may lapse by itself.
+    pub(crate) async fn replace_for(
+        &self,
+        entry: &KeyEntry,
+        label: Label,
+        value: &[u8],
+        life: Option<Duration>,
+    ) -> Result<bool> {
+        self.keyring.current_id()?;
+        about_to_write().await?;
+        let bucket = self.journal.secrets();
+        // A rotation stops a late write by replacing the revision that it expects, so even a new value needs one.
+        let mut revision = entry.revision;
+        if revision == KeyRevision::ABSENT {
+            revision = match bucket.delete(&entry.key, revision).await {
+                Err(Conflict) => return Ok(false),
+                marked => marked?,
+            };
+        }
+        let keyring = Box::pin(self.keyring_in_force()).await?;
+        let sealed = keyring.seal(self.journal.host(), &binding(&entry.key, &label), value)?;
         let record = json!(Record { sealed, label }).to_string().into_bytes();
-        match self.journal.secrets().put(&entry.key, record, entry.revision).await {
+        match bucket.put_for(&entry.key, record, revision, life).await {
             Ok(_) => Ok(true),
             Err(Conflict) => Ok(false),
             Err(error) => Err(error.into()),
         }
     }
 
-    pub(crate) fn unseal(&self, what: &str, entry: &Entry) -> Result<(Label, Vec<u8>)> {
+    pub(crate) fn unseal(&self, what: &str, entry: &KeyEntry) -> Result<(Label, Vec<u8>)> {
         let Record { sealed, label } = Record::of(entry).ok_or_else(|| Error::Damaged(what.to_owned()))?;
         let value = self.keyring.open(what, &binding(&entry.key, &label), &sealed)?;
         Ok((label, value))
     }
 
-    /// Spares a value of revision `before` or later.
+    /// Erases the value under `key`, unless its revision is `before` or later.
     pub(crate) async fn erase(&self, key: &str, before: u64) -> Result<()> {
         let bucket = self.journal.secrets();
         loop {
@@ -70,7 +91,8 @@ impl Vault {
             {
                 return Ok(());
             }
-            match bucket.delete(key, entry.revision).await {
+            about_to_write().await?;
+            match self.journal.write_even_if_full(bucket.log(), || bucket.delete(key, entry.revision)).await {
                 Err(Conflict) => {}
                 other => return Ok(other.map(drop)?),
             }
@@ -85,41 +107,12 @@ impl Vault {
         keys
     }
 
-    /// Erases a project's values and its signing key. Its streams are the caller's to remove. Safe to repeat.
+    /// Erases a project's values and its signing key. The caller must remove the project's streams. It is safe to
+    /// repeat.
     pub async fn purge(&self, project: &str) -> Result<()> {
         for key in self.keys(format!("{}.>", escape(project))).await {
             self.erase(&key, u64::MAX).await?;
         }
         Ok(())
-    }
-
-    /// Seals under the current key all that is under the previous one. Safe to repeat, and to run twice at once.
-    pub async fn reseal(&self) -> Result<Resealed> {
-        let mut counts = Resealed::default();
-        for key in self.keys(">".to_owned()).await {
-            self.reseal_one(&key, &mut counts).await?;
-        }
-        Ok(counts)
-    }
-
-    async fn reseal_one(&self, key: &str, counts: &mut Resealed) -> Result<()> {
-        loop {
-            let entry = self.journal.secrets().get(key).await?;
-            if entry.value.is_none() {
-                return Ok(());
-            }
-            let is_current = Record::of(&entry).is_some_and(|record| self.keyring.is_current(&record.sealed));
-            match self.unseal(key, &entry) {
-                Err(_) => counts.unreadable += 1,
-                Ok(_) if is_current => counts.already_current += 1,
-                Ok((label, value)) => {
-                    if !self.replace(&entry, label, &value).await? {
-                        continue;
-                    }
-                    counts.resealed += 1;
-                }
-            }
-            return Ok(());
-        }
     }
 }

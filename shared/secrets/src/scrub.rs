@@ -1,4 +1,4 @@
-//! Taking the secrets that a request carried out of its answer, since servers echo them.
+//! Removes the secrets that a request carried from its answer, since servers often echo them.
 
 use base64::{
     Engine,
@@ -18,12 +18,13 @@ type Reader = fn(&str) -> Option<(char, usize)>;
 
 #[derive(Clone, Default)]
 pub struct Scrubber {
-    /// Each is found as it is, and with any of its characters JSON-escaped or percent-encoded.
+    /// The texts to redact. Each is found as it is, and with any of its characters JSON-escaped or percent-encoded.
     forms: Vec<Plaintext>,
 }
 
 impl Vault {
-    /// For an answer that comes later, to another process than the one that filled these templates.
+    /// Returns a scrubber for the secrets that these templates name. It serves for an answer that arrives later, at
+    /// another process than the one that filled the templates in.
     pub async fn scrubber(
         &self,
         project: &str,
@@ -47,7 +48,7 @@ impl Vault {
 impl Scrubber {
     pub fn add(&mut self, secret: &Plaintext) {
         for value in [secret.expose(), secret.expose().trim()] {
-            // For JSON inside JSON, and for forms.
+            // The quoted form matches JSON inside JSON, and the form with `+` matches URL-encoded forms.
             let quoted = json!(value).to_string();
             let mut forms =
                 vec![value.to_owned(), quoted[1..quoted.len() - 1].to_owned(), value.replace(' ', "+")];
@@ -60,7 +61,19 @@ impl Scrubber {
         }
     }
 
+    /// Returns a scrubber for what either of the two knows.
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.forms.extend(other.forms);
+        self
+    }
+
     pub fn scrub(&self, text: &str) -> String {
+        self.redacted(text).unwrap_or_else(|| text.to_owned())
+    }
+
+    /// Returns a text without its secrets, or `None` if it has none and so need not be copied.
+    fn redacted(&self, text: &str) -> Option<String> {
         let mut found = Vec::new();
         for form in self.forms.iter().map(Plaintext::expose) {
             found.extend(text.match_indices(form).map(|(start, _)| (start, start + form.len())));
@@ -74,6 +87,9 @@ impl Scrubber {
                 }
             }
         }
+        if found.is_empty() {
+            return None;
+        }
         found.sort_unstable();
         let (mut clean, mut done) = (String::with_capacity(text.len()), 0);
         for (start, end) in found {
@@ -82,15 +98,18 @@ impl Scrubber {
             }
             done = done.max(end);
         }
-        clean + &text[done..]
+        Some(clean + &text[done..])
     }
 
-    /// Searching megabytes takes long enough to cost a worker its lease, so that happens on another thread.
+    /// Scrubs a text, on another thread if it is large, because searching megabytes can take long enough to cost a
+    /// worker its lease.
     pub async fn scrub_apart(self, text: String) -> String {
         if self.forms.is_empty() || text.len() <= QUICK_BYTES {
-            return self.scrub(&text);
+            return self.redacted(&text).unwrap_or(text);
         }
-        tokio::task::spawn_blocking(move || self.scrub(&text)).await.unwrap_or_else(|_| REDACTED.to_owned())
+        tokio::task::spawn_blocking(move || self.redacted(&text).unwrap_or(text))
+            .await
+            .unwrap_or_else(|_| REDACTED.to_owned())
     }
 
     pub fn scrub_json(&self, value: Value) -> Value {
@@ -105,7 +124,8 @@ impl Scrubber {
     }
 }
 
-/// The base64 of a value alone, and the part that is the same wherever in a longer text the value falls.
+/// Returns the base64 of a value by itself, and the parts of it that appear when the value is encoded inside a longer
+/// text, at each of the three alignments.
 fn base64_pieces(value: &str) -> Vec<String> {
     let mut pieces = Vec::new();
     for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
@@ -120,7 +140,7 @@ fn base64_pieces(value: &str) -> Vec<String> {
     pieces
 }
 
-/// How many bytes at the start of `text` spell `form`, if they do.
+/// Returns how many bytes at the start of `text` spell `form`, if they do.
 fn spelled(text: &str, form: &str, read: Reader) -> Option<usize> {
     form.chars().try_fold(0, |at, wanted| {
         let (found, bytes) =
@@ -133,7 +153,7 @@ fn read_json(text: &str) -> Option<(char, usize)> {
     if !text.starts_with('\\') {
         return None;
     }
-    // A short escape, a code unit, or a surrogate pair.
+    // These are the lengths of a short escape, a code unit, and a surrogate pair.
     [2, 6, 12]
         .into_iter()
         .find_map(|bytes| Some((serde_json::from_str(&format!("\"{}\"", text.get(..bytes)?)).ok()?, bytes)))

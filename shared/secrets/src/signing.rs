@@ -6,14 +6,15 @@ use aws_lc_rs::{
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use everturn_base::{StreamId, Timestamp, check_id};
-use everturn_broker::Entry;
+use everturn_broker::KeyEntry;
 use everturn_journal::escape;
 use serde_json::{Value, json};
 
 use crate::{Error, Result, Vault, records::Label};
 
 const WHAT: &str = "the project's signing key";
-/// No JWT holds a space, so neither signature can pass for the other.
+/// The prefix that a callback token is signed with. No JWT holds a space, so neither kind of signature can pass for the
+/// other.
 const CALLBACK_CONTEXT: &str = "everturn callback ";
 
 pub struct Signer(Ed25519KeyPair);
@@ -23,20 +24,21 @@ pub struct Signer(Ed25519KeyPair);
 pub struct Callback {
     pub conversation: StreamId,
     pub call: u64,
-    /// Of the call's request. After a restore, another call may have its offset.
+    /// The era in which the call was requested. It is needed because, after a restore, another call may have the same
+    /// offset.
     pub era: u64,
     pub expires_at: Timestamp,
 }
 
 impl Signer {
-    /// A compact JWT, signed with EdDSA.
+    /// Returns a compact JWT with these claims, signed with EdDSA.
     pub fn jwt(&self, claims: &Value) -> String {
         let header = json!({"alg": "EdDSA", "typ": "JWT", "kid": self.key_id()});
         let signed = format!("{}.{}", BASE64.encode(header.to_string()), BASE64.encode(claims.to_string()));
         format!("{signed}.{}", BASE64.encode(self.0.sign(signed.as_bytes())))
     }
 
-    /// One segment of a URL.
+    /// Returns a signed token for a callback, which fits in one segment of a URL.
     pub fn callback_token(&self, callback: &Callback) -> String {
         let claims = json!([callback.conversation, callback.call, callback.era, callback.expires_at]);
         let claims = BASE64.encode(claims.to_string());
@@ -53,7 +55,7 @@ impl Signer {
         Some(Callback { conversation, call, era, expires_at })
     }
 
-    /// The members that RFC 7638 hashes, in its order.
+    /// Returns the public key as a JWK, with the members that RFC 7638 hashes and in the order that it requires.
     fn public_key(&self) -> Value {
         json!({"crv": "Ed25519", "kty": "OKP", "x": BASE64.encode(self.0.public_key())})
     }
@@ -64,7 +66,7 @@ impl Signer {
 }
 
 impl Vault {
-    /// Makes the project's key on first use.
+    /// Returns the project's signer, and creates its key on first use.
     pub async fn signer(&self, project: &str) -> Result<Signer> {
         if !self.keyring.has_key() {
             return Err(Error::NoKey);
@@ -78,7 +80,8 @@ impl Vault {
         }
     }
 
-    /// The JSON Web Key Set of a project, which the caller knows to exist. With no keyring it has no keys.
+    /// Returns the JSON Web Key Set of a project, which the caller must know to exist. The set is empty if the keyring
+    /// has no key.
     pub async fn jwks(&self, project: &str) -> Result<Value> {
         if !self.keyring.has_key() {
             return Ok(json!({"keys": []}));
@@ -91,7 +94,7 @@ impl Vault {
         Ok(json!({"keys": [key]}))
     }
 
-    /// Writes nothing, so anyone may be allowed to call it.
+    /// Checks a callback's token, and returns what it grants. It writes nothing, so anyone may be allowed to call it.
     pub async fn verify_callback(&self, project: &str, token: &str) -> Result<Callback> {
         let entry = self.signing_entry(project).await?;
         if entry.value.is_none() {
@@ -104,12 +107,12 @@ impl Vault {
             .ok_or(Error::BadToken)
     }
 
-    async fn signing_entry(&self, project: &str) -> Result<Entry> {
+    async fn signing_entry(&self, project: &str) -> Result<KeyEntry> {
         check_id("project", project)?;
         Ok(self.journal.secrets().get(&format!("{}.signing", escape(project))).await?)
     }
 
-    fn signer_in(&self, entry: &Entry) -> Result<Signer> {
+    fn signer_in(&self, entry: &KeyEntry) -> Result<Signer> {
         let (_, seed) = self.unseal(WHAT, entry)?;
         Ed25519KeyPair::from_seed_unchecked(&seed).map(Signer).map_err(|_| Error::Damaged(WHAT.to_owned()))
     }

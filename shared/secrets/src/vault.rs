@@ -1,8 +1,9 @@
-//! Storing, opening and deleting a project's secrets.
+//! Stores, opens and deletes a project's secrets.
 
-use everturn_base::{Author, Event, Invalid, TraceContext, limits, system::DefinitionDeleted};
+use everturn_base::{Author, Event, Invalid, TraceContext, system::DefinitionDeleted};
+use everturn_contracts::limits;
 use everturn_contracts::secret::{self, Destination, Secret};
-use everturn_journal::{Append, Journal, NewEvent, Outcome, Revision, Stream, escape};
+use everturn_journal::{Append, Journal, NewEvent, Outcome, Revision, Stream, escape, unescape};
 
 use crate::{
     Error, Keyring, Plaintext, Result,
@@ -11,7 +12,7 @@ use crate::{
 
 const AUTHOR: &str = "secrets";
 
-/// Cheap to make and to clone.
+/// Gives access to the sealed values of all projects. It is cheap to make and to clone.
 #[derive(Clone)]
 pub struct Vault {
     pub(crate) journal: Journal,
@@ -20,7 +21,8 @@ pub struct Vault {
 
 pub struct Opened {
     pub value: Plaintext,
-    /// They differ only while a put is under way, or after one that was interrupted.
+    /// The origins that were sealed with the value. They differ from those of the latest revision, `listed`, only while
+    /// a put is under way, or after one was interrupted.
     sealed: Secret,
     listed: Secret,
 }
@@ -40,8 +42,8 @@ impl Vault {
         Self { journal: journal.clone(), keyring: keyring.clone() }
     }
 
-    /// Each put is a new revision. The revision is written before the value, so that no crash leaves
-    /// a value which no list shows. Until a put has succeeded, the earlier value stays in use.
+    /// Stores a secret as a new revision. The revision is written before the value, so that no crash leaves a value
+    /// which no list shows. Until a put has succeeded, the earlier value stays in use.
     pub async fn put(
         &self,
         project: &str,
@@ -62,8 +64,11 @@ impl Vault {
         }
         let stream = self.journal.definition::<Secret>(project, name)?;
         stream.check_room(0).await?;
-        let number = append(&stream, &secret, trace).await?;
         let key = key_of(project, name);
+        let is_new = self.journal.secrets().get(&key).await?.value.is_none();
+        let bytes = value.len() + key.len() + secret.origins.iter().map(String::len).sum::<usize>();
+        let _room = self.journal.reserve_sealed(project, bytes, is_new).await?;
+        let number = append(&stream, &secret, trace).await?;
         loop {
             let entry = self.journal.secrets().get(&key).await?;
             let is_outdated = Record::of(&entry).is_some_and(|record| record.label.revision > number);
@@ -80,7 +85,7 @@ impl Vault {
         stream.revision(number).await?.ok_or_else(|| Error::NotFound(name.to_owned()))
     }
 
-    /// Needs no key. Safe to repeat.
+    /// Deletes a secret and erases its value. It needs no key, and is safe to repeat.
     pub async fn delete(&self, project: &str, name: &str, trace: Option<TraceContext>) -> Result<()> {
         let (stream, key) = (self.journal.definition::<Secret>(project, name)?, key_of(project, name));
         self.erase(&key, stream.refresh().await?.offset + 1).await?;
@@ -91,7 +96,35 @@ impl Vault {
         Ok(())
     }
 
-    /// The caller checks [`Opened::allows`], and audits the use.
+    /// Erases each secret's value whose revision the journal has lost. Such a value would pass for newer than any put
+    /// or deletion. It needs no key, and nothing else may be writing.
+    pub async fn erase_values_of_lost_revisions(&self) -> everturn_journal::Result<()> {
+        let (bucket, mut entries) = (self.journal.secrets(), self.journal.scan_secrets(None));
+        while let Some(batch) = entries.next().await? {
+            for entry in batch {
+                let [project, "secret", name] = entry.key.split('.').collect::<Vec<_>>()[..] else {
+                    continue;
+                };
+                let (Some(project), Some(name), Some(record)) =
+                    (unescape(project), unescape(name), Record::of(&entry))
+                else {
+                    continue;
+                };
+                let stream = self.journal.definition::<Secret>(&project, &name)?;
+                let offset = match stream.refresh().await {
+                    Ok(head) => head.offset,
+                    Err(everturn_journal::Error::Damaged(_)) => 0,
+                    Err(error) => return Err(error),
+                };
+                if record.label.revision > offset {
+                    bucket.delete(&entry.key, entry.revision).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Decrypts a secret. The caller must check [`Opened::allows`], and audit the use.
     pub async fn open(&self, project: &str, name: &str) -> Result<Opened> {
         if !self.keyring.has_key() {
             return Err(Error::NoKey);

@@ -7,7 +7,7 @@ use everturn_base::{Host, StreamId};
 use everturn_broker::MemoryBroker;
 use everturn_contracts::secret::{Destination, Secret};
 use everturn_journal::{Config, Journal};
-use everturn_secrets::{Callback, Error, Keyring, Plaintext, Resealed, Vault};
+use everturn_secrets::{Callback, Error, Keyring, Plaintext, Vault};
 use serde_json::{Value, json};
 
 const VALUE: &str = "sesame-1234";
@@ -71,21 +71,6 @@ async fn a_ciphertext_opens_under_no_other_project_name_or_origins() {
         bucket.put(&key, record.to_string().into(), bucket.get(&key).await.unwrap().revision).await.unwrap();
         assert!(matches!(open(&vault, project, name).await, Err(Error::Damaged(_))), "{key}");
     }
-}
-
-#[tokio::test]
-async fn after_a_reseal_the_previous_key_is_not_needed() {
-    let (journal, vault) = start().await;
-    put(&vault, "p", "key", VALUE).await;
-    let jwks = vault.jwks("p").await.unwrap();
-    let new = Vault::new(&journal, &Keyring::of([2; 32]));
-    assert!(matches!(open(&new, "p", "key").await, Err(Error::UnknownKey(_))));
-    assert_eq!(new.reseal().await.unwrap(), Resealed { unreadable: 2, ..Resealed::default() });
-    let rotating = Vault::new(&journal, &Keyring::of([1; 32]).rotated_to([2; 32]));
-    assert_eq!(open(&rotating, "p", "key").await.unwrap(), VALUE);
-    assert_eq!(rotating.reseal().await.unwrap(), Resealed { resealed: 2, ..Resealed::default() });
-    assert_eq!(rotating.reseal().await.unwrap(), Resealed { already_current: 2, ..Resealed::default() });
-    assert_eq!((open(&new, "p", "key").await.unwrap().as_str(), new.jwks("p").await.unwrap()), (VALUE, jwks));
 }
 
 #[tokio::test]

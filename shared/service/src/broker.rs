@@ -1,17 +1,14 @@
-use std::{
-    io::{Read, Seek},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 use clap::value_parser;
 use everturn_base::{Host, retry::Backoff};
 use everturn_broker::{Access, NatsBroker};
-use everturn_journal::{BackupError, Config, Contents, Error, Journal};
+use everturn_journal::{BackupError, Config, Contents, Error, Journal, Site, Source};
 
 /// Every twentieth failure is logged: about one in ten seconds.
 const LOG_EVERY: u32 = 20;
 
+/// How to reach the broker, and how to set up a new installation on it.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Broker")]
 pub struct BrokerSettings {
@@ -35,14 +32,17 @@ pub struct BrokerSettings {
     nats_key: Option<PathBuf>,
     /// Keeps installations on one broker apart
     #[arg(long, env = "EVERTURN_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
-    namespace: String,
+    pub namespace: String,
+    /// A namespace that is known to hold a journal; finding it empty is then a loss, and not a first start
+    #[arg(long, env = "EVERTURN_JOURNAL_EXISTS_IN", value_name = "NAMESPACE")]
+    journal_exists_in: Option<String>,
     /// Copies of everything, for a new installation [default: 3 on a cluster, else 1]
     #[arg(long, env = "EVERTURN_REPLICAS", value_parser = value_parser!(u8).range(1..=5))]
     replicas: Option<u8>,
-    /// Fixed for good by the first start [default: 64]
+    /// Set by the first start, and changed only by a restore [default: 64]
     #[arg(long, env = "EVERTURN_PARTITIONS")]
     partitions: Option<u32>,
-    /// Fixed for good by the first start [default: 4]
+    /// Set by the first start, and changed only by a restore [default: 4]
     #[arg(long, env = "EVERTURN_SHARDS")]
     shards: Option<u32>,
     /// Disk to reserve on each broker; raising it grows an installation [default: 4096]
@@ -53,7 +53,7 @@ pub struct BrokerSettings {
 const DEFAULT_NAMESPACE: &str = "everturn";
 
 impl BrokerSettings {
-    /// The defaults, at this address.
+    /// Returns the default settings for a broker at this address.
     pub fn at(url: &str) -> Self {
         Self {
             nats_url: Some(url.to_owned()),
@@ -63,6 +63,7 @@ impl BrokerSettings {
             nats_cert: None,
             nats_key: None,
             namespace: DEFAULT_NAMESPACE.to_owned(),
+            journal_exists_in: None,
             replicas: None,
             partitions: None,
             shards: None,
@@ -70,21 +71,48 @@ impl BrokerSettings {
         }
     }
 
-    /// Waits for as long as the broker is away. An error means that the settings must change.
+    /// Opens the journal, and waits for as long as the broker is unavailable. An error means that the settings must
+    /// change.
     pub async fn open(&self, host: &Host) -> Result<Journal, Error> {
-        let broker = Arc::new(patiently(|| self.connect(host)).await?);
-        let config = self.config();
-        patiently(|| Journal::open(host.clone(), broker.clone(), &config)).await
+        let site = retry_while_unavailable(|| self.site(host)).await?;
+        retry_while_unavailable(|| site.open()).await
     }
 
-    /// Tries once, and creates nothing.
+    /// Opens a journal that already exists. It tries only once, and creates nothing.
     pub async fn open_existing(&self, host: &Host) -> Result<Journal, Error> {
-        Journal::open_existing(host.clone(), Arc::new(self.connect(host).await?), &self.config()).await
+        self.site(host).await?.open_existing().await
+    }
+
+    /// Waits until a service or a restore has made the journal. It creates nothing.
+    pub async fn wait_for_journal(&self, host: &Host) -> Result<(), Error> {
+        let site = retry_while_unavailable(|| self.site(host)).await?;
+        retry_while_unavailable(|| Journal::open_existing(host.clone(), site.broker.clone(), &site.config))
+            .await
+            .map(drop)
+    }
+
+    /// Brings the installation up to this build's storage format. Returns whether there was anything to do.
+    pub async fn upgrade(&self, host: &Host) -> Result<bool, Error> {
+        let site = self.site(host).await?;
+        let journal = site.open_existing().await?;
+        journal.require_no_loss()?;
+        let was_older = everturn_fleet::upgrade(&journal, &site.config).await?;
+        site.establish_witness().await?;
+        Ok(was_older)
     }
 
     /// Fills the namespace, which must be empty, from a backup.
-    pub async fn restore(&self, host: &Host, backup: impl Read + Seek) -> Result<Contents, BackupError> {
-        Journal::restore(host.clone(), Arc::new(self.connect(host).await?), &self.config(), backup).await
+    pub async fn restore(&self, host: &Host, backup: Source) -> Result<Contents, BackupError> {
+        let site = self.site(host).await?;
+        let contents = Journal::restore(host.clone(), site.broker.clone(), &site.config, backup).await?;
+        site.establish_witness().await?;
+        Ok(contents)
+    }
+
+    /// Connects to the broker. It tries only once.
+    pub async fn site(&self, host: &Host) -> Result<Site, Error> {
+        let (broker, read_cursors) = (Arc::new(self.connect(host).await?), everturn_fleet::read_cursors);
+        Ok(Site { host: host.clone(), broker, config: self.config(), read_cursors })
     }
 
     async fn connect(&self, host: &Host) -> Result<NatsBroker, Error> {
@@ -105,17 +133,20 @@ impl BrokerSettings {
             partitions: self.partitions,
             shards: self.shards,
             storage_bytes: self.storage_mib.map(|mebibytes| u64::from(mebibytes) << 20),
+            must_exist: self.journal_exists_in.as_ref() == Some(&self.namespace),
         }
     }
 }
 
-async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+async fn retry_while_unavailable<T, F: Future<Output = Result<T, Error>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, Error> {
     let mut retries = Backoff::BROKER.start();
     loop {
         match attempt().await {
             Err(Error::Unavailable(cause)) => {
                 if retries.failures() % LOG_EVERY == 3 {
-                    tracing::warn!(cause, "waiting for the broker");
+                    tracing::warn!(cause, "waiting for the journal");
                 }
                 retries.pause().await;
             }

@@ -8,6 +8,7 @@ use everturn_processor::Domain;
 
 use crate::{Process, ProcessSettings, WorkerOptions, process::parse_with};
 
+/// A domain's command line: the usual settings, and its `Own`.
 #[derive(Args)]
 pub struct DomainCommand<Own: Args> {
     #[command(flatten)]
@@ -19,11 +20,12 @@ pub struct DomainCommand<Own: Args> {
 }
 
 impl<Own: Args> DomainCommand<Own> {
-    /// For a binary that is this domain alone.
+    /// Reads the arguments and the environment of a binary that is this domain alone.
     pub fn parse(program: &'static str, about: &'static str) -> Self {
         parse_with(Self::augment_args(Command::new(program)).version(env!("CARGO_PKG_VERSION")).about(about))
     }
 
+    /// Runs the domain until it has drained. `run` builds it, and passes it to [`WorkerOptions::run`].
     pub fn main(
         self,
         domain: &str,
@@ -35,7 +37,8 @@ impl<Own: Args> DomainCommand<Own> {
     }
 }
 
-/// A whole `main` for a domain that has no settings of its own.
+/// Runs a domain until SIGTERM, as the whole of a `main`. It reads the usual settings, such as
+/// `EVERTURN_NATS_URL`. Use [`DomainCommand`] to add settings of your own.
 pub fn serve(domain: Domain) -> ExitCode {
     #[derive(Args)]
     struct Nothing;

@@ -1,6 +1,6 @@
-//! Log lines, as text or as JSON with trace ids.
+//! Writes log lines, as text or as JSON with trace ids.
 
-use std::{fmt, io::IsTerminal};
+use std::{fmt, io::IsTerminal, path::Path};
 
 use opentelemetry::{Context, trace::TraceContextExt};
 use serde_json::{Map, Value};
@@ -32,10 +32,26 @@ where
         layer.with_ansi(std::io::stderr().is_terminal()).boxed()
     };
     let levels = variable("RUST_LOG").unwrap_or_else(|| default_filter.to_owned());
-    // rmcp logs what servers say, which can hold a secret that they were sent.
-    let levels = EnvFilter::new(format!("{levels},rmcp=off"));
     // Formatting every span's fields, in case a line is logged inside it, would cost more than the span.
-    layer.with_filter(filter_fn(|meta| !meta.is_span()).and(levels))
+    let is_wanted = filter_fn(|meta| !meta.is_span() && is_own_code(meta.target(), meta.file()));
+    layer.with_filter(is_wanted.and(EnvFilter::new(levels)))
+}
+
+/// Returns whether a line comes from Everturn, or from the workspace of a program that is built on it.
+///
+/// Dependencies log messages, headers and tokens, some of them even as warnings, so none is heard at any level. A list
+/// of them would miss the next one. Cargo gives only a workspace's own files relative paths. Where a build has rewritten
+/// paths, a dependency's still has a folder that ends with its version.
+fn is_own_code(target: &str, file: Option<&str>) -> bool {
+    let has_version = |folder: &str| {
+        folder
+            .split('-')
+            .skip(1)
+            .any(|part| part.contains('.') && part.starts_with(|it: char| it.is_ascii_digit()))
+    };
+    let is_in_workspace =
+        |file: &str| Path::new(file).is_relative() && !file.split('/').rev().skip(1).any(has_version);
+    target.starts_with("everturn") || file.is_some_and(is_in_workspace)
 }
 
 struct Json;
@@ -94,5 +110,22 @@ impl Visit for Line {
 
     fn record_bool(&mut self, field: &Field, value: bool) {
         self.put(field.name(), value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_own_code;
+
+    #[test]
+    fn only_everturn_and_the_programs_own_workspace_are_heard() {
+        assert!(is_own_code("everturn_journal::fold", Some("/git/everturn/shared/journal/src/fold.rs")));
+        assert!(is_own_code("refunds", Some("src/main.rs")));
+        assert!(is_own_code("sms_worker", Some("crates/sms-worker/src/main.rs")));
+        for file in
+            [Some("/registry/src/h2-0.4.1/src/lib.rs"), Some("async-nats-0.50.0-rc.1/src/lib.rs"), None]
+        {
+            assert!(!is_own_code("dependency", file), "{file:?}");
+        }
     }
 }

@@ -4,12 +4,12 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use opentelemetry_sdk::trace::Sampler;
-use url::Url;
+
+use crate::collector::{Collector, option};
 
 const CAPTURE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
-const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
 const SAMPLERS: [&str; 3] = ["always_on", "always_off", "traceidratio"];
-/// The SDK reads these itself.
+/// OpenTelemetry's SDK reads these numeric variables itself.
 const NUMBERS: [&str; 7] = [
     "OTEL_BSP_SCHEDULE_DELAY",
     "OTEL_BSP_MAX_QUEUE_SIZE",
@@ -30,7 +30,7 @@ const OTHERS: [&str; 5] = [
 pub(crate) struct Settings {
     pub logs_json: bool,
     /// Where spans are sent, if anywhere.
-    pub endpoint: Option<Url>,
+    pub collector: Option<Collector>,
     pub sampler: Sampler,
     pub captures_content: bool,
 }
@@ -42,20 +42,20 @@ impl Settings {
             Some("json") => true,
             Some(other) => bail!("EVERTURN_LOG_FORMAT is {other:?}, and must be json or text"),
         };
-        let endpoint = if switch("OTEL_SDK_DISABLED")? { None } else { endpoint()? };
-        if endpoint.is_some() {
+        let collector = if switch("OTEL_SDK_DISABLED")? { None } else { Collector::read()? };
+        if collector.is_some() {
             check_exporter()?;
         }
-        Ok(Self { logs_json, endpoint, sampler: sampler()?, captures_content: captures_content()? })
+        Ok(Self { logs_json, collector, sampler: sampler()?, captures_content: captures_content()? })
     }
 }
 
-/// An empty one counts as unset.
+/// Reads an environment variable. An empty one counts as unset.
 pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// The `OTEL_*` variables that ask for something which nothing here does.
+/// Returns the `OTEL_*` variables that ask for something which nothing here does.
 pub(crate) fn unsupported() -> Vec<String> {
     let is_met = |name: &str, value: &str| match name {
         "OTEL_METRICS_EXPORTER" => matches!(value, "none" | "prometheus"),
@@ -64,9 +64,9 @@ pub(crate) fn unsupported() -> Vec<String> {
         "OTEL_TRACES_EXPORTER" => matches!(value, "otlp" | "none"),
         "OTEL_TRACES_SAMPLER" => SAMPLERS.contains(&value.trim_start_matches("parentbased_")),
         _ => match name.trim_start_matches("OTEL_EXPORTER_OTLP_").trim_start_matches("TRACES_") {
-            "PROTOCOL" => value == "http/protobuf",
-            "COMPRESSION" => value == "none",
-            "ENDPOINT" | "HEADERS" => true,
+            "COMPRESSION" => matches!(value, "none" | "gzip"),
+            "ENDPOINT" | "HEADERS" | "PROTOCOL" | "INSECURE" => true,
+            "CERTIFICATE" | "CLIENT_CERTIFICATE" | "CLIENT_KEY" => true,
             _ => NUMBERS.contains(&name) || OTHERS.contains(&name),
         },
     };
@@ -84,7 +84,7 @@ fn captures_content() -> Result<bool> {
     }
 }
 
-fn switch(name: &str) -> Result<bool> {
+pub(crate) fn switch(name: &str) -> Result<bool> {
     let Some(value) = variable(name) else { return Ok(false) };
     value
         .to_lowercase()
@@ -93,32 +93,10 @@ fn switch(name: &str) -> Result<bool> {
         .with_context(|| format!("{name} is {value:?}, and must be true or false"))
 }
 
-/// The name and the value of the variable that decides an option: the one for traces comes first.
-fn otlp_option(option: &str) -> Option<(String, String)> {
-    [format!("OTEL_EXPORTER_OTLP_TRACES_{option}"), format!("OTEL_EXPORTER_OTLP_{option}")]
-        .into_iter()
-        .find_map(|name| variable(&name).map(|value| (name, value)))
-}
-
-fn endpoint() -> Result<Option<Url>> {
-    let is_chosen =
-        variable("OTEL_TRACES_EXPORTER").map(|list| list.split(',').any(|it| it.trim() == "otlp"));
-    let (name, mut address) = match (is_chosen, otlp_option("ENDPOINT")) {
-        (Some(false), _) | (None, None) => return Ok(None),
-        (_, Some(given)) => given,
-        (Some(true), None) => (String::new(), DEFAULT_ENDPOINT.to_owned()),
-    };
-    if !name.contains("TRACES") {
-        address = format!("{}/v1/traces", address.trim_end_matches('/'));
-    }
-    let url = Url::parse(&address).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.map(Some).with_context(|| format!("{name} must be a URL such as {DEFAULT_ENDPOINT}"))
-}
-
 fn check_exporter() -> Result<()> {
     let attributes = "OTEL_RESOURCE_ATTRIBUTES".to_owned();
     let attributes = variable(&attributes).map(|value| (attributes, value));
-    for (name, pairs) in otlp_option("HEADERS").into_iter().chain(attributes) {
+    for (name, pairs) in option("HEADERS").into_iter().chain(attributes) {
         // The value may hold a credential, so it is not quoted.
         let is_list = pairs.split_terminator(',').all(|pair| pair.contains('='));
         ensure!(is_list, "{name} must be like key=value,key=value");

@@ -4,7 +4,9 @@ use std::{
     time::Duration,
 };
 
-use everturn_base::{Author, Event, EventSet, Host, Recorded, Reducer, StreamId, Task, Timestamp, limits};
+use everturn_base::{
+    Author, Budget, Event, EventSet, Host, Recorded, Reducer, StreamId, Task, Timestamp, limits,
+};
 use everturn_broker::MemoryBroker;
 use everturn_fleet::{LEASE, OwedReport};
 use everturn_journal::{Append, Config, Folded, Journal, NewEvent, Outcome};
@@ -12,9 +14,9 @@ use everturn_processor::{Domain, Mode, Worker, WorkerSettings};
 use futures::StreamExt;
 use tokio::time::{Instant, sleep};
 
-use crate::{Link, steps::Steps};
+use crate::{Killer, Link, steps::Steps};
 
-/// Longer than the runner's first pauses before it repeats a write.
+/// This is longer than the runner's first pauses before it repeats a write.
 const QUIET: Duration = Duration::from_millis(12);
 const START: i64 = 1_800_000_000_000_000;
 
@@ -29,6 +31,8 @@ pub struct Sim {
     settings: RefCell<WorkerSettings>,
     process: RefCell<Option<Process>>,
     starts: Cell<u64>,
+    memory_bytes: Cell<u64>,
+    reloads_states: bool,
 }
 
 struct Process {
@@ -42,7 +46,7 @@ fn config() -> Config {
 }
 
 impl Sim {
-    pub(crate) async fn new(steps: Arc<Steps>) -> Self {
+    pub(crate) async fn new(steps: Arc<Steps>, reloads_states: bool) -> Self {
         let (broker, host) = (MemoryBroker::default(), Host::simulated(0, Timestamp::from_micros(START)));
         let journal =
             Journal::open(host, Arc::new(broker.clone()), &config()).await.expect("the journal opens");
@@ -54,19 +58,22 @@ impl Sim {
             settings: Default::default(),
             process: None.into(),
             starts: 0.into(),
+            memory_bytes: u64::MAX.into(),
+            reloads_states,
         }
     }
 
-    /// A stream of the project `default`, such as `app/orders/17`.
+    /// Names a stream of the project `default`, such as `app/orders/17`.
     pub fn stream(&self, path: &str) -> StreamId {
         StreamId::parse("default", path).expect("the path is valid")
     }
 
+    /// Returns the virtual time.
     pub fn now(&self) -> Timestamp {
         self.journal.host().now()
     }
 
-    /// The client's side, for what the other calls do not cover. Follow a write with [`Sim::settle`].
+    /// Returns the client's side of the journal, for what the other calls do not cover. Follow a write with [`Sim::settle`].
     pub fn journal(&self) -> &Journal {
         &self.journal
     }
@@ -77,12 +84,24 @@ impl Sim {
         self.deploy_with(WorkerSettings::default(), domain).await;
     }
 
+    /// Works like [`Sim::deploy`], with settings for the worker.
     pub async fn deploy_with(&self, settings: WorkerSettings, domain: impl Fn() -> Domain + 'static) {
         self.stop().await;
         self.domain.replace(Some(Box::new(domain)));
-        self.settings.replace(WorkerSettings { build: format!("build-{}", self.starts.get()), ..settings });
+        let build = format!("build-{}", self.starts.get());
+        self.settings.replace(WorkerSettings { build, reloads_states: self.reloads_states, ..settings });
         self.start();
         self.settle().await;
+    }
+
+    /// Gives each worker that starts from now on a budget of memory. Without this call, it has no bound.
+    pub fn limit_memory(&self, bytes: u64) {
+        self.memory_bytes.set(bytes);
+    }
+
+    /// Returns the running worker's budget of memory.
+    pub fn budget(&self) -> Budget {
+        self.process.borrow().as_ref().expect("a domain is deployed").host.budget().clone()
     }
 
     /// Appends as a client would, or as a service for an event that is not public. Returns its offset.
@@ -108,12 +127,13 @@ impl Sim {
         }
     }
 
+    /// Removes a stream, as a client's deletion would.
     pub async fn remove(&self, stream: &StreamId) {
         self.journal.stream(stream).remove("test", None).await.expect("the stream is removed");
         self.settle().await;
     }
 
-    /// The broker refuses the worker's next commit that holds an `E`. The scenario fails if none comes.
+    /// Makes the broker refuse the worker's next commit that holds an `E`. The scenario fails if none comes.
     pub fn refuse_next<E: Event>(&self) {
         self.steps.refuse_next(E::TYPE);
     }
@@ -132,6 +152,7 @@ impl Sim {
         }
     }
 
+    /// Lets virtual time pass, with the worker at work.
     pub async fn advance(&self, span: Duration) {
         self.steps.is_delivering.set(true);
         let end = Instant::now() + span;
@@ -152,7 +173,12 @@ impl Sim {
         self.crash_for(Duration::ZERO).await;
     }
 
-    /// Like [`Sim::crash`], with no worker at all for `outage`.
+    /// Returns a way for a hook to kill its worker. A new one takes over by itself, as after [`Sim::crash`].
+    pub fn killer(&self) -> Killer {
+        Killer(self.steps.clone())
+    }
+
+    /// Works like [`Sim::crash`], with no worker at all for `outage`.
     pub async fn crash_for(&self, outage: Duration) {
         self.steps.note("the scenario killed the worker".to_owned());
         self.process.take().expect("a domain is deployed").host.freeze();
@@ -186,7 +212,7 @@ impl Sim {
         assert_eq!(self.steps.commits(), commits, "the replay appended");
     }
 
-    /// The stream's events that are in the set `E`.
+    /// Returns the stream's events that are in the set `E`.
     pub async fn events<E: EventSet>(&self, stream: &StreamId) -> Vec<Recorded<E>> {
         let events = self.stored(stream).await;
         events
@@ -196,31 +222,36 @@ impl Sim {
             .collect()
     }
 
+    /// Folds a stream with a reducer, and returns its state.
     pub async fn state<R: Reducer>(&self, stream: &StreamId) -> R {
         let mut folded = Folded::<R>::default();
         for event in self.stored(stream).await {
             folded.apply(stream, &event);
+            if self.reloads_states {
+                let json = serde_json::to_vec(&folded).expect("the state can be saved");
+                folded = serde_json::from_slice(&json).expect("the state can be loaded");
+            }
         }
         Arc::unwrap_or_clone(folded.state)
     }
 
-    /// The streams that have a `due` entry, as an operator would see them.
+    /// Returns the streams that have a `due` entry, as an operator would see them.
     pub async fn owed(&self) -> Vec<OwedReport> {
         let report = everturn_fleet::report(&self.journal).await.expect("the fleet is readable");
         report.domains.into_iter().flat_map(|domain| domain.owed).collect()
     }
 
-    /// What the scenario and the worker wrote, in order, a line each.
+    /// Returns what the scenario and the worker wrote, in order, a line each.
     pub fn story(&self) -> Vec<String> {
         self.steps.story()
     }
 
-    /// How many commits the worker has sent.
+    /// Returns how many commits the worker has sent.
     pub fn commits(&self) -> usize {
         self.steps.commits()
     }
 
-    /// How many reads and writes the worker has made, apart from heartbeats and ownership.
+    /// Returns how many reads and writes the worker has made, apart from heartbeats and ownership.
     pub fn requests(&self) -> usize {
         self.steps.requests()
     }
@@ -254,6 +285,8 @@ impl Sim {
         self.starts.set(self.starts.get() + 1);
         let domain = self.domain.borrow().as_ref().expect("a domain is deployed")();
         let host = Host::simulated(self.starts.get(), self.now());
+        host.budget().set_total(self.memory_bytes.get());
+        *self.steps.host.lock() = Some(host.clone());
         let worker = Arc::new(Worker::new(domain, self.settings.borrow().clone()));
         let link = Arc::new(Link::new(Arc::new(self.broker.clone()), host.clone(), self.steps.clone()));
         let (own_host, running) = (host.clone(), worker.clone());

@@ -1,8 +1,8 @@
-//! The worker's writes in one run: counting them, crashing at one, and telling their story.
+//! Counts the worker's writes in one run, crashes at one of them, and keeps a log of them for a failure's message.
 
 use std::sync::Arc;
 
-use everturn_base::Signal;
+use everturn_base::{Host, Signal};
 use everturn_broker::{Error, Write};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -15,15 +15,32 @@ pub(crate) struct Steps {
     record: Mutex<Record>,
     pub crashed: Notify,
     pub is_delivering: Signal<bool>,
+    /// This is the host of the current worker.
+    pub host: Mutex<Option<Host>>,
+}
+
+/// Lets a hook kill the worker that runs it, as an abort or a lack of memory would.
+#[derive(Clone)]
+pub struct Killer(pub(crate) Arc<Steps>);
+
+impl Killer {
+    /// Kills the worker. The call returns, but nothing that the worker does afterwards reaches the broker.
+    pub fn kill(&self) {
+        if let Some(host) = self.0.host.lock().as_ref().filter(|host| !host.is_frozen()) {
+            host.freeze();
+            self.0.note("a hook killed the worker".to_owned());
+            self.0.crashed.notify_one();
+        }
+    }
 }
 
 #[derive(Default)]
 struct Record {
     story: Vec<String>,
-    /// Two for each write: just before it, and just after.
+    /// Each write has two steps, one just before it and one just after.
     steps: usize,
     commits: usize,
-    /// Reads and writes, apart from the fleet's own upkeep.
+    /// This counts reads and writes, apart from the fleet's own upkeep.
     requests: usize,
     deliveries: usize,
     refusals: Vec<&'static str>,
@@ -32,7 +49,13 @@ struct Record {
 impl Steps {
     pub fn new(crash_at: Option<usize>) -> Arc<Self> {
         let is_delivering = Signal::new(true);
-        Arc::new(Self { crash_at, record: Mutex::default(), crashed: Notify::new(), is_delivering })
+        Arc::new(Self {
+            crash_at,
+            record: Mutex::default(),
+            crashed: Notify::new(),
+            is_delivering,
+            host: Mutex::default(),
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -47,7 +70,7 @@ impl Steps {
         self.record.lock().requests
     }
 
-    /// Stands still when the worker has nothing to do.
+    /// Returns a count that stands still when the worker has nothing to do.
     pub fn activity(&self) -> usize {
         let record = self.record.lock();
         record.requests + record.deliveries
@@ -81,6 +104,9 @@ impl Steps {
 
 impl Interference for Steps {
     fn write(&self, write: &Write) -> Fate {
+        if self.host.lock().as_ref().is_some_and(Host::is_frozen) {
+            return Fate::CrashBefore;
+        }
         if write.subject.contains("_fleet.") && !write.subject.contains("_fleet.due.") {
             return Fate::Delivered;
         }

@@ -8,7 +8,7 @@ use crate::support::{api::answer, installation::Stack};
 
 const MESSAGES: &str = "conversations/c/messages?wait=true";
 
-/// The agent shows a model only what begins as an image does.
+/// Returns base64 data with a PNG signature, because the agent shows a model only files that begin like an image.
 fn png(pixels: &str) -> String {
     BASE64_STANDARD.encode([b"\x89PNG\r\n\x1a\n", pixels.as_bytes()].concat())
 }
@@ -31,7 +31,7 @@ async fn an_attachment_reaches_the_model_once_a_key_survives_a_retry_and_is_not_
     let mut to_nobody = with_image("more pixels");
     to_nobody["agent"] = json!("nobody");
     assert_eq!(api.refused(Method::POST, MESSAGES, to_nobody).await, "agent_not_found");
-    assert_eq!(site.logs(0).await["blobs"]["state"]["last_seq"], 1);
+    assert_eq!(site.blobs().await, 1);
 
     let retry = format!("conversations/c/turns/{}/retry?wait=true", text(&failed["id"]));
     assert_eq!(api.done(Method::POST, &retry, json!({})).await["status"], "succeeded");
@@ -44,5 +44,47 @@ async fn an_attachment_reaches_the_model_once_a_key_survives_a_retry_and_is_not_
         [(MESSAGES, stored, "files"), ("streams/conversations/c", raw, "events[0].payload.files")]
     {
         assert_eq!(api.call(Method::POST, path, body).await.1["field"], field);
+    }
+}
+
+#[tokio::test]
+async fn a_files_type_keeps_its_character_set_through_every_way_in() {
+    let Stack { api, .. } = &Stack::start().await;
+    let data = BASE64_STANDARD.encode("a;b");
+    let stored_type = async |conversation: &str| {
+        api.each(&format!("streams/conversations/{conversation}"), "payload").await[1]["files"][0]["media_type"].take()
+    };
+    let types = [
+        ("text/csv; charset=utf-8", "text/csv; charset=utf-8"),
+        ("Text/CSV ;header=present;Charset=\"Shift_JIS\";", "text/csv; charset=\"shift_jis\""),
+        ("application/vnd.ms-excel", "application/vnd.ms-excel"),
+    ];
+    for (number, (given, stored)) in types.into_iter().enumerate() {
+        let [native, openai, page, stated] =
+            ["native", "openai", "page", "stated"].map(|way| format!("{way}{number}"));
+        let url = format!("data:{given};base64,{data}");
+        api.ask(
+            &native,
+            json!({"text": "", "attachments": [{"name": "a.csv", "media_type": given, "data": data}]}),
+        )
+        .await;
+        let input = json!([{"role": "user", "content": [{"type": "input_file", "file_data": url}]}]);
+        api.done(
+            Method::POST,
+            "openai/responses",
+            json!({"model": "default", "conversation": openai, "input": input}),
+        )
+        .await;
+        let parts = [
+            (&page, json!({"type": "file", "url": url})),
+            (&stated, json!({"type": "file", "mediaType": given, "url": "data:,a%3Bb"})),
+        ];
+        for (id, part) in parts {
+            let body = json!({"id": id, "messages": [{"id": "m", "role": "user", "parts": [part]}]});
+            api.done(Method::POST, "ai-sdk/default", body).await;
+        }
+        for conversation in [native, openai, page, stated] {
+            assert_eq!(stored_type(&conversation).await, stored, "{conversation}");
+        }
     }
 }

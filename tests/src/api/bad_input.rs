@@ -104,6 +104,7 @@ async fn bad_input_gets_a_problem_that_names_the_field_and_nothing_is_written() 
         ),
         (post, "streams/app/s", nested(62), 400, "events"),
         (post, "streams/app/s", nested(100_000), 400, "events"),
+        (post, MESSAGES, format!(r#"{{"text": "\\", "a": [{}0]}}"#, "0,".repeat(500_000)), 400, "body"),
         (post, "streams/app", event(r#""type": "t", "payload": 1"#), 400, "path"),
         (post, "streams/app//s", event(r#""type": "t", "payload": 1"#), 400, "path"),
         (get, "streams/app/s?after=-1", String::new(), 400, "after"),
@@ -155,7 +156,11 @@ async fn bad_input_gets_a_problem_that_names_the_field_and_nothing_is_written() 
     let resumed =
         api.request(Method::POST, "streams/conversations/c").body(on_conversation("stream/resumed", "{}"));
     assert_eq!(answer(resumed).await.1["code"], "conversation_not_found");
-    assert!(site.logs(0).await.iter().all(|(name, log)| name == "KV_fleet" || log["state"]["last_seq"] == 0));
+    // The witness is all that the blobs and the secrets hold.
+    for (name, log) in site.logs(0).await.iter().filter(|(name, _)| *name != "KV_fleet") {
+        let witnesses = u64::from(["blobs", "KV_secrets"].contains(&name.as_str()));
+        assert_eq!(log["state"]["messages"], witnesses, "{name}");
+    }
     assert_eq!(
         answer(api.request(Method::POST, "streams/app/s").body(nested(61))).await.0,
         200,

@@ -12,7 +12,7 @@ async fn issue(api: &Api, mut wanted: Value) -> Value {
     api.done(Method::POST, "tokens", wanted).await
 }
 
-/// All that a turn's stream says.
+/// Returns the whole text of a turn's event stream.
 async fn streamed(api: &Api, turn: &str) -> String {
     let response = api.request(Method::GET, &format!("{turn}/stream")).send().await.unwrap();
     response.error_for_status().unwrap().text().await.unwrap()

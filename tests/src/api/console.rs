@@ -1,9 +1,8 @@
-//! The calls that the console stands on.
+//! Tests the API calls that the console depends on.
 
 use std::sync::Arc;
 
 use everturn_base::{Author, Host, Payload, StreamId};
-use everturn_broker::{Access, NatsBroker};
 use everturn_fakes::{FakeModel, Reply};
 use everturn_journal::{Append, Config, Journal, NewEvent};
 use reqwest::Method;
@@ -57,7 +56,7 @@ async fn the_request_that_is_shown_is_the_one_that_each_provider_was_sent() {
 async fn a_stream_of_100_000_events_opens_at_its_end_and_the_broker_sends_only_that() {
     let site = Installation { brokers: Brokers::single().await, model: FakeModel::start().await };
     let (_gateway, api) = site.gateway().await;
-    let broker = NatsBroker::connect(&Host::system(), &Access::new(site.brokers.urls())).await.unwrap();
+    let broker = site.brokers.connect(&Host::system()).await;
     let journal =
         Journal::open_existing(Host::system(), Arc::new(broker), &Config::new("everturn")).await.unwrap();
     let stream = journal.stream(&StreamId::parse("default", "app/long").unwrap());

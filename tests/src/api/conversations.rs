@@ -88,16 +88,19 @@ async fn a_plain_turn_is_three_journal_writes_and_no_other_synced_write() {
                 .sum::<u64>()
         };
         let fleet = due_keys(site).await;
-        (sum("journal"), sum("catalogue") + sum("blobs"), fleet)
+        (sum("journal"), sum("catalogue") + site.blobs().await as u64, fleet, sum("blobs"))
     };
-    let before = written().await;
+    let (began, before) = (tokio::time::Instant::now(), written().await);
     for number in 0..30 {
         api.ask(&format!("c{}", number % 6), json!({"text": "hi"})).await;
     }
-    assert_eq!(written().await, (before.0 + 90, before.1, before.2));
+    let (journal, others, due, ledger) = written().await;
+    assert_eq!((journal, others, due), (before.0 + 90, before.1, before.2));
+    // The ledger is written once a second, however many turns there are.
+    assert!(ledger - before.3 <= began.elapsed().as_secs() + 1, "{ledger}");
 }
 
-/// A `due` entry would leave its key, or a marker.
+/// Returns the broker's `due` keys. Any `due` entry that was ever written leaves its key or a deletion marker.
 async fn due_keys(site: &crate::support::installation::Installation) -> serde_json::Value {
     let request = crate::support::brokers::request;
     let info = request(
@@ -126,8 +129,10 @@ async fn a_removed_conversation_is_unlisted_purged_and_can_begin_again() {
     );
     until("the purge", async || {
         let logs = site.logs(0).await;
-        let content = logs.iter().filter(|(name, _)| ["jou", "blo", "liv"].contains(&&name[..3]));
-        (content.map(|(_, log)| log["state"]["messages"].as_u64().unwrap()).sum::<u64>() == 1).then_some(())
+        let content = logs.iter().filter(|(name, _)| ["jou", "liv"].contains(&&name[..3]));
+        let messages = content.map(|(_, log)| log["state"]["messages"].as_u64().unwrap()).sum::<u64>();
+        // The tombstone stays, and so do the removal's entries in the audit trail and in the record of erasures.
+        (messages == 3 && site.blobs().await == 0).then_some(())
     })
     .await;
     assert_ne!(api.ask("c", json!({"text": "anew"})).await["id"], old["id"]);

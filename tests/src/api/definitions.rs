@@ -32,7 +32,7 @@ async fn a_conversation_mounts_no_more_tools_than_the_limit() {
         let tool = json!({"kind": "fetch", "approval": approval});
         api.call(Method::PUT, &format!("conversations/c/tools/t{number}"), tool).await.0
     };
-    for number in 0..everturn_base::limits::TOOLS {
+    for number in 0..everturn_contracts::limits::TOOLS {
         assert_eq!(mount(number, false).await, 200);
     }
     assert_eq!((mount(999, false).await, mount(0, true).await), (400, 200));

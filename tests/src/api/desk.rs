@@ -22,7 +22,7 @@ pub struct Desk {
     pub site: Installation,
 }
 
-/// The same gateway, with another token.
+/// Returns a client of the same gateway that uses another token.
 pub fn holding(api: &Api, token: &Value) -> Api {
     Api { token: text(&token["token"]).to_owned(), ..api.clone() }
 }
@@ -32,21 +32,21 @@ pub fn text(value: &Value) -> &str {
 }
 
 impl Api {
-    /// The answer to a request that must succeed.
+    /// Sends a request that must succeed, and returns its answer.
     pub async fn done(&self, method: Method, path: &str, body: Value) -> Value {
         let (status, answer) = self.call(method, path, body).await;
         assert!(status < 300, "{path}: {answer}");
         answer
     }
 
-    /// The code of a request that must be refused.
+    /// Sends a request that must be refused, and returns the error's code.
     pub async fn refused(&self, method: Method, path: &str, body: Value) -> String {
         let (status, problem) = answer(self.request(method, path).json(&body)).await;
         assert!(status >= 400, "{path}: {problem}");
         text(&problem["code"]).to_owned()
     }
 
-    /// The items of a list, once there are this many.
+    /// Waits until a list has this many items, and returns them.
     pub async fn awaited(&self, path: &str, count: usize) -> Vec<Value> {
         until(path, async || {
             self.get(path).await["items"].as_array().filter(|items| items.len() == count).cloned()
@@ -54,7 +54,7 @@ impl Api {
         .await
     }
 
-    /// The thing at a path, once it has this status.
+    /// Waits until the resource at a path has this status, and returns it.
     pub async fn reaches(&self, path: &str, status: &str) -> Value {
         until(status, async || Some(self.get(path).await).filter(|found| found["status"] == status)).await
     }
@@ -77,7 +77,7 @@ impl Desk {
         Self { api, tool: FakeTool::start().await, _programs: programs, site }
     }
 
-    /// With the tool `refund`, which has these settings.
+    /// Starts a desk whose agent has the tool `refund`, with these settings.
     pub async fn open(mut settings: Value) -> Self {
         let desk = Self::start().await;
         (settings["kind"], settings["url"]) = (json!("http"), json!(desk.tool.url("/refund")));
@@ -95,7 +95,7 @@ impl Desk {
         self.api.send(conversation, "my money, please").await
     }
 
-    /// What the model was last told of its calls.
+    /// Returns the tool results in the last request to the model.
     pub fn told(&self) -> String {
         self.site.model.requests().pop().unwrap().results().join("\n")
     }

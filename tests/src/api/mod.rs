@@ -1,22 +1,31 @@
-//! The gateway and the agent as separate processes, through HTTP.
+//! Tests the gateway and the agent as separate processes, through HTTP.
 
+mod admission;
 mod agents;
 mod approvals;
 mod attachments;
+mod audit;
 mod bad_input;
 mod calls;
 mod chat_tokens;
+mod connections;
 mod console;
 mod controls;
 mod conversations;
 mod definitions;
 pub mod desk;
 mod forks;
+mod memory;
 mod outages;
 mod own_loop;
+mod principals;
 mod processors;
 mod projects;
 mod scopes;
 mod secrets;
+mod sign_on;
+mod storage;
 mod streams;
+mod tenant_tokens;
+mod tokens;
 mod turns;

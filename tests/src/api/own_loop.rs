@@ -1,4 +1,4 @@
-//! An app that answers turns itself.
+//! Tests an app that answers turns itself.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use super::desk::{holding, text};
 use crate::support::{api::Api, installation::Stack};
 
 impl Api {
-    /// Returns the turn's path.
+    /// Begins a turn that the app answers, and returns the turn's path.
     async fn begin(&self) -> String {
         let turn = self
             .done(Method::POST, "conversations/c/messages", json!({"text": "hi", "policy": "external"}))

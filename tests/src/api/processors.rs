@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use everturn_base::{Host, Nothing, Task};
-use everturn_broker::{Access, NatsBroker};
 use everturn_journal::{Config, Journal};
 use everturn_processor::{
     Domain, Processor, Recorded, Reducer, Skip, Streams, Worker, WorkerSettings, event, events,
@@ -64,9 +63,9 @@ impl Processor for Tallies {
     type Performs = ();
 }
 
-/// Returns once the gateway can ask it.
+/// Starts a worker of this domain, and returns once the gateway can query it.
 async fn join(stack: &Stack, domain: &'static str) -> Task {
-    let broker = NatsBroker::connect(&Host::system(), &Access::new(stack.site.brokers.urls())).await.unwrap();
+    let broker = stack.site.brokers.connect(&Host::system()).await;
     let journal =
         Journal::open_existing(Host::system(), Arc::new(broker), &Config::new("everturn")).await.unwrap();
     let worker = Arc::new(Worker::new(Domain::new(domain).with(Tallies), WorkerSettings::default()));
@@ -189,4 +188,20 @@ async fn a_stream_that_its_processor_fails_on_is_listed_and_can_be_tried_again()
     assert!(text(&listed["reason"]).contains("unlucky"), "{listed}");
     api.done(Method::POST, stopped, json!({})).await;
     assert!(api.each("feed/app/tallies/a%2Fb", "type").await.contains(&json!("stream/resumed")));
+}
+
+#[tokio::test]
+async fn a_project_that_a_processor_does_not_serve_neither_sees_it_nor_appends_its_events() {
+    let stack = Stack::start().await;
+    let (api, _worker) = (&stack.api, join(&stack, "shop").await);
+    let acme = |path: &str| format!("/v1/projects/acme/{path}");
+    api.put("/v1/projects/acme", json!({})).await;
+    for event_type in ["tally/counted", "tally/audited"] {
+        let (status, problem) = api.add(&acme(STREAM), event_type, vec![json!({"count": 1})]).await;
+        assert_eq!((status, text(&problem["code"])), (403, "not_allowed"), "{problem}");
+    }
+    assert_eq!(api.add(&acme(STREAM), "anything/else", vec![json!(1)]).await.0, 200);
+    assert_eq!(api.refused(Method::GET, &acme(STATE), json!({})).await, "processor_not_found");
+    let domains = api.each(&acme("processors"), "domain").await;
+    assert!(domains.contains(&json!("agent")) && !domains.contains(&json!("shop")), "{domains:?}");
 }

@@ -1,4 +1,4 @@
-//! Who may use which route, for every route that there is.
+//! Tests which tokens may use each route of the API.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -9,7 +9,8 @@ use crate::support::{
     installation::Stack,
 };
 
-const WITHOUT_TOKEN: &str = "get_jwks call_back receive_hook";
+const WITHOUT_TOKEN: &str =
+    "get_jwks call_back receive_hook show_connect_page submit_connect_page finish_sign_in";
 /// What each scope adds to the one before. Whatever is not named is for the root token alone.
 const SCOPES: [(&str, &str); 3] = [
     ("chat", "send_ui_message resume_ui_message send_message list_turns get_turn stream_turn cancel_turn retry_turn list_approvals get_approval decide_approval"),
@@ -17,11 +18,15 @@ const SCOPES: [(&str, &str); 3] = [
         "operate",
         "list_conversations get_conversation put_conversation remove_conversation pause_conversation
          resume_conversation clear_context_exhausted list_mounts get_mount list_uncertain_calls list_calls get_call
+         get_call_file get_tool_server list_usage
+         list_accounts get_account put_account delete_account link_account
+         list_integrations get_integration list_integration_revisions
          get_call_result report_call resolve_call get_egress list_secrets get_secret list_tokens issue_token get_token
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
-         fork_conversation push_delta end_turn list_processors get_state
+         send_signal list_workers fork_conversation push_delta end_turn list_processors get_state
          get_feed get_timeline get_model_request list_stopped_streams resume_stream
          list_notifications get_notification list_devices get_device put_device delete_device
+         list_providers get_provider list_tenants get_tenant list_tenant_revisions list_resource_kinds
          list_openai_models get_openai_model create_openai_completion
          create_openai_response get_openai_response cancel_openai_response
          get_retention list_schedules get_schedule list_firings trigger_schedule
@@ -34,26 +39,76 @@ const SCOPES: [(&str, &str); 3] = [
         "admin",
         "put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
          list_webhooks get_webhook put_webhook delete_webhook resume_webhook
-         put_schedule delete_schedule put_retention delete_retention request_erasure get_erasure
-         put_repository delete_repository
+         declare_work claim_work record_steps push_step_delta wait_for_steps end_lease get_lease_file
+         put_provider delete_provider get_limits put_tenant delete_tenant roll_back_tenant
+         put_schedule delete_schedule put_retention delete_retention request_erasure get_erasure get_storage
+         put_repository delete_repository list_audit put_integration delete_integration roll_back_integration
          patch_mount_table put_folder delete_folder write_folder_file edit_folder_file delete_folder_file
          put_egress delete_egress put_secret delete_secret list_secret_uses put_connection delete_connection",
     ),
 ];
 
-/// Each operation's id, method and path, in the project `default` and the conversation `c`.
-async fn routes(api: &Api) -> Vec<(String, Method, String)> {
+/// All that the scope `run` may use.
+const RUN: &str =
+    "send_message list_turns get_turn stream_turn cancel_turn retry_turn send_ui_message resume_ui_message
+    list_openai_models get_openai_model create_openai_completion create_openai_response get_openai_response
+    cancel_openai_response";
+/// All that the scope `work` may use.
+const WORK: &str =
+    "declare_work claim_work record_steps push_step_delta wait_for_steps end_lease get_lease_file
+    list_workers read_stream append_to_stream remove_stream";
+/// What a tenant's token with the scope `operate` may use besides.
+const TENANT: &str = "list_conversations get_conversation put_conversation remove_conversation fork_conversation
+    pause_conversation resume_conversation clear_context_exhausted push_delta end_turn get_feed get_timeline
+    list_approvals get_approval decide_approval list_usage send_signal
+    list_accounts get_account put_account delete_account link_account
+    list_uncertain_calls list_calls get_call get_call_file get_call_result report_call resolve_call
+    list_conversation_files read_conversation_file write_conversation_file edit_conversation_file delete_conversation_file
+    read_stream append_to_stream remove_stream list_tokens issue_token get_token revoke_token";
+
+/// An operation of the OpenAPI document, with a path in the project `default` and the conversation `c`.
+struct Route {
+    id: String,
+    method: Method,
+    path: String,
+    operation: Value,
+}
+
+impl Route {
+    fn is_in(&self, list: &str) -> bool {
+        list.split_whitespace().any(|id| id == self.id)
+    }
+
+    async fn status(&self, api: &Api) -> u16 {
+        answer(api.request(self.method.clone(), &self.path)).await.0
+    }
+
+    /// Checks that a valid token is let in or forbidden. The request is empty, so it may still be refused as invalid.
+    async fn check(&self, who: &str, api: &Api, is_allowed: bool) {
+        let status = self.status(api).await;
+        assert!(status != 401 && status < 500, "{who} {}: {status}", self.id);
+        assert_eq!(status != 403, is_allowed, "{who} {}: {status}", self.id);
+    }
+}
+
+/// Returns every operation that takes a token. `stream` stands for any `{path}`.
+async fn routes(api: &Api, stream: &str) -> Vec<Route> {
     let mut routes = Vec::new();
     for (path, item) in api.get("/v1/openapi.json").await["paths"].as_object().unwrap() {
-        let path = path.replace("{project}", "default").replace("{id}", "c").replace("{path}", "app/s");
+        let path = path.replace("{project}", "default").replace("{id}", "c").replace("{path}", stream);
         for (method, operation) in item.as_object().unwrap() {
             let (id, method) =
                 (text(&operation["operationId"]).to_owned(), method.to_uppercase().parse().unwrap());
-            routes.push((id, method, path.replace(['{', '}'], "")));
+            routes.push(Route {
+                id,
+                method,
+                path: path.replace(['{', '}'], ""),
+                operation: operation.clone(),
+            });
         }
     }
-    routes.retain(|(id, ..)| !WITHOUT_TOKEN.split(' ').any(|open| open == id));
-    assert!(routes.len() > 50);
+    routes.retain(|route| !route.is_in(WITHOUT_TOKEN));
+    assert!(routes.len() > 100);
     routes
 }
 
@@ -65,26 +120,66 @@ async fn issue(api: &Api, project: &str, scope: &str, conversation: &str) -> Api
 
 #[tokio::test]
 async fn every_route_is_open_to_exactly_its_scopes_and_to_no_other_project() {
-    let Stack { api, .. } = &Stack::start().await;
+    let Stack { api, site, .. } = &Stack::start().await;
+    let _workers = site.service("workers");
+    api.owned_by("workers", 1).await;
     api.put("/v1/projects/other", json!({})).await;
-    let (routes, mut allowed) = (routes(api).await, Vec::new());
-    for (scope, added) in SCOPES {
-        allowed.extend(added.split_whitespace());
+    let routes = routes(api, "app/checkpoints/s").await;
+    for (rank, (scope, _)) in SCOPES.iter().enumerate() {
         let (own, foreign) = (issue(api, "default", scope, "c").await, issue(api, "other", scope, "c").await);
-        for (id, method, path) in &routes {
-            let (status, _) = answer(own.request(method.clone(), path)).await;
-            assert!(status != 401 && status < 500, "{scope} {id}: {status}");
-            assert_eq!(status != 403, allowed.contains(&id.as_str()), "{scope} {id}: {status}");
-            assert_eq!(
-                answer(foreign.request(method.clone(), path)).await.0,
-                403,
-                "another project's {scope} {id}"
-            );
+        for route in &routes {
+            route.check(scope, &own, SCOPES[..=rank].iter().any(|(_, added)| route.is_in(added))).await;
+            route.check("another project's token", &foreign, false).await;
         }
     }
+    let (runner, foreign) = (issue(api, "default", "run", "").await, issue(api, "other", "run", "").await);
     let elsewhere = issue(api, "default", "chat", "d").await;
-    for (id, method, path) in routes.iter().filter(|(_, _, path)| path.contains("/conversations")) {
-        assert_eq!(answer(elsewhere.request(method.clone(), path)).await.0, 403, "{id}");
+    let worker = issue(api, "default", "work", "").await;
+    for stream in ["app/s", "app/checkpoints", "conversations/c"] {
+        assert_eq!(worker.refused(Method::GET, &format!("streams/{stream}"), json!({})).await, "forbidden");
+    }
+    for route in &routes {
+        route.check("work", &worker, route.is_in(WORK)).await;
+        assert_eq!(route.operation["x-work"] == true, route.is_in(WORK), "{}", route.id);
+        route.check("run", &runner, route.is_in(RUN)).await;
+        route.check("another project's token", &foreign, false).await;
+        route.check("root", api, true).await;
+        if route.path.contains("/conversations") {
+            route.check("another conversation's token", &elsewhere, false).await;
+        }
+        let least = SCOPES.iter().find(|(_, added)| route.is_in(added)).map_or("root", |(scope, _)| scope);
+        let documented = |name: &str| route.operation[name] == true;
+        assert_eq!(
+            (text(&route.operation["x-scope"]), documented("x-run"), documented("x-tenant")),
+            (least, route.is_in(RUN), route.is_in(RUN) || route.is_in(TENANT)),
+            "{}",
+            route.id
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_tenants_token_reaches_only_the_routes_that_opt_in_and_no_other_tenants_conversation() {
+    let Stack { api, .. } = &Stack::start().await;
+    let limited = async |scope: &str, tenant: &str| {
+        holding(api, &api.done(Method::POST, "tokens", json!({"scope": scope, "tenant": tenant})).await)
+    };
+    let (own, runner) = (limited("operate", "acme").await, limited("run", "acme").await);
+    let (rival, routes) = (limited("operate", "rival").await, routes(api, "conversations/c").await);
+    own.ask("c", json!({"text": "hi"})).await;
+    let before = api.get("streams/conversations/c").await;
+    let in_conversation = routes.iter().filter(|route| route.path.split('/').any(|segment| segment == "c"));
+    for route in in_conversation.filter(|route| route.is_in(RUN) || route.is_in(TENANT)) {
+        let code = rival.refused(route.method.clone(), &route.path, json!({})).await;
+        assert_eq!(code, "conversation_not_found", "{}", route.id);
+    }
+    assert_eq!(api.get("streams/conversations/c").await, before);
+    for route in &routes {
+        route.check("a tenant's run", &runner, route.is_in(RUN)).await;
+        route.check("a tenant's operate", &own, route.is_in(RUN) || route.is_in(TENANT)).await;
+        if route.method == Method::DELETE {
+            own.put("conversations/c", json!({})).await;
+        }
     }
 }
 
@@ -92,14 +187,20 @@ async fn every_route_is_open_to_exactly_its_scopes_and_to_no_other_project() {
 async fn every_route_but_the_probes_and_the_tools_own_needs_a_token() {
     let Stack { api, .. } = &Stack::start().await;
     let real = issue(api, "default", "admin", "").await.token;
-    let others = ["/v1/openapi.json", "/nowhere"].map(|path| (String::new(), Method::GET, path.to_owned()));
-    for (_, method, path) in routes(api).await.into_iter().chain(others) {
+    let revoked = api.done(Method::POST, "tokens", json!({"scope": "admin"})).await;
+    let orphan = issue(&holding(api, &revoked), "default", "admin", "").await.token;
+    api.done(Method::DELETE, &format!("tokens/{}", text(&revoked["id"])), json!({})).await;
+    let others = ["/v1/openapi.json", "/nowhere"].map(|path| (Method::GET, path.to_owned()));
+    let routes = routes(api, "app/s").await.into_iter().map(|route| (route.method, route.path));
+    for (method, path) in routes.chain(others) {
         let request = || api.http.request(method.clone(), format!("{}{path}", api.url));
         for request in [
             request(),
             request().bearer_auth("test-toke"),
             request().bearer_auth(""),
             request().bearer_auth(&real[..real.len() - 1]),
+            request().bearer_auth(text(&revoked["token"])),
+            request().bearer_auth(&orphan),
             request().basic_auth("test-token", None::<&str>),
         ] {
             assert_eq!(answer(request).await.0, 401, "{method} {path}");

@@ -1,10 +1,18 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use everturn_fakes::FakeModel;
 use reqwest::Method;
-use serde_json::json;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use tokio::process::Command;
 
 use super::desk::Desk;
-use crate::support::{api::answer, brokers::Brokers, installation::Installation, program::Program};
+use crate::support::{
+    api::{TOKEN, answer},
+    brokers::Brokers,
+    installation::Installation,
+    program::Program,
+    until,
+};
 
 #[tokio::test]
 async fn a_secret_reaches_its_tool_is_audited_and_is_in_no_answer() {
@@ -43,29 +51,100 @@ async fn a_secret_reaches_its_tool_is_audited_and_is_in_no_answer() {
     assert_eq!(api.each("secrets/bank/audit", "tool").await.len(), 1);
 }
 
-#[tokio::test]
-async fn the_projects_domain_reseals_and_says_when_the_previous_key_can_be_dropped() {
-    let site = Installation { brokers: Brokers::single().await, model: FakeModel::start().await };
-    let with_keys = |name: &str, keys: &[u8]| {
-        let mut command = site.command(name);
-        command.env_remove("EVERTURN_SECRET_KEY");
+struct Keys(Installation);
+
+impl Keys {
+    async fn start() -> Self {
+        Self(Installation { brokers: Brokers::single().await, model: FakeModel::start().await })
+    }
+
+    /// Returns a command with this current key, and perhaps a previous one.
+    fn command(&self, name: &str, keys: &[u8]) -> Command {
+        let mut command = self.0.command(name);
         let names = ["EVERTURN_SECRET_KEY", "EVERTURN_SECRET_KEY_PREVIOUS"];
         command.envs(names.into_iter().zip(keys.iter().map(|byte| BASE64_STANDARD.encode([*byte; 32]))));
+        command.env("EVERTURN_TOKEN", TOKEN).env("EVERTURN_LISTEN", "127.0.0.1:0");
         command
-    };
-    let (_gateway, keyless) = Installation::serve(&mut with_keys("everturn-gateway", &[])).await;
-    assert_eq!(
-        keyless.refused(Method::PUT, "secrets/bank", json!({"value": "x"})).await,
-        "secret_key_unusable"
-    );
-    let (_gateway, old) = Installation::serve(&mut with_keys("everturn-gateway", &[1])).await;
-    let (_gateway, new) = Installation::serve(&mut with_keys("everturn-gateway", &[2])).await;
-    old.put("secrets/bank", json!({"value": "sesame"})).await;
-    let signing_keys = old.get("/jwks/default").await;
-    assert_eq!(new.refused(Method::GET, "/jwks/default", json!({})).await, "secret_key_unusable");
+    }
 
-    Program::spawn(&mut with_keys("everturn-projects", &[2, 3])).says("under neither key").await;
-    let projects = Program::spawn(&mut with_keys("everturn-projects", &[2, 1]));
-    projects.says("can be dropped resealed=2").await;
-    assert_eq!(new.get("/jwks/default").await, signing_keys);
+    /// Returns whether `everturn` succeeded, and all that it printed.
+    async fn everturn(&self, arguments: &[&str], keys: &[u8]) -> (bool, String) {
+        let output = self.command("everturn", keys).args(arguments).output().await.unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
+    async fn doctor(&self) -> Value {
+        let (_, printed) = self.everturn(&["doctor", "--json"], &[]).await;
+        let mut findings = printed.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        findings.find(|finding| finding["check"] == "keys").unwrap()
+    }
+}
+
+async fn stop(mut program: Program) {
+    program.signal(Signal::TERM);
+    assert!(program.ended().await.success());
+}
+
+#[tokio::test]
+async fn the_old_key_seals_until_the_last_old_gateway_has_stopped_and_only_then_may_go() {
+    let site = Keys::start().await;
+    let (old_gateway, old) = Installation::serve(&mut site.command("everturn-gateway", &[1])).await;
+    let projects = Program::spawn(&mut site.command("everturn-projects", &[2, 1]));
+    let (_gateway, new) = Installation::serve(&mut site.command("everturn-gateway", &[2, 1])).await;
+    new.owned_by("projects", 1).await;
+    let signing_keys = new.get("/jwks/default").await;
+    assert_eq!(old.get("/jwks/default").await, signing_keys);
+    old.put("secrets/bank", json!({"value": "sesame"})).await;
+    let (_, advice) = site.everturn(&["keys"], &[]).await;
+    assert!(advice.contains("Keep both keys") && advice.contains("gateway"), "{advice}");
+    assert_eq!(site.doctor().await["status"], "warning");
+
+    stop(old_gateway).await;
+    projects.says("a key is retired").await;
+    until("the previous key to be spare", async || {
+        site.everturn(&["keys"], &[]).await.1.contains("can be removed").then_some(())
+    })
+    .await;
+    let (_gateway, last) = Installation::serve(&mut site.command("everturn-gateway", &[2])).await;
+    assert_eq!(last.get("/jwks/default").await, signing_keys);
+    assert_eq!(last.get("/v1/keys").await["keys"][0]["values"], 2);
+    assert_eq!(site.doctor().await["status"], "ok");
+}
+
+#[tokio::test]
+async fn every_service_refuses_another_key_until_the_lost_one_is_given_up() {
+    let site = Keys::start().await;
+    let (gateway, api) = Installation::serve(&mut site.command("everturn-gateway", &[1])).await;
+    api.put("secrets/bank", json!({"value": "sesame"})).await;
+    let signing_keys = api.get("/jwks/default").await;
+    let (keyless_gateway, keyless) = Installation::serve(&mut site.command("everturn-gateway", &[])).await;
+    assert_eq!(keyless.refused(Method::PUT, "secrets/a", json!({"value": "x"})).await, "secret_key_unusable");
+    assert_eq!(site.doctor().await["status"], "failed");
+    stop(keyless_gateway).await;
+    stop(gateway).await;
+
+    for service in
+        ["gateway", "agent", "tools", "projects", "devices", "email", "github", "slack", "telegram"]
+    {
+        let (has_run, printed) = site.everturn(&["serve", service], &[2]).await;
+        assert!(!has_run && printed.contains("everturn keys abandon"), "{service}: {printed}");
+    }
+    let finding = site.doctor().await;
+    assert!(
+        finding["status"] == "failed" && finding["detail"].as_str().unwrap().contains("slack"),
+        "{finding}"
+    );
+
+    // A service whose last word did not reach the broker counts as running for a while.
+    let (is_done, listed) = until("the old key to count as lost", async || {
+        Some(site.everturn(&["keys", "abandon"], &[2]).await)
+            .filter(|(_, printed)| !printed.contains("is not lost"))
+    })
+    .await;
+    assert!(!is_done && listed.contains("secret bank") && listed.contains("--yes"), "{listed}");
+    assert!(site.everturn(&["keys", "abandon", "--yes"], &[2]).await.0);
+    let (_gateway, api) = Installation::serve(&mut site.command("everturn-gateway", &[2])).await;
+    assert_ne!(api.get("/jwks/default").await, signing_keys);
+    assert!(api.each("secrets", "name").await.is_empty());
+    assert_eq!(site.doctor().await["status"], "ok");
 }

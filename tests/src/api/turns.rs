@@ -80,7 +80,11 @@ async fn a_stalled_stream_is_given_up_and_retried() {
     api.call(Method::PUT, "agents/default", json!({"stall_timeout_seconds": 2})).await;
     site.model.script(Reply::stream().delta("stuck").hang());
     assert_eq!(api.ask("c", json!({"text": "hi"})).await["text"], "echo: hi");
-    assert_eq!(api.each("streams/conversations/c", "payload").await[4]["error"]["code"], "model_stalled");
+    let payloads = api.each("streams/conversations/c", "payload").await;
+    assert_eq!(
+        (&payloads[4]["usage"]["estimated"], &payloads[5]["error"]["code"]),
+        (&json!(true), &json!("model_stalled"))
+    );
 }
 
 #[tokio::test]

@@ -21,6 +21,8 @@ pub const REQUESTED: &str = "tool/call-requested";
 pub const DECIDED: &str = "approval/decided";
 pub const STARTED: &str = "tool/call-started";
 pub const SETTLED: &str = "tool/call-settled";
+pub const RUN_ENDED: &str = "work/run-ended";
+pub const RELEASED: &str = "work/released";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Event {
@@ -61,7 +63,7 @@ pub struct Evidence {
     pub threads: Vec<Thread>,
     pub told: Told,
     pub streams: BTreeMap<String, Vec<Event>>,
-    /// By stream.
+    /// The turns of each conversation, by the name of its stream.
     pub turns: BTreeMap<String, Vec<Turn>>,
     pub model_calls: Vec<ModelCall>,
     pub payments: Vec<Payment>,
@@ -69,7 +71,8 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// Each client has waited for its turns, so whatever is still open is for the judges.
+    /// Collects the evidence. Each client has waited for its turns, so anything still open is left for the judges to
+    /// report.
     pub async fn gather(gateways: &Gateways, vendors: &Vendors, told: Told) -> Result<Self> {
         let mut evidence = Self::default();
         for stream in &told.streams {
@@ -106,6 +109,16 @@ impl Evidence {
 
     pub fn turns_that(&self, status: Status) -> usize {
         self.turns.values().flatten().filter(|turn| turn.status == status).count()
+    }
+
+    /// Returns how many turns users' workers have ended.
+    pub fn turns_by_code(&self) -> usize {
+        self.streams.values().flatten().filter(|event| event.kind == RUN_ENDED).count()
+    }
+
+    pub fn lapsed_leases(&self) -> usize {
+        let events = self.streams.values().flatten();
+        events.filter(|event| event.kind == RELEASED && event.payload["reason"] == "lapsed").count()
     }
 
     pub fn refunds(&self) -> Vec<Refund> {

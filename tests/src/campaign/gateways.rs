@@ -10,17 +10,18 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-pub const TOKEN: &str = "campaign-token";
+pub const TOKEN: &str = "fault-campaign-token";
 pub const PROJECT: &str = "/v1/projects/default";
 /// How long any one thing may take before the installation counts as wedged.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// Short, so that a repeat often races the request that was given up on. Each repeat waits longer.
+/// How long the first try waits. It is short, so that a repeat often races the request that was given up on. Each
+/// repeat waits longer.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Gateways {
-    http: Client,
+    pub http: Client,
     urls: Vec<String>,
     next: AtomicUsize,
     retries: AtomicUsize,
@@ -37,7 +38,7 @@ impl Gateways {
         self.call(Method::GET, path, |request| request).await
     }
 
-    /// Every item of a list.
+    /// Returns every item of a list, from all its pages.
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
         let (mut items, mut cursor) = (Vec::new(), String::new());
         loop {
@@ -83,7 +84,8 @@ impl Gateways {
         self.http.request(method, format!("{url}{path}")).bearer_auth(TOKEN)
     }
 
-    /// A fault excuses silence and "not now". Any other refusal is wrong, and is kept for the judges.
+    /// Sends a request. A fault excuses a missing answer or a temporary refusal. Any other refusal is wrong, and is
+    /// recorded for the judges.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().await?;
         let (status, url) = (response.status(), response.url().clone());

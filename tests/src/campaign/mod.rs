@@ -10,6 +10,7 @@ mod judges;
 mod load;
 mod summary;
 mod topology;
+mod user_workers;
 mod vendors;
 
 use std::env;
@@ -27,6 +28,7 @@ use self::faults::Round;
 use self::gateways::Gateways;
 use self::load::Load;
 use self::topology::Topology;
+use self::user_workers::UserWorkers;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_promises_hold_through_every_kind_of_fault() {
@@ -65,6 +67,7 @@ async fn run(topology: &Topology, rounds: &[Round], seed: u64) -> Result<()> {
     let began = Instant::now();
     topology.healthy().await?;
     topology.vendors.declare(&Gateways::new(topology.gateway_urls(), 0)).await?;
+    let user_workers = UserWorkers::start(topology.gateway_urls(), &topology.vendors);
     let load = Load::start(topology.gateway_urls(), &topology.vendors.slack);
     recovery(topology, &load).await.context("before any fault")?;
     let mut struck = Ok(0);
@@ -86,7 +89,9 @@ async fn run(topology: &Topology, rounds: &[Round], seed: u64) -> Result<()> {
         }
     }
 
-    let told = load.stop().await;
+    user_workers.calm();
+    let mut told = load.stop().await;
+    told.wrong_answers.extend(user_workers.wrong_answers());
     let evidence =
         Evidence::gather(&Gateways::new(topology.gateway_urls(), 0), &topology.vendors, told).await?;
     let verdicts = judges::judge(&evidence, rounds.len());
@@ -101,13 +106,14 @@ async fn run(topology: &Topology, rounds: &[Round], seed: u64) -> Result<()> {
     Ok(())
 }
 
-/// Waiting for this after each round pins a wedge on its cause, and gives the next faults work to hit.
+/// Waits until the installation is healthy and working again. Doing so after each round shows which round caused a
+/// hang, and gives the next faults work to disturb.
 async fn recovery(topology: &Topology, load: &Load) -> Result<()> {
     topology.healthy().await?;
     tokio::try_join!(load.progress(), topology.vendors.next_payment()).map(drop)
 }
 
-/// Unlike `println!`, this is not captured by the test runner.
+/// Prints a note. Unlike `println!`, this is not captured by the test runner.
 fn announce(text: &str) {
     io::stderr().write_all(format!("\n{text}\n").as_bytes()).unwrap();
 }

@@ -1,4 +1,4 @@
-//! What a campaign did and found, for people.
+//! Summarises what a campaign did and found, for people to read.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
@@ -43,7 +43,7 @@ fn fault_lines(rounds: &[Round]) -> impl Iterator<Item = String> {
     })
 }
 
-fn work_lines(evidence: &Evidence) -> [String; 7] {
+fn work_lines(evidence: &Evidence) -> [String; 8] {
     let (told, calls, refunds) = (&evidence.told, &evidence.model_calls, evidence.refunds());
     let events: HashSet<_> = told.acks.iter().map(|ack| (&ack.stream, &ack.key)).collect();
     let (succeeded, failed) = (evidence.turns_that(Status::Succeeded), evidence.turns_that(Status::Failed));
@@ -60,6 +60,10 @@ fn work_lines(evidence: &Evidence) -> [String; 7] {
         line(
             evidence.turns.values().flatten().count(),
             &format!("turns: {succeeded} succeeded, {failed} failed"),
+        ),
+        line(
+            evidence.turns_by_code(),
+            &format!("turns by users' workers: {} leases lapsed", evidence.lapsed_leases()),
         ),
         line(calls.len(), &format!("model calls: {repeated} repeated")),
         line(

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::evidence::refund_asked_in;
 use super::gateways::{Gateways, PROJECT};
+use super::user_workers;
 use crate::support::brokers::eventually;
 
 const WORDS: usize = 10;
@@ -26,7 +27,7 @@ pub struct ModelCall {
 
 pub struct Vendors {
     model: FakeModel,
-    calls: Arc<Mutex<Vec<ModelCall>>>,
+    pub calls: Arc<Mutex<Vec<ModelCall>>>,
     bank: FakeBank,
     pub slack: FakeSlack,
 }
@@ -36,7 +37,7 @@ impl Vendors {
         let (model, calls) = (FakeModel::start_on(ip).await, Arc::new(Mutex::new(Vec::new())));
         let record = calls.clone();
         model.respond_with(move |request| {
-            // After an uncertain outcome it tries once more, as a careless model would.
+            // After an uncertain outcome the model tries once more, as a careless one would.
             let wants_refund = match request.results()[..] {
                 [] => true,
                 [only] => only.contains("uncertain"),
@@ -59,7 +60,7 @@ impl Vendors {
         }
     }
 
-    /// The variables that point a worker at them.
+    /// Returns the variables that point a worker at the vendors.
     pub fn env(&self) -> Vec<(&'static str, String)> {
         self.model.env().into_iter().chain([("EVERTURN_MODEL", "openai/campaign".to_owned())]).collect()
     }
@@ -75,7 +76,13 @@ impl Vendors {
                 .call::<Value>(Method::PUT, &format!("{PROJECT}/{path}"), |request| request.json(&body))
                 .await?;
         }
-        Ok(())
+        let declaration = json!({"protocol": 1, "agents": [{"name": user_workers::AGENT}]});
+        let path = format!("{PROJECT}/work/declare");
+        gateways.call::<Value>(Method::POST, &path, |request| request.json(&declaration)).await.map(drop)
+    }
+
+    pub fn bank_url(&self) -> &str {
+        self.bank.url()
     }
 
     pub fn model_calls(&self) -> Vec<ModelCall> {

@@ -3,7 +3,7 @@ use std::fs;
 use serde_json::Value;
 
 use super::User;
-use crate::support::program::Program;
+use crate::support::{program::Program, until};
 
 fn lines(out: &str) -> Vec<Value> {
     out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -83,7 +83,9 @@ async fn streams_conversations_and_the_fleet_can_be_looked_at() {
         lines(&user.out(&["conversations", "--json"]).await).iter().map(|it| &it["id"]).collect::<Vec<_>>(),
         ["two words", "one"]
     );
-    assert!(user.out(&["fleet"]).await.starts_with("agent: 64 partitions, 0 with no owner"));
+    let is_owned =
+        async || user.run(&["fleet"], "").await.out.starts_with("agent: 64 partitions, 0 with no owner");
+    until("the agent's partitions to be shown as owned", async || is_owned().await.then_some(())).await;
     for shell in ["bash", "zsh", "fish"] {
         assert!(user.out(&["completions", shell]).await.contains("conversations"));
     }
@@ -101,6 +103,31 @@ async fn the_bench_counts_turns_beside_the_bare_brokers_and_times_every_readers_
     let table = user.out(&["bench", "streaming", "--turns", "3", "--seconds", "1"]).await;
     let rows = Vec::from_iter(table.lines().map(|line| Vec::from_iter(line.split_whitespace())));
     assert!(rows.contains(&vec!["turns", "3"]) && rows.contains(&vec!["failed", "0"]), "{table}");
+}
+
+#[tokio::test]
+async fn the_bench_takes_a_full_backup_and_two_smaller_ones() {
+    let arguments = ["bench", "backup", "--commits", "90", "--changed", "30", "--json"];
+    let rows = lines(&User::new().await.out(&arguments).await);
+    assert_eq!(rows.iter().map(|row| &row["copied_commits"]).collect::<Vec<_>>(), [90, 30, 0]);
+    assert!(rows.is_sorted_by(|one, next| one["bytes"].as_u64() > next["bytes"].as_u64()), "{rows:?}");
+}
+
+#[tokio::test]
+async fn the_bench_restores_a_backup_in_four_ways() {
+    let rows = lines(&User::new().await.out(&["bench", "restore", "--commits", "60", "--json"]).await);
+    assert_eq!(rows.iter().map(|row| &row["shards"]).collect::<Vec<_>>(), [4, 4, 16, 3]);
+    assert!(rows.iter().all(|row| row["commits"] == 60), "{rows:?}");
+}
+
+#[tokio::test]
+async fn no_turn_fails_beside_a_project_that_floods_messages_uploads_tools_and_scripts() {
+    let command = "bench neighbours --seconds 1 --messages 8 --uploads 1 --hanging 32 --scripts 32 --json";
+    let rows = lines(&User::new().await.out(&Vec::from_iter(command.split(' '))).await);
+    for (row, kind) in rows.iter().zip(["plain", "tool", "script"]) {
+        assert!(row["turn"] == kind && row["failed"] == 0 && row["loud_turns"].as_u64() > Some(0), "{row}");
+    }
+    assert_eq!(rows.len(), 4);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The `everturn` command, as a user runs it.
+//! Tests the `everturn` command, as a user runs it.
 
 mod commands;
 mod dev;
@@ -42,7 +42,7 @@ impl User {
         command
     }
 
-    /// Returns once it is ready, with its address.
+    /// Starts `everturn dev`, and returns it with its address once it is ready.
     async fn dev(&self, arguments: &[&str], environment: Vec<(&str, String)>) -> (Program, String) {
         let dev = Program::spawn(
             self.command(&["dev"]).args(arguments).env("EVERTURN_LISTEN", "127.0.0.1:0").envs(environment),

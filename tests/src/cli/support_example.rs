@@ -1,4 +1,4 @@
-//! `examples/support`, and the commands that it shows.
+//! Tests `examples/support`, and the commands that it shows.
 
 use std::process::Stdio;
 
@@ -43,7 +43,7 @@ async fn chat_asks_before_a_refund_and_only_an_approved_one_is_paid() {
     let _shop = open_shop(&user).await;
     let rejected = user.run(&["chat", "--agent", "support", &refund(700)], "n\n").await;
     assert!(
-        rejected.error.contains(r#"Approve refund {"cents":700,"order":"A-17"}? [y/n]"#),
+        rejected.error.contains(r#"Approve refund {"order":"A-17","cents":700}? [y/n]"#),
         "{}",
         rejected.error
     );
@@ -85,6 +85,13 @@ async fn an_operator_resolves_an_uncertain_call_and_manages_access() {
     let _dev = user.dev(&[], Vec::new()).await;
     tool.script([everturn_fakes::ToolReply::status(500, "")]);
     user.out(&["projects", "create", "shop"]).await;
+    user.out(&["projects", "limits", "shop", "private_addresses=true", "models=openai/*,gemini/*"]).await;
+    assert!(user.error(&["projects", "limits", "shop", "storage=1"]).await.contains("limits.storage"));
+    user.out(&["projects", "suspend", "shop"]).await;
+    user.out(&["projects", "create", "shop"]).await;
+    assert!(user.out(&["projects", "list"]).await.contains("suspended"));
+    user.out(&["projects", "resume", "shop"]).await;
+    assert!(user.out(&["projects", "limits", "shop"]).await.contains(r#"["openai/*","gemini/*"]"#));
     let token = user.out(&["tokens", "issue", "admin", "--name", "ci", "--project", "shop"]).await;
     let as_admin =
         |arguments: &[&'static str]| [arguments, &["--project", "shop", "--token", token.trim()]].concat();

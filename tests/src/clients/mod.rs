@@ -1,5 +1,6 @@
-//! Other people's clients against the gateway.
+//! Tests third-party clients against the gateway.
 
 mod ai_sdk;
 mod cors;
 mod openai;
+mod unstored;

@@ -1,4 +1,4 @@
-//! Runs `tests/clients/test_openai.py`, and plays its model and its worker's killer.
+//! Runs `tests/clients/test_openai.py`, acts as its model, and kills a worker when it asks.
 
 use std::{
     collections::HashSet,
@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use everturn_fakes::{FakeTool, Reply, Request, Stop};
+use everturn_fakes::{FakeTool, Reply, Request, Stop, Tokens};
 use serde_json::json;
 use tokio::process::Command;
 
@@ -19,7 +19,8 @@ fn file(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("clients").join(name)
 }
 
-/// With the packages in `requirements.txt`, which are installed once, in the target folder.
+/// Returns a Python interpreter with the packages in `requirements.txt`, which are installed once, in the target
+/// folder.
 async fn python() -> PathBuf {
     let (home, wanted) =
         (binary("everturn-gateway").with_file_name("python-clients"), file("requirements.txt"));
@@ -37,7 +38,7 @@ async fn python() -> PathBuf {
     python
 }
 
-/// The last message says what to do. `A|B` is for the first try and the later ones.
+/// Replies as the last message orders. In an order with `A|B`, `A` is for the first try and `B` for the later ones.
 fn obey(request: &Request, tried: &mut HashSet<String>) -> Reply {
     let mut orders =
         request.messages.iter().rev().filter(|(role, text)| role == "user" && !text.starts_with('['));
@@ -63,6 +64,10 @@ fn obey(request: &Request, tried: &mut HashSet<String>) -> Reply {
         "hang" if is_first => Reply::stream().delta("cut off ").hang(),
         "first" | "hang" => Reply::text(later),
         "long" => Reply::stream().delta("and so").finish_with(Stop::Length),
+        "spend" => {
+            let tokens = Tokens { input: 100, cached: 60, output: 20, reasoning: 15, ..Tokens::default() };
+            Reply::stream().delta("spent").tokens(tokens).finish()
+        }
         "fail" => Reply::status(400),
         "overflow" => Reply::overflow(),
         _ => Reply::stream().delta(request.body.to_string()).finish(),
@@ -70,7 +75,7 @@ fn obey(request: &Request, tried: &mut HashSet<String>) -> Reply {
 }
 
 #[tokio::test]
-async fn the_openai_and_langchain_packages_work_unchanged() {
+async fn the_openai_package_and_the_frameworks_on_it_work_unchanged() {
     let (python, mut stack, tool) = tokio::join!(python(), Stack::start(), FakeTool::start());
     let Stack { api, site, agent, .. } = &mut stack;
     let _tools = site.service("tools");
@@ -84,7 +89,7 @@ async fn the_openai_and_langchain_packages_work_unchanged() {
     tests.arg(file("test_openai.py")).env_clear().kill_on_drop(true).env("OPENAI_API_KEY", &api.token);
     let mut tests =
         Program::spawn(tests.env("OPENAI_BASE_URL", format!("{}/v1/projects/default/openai", api.url)));
-    // Each of its requests has a time-out.
+    // This loop cannot hang, because each request of the Python tests has a time-out.
     while tests.is_running() && !tests.output().contains("kill the worker") {
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
     }

@@ -1,4 +1,4 @@
-//! Chromium, through WebDriver.
+//! Drives Chromium through WebDriver.
 
 use std::process::Stdio;
 
@@ -11,11 +11,11 @@ use crate::support::{program::Program, until};
 
 pub const ENTER: &str = "\u{e007}";
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
-/// The last visible element that matches a selector and holds a text.
+/// A script that finds the last visible element that matches a selector and holds a text.
 const FIND: &str = "return [...document.querySelectorAll(arguments[0])]
     .findLast((element) => element.checkVisibility() && element.innerText.includes(arguments[1]))";
 
-/// Its processes end with the namespace that the test runs in.
+/// A running browser. Its processes end with the namespace that the test runs in.
 pub struct Browser {
     _driver: Program,
     http: reqwest::Client,
@@ -37,7 +37,7 @@ impl Browser {
         let mut browser = Self { _driver: driver, http, session, _home: home };
         let arguments = [
             "--headless",
-            // Its sandbox cannot start as root, or in most containers.
+            // Chromium's sandbox cannot start as root, or in most containers.
             "--no-sandbox",
             "--disable-dev-shm-usage",
             "--disable-gpu",
@@ -73,7 +73,7 @@ impl Browser {
             .unwrap()
     }
 
-    /// The text of every element that matches.
+    /// Returns the text of every element that matches.
     pub async fn texts(&self, selector: &str) -> Value {
         self.value(&format!("[...document.querySelectorAll({})].map((it) => it.innerText)", json!(selector)))
             .await
@@ -94,7 +94,7 @@ impl Browser {
             .await;
     }
 
-    /// It tries again if the page draws the element anew, or moves it, between finding and acting.
+    /// Finds an element and acts on it. It tries again if the page redraws or moves the element in between.
     async fn act(&self, selector: &str, text: &str, action: &str, body: Value) {
         let acting = async || {
             let element = self.find(selector, text).await?;
@@ -103,7 +103,7 @@ impl Browser {
         until(&format!("{action} on {selector} with {text:?}"), acting).await;
     }
 
-    /// By the keyboard, which cannot miss an element that is moving.
+    /// Presses an element with the keyboard, which unlike a click cannot miss an element that is moving.
     pub async fn press(&self, selector: &str, text: &str) {
         self.act(selector, text, "value", json!({"text": ENTER})).await;
     }
@@ -112,7 +112,7 @@ impl Browser {
         self.act(selector, "", "value", json!({"text": keys})).await;
     }
 
-    /// Uncaught errors and breaches of the content security policy. A request that failed is neither.
+    /// Returns uncaught errors and breaches of the content security policy, but not requests that failed.
     pub async fn errors(&self) -> Vec<Value> {
         let log = self.post("/se/log", json!({"type": "browser"})).await.unwrap();
         log.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").cloned().collect()

@@ -1,6 +1,8 @@
-//! The console in a real browser, against `everturn dev`. The scenes share both, since they are slow to start.
+//! Tests the console in a real browser, against `everturn dev`. The scenes share both, since they are slow to start.
 
 mod browser;
+mod code;
+mod tools;
 
 use std::{env, thread};
 
@@ -14,6 +16,7 @@ use self::browser::{Browser, ENTER};
 use crate::support::{
     api::{Api, TOKEN, encode},
     brokers,
+    identity::IdentityProvider,
     program::{Program, command},
     until,
 };
@@ -27,11 +30,18 @@ struct Scene {
     browser: Browser,
     model: FakeModel,
     tool: FakeTool,
+    provider: IdentityProvider,
     home: TempDir,
 }
 
-/// Returns it with the link that it printed.
-async fn dev(home: &TempDir, model: &FakeModel, listen: &str) -> (Program, String) {
+/// Starts `everturn dev`, and returns it with the link that it printed.
+async fn dev(
+    home: &TempDir,
+    model: &FakeModel,
+    provider: &IdentityProvider,
+    listen: &str,
+) -> (Program, String) {
+    let roles = json!([{"claim": "groups", "value": "leads", "project": "default", "scope": "admin"}]);
     let dev = Program::spawn(
         command("everturn")
             .args(["dev", "--data-dir", "data", "--listen", listen, "--model", "openai/fake"])
@@ -40,6 +50,7 @@ async fn dev(home: &TempDir, model: &FakeModel, listen: &str) -> (Program, Strin
             .env("EVERTURN_NATS_SERVER", brokers::binary().await)
             .env("EVERTURN_TOKEN", TOKEN)
             .env("EVERTURN_TRACE_URL", format!("{TRACES}{{trace_id}}"))
+            .envs(provider.env(&roles))
             .envs(model.env()),
     );
     let link = dev.word_after("Open the console: ").await;
@@ -49,6 +60,7 @@ async fn dev(home: &TempDir, model: &FakeModel, listen: &str) -> (Program, Strin
 /// Runs the calling test again, with nothing but loopback. Chromium drops its requests whenever a network
 /// interface comes or goes, as one does with each container of the other tests.
 async fn in_a_network_of_its_own() {
+    IdentityProvider::install().await;
     let mut command = Command::new("bwrap");
     command.args([
         "--dev-bind",
@@ -73,9 +85,11 @@ async fn a_person_chats_reloads_approves_and_forks_and_hostile_text_stays_text()
         return in_a_network_of_its_own().await;
     }
     let (home, model, tool) = (TempDir::new().unwrap(), FakeModel::start().await, FakeTool::start().await);
-    let ((dev, link), browser) = tokio::join!(dev(&home, &model, "127.0.0.1:0"), Browser::start());
+    let provider = IdentityProvider::start("0", &[("lead", &["leads"])]).await;
+    let ((dev, link), browser) = tokio::join!(dev(&home, &model, &provider, "127.0.0.1:0"), Browser::start());
     let api = Api::new(link.split_once("/console").unwrap().0.to_owned());
     api.put("tools/refund", json!({"kind": "http", "url": tool.url("/refund"), "approval": true})).await;
+    api.put("providers/local", json!({"api": "openai", "base_url": "http://127.0.0.1:1/v1"})).await;
     api.put("agents/default", json!({"tools": ["refund"], "instructions": "Be brief."})).await;
 
     browser.open(&link).await;
@@ -83,7 +97,7 @@ async fn a_person_chats_reloads_approves_and_forks_and_hostile_text_stays_text()
     assert!(!dev.output().contains(TOKEN));
     assert_eq!(browser.value("location.hash + document.cookie").await, "");
 
-    let mut scene = Scene { dev, api, browser, model, tool, home };
+    let mut scene = Scene { dev, api, browser, model, tool, provider, home };
     scene.a_reply_streams_through_a_reload().await;
     scene.a_turn_is_stopped_and_keeps_its_text().await;
     scene.a_reply_goes_on_after_everything_was_killed().await;
@@ -92,7 +106,10 @@ async fn a_person_chats_reloads_approves_and_forks_and_hostile_text_stays_text()
     scene.hostile_text_stays_text().await;
     scene.every_other_page_shows_what_there_is().await;
     scene.a_turn_longer_than_a_page_shows_how_it_ended().await;
+    scene.a_results_image_a_warning_and_a_servers_health_are_shown().await;
+    scene.a_turn_of_code_shows_its_steps_its_waits_and_its_worker().await;
     scene.a_token_has_its_scope_until_it_is_revoked().await;
+    scene.a_person_signs_on_and_reads_the_audit_trail().await;
     assert_eq!(scene.browser.errors().await, [""; 0]);
 }
 
@@ -144,7 +161,8 @@ impl Scene {
         browser.sees(".connection", "Reconnecting").await;
         let broker = std::fs::read_to_string(self.home.path().join("data/nats-url")).unwrap();
         until("the broker to end", async || TcpStream::connect(broker.rsplit('@').next()?).await.err()).await;
-        self.dev = dev(&self.home, &self.model, self.api.url.trim_start_matches("http://")).await.0;
+        self.dev =
+            dev(&self.home, &self.model, &self.provider, self.api.url.trim_start_matches("http://")).await.0;
         browser.sees(".reply:not([aria-busy])", "echo: Survive").await;
         assert_eq!(
             browser.texts(".reply").await,
@@ -244,10 +262,15 @@ impl Scene {
             .await;
         let pages = [
             ("fleet", ".domain", "agent"),
+            ("usage", ".table", "openai/fake"),
+            ("limits", ".table", "chat_messages_per_minute"),
+            ("limits", ".facts", "MiB"),
             ("agents", ".entry", "Be brief."),
             ("tools", ".entry", "needs approval"),
+            ("providers", ".entry", "http://127.0.0.1:1/v1"),
             ("schedules", ".entry", "Run now"),
             ("connections", ".empty", "No connections yet"),
+            ("webhooks", ".empty", "No webhooks yet"),
         ];
         for (page, selector, text) in pages {
             browser.press(&format!("a[data-page={page}]"), "").await;
@@ -282,5 +305,20 @@ impl Scene {
         browser.sees(".bubble", "Hello").await;
         self.api.done(Method::DELETE, &format!("tokens/{}", token["id"].as_str().unwrap()), json!({})).await;
         browser.sees(".sign-in", "revoked").await;
+    }
+
+    async fn a_person_signs_on_and_reads_the_audit_trail(&self) {
+        let browser = &self.browser;
+        browser.open(&format!("{}/console/?state=forged&code=c", self.api.url)).await;
+        browser.sees(".sign-in", "did not begin that sign-on").await;
+        self.go("audit").await;
+        browser.press(".sign-in button", "single sign-on").await;
+        browser.press("button[name=sub]", "lead").await;
+        browser.sees(".who", "lead@shop.example").await;
+        browser.sees(".table", "approve call").await;
+        assert_eq!(
+            browser.value("location.search + location.hash + document.cookie").await,
+            "#/default/audit"
+        );
     }
 }

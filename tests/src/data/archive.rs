@@ -1,7 +1,6 @@
-//! The backup file, and what it holds while writers and removals go on. The broker is in memory.
+//! Tests the backup file, and what it holds while writes and removals go on. The broker is in memory.
 
 use std::{
-    io::Cursor,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -9,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use everturn_base::{Author, Blob, Hop, Host, Payload, StreamId, Timestamp};
+use everturn_base::{Author, Blob, Hop, Host, KeyRevision, Payload, StreamId, Timestamp};
 use everturn_broker::{Broker, MemoryBroker, Write};
 use everturn_journal::{Append, BackupError, Config, Contents, Events, Journal, NewEvent, Outcome};
 use everturn_testkit::{Fate, Interference, Link, with_virtual_time};
@@ -17,6 +16,11 @@ use futures::future::BoxFuture;
 
 pub fn host(seed: u64) -> Host {
     Host::simulated(seed, Timestamp::from_micros(1_800_000_000_000_000))
+}
+
+/// Returns the seeds to try. `EVERTURN_BACKUP_SEEDS` asks for more than the usual number.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("EVERTURN_BACKUP_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
 pub fn config() -> Config {
@@ -34,7 +38,7 @@ pub async fn back_up(journal: &Journal) -> Vec<u8> {
 }
 
 pub async fn restore(broker: impl Broker, file: &[u8]) -> Result<Contents, BackupError> {
-    Journal::restore(host(1), Arc::new(broker), &Config::new("test"), Cursor::new(file)).await
+    Journal::restore(host(1), Arc::new(broker), &Config::new("test"), file.to_vec().into()).await
 }
 
 pub fn id(path: &str) -> StreamId {
@@ -48,7 +52,7 @@ pub async fn events(journal: &Journal, id: &StreamId) -> Events {
 }
 
 /// Appends an event that refers to a new blob.
-async fn note(journal: &Journal, id: &StreamId, cause: Option<Hop>) -> Hop {
+pub async fn note(journal: &Journal, id: &StreamId, cause: Option<Hop>) -> Hop {
     let stream = journal.stream(id);
     let blob = stream.put_blob(&journal.host().random::<8>().to_vec().into()).await.unwrap();
     let author = if cause.is_some() { Author::CrossPost } else { Author::Processor("test".to_owned()) };
@@ -63,7 +67,7 @@ async fn small_backup() -> (Journal, Vec<u8>) {
     for name in ["a", "b", "a"] {
         note(&journal, &id(&format!("app/{name}")), None).await;
     }
-    journal.secrets().put("default.secret.a", b"sealed".to_vec(), 0).await.unwrap();
+    journal.secrets().put("default.secret.a", b"sealed".to_vec(), KeyRevision::ABSENT).await.unwrap();
     let file = back_up(&journal).await;
     (journal, file)
 }
@@ -136,7 +140,7 @@ fn a_restore_that_is_cut_off_at_any_write_keeps_services_out_and_can_be_run_agai
 }
 
 /// Each request takes its own time, so that the shards are seen at different moments.
-struct Uneven(Host);
+pub struct Uneven(pub Host);
 
 impl Interference for Uneven {
     fn delay(&self, _: &str, _: bool) -> BoxFuture<'static, ()> {
@@ -146,7 +150,7 @@ impl Interference for Uneven {
 
 #[test]
 fn a_backup_under_load_holds_each_effects_cause_and_blob_and_no_part_of_a_removed_stream() {
-    for seed in 0..16 {
+    for seed in seeds(16) {
         with_virtual_time(async {
             let (broker, random) = (MemoryBroker::default(), host(seed));
             let journal = open(&broker).await;
@@ -173,19 +177,23 @@ fn a_backup_under_load_holds_each_effects_cause_and_blob_and_no_part_of_a_remove
 
             let copy = MemoryBroker::default();
             assert!(restore(copy.clone(), &file).await.unwrap().commits > 10);
-            let restored = open(&copy).await;
-            assert_eq!(restored.verify().await.unwrap().flaw_count, 0, "seed {seed}");
-            for stream in &streams {
-                for event in events(&restored, stream).await.iter().filter(|it| it.event_type == "test/noted")
-                {
-                    let blob: Blob = event.payload.decode().unwrap();
-                    assert!(restored.stream(stream).blob(&blob).await.unwrap().is_some(), "seed {seed}");
-                    for cause in &event.chain {
-                        let head = restored.stream(&cause.stream).refresh().await.unwrap();
-                        assert!(cause.offset <= head.offset, "seed {seed}: {stream} lacks {cause:?}");
-                    }
-                }
-            }
+            assert_consistent(&open(&copy).await, &streams, seed).await;
         });
+    }
+}
+
+/// Asserts that a restored journal has no flaw, and holds the blob and the cause of each note.
+pub async fn assert_consistent(restored: &Journal, streams: &[StreamId], seed: u64) {
+    let flaws = restored.verify().await.unwrap().flaws;
+    assert!(flaws.is_empty(), "seed {seed}: {flaws:?}");
+    for stream in streams {
+        for event in events(restored, stream).await.iter().filter(|it| it.event_type == "test/noted") {
+            let blob: Blob = event.payload.decode().unwrap();
+            assert!(restored.stream(stream).blob(&blob).await.unwrap().is_some(), "seed {seed}");
+            for cause in &event.chain {
+                let head = restored.stream(&cause.stream).refresh().await.unwrap();
+                assert!(cause.offset <= head.offset, "seed {seed}: {stream} lacks {cause:?}");
+            }
+        }
     }
 }

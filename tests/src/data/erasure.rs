@@ -1,4 +1,4 @@
-//! Erasure and retention.
+//! Tests erasure and retention.
 
 use everturn_base::{
     Author, EventSet,
@@ -34,12 +34,13 @@ async fn erasing_a_principal_leaves_no_copy_anywhere_on_the_broker() {
     let turn = api.done(Method::POST, "conversations/own/messages", external).await;
     let deltas = format!("conversations/own/turns/{}/deltas", turn["id"].as_str().unwrap());
     api.done(Method::POST, &deltas, json!({"at": 0, "text": MARKER})).await;
-    // Enough events for a view to be saved.
+    // These are enough events for a view to be saved.
     let aside =
         json!({"type": "conversation/message-received", "payload": {"text": MARKER, "policy": "context"}});
     api.call(Method::POST, "streams/conversations/own", json!({"events": vec![aside; 300]})).await;
     api.get("conversations/own").await;
     api.reaches(&api.send("own", &format!("call ask {MARKER}")).await, "waiting").await;
+    api.put("conversations/group", json!({"shared": true})).await;
     api.ask("group", json!({"text": MARKER, "principal": ada})).await;
     api.ask("group", json!({"text": "hello", "principal": {"user": "bob"}})).await;
     api.ask("spared", json!({"text": "hello", "principal": other_ada})).await;

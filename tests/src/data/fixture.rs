@@ -1,8 +1,8 @@
-//! A journal in format 1, which every later build must open whole.
+//! A journal in each storage format, which every later build must open whole.
 //!
-//! `cargo test --workspace -- --ignored write_the_fixture` writes it anew. Do that only before a format's
-//! first release; a later format gets a fixture of its own.
+//! `cargo test --workspace -- --ignored write_the_fixture` writes the current format's, if it has none.
 
+use everturn_journal::FORMAT;
 use std::{fs, path::PathBuf};
 
 use everturn_fakes::ToolReply;
@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 use super::{DOMAINS, Site, Steps, attachment};
 use crate::support::{api::Api, until};
 
-fn path(extension: &str) -> String {
+fn path(format: u32, extension: &str) -> String {
     let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("fixtures");
-    format!("{}/format-1.{extension}", folder.display())
+    format!("{}/format-{format}.{extension}", folder.display())
 }
 
-/// All that a client can read.
+/// Returns all that a client can read.
 async fn contents(api: &Api) -> Value {
     let mut contents = json!({});
     for id in api.each("conversations", "id").await {
@@ -36,7 +36,7 @@ async fn contents(api: &Api) -> Value {
     contents
 }
 
-/// A later build may add members to what it shows, and may change nothing.
+/// Asserts that `found` holds all of `stored`. A later build may add members to what it shows, but may change nothing.
 fn assert_holds(found: &Value, stored: &Value, at: &str) {
     match (found, stored) {
         (Value::Object(_), Value::Object(members)) => {
@@ -54,10 +54,26 @@ fn assert_holds(found: &Value, stored: &Value, at: &str) {
 }
 
 #[tokio::test]
-async fn the_stored_journal_opens_whole_and_its_conversations_go_on() {
-    let site = Site::new().await;
-    site.run(&["restore", &path("backup")]).await;
-    let stored: Value = serde_json::from_slice(&fs::read(path("json")).unwrap()).unwrap();
+async fn the_journal_of_each_format_opens_whole_and_its_conversations_go_on() {
+    for format in 1..=FORMAT {
+        let site = Site::new().await;
+        site.run(&["restore", &path(format, "backup")]).await;
+        Box::pin(open_and_go_on(site, format)).await;
+    }
+}
+
+#[tokio::test]
+async fn the_journal_of_the_first_format_opens_whole_after_it_has_grown_and_then_shrunk() {
+    let (grown, shrunk, folder) = (Site::new().await, Site::new().await, tempfile::tempdir().unwrap());
+    let file = folder.path().join("backup").to_str().unwrap().to_owned();
+    grown.restore_into(&path(1, "backup"), 256, 16).await;
+    grown.run(&["backup", &file]).await;
+    shrunk.restore_into(&file, 7, 2).await;
+    Box::pin(open_and_go_on(shrunk, 1)).await;
+}
+
+async fn open_and_go_on(site: Site, format: u32) {
+    let stored: Value = serde_json::from_slice(&fs::read(path(format, "json")).unwrap()).unwrap();
     let verified: Value = serde_json::from_str(&site.run(&["verify", "--json"]).await).unwrap();
     assert_holds(&verified, &stored["verified"], "verified");
     let running = site.start(&DOMAINS).await;
@@ -69,7 +85,7 @@ async fn the_stored_journal_opens_whole_and_its_conversations_go_on() {
         assert_eq!(api.ask(conversation, json!({"text": "again"})).await["text"], "echo: again");
         assert!(site.model_was_told(remembered), "{conversation}");
     }
-    // The tool's address was another, and the secret is the stored one.
+    // The tool had another address when the fixture was written, so it is declared again. The secret is the stored one.
     let tool = json!({"kind": "http", "url": site.tool.url("/pay"), "headers": {"x-key": "{{secret:bank}}"}});
     api.put("tools/pay", tool).await;
     assert_eq!(api.ask("tools", json!({"text": "call pay 2"})).await["text"], "result: done");
@@ -79,8 +95,9 @@ async fn the_stored_journal_opens_whole_and_its_conversations_go_on() {
 }
 
 #[tokio::test]
-#[ignore = "rewrites the fixture"]
+#[ignore = "writes a fixture"]
 async fn write_the_fixture() {
+    assert!(!fs::exists(path(FORMAT, "backup")).unwrap(), "a fixture is never rewritten");
     let site = Site::new().await;
     let running = site.start(&DOMAINS).await;
     let (api, model) = (&running.api, &site.installation.model);
@@ -104,10 +121,10 @@ async fn write_the_fixture() {
     }
     until("the summary", async || has("settled").await.then_some(())).await;
 
-    fs::create_dir_all(PathBuf::from(path("backup")).parent().unwrap()).unwrap();
-    site.run(&["backup", &path("backup")]).await;
+    fs::create_dir_all(PathBuf::from(path(FORMAT, "backup")).parent().unwrap()).unwrap();
+    site.run(&["backup", &path(FORMAT, "backup")]).await;
     let verified: Value = serde_json::from_str(&site.run(&["verify", "--json"]).await).unwrap();
     assert_eq!(verified["open_obligations"], 0);
     let stored = json!({"verified": verified, "contents": contents(api).await});
-    fs::write(path("json"), format!("{stored:#}\n")).unwrap();
+    fs::write(path(FORMAT, "json"), format!("{stored:#}\n")).unwrap();
 }

@@ -1,4 +1,4 @@
-//! What the runner does for any processor after a restore or an import. The broker is in memory.
+//! Tests what the runner does for any processor after a restore or an import. The broker is in memory.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,12 +16,12 @@ use serde::{Deserialize, Serialize};
 
 use super::archive::{self, back_up, id, open, restore};
 
-/// Each leads to a payment in its own way.
+/// Each kind of order leads to a payment in its own way.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 enum Order {
     Hook,
     Plan,
-    /// Is posted to the till, whose hook pays.
+    /// The order is cross-posted to the till's stream, whose hook pays.
     Post,
 }
 event!(Order = "shop/ordered", public);

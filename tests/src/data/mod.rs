@@ -1,17 +1,26 @@
-//! Backups, exports, erasure and retention.
+//! Tests backups, exports, erasure and retention.
 
-mod archive;
+pub mod archive;
+mod backups;
+mod chains;
 mod erasure;
 mod fixture;
+mod loss;
 mod lost_time;
+mod resharding;
 mod restore;
+mod restored_work;
+mod scrub;
+mod stores;
 mod transfer;
+mod undone;
+mod usage;
 
 use std::{process::Output, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use everturn_base::Host;
-use everturn_broker::{Access, Broker, NatsBroker};
+use everturn_base::{Host, Sequence};
+use everturn_broker::{Broker, NatsBroker};
 use everturn_fakes::{FakeModel, FakeTool, Reply, Request, ToolReply};
 use everturn_journal::{Config, Journal};
 use reqwest::Method;
@@ -31,6 +40,7 @@ const DOMAINS: [&str; 3] = ["agent", "tools", "projects"];
 struct Site {
     installation: Installation,
     tool: FakeTool,
+    shards: Option<&'static str>,
 }
 
 struct Running {
@@ -39,7 +49,7 @@ struct Running {
     _gateway: Program,
 }
 
-/// `call TOOL TEXT` calls that tool once, and anything else is echoed.
+/// Acts as the model: `call TOOL TEXT` calls that tool once, and anything else is echoed.
 fn obey(request: &Request) -> Reply {
     let order = request.messages.iter().rfind(|(role, text)| role == "user" && !text.starts_with('['));
     let words: Vec<_> = order.map_or("", |(_, text)| text).splitn(3, ' ').collect();
@@ -58,14 +68,19 @@ fn attachment(content: impl AsRef<[u8]>) -> Value {
 
 impl Site {
     async fn new() -> Self {
+        Self::on(Brokers::single().await).await
+    }
+
+    async fn on(brokers: Brokers) -> Self {
         let (model, tool) = (FakeModel::start().await, FakeTool::start().await);
         model.respond_with(obey);
         tool.otherwise(ToolReply::ok("done"));
-        Self { installation: Installation { brokers: Brokers::single().await, model }, tool }
+        Self { installation: Installation { brokers, model }, tool, shards: None }
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.installation.command("everturn");
+        command.envs(self.shards.map(|shards| ("EVERTURN_SHARDS", shards)));
         command.args(arguments).env("EVERTURN_SECRET_KEY", BASE64_STANDARD.encode([7; 32]));
         command
     }
@@ -87,13 +102,20 @@ impl Site {
         succeeded(self.command(arguments).output().await.unwrap())
     }
 
+    async fn restore_into(&self, file: &str, partitions: u32, shards: u32) {
+        let mut command = self.command(&["restore", file]);
+        command.env("EVERTURN_PARTITIONS", partitions.to_string()).env("EVERTURN_SHARDS", shards.to_string());
+        succeeded(command.output().await.unwrap());
+    }
+
     async fn refusal(&self, arguments: &[&str]) -> String {
         let output = self.command(arguments).output().await.unwrap();
         assert!(!output.status.success(), "{arguments:?} succeeded");
         String::from_utf8(output.stderr).unwrap()
     }
 
-    /// `pay` is dangerous, `ask` needs approval, `look` is repeatable, and `delegate` hands out a task.
+    /// Declares the tools: `pay` is dangerous, `ask` needs approval, `look` is repeatable, and `delegate` hands out a
+    /// task.
     async fn declare(&self, api: &Api) {
         api.put("secrets/bank", json!({"value": "s3cret-value"})).await;
         for (name, flag) in [("pay", None), ("ask", Some("approval")), ("look", Some("repeatable"))] {
@@ -113,39 +135,35 @@ impl Site {
         api.put("agents/default", json!({"tools": ["pay", "ask", "look", "delegate"]})).await;
     }
 
-    /// The idempotency key of each request to a tool.
+    /// Returns the idempotency key of each request to a tool.
     fn calls(&self, tool: &str) -> Vec<String> {
         let requests = self.tool.requests().into_iter().filter(|request| request.path[1..] == *tool);
         requests.map(|request| request.header("idempotency-key").unwrap().to_owned()).collect()
     }
 
-    /// Whether the last prompt holds this outside the model's own words.
+    /// Returns whether a user message in the last prompt holds this text.
     fn model_was_told(&self, text: &str) -> bool {
         let request = self.installation.model.requests().pop().unwrap();
         request.messages.iter().any(|(role, said)| role == "user" && said.contains(text))
     }
 
     async fn broker(&self) -> Arc<NatsBroker> {
-        Arc::new(
-            NatsBroker::connect(&Host::system(), &Access::new(self.installation.brokers.urls()))
-                .await
-                .unwrap(),
-        )
+        Arc::new(self.installation.brokers.connect(&Host::system()).await)
     }
 
     async fn journal(&self) -> Journal {
         Journal::open_existing(Host::system(), self.broker().await, &Config::new("everturn")).await.unwrap()
     }
 
-    /// The subject of each message, in every JetStream stream of the broker, that holds this text.
+    /// Returns the subject of each message, in every JetStream stream of the broker, that holds this text.
     async fn search(&self, text: &str) -> Vec<String> {
         let (broker, mut found) = (self.broker().await, Vec::new());
         for log in self.installation.logs(0).await.values() {
-            let (log, mut from) = (log["name"].as_str().unwrap(), 1);
+            let (log, mut from) = (log["name"].as_str().unwrap(), Sequence::FIRST);
             while let messages = broker.read(log, ">", from, 256).await.unwrap()
                 && let Some(last) = messages.last()
             {
-                from = last.sequence + 1;
+                from = last.sequence.next();
                 let holding =
                     messages.into_iter().filter(|it| String::from_utf8_lossy(&it.payload).contains(text));
                 found.extend(holding.map(|message| message.subject));

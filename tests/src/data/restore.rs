@@ -1,12 +1,13 @@
-//! A restore on real brokers, after the original has gone on.
+//! Tests a restore on real brokers, after the original installation has done more work.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use everturn_fakes::{Gate, ToolReply};
+use everturn_base::{Host, Timestamp};
+use everturn_fakes::{Gate, Reply, ToolReply};
 use serde_json::json;
 
 use super::{DOMAINS, Site, Steps, attachment};
-use crate::support::until;
+use crate::support::{api::Api, brokers::Brokers, until};
 
 #[tokio::test]
 async fn a_restore_repeats_nothing_dangerous_that_happened_after_the_backup() {
@@ -17,7 +18,7 @@ async fn a_restore_repeats_nothing_dangerous_that_happened_after_the_backup() {
     old.declare(&api).await;
     api.ask("plain", json!({"text": "hello", "attachments": attachment("the file's words")})).await;
 
-    // Each conversation is caught at another stage.
+    // The backup catches each conversation at a different stage.
     let gate = Gate::new();
     old.tool.script([ToolReply::ok("done").after(&gate), ToolReply::ok("done").after(&gate)]);
     let (started, repeatable) =
@@ -34,7 +35,7 @@ async fn a_restore_repeats_nothing_dangerous_that_happened_after_the_backup() {
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains("s3cret-value"));
 
-    // The time that will be lost.
+    // What happens from here on is not in the backup, so the restore will lose it.
     before.workers[0] = old.worker("agent");
     before.workers[1].signal(rustix::process::Signal::CONT);
     gate.open();
@@ -48,7 +49,8 @@ async fn a_restore_repeats_nothing_dangerous_that_happened_after_the_backup() {
     let looks = old.calls("look").len();
     drop(before);
 
-    new.run(&["restore", &file]).await;
+    // Every stream gets another partition, and each new shard draws on all the old ones.
+    new.restore_into(&file, 67, 3).await;
     let after = new.start(&DOMAINS).await;
     let api = &after.api;
     for (conversation, turn) in [("started", started), ("waiting", waiting), ("unstarted", unstarted)] {
@@ -75,5 +77,44 @@ async fn a_restore_repeats_nothing_dangerous_that_happened_after_the_backup() {
     assert_eq!(old.tool.requests().last().unwrap().header("x-key"), Some("s3cret-value"));
     api.ask("plain", json!({"text": "again"})).await;
     assert!(new.model_was_told("the file's words"));
+    new.run(&["verify"]).await;
+}
+
+/// Takes a turn in each of twelve conversations, and waits until the ledger has this many tokens in all.
+async fn spend(site: &Site, api: &Api, each: usize, total: u64) {
+    site.installation.model.respond_with(move |_| Reply::stream().delta("ok").usage(each, 1).finish());
+    for number in 0..12 {
+        api.ask(&format!("c{number}"), json!({"text": "hi"})).await;
+    }
+    let yesterday = Timestamp::from_micros(Host::system().now().as_micros() - 86_400_000_000).to_string();
+    let path = format!("usage?from={}", &yesterday[..10]);
+    let has_total = async || {
+        let counted = api.each(&path, "input_tokens").await;
+        (counted == [total]).then_some(())
+    };
+    until(&format!("the ledger to have {total} tokens"), has_total).await;
+}
+
+#[tokio::test]
+async fn two_restores_at_once_fill_more_shards_on_three_replicas_and_usage_is_counted_once() {
+    let (old, mut new, folder) = (Site::new().await, Site::new().await, tempfile::tempdir().unwrap());
+    new.installation.brokers = Brokers::cluster().await;
+    let file = folder.path().join("backup").to_str().unwrap().to_owned();
+    let before = old.start(&["agent"]).await;
+    spend(&old, &before.api, 1000, 12_000).await;
+    let history = before.api.history("c0").await;
+    old.run(&["backup", &file]).await;
+    drop(before);
+
+    tokio::join!(new.restore_into(&file, 32, 8), new.restore_into(&file, 32, 8));
+    let layout = new.journal().await.layout();
+    assert_eq!((layout.partitions, layout.shards), (32, 8));
+    let after = new.start(&["agent"]).await;
+    assert_eq!(after.api.history("c0").await, history);
+    spend(&new, &after.api, 1, 12_012).await;
+
+    let history = after.api.history("c0").await;
+    new.run(&["restore", &file]).await;
+    assert_eq!(after.api.history("c0").await, history);
     new.run(&["verify"]).await;
 }

@@ -1,4 +1,4 @@
-//! `everturn stream export` and `import`.
+//! Tests `everturn stream export` and `import`.
 
 use std::fs;
 
@@ -23,7 +23,7 @@ async fn an_export_cut_at_any_event_imports_with_no_effect_and_then_takes_a_mess
         (site.installation.model.requests().len(), api.each("conversations", "id").await.len());
 
     for count in 1..=lines.len() {
-        // As an editor on Windows might save it.
+        // The file is written as an editor on Windows might save it.
         fs::write(&file, format!("\u{feff}{}\r\n\r\n", lines[..count].join("\r\n\r\n"))).unwrap();
         site.run(&["stream", "import", &file, "--as", &format!("conversations/copy-{count}")]).await;
     }
@@ -56,7 +56,7 @@ async fn an_export_cut_at_any_event_imports_with_no_effect_and_then_takes_a_mess
     assert_eq!(api.each("approvals", "id").await.len(), 1);
     site.run(&["verify"]).await;
 
-    // The copies have made no task, and take none with them.
+    // The copies have started no task, and erasing one removes no task's conversation.
     assert_eq!(api.each("conversations?limit=1000", "id").await.len(), listed + lines.len());
     super::succeeded(api.client(&site, &["erase", "--conversation", &whole]).output().await.unwrap());
     assert_eq!(api.each("conversations?limit=1000", "id").await.len(), listed + lines.len() - 1);
@@ -69,7 +69,7 @@ async fn a_bad_export_is_refused_by_its_line_and_a_good_one_moves_between_projec
     let running = site.start(&[]).await;
     let api = &running.api;
     let note = |number: u32| json!({"type": "note", "payload": {"n": number}, "idempotency_key": number.to_string()});
-    // Removed once, so that its offsets do not begin at 1.
+    // The stream is removed once, so that its offsets do not begin at 1.
     api.call(Method::POST, "streams/app/notes", json!({"events": [note(0)]})).await;
     api.call(Method::DELETE, "streams/app/notes", json!({})).await;
     api.call(Method::POST, "streams/app/notes", json!({"events": [note(1), note(2), note(3)]})).await;

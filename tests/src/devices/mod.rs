@@ -1,4 +1,4 @@
-//! Notifications and webhooks, through the real programs.
+//! These tests send notifications and webhooks through the real programs.
 
 mod morning_example;
 mod notifying;
@@ -26,7 +26,7 @@ use crate::support::{
 
 const ACCESS_TOKEN: &str = "an-access-token";
 
-/// A broker and a gateway, with Expo and a receiver of webhooks.
+/// The site runs a broker and a gateway, with a fake Expo and a webhook receiver.
 struct Site {
     api: Api,
     expo: FakeExpo,
@@ -114,7 +114,7 @@ async fn output(command: &mut Command, input: &str) -> String {
     String::from_utf8(ran.stdout).unwrap()
 }
 
-/// The body of a request, which must be signed.
+/// Checks a request's signature, and returns its body.
 fn verified(request: &ToolRequest) -> Value {
     let now = Host::system().now().as_micros() / 1_000_000;
     assert!(webhook::is_genuine(&webhook::secret(1), |name| request.header(name), &request.body, now));

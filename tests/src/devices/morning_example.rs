@@ -1,4 +1,4 @@
-//! `examples/morning`, and the commands that it shows.
+//! These tests run `examples/morning` and the commands that it shows.
 
 use everturn_fakes::{Reply, Request};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use super::{Site, output};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/morning/everturn.toml");
 
-/// Runs the command that its instructions quote, and notifies with what that printed.
+/// Plays a model that runs the command in its instructions, and sends a notification with the output.
 fn obey(request: &Request) -> Reply {
     let result =
         request.last_results().first().map(|text| text.parse().unwrap_or_else(|_| json!({"output": text})));

@@ -45,7 +45,7 @@ async fn an_approval_an_uncertain_call_and_a_message_reach_a_phone_and_a_webhook
     let accepted = async || site.everturn(&["notifications"]).await.matches("phone: accepted").count();
     until("the tickets", async || (accepted().await == 3).then_some(())).await;
 
-    // A push that kill -9 cuts off.
+    // Next, `kill -9` cuts off a push.
     site.expo.script([Fault::ActThenHang]);
     site.installation.model.script(Reply::call("notify", json!({"title": "Cut"})));
     api.send("d", "Tell").await;
@@ -67,7 +67,7 @@ async fn an_approval_an_uncertain_call_and_a_message_reach_a_phone_and_a_webhook
 #[tokio::test]
 async fn the_manuals_file_applies_and_bad_declarations_are_refused_without_quoting_a_credential() {
     let site = Site::open().await;
-    let manual = include_str!("../../../docs/notifications.md");
+    let manual = include_str!("../../../docs/guides/notifications.md");
     let blocks = manual.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, String::from_iter(blocks)).unwrap();

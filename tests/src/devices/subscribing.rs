@@ -16,7 +16,7 @@ async fn append(site: &Site, stream: &str, payloads: impl IntoIterator<Item = Va
     );
 }
 
-/// For each stream, its offsets in the order in which they first came.
+/// Returns each stream's offsets in the order in which they first arrived.
 fn firsts(site: &Site) -> BTreeMap<String, Vec<u64>> {
     let (mut ids, mut streams) = (BTreeSet::new(), BTreeMap::<_, Vec<_>>::new());
     for request in
@@ -40,7 +40,7 @@ async fn each_streams_events_come_in_order_through_kill_9_parking_and_resuming()
     let mut worker = site.spawn("devices");
     for round in 0..3 {
         for stream in 0..8 {
-            // The large one goes through a blob.
+            // The large event goes through a blob.
             let bytes = if (round, stream) == (1, 1) { 600_000 } else { 1 };
             append(&site, &stream.to_string(), [json!("x".repeat(bytes)), json!(2)]).await;
         }

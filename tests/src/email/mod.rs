@@ -1,7 +1,7 @@
-//! Email end to end: real processes, a real broker and fake mail servers.
+//! These tests run email end to end, with real processes, a real broker and fake mail servers.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use everturn_base::limits;
+use everturn_email_contract::limits;
 use everturn_fakes::{
     FakeModel,
     mail::{FakeMail, Fault, PASSWORD, Sent, WEBHOOK_SECRET, proven},
@@ -36,7 +36,7 @@ async fn a_webhook_that_came_while_the_domain_was_down_is_answered_once_and_eras
     let hook = || api.http.post(format!("{}/hooks/default/desk", api.url));
     let post =
         async |secret: &str, body: &str| answer(hook().bearer_auth(secret).body(body.to_owned())).await.0;
-    let blobs = async || site.logs(0).await["blobs"]["state"]["messages"].clone();
+    let blobs = async || site.blobs().await;
     let file = "Content-Disposition: attachment; filename=marker.txt\n\nmarker in a file";
     let body =
         format!("Content-Type: multipart/mixed; boundary=b\n\n--b\n\nmarker in the body\n--b\n{file}\n--b--");

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Stdio};
 
-use everturn_local_broker::Tethered;
+use everturn::local_broker::Tethered;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
 use tempfile::TempDir;

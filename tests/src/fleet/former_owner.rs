@@ -1,10 +1,10 @@
-//! The owner is frozen, another worker takes over, and then the former owner wakes.
+//! The owner is frozen or loses its connection, another worker takes over, and then the former owner comes back.
 
 use everturn_fakes::{FakeTool, Gate, Reply, ToolReply};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{api::Api, installation::Stack, program::Program, until};
+use crate::support::{api::Api, installation::Stack, program::Program, relay::Relay, until};
 
 /// Wakes a frozen worker, and waits until it has learnt that it is dead.
 async fn wake(former: &Program) {
@@ -114,6 +114,35 @@ async fn a_former_owner_fails_no_interrupted_tool() {
     wake(&former).await;
 
     gate.open();
+    statuses_become(api, &["uncertain", "succeeded"]).await;
+    assert_eq!(tool.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn a_former_owner_whose_connection_closed_only_at_the_broker_settles_and_starts_nothing() {
+    let stack = Stack::start().await;
+    let (Stack { api, site, .. }, tool) = (&stack, with_tool(&stack).await);
+    let (paid, checked) = (Gate::new(), Gate::new());
+    let relay = Relay::before(&site.brokers.urls()).await;
+    let former = Program::spawn(site.command("everturn-tools").env("EVERTURN_NATS_URL", &relay.url));
+    api.owned_by("tools", 1).await;
+    tool.otherwise(ToolReply::ok("receipt").after(&paid));
+    api.send("c", "pay").await;
+    tool.received(1).await;
+
+    // To the broker and the successor, this looks just like `kill -9`.
+    relay.sever();
+    former.signal(Signal::USR2);
+    let _successor = site.service("tools");
+    statuses_become(api, &["uncertain"]).await;
+    paid.open();
+    tool.otherwise(ToolReply::ok("balance").after(&checked));
+    api.send("c", "check").await;
+    tool.received(2).await;
+    relay.mend();
+    former.says("marked dead").await;
+
+    checked.open();
     statuses_become(api, &["uncertain", "succeeded"]).await;
     assert_eq!(tool.requests().len(), 2);
 }

@@ -25,7 +25,7 @@ async fn finished_conversations_cause_no_read_no_write_and_no_vendor_call() {
     let (user, password) = (server.username().unwrap().to_owned(), server.password().unwrap().to_owned());
     let observer =
         async_nats::ConnectOptions::with_user_and_password(user, password).connect(server).await.unwrap();
-    let mut commits = observer.subscribe("everturn.j.>").await.unwrap();
+    let mut commits = observer.subscribe("everturn.w.>").await.unwrap();
     observer.request("$JS.API.INFO", "".into()).await.unwrap();
     ask(conversations).await;
     assert!(

@@ -1,4 +1,4 @@
-//! An open response in a backup, and in an export.
+//! These tests cover an open response in a backup and in an export.
 
 use everturn_fakes::{Gate, Reply, github::FakeGitHub};
 use reqwest::Method;

@@ -1,4 +1,4 @@
-//! GitHub end to end: real processes, a real broker and a fake GitHub.
+//! These tests run the GitHub domain end to end, with real processes, a real broker and a fake GitHub.
 
 mod data;
 mod repositories;
@@ -20,7 +20,7 @@ use crate::support::{
 
 const ISSUE: &str = "conversations/github/hub:77:1";
 
-/// A gateway and an agent. Each test starts the GitHub workers that it needs.
+/// The site runs a gateway and an agent. Each test starts the GitHub workers that it needs.
 struct Site {
     api: Api,
     github: FakeGitHub,
@@ -34,7 +34,7 @@ async fn installation() -> Installation {
 }
 
 impl Site {
-    /// Ann may write to the repository.
+    /// Opens a site in which Ann may write to the repository.
     async fn open(connection: fn(&FakeGitHub) -> Value) -> Self {
         let site = Self::on(installation().await, FakeGitHub::start().await).await;
         site.github.grant("ann", "write");
@@ -48,9 +48,9 @@ impl Site {
         Self { api, github, gateway, _agent: agent, installation }
     }
 
-    /// It logs all that it can, the HTTP client's own lines included.
+    /// Starts a worker that logs everything, including the HTTP client's own lines.
     fn worker(&self) -> Program {
-        Program::spawn(self.installation.keyed("everturn-github").env("RUST_LOG", "trace,async_nats=info"))
+        Program::spawn(self.installation.keyed("everturn-github").env("RUST_LOG", "trace"))
     }
 
     /// Runs `everturn` against the gateway, and returns whether it succeeded and what it printed.

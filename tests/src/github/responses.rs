@@ -1,4 +1,4 @@
-//! From a webhook to its answer, through dropped connections and lost workers.
+//! These tests follow a webhook to its answer, through dropped connections and lost workers.
 
 use everturn_fakes::{
     Gate, Reply,
@@ -52,7 +52,9 @@ async fn a_review_is_answered_once_through_a_dropped_connection_and_a_kill_and_l
 #[tokio::test]
 async fn a_worker_that_lost_its_lease_between_two_pages_asks_for_no_further_one() {
     let (site, gate) = (Site::open(FakeGitHub::connection).await, Gate::new());
-    (0..150).for_each(|_| drop(site.github.say(1, "rita", "+1")));
+    for _ in 0..150 {
+        site.github.say(1, "rita", "+1");
+    }
     site.github.fail_next(LIST, Fault::ActThenHold(gate.clone()));
     site.deliver(&site.github.say(1, "ann", "@helper why?")).await;
     let former = site.worker();

@@ -167,13 +167,13 @@ pub async fn a_full_shard_keeps_a_reserve(site: &Site) {
             Err(error) => break error,
         }
     };
-    assert_eq!((reserved, refusal), (5, Error::Full));
-    assert_eq!(payloads(&stream).await.len(), 51, "nothing was dropped to make room");
+    assert_eq!((reserved, refusal), (3, Error::Full), "96% of it");
+    assert_eq!(payloads(&stream).await.len(), 49, "nothing was dropped to make room");
 
     let grown = site.stream("app/s").await;
     assert_eq!(
         (grown.check_room(json.len()).await, put(&grown, "more", &json).await),
-        (Ok(()), Committed(vec![52]))
+        (Ok(()), Committed(vec![50]))
     );
 }
 
@@ -186,10 +186,13 @@ pub async fn a_process_that_disagrees_about_the_layout_is_refused(site: &Site) {
         Ok(journal.layout())
     );
     let refusal = open(Config { partitions: Some(16), ..site.config.clone() }).await.unwrap_err();
-    assert_eq!(refusal.to_string(), "this journal has 8 partitions, and cannot be changed to 16");
+    assert_eq!(
+        refusal.to_string(),
+        "this journal has 8 partitions, not 16: only a restore into a new namespace can change that"
+    );
 
     let record = journal.bucket().get("layout").await.unwrap();
-    let newer = br#"{"format":2,"era":1,"partitions":8,"shards":2}"#;
+    let newer = br#"{"format":99,"era":1,"partitions":8,"shards":2}"#;
     journal.bucket().put("layout", newer.to_vec(), record.revision).await.unwrap();
-    assert_eq!(open(site.config.clone()).await, Err(Error::TooNew { needs: 2 }));
+    assert!(matches!(open(site.config.clone()).await, Err(Error::TooNew(why)) if why.contains("format 99")));
 }

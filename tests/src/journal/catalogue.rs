@@ -49,7 +49,7 @@ pub async fn the_catalogue_skips_nonsense_and_is_rebuilt(site: &Site) {
     touch(&journal, "app/a", "k").await;
     assert_eq!(names(&journal, "app", 5).await, ["a"]);
     for subject in
-        ["j.0.app.=.default.junk", "j.1.too-short", "c.0.app.=.default.junk", "c.1.app.=.default.=ZZ"]
+        ["w.j.0.app.=.default.junk", "w.j.1.too-short", "c.0.app.=.default.junk", "c.1.app.=.default.=ZZ"]
     {
         broker
             .write(Write {

@@ -16,7 +16,7 @@ use futures::future::{BoxFuture, join_all};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{event, id, payloads, put};
-use crate::simulation::Weather;
+use everturn_simulation::Weather;
 
 async fn linked(broker: &MemoryBroker, seed: u64, faults: Arc<dyn Interference>) -> Stream {
     let host = Host::simulated(seed, Timestamp::default());

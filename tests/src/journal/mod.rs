@@ -1,18 +1,25 @@
 //! One suite for the journal, run in memory, on one broker and on three.
 
 mod appends;
+mod batches;
+mod buckets;
 mod catalogue;
+mod definitions;
 mod faults;
+mod memory;
+mod quotas;
 mod reads;
 mod removal;
+mod routing;
 
 use std::sync::Arc;
 
 use everturn_base::{Author, Host, Payload, StreamId};
-use everturn_broker::{Access, Broker, MemoryBroker, NatsBroker};
-use everturn_journal::{Append, Config, Error, Journal, NewEvent, Outcome, Stream};
+use everturn_broker::{Broker, MemoryBroker};
+use everturn_journal::{Append, Config, Error, FeedItem, Journal, NewEvent, Outcome, Stream};
+use futures::{StreamExt, stream::BoxStream};
 
-use crate::support::brokers::Brokers;
+use crate::support::brokers::{Brokers, connect};
 
 /// One installation. Each call of `process` stands for another process.
 pub struct Site {
@@ -35,7 +42,7 @@ impl Site {
 
     async fn broker(&self) -> Arc<dyn Broker> {
         match &self.urls {
-            Some(urls) => Arc::new(NatsBroker::connect(&Host::system(), &Access::new(urls)).await.unwrap()),
+            Some(urls) => Arc::new(connect(&Host::system(), urls).await),
             None => Arc::new(self.memory.clone()),
         }
     }
@@ -76,7 +83,17 @@ fn event(key: Option<&str>, json: &str) -> NewEvent {
 
 async fn put(stream: &Stream, key: &str, json: &str) -> Outcome {
     // On a loaded machine, a rival's write can be in flight for longer than an append waits.
-    everturn_processor::patiently(|| stream.append(Append::of([event(Some(key), json)]))).await.unwrap()
+    everturn_processor::retry_while_unavailable(|| stream.append(Append::of([event(Some(key), json)])))
+        .await
+        .unwrap()
+}
+
+/// Returns the first offset of each commit that a feed brings.
+fn first_offsets(feed: BoxStream<'static, FeedItem>) -> impl futures::Stream<Item = u64> {
+    feed.filter_map(async |item| match item {
+        FeedItem::Commit(delivery) => Some(*delivery.offsets().unwrap().start()),
+        FeedItem::Passed(_) => None,
+    })
 }
 
 /// The payloads of the whole stream, as another process reads it.
@@ -120,9 +137,11 @@ suite! {
     appends::keys_outlast_the_index_and_its_loss,
     appends::a_full_shard_keeps_a_reserve,
     appends::a_process_that_disagrees_about_the_layout_is_refused,
+    quotas::racing_purges_free_a_projects_room_once,
+    quotas::a_log_with_no_byte_left_can_be_cleaned_up,
     reads::reading_starts_after_any_offset,
     reads::following_has_no_gap_between_history_and_live,
-    reads::a_feed_brings_every_commit_in_order_whether_or_not_it_is_awaited,
+    reads::a_feed_brings_every_commit_in_order,
     reads::a_commit_too_large_for_one_message_reads_back_whole,
     reads::odd_names_neither_collide_nor_match_each_other,
     reads::a_checkpoint_is_whole_or_missing,
@@ -131,6 +150,13 @@ suite! {
     reads::verify_finds_a_second_settlement_and_a_start_after_the_first,
     removal::a_reborn_stream_goes_on_with_its_offsets_and_forgets_its_keys,
     removal::a_purge_leaves_only_the_tombstone_and_the_new_life,
+    removal::the_brokers_order_says_whether_an_event_came_before_a_removal,
+    routing::commits_for_several_audiences_read_back_in_order_and_are_purged_together,
+    routing::writers_who_race_with_different_audiences_never_share_an_offset,
+    routing::a_domain_is_sent_only_what_is_addressed_to_it,
+    routing::nothing_takes_a_commit_that_is_sent_as_format_1_sent_it,
+    definitions::a_cached_definition_follows_each_change_of_another_process,
+    definitions::a_revision_that_cannot_be_read_is_never_replaced_by_the_one_before,
     catalogue::streams_are_listed_by_latest_activity_in_pages,
     catalogue::the_catalogue_skips_nonsense_and_is_rebuilt,
 }

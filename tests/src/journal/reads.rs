@@ -1,5 +1,7 @@
-use everturn_base::{Author, Reducer, StreamId};
+use super::first_offsets;
+use everturn_base::{Author, Reducer, Sequence, StreamId};
 use everturn_contracts::turns::OpenTurns;
+use everturn_journal::Selection;
 use everturn_journal::{Append, Error, Folded, NewEvent, Outcome::Committed, Streams, TAIL_WORTH_SAVING};
 use futures::{StreamExt, TryStreamExt};
 
@@ -120,7 +122,7 @@ pub async fn a_gap_is_refused_loudly_and_found_by_verify(site: &Site) {
     }
     let (layout, namespace) = (stream.journal().layout(), &site.config.namespace);
     let shard = format!("{namespace}_journal_{}", layout.shard_of(layout.partition_of(stream.id())));
-    site.broker().await.purge(&shard, &format!("{namespace}.j.>"), Some(2)).await.unwrap();
+    site.broker().await.purge(&shard, &format!("{namespace}.j.>"), Some(Sequence::new(2))).await.unwrap();
 
     // A replica that has not applied the purge yet still has the whole stream.
     crate::support::until("the gap to show", async || {
@@ -149,13 +151,13 @@ pub async fn verify_finds_a_second_settlement_and_a_start_after_the_first(site: 
     assert_eq!((report.settled_obligations, report.open_obligations), (1, 1));
 }
 
-pub async fn a_feed_brings_every_commit_in_order_whether_or_not_it_is_awaited(site: &Site) {
+pub async fn a_feed_brings_every_commit_in_order(site: &Site) {
     let (journal, stream) = (site.process().await, site.stream("app/s").await);
     let partition = journal.layout().partition_of(stream.id());
-    let offsets = async |is_awaited: bool| {
+    let offsets = async || {
         let shard = journal.layout().shard_of(partition);
-        let feed = journal.feed(shard, &[partition], &[Streams::All], 0, move |_, _| is_awaited);
-        feed.take(200).map(|delivery| *delivery.offsets().unwrap().start()).collect::<Vec<_>>().await
+        let feed = journal.feed(shard, &[partition], &[Selection::all_of(Streams::All)], Sequence::ZERO);
+        first_offsets(feed).take(200).collect::<Vec<_>>().await
     };
     // More commits, and more bytes, than one pull brings.
     let large = format!("\"{}\"", "x".repeat(400_000));
@@ -164,8 +166,8 @@ pub async fn a_feed_brings_every_commit_in_order_whether_or_not_it_is_awaited(si
             let _committed = put(&stream, &number.to_string(), if number < 15 { &large } else { "0" }).await;
         }
     };
-    let (awaited, gathered, ()) = tokio::join!(offsets(true), offsets(false), writing);
-    for fed in [awaited, gathered, offsets(true).await, offsets(false).await] {
+    let (live, ()) = tokio::join!(offsets(), writing);
+    for fed in [live, offsets().await] {
         assert_eq!(fed, Vec::from_iter(1..=200));
     }
 }

@@ -1,9 +1,10 @@
+use everturn_base::{Host, Sequence, Timestamp};
 use everturn_journal::{
-    Append,
+    Append, Journal,
     Outcome::{Committed, Removed},
 };
 
-use super::{Site, event, payloads, put};
+use super::{Site, event, id, payloads, put};
 use crate::support::until;
 
 pub async fn a_reborn_stream_goes_on_with_its_offsets_and_forgets_its_keys(site: &Site) {
@@ -33,7 +34,7 @@ pub async fn a_purge_leaves_only_the_tombstone_and_the_new_life(site: &Site) {
     let holding = async |marker: &str| {
         let mut holders = Vec::new();
         for log in &logs {
-            let messages = broker.read(log, &format!("{namespace}.>"), 1, 1000).await.unwrap();
+            let messages = broker.read(log, &format!("{namespace}.>"), Sequence::FIRST, 1000).await.unwrap();
             let holds =
                 messages.iter().any(|message| String::from_utf8_lossy(&message.payload).contains(marker));
             holders.extend(holds.then_some(log));
@@ -57,4 +58,25 @@ pub async fn a_purge_leaves_only_the_tombstone_and_the_new_life(site: &Site) {
     .await;
     assert!(holding("third-life").await >= 3, "only its checkpoint may go");
     assert_eq!(payloads(&site.stream("app/s").await).await, [r#""third-life""#]);
+}
+
+pub async fn the_brokers_order_says_whether_an_event_came_before_a_removal(site: &Site) {
+    // The remover's clock is far ahead of the other process's, or far behind.
+    for (name, year_ahead) in [("ahead", true), ("behind", false)] {
+        let skew = if year_ahead { Timestamp::NEVER } else { Timestamp::default() };
+        let broker = site.broker().await;
+        let opening = || Journal::open(Host::simulated(1, skew), broker.clone(), &site.config);
+        let remover = everturn_processor::retry_while_unavailable(opening).await.unwrap();
+        let journal = site.process().await;
+        let (source, target) = (journal.stream(&id(&format!("app/{name}"))), id(&format!("app/to-{name}")));
+        assert_eq!(put(&journal.stream(&target), "k", "0").await, Committed(vec![1]));
+        assert_eq!(put(&source, "before", "0").await, Committed(vec![1]));
+        assert!(remover.stream(&target).remove("test", None).await.unwrap());
+        assert_eq!(put(&source, "after", "0").await, Committed(vec![2]));
+
+        let target = journal.stream(&target);
+        let incarnation = target.refresh().await.unwrap().incarnation;
+        assert!(target.was_removed_after(incarnation, &source, 1).await.unwrap(), "{name}");
+        assert!(!target.was_removed_after(incarnation, &source, 2).await.unwrap(), "{name}");
+    }
 }

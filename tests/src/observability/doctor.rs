@@ -17,7 +17,8 @@ use crate::support::{
 struct Findings(BTreeMap<String, Value>);
 
 impl Findings {
-    /// Each that is not well must say what to do, and the exit code must tell whether any failed.
+    /// Runs `everturn doctor`. Each finding that is not `ok` must say what to do, and the exit code must tell whether
+    /// any failed.
     async fn of(everturn: &mut Command) -> Self {
         let output = everturn.args(["doctor", "--json"]).output().await.unwrap();
         let lines = String::from_utf8(output.stdout).unwrap();
@@ -40,7 +41,8 @@ impl Findings {
     }
 }
 
-/// On a loaded machine a replica or a heartbeat can be late, so the first look may find more than is wrong.
+/// Runs `everturn doctor` until it reports this finding. On a loaded machine a replica or a heartbeat can be late, so
+/// the first run may find more than is wrong.
 async fn comes_to_say(everturn: impl Fn() -> Command, check: &str, status: &str, detail: &str) -> Findings {
     until(detail, async || {
         Some(Findings::of(&mut everturn()).await).filter(|it| it.say(check, status, detail))
@@ -61,7 +63,9 @@ async fn doctor_finds_the_domains_that_have_work_and_no_worker() {
     well.assert("broker", "ok", "nats-server 2.");
     well.assert("replicas", "warning", "the only copy");
     well.assert("storage", "ok", "0%");
+    well.assert("backup", "warning", "never");
     well.assert("domain tools", "ok", "nothing needs it");
+    assert!(!well.0.contains_key("domain holder"), "a note on a sealing key is no domain: {well:#?}");
     well.assert("sync", "unknown", "monitoring port");
     well.assert("model", "unknown", "EVERTURN_MODEL");
 
@@ -76,6 +80,10 @@ async fn doctor_finds_the_domains_that_have_work_and_no_worker() {
     direct.assert("domain agent", "failed", "work and no worker");
     direct.assert("domain tools", "failed", "never run");
     direct.assert("sync", "ok", "syncs every write");
+    // In the agent's container, the gateway's address is set and its token is not.
+    let mut in_a_container = site.command("everturn");
+    in_a_container.env("EVERTURN_URL", &api.url).env_remove("EVERTURN_TOKEN");
+    Findings::of(&mut in_a_container).await.assert("broker", "ok", "nats-server 2.");
 
     site.brokers.kill(0).await;
     Findings::of(&mut through_gateway()).await.assert("broker", "failed", "broker");
@@ -100,7 +108,7 @@ async fn doctor_warns_of_storage_that_fills_and_fails_once_work_is_refused() {
         let events = json!({"events": [{"type": "filler", "payload": "x".repeat(bytes)}]});
         api.call(Method::POST, "streams/app/filler", events).await.0
     };
-    // Its shard holds 1,300,000 bytes.
+    // The stream's shard holds 1,300,000 bytes.
     for _ in 0..10 {
         assert_eq!(append(104_000).await, 200);
     }
@@ -126,7 +134,7 @@ async fn doctor_tries_the_model_without_asking_it_anything_and_reads_the_sync_se
     examine(&[("OPENAI_BASE_URL", &model.url())]).await.assert("model", "unknown", "no list of models");
     assert!(model.requests().is_empty());
 
-    // As nats-server answers with its default settings.
+    // This is how nats-server answers with its default settings.
     other.script([ToolReply::ok(r#"{"jetstream": {"config": {"sync_interval": 120000000000}}}"#)]);
     examine(&[("EVERTURN_NATS_MONITOR_URL", &other.url(""))]).await.assert("sync", "failed", "power cut");
     examine(&[("EVERTURN_NATS_MONITOR_URL", &nowhere)]).await.assert("sync", "warning", "did not show");

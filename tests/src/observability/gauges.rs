@@ -1,4 +1,4 @@
-//! The gauges under virtual time, where streams sleep and hours pass.
+//! Tests the gauges under virtual time, where streams sleep and hours pass.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use super::scrape::value;
 const HOUR: Duration = Duration::from_secs(60 * 60);
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// Its vendor always says to come back in a day.
+/// A job whose vendor always says to come back in a day.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 struct Job {}
 obligation!(Job = "test/job" => (), public);
@@ -74,7 +74,7 @@ impl Performs<Job> for Jobs {
     }
 }
 
-/// A worker of the test's own, since the testkit shows none.
+/// A worker that the test starts itself, since the testkit gives no access to its own.
 struct Watched {
     worker: Arc<Worker>,
     _running: everturn_base::Task,

@@ -41,18 +41,22 @@ async fn every_metric_that_the_chart_names_is_exported_before_any_turn_and_is_do
     let devices = crate::support::until("the devices domain to start", async || {
         Some(scrape(&worker).await).filter(|page| page.contains("everturn_webhooks_parked_total 0"))
     });
-    let page = gateway.await + &scrape(&stack.agent).await + &devices.await;
+    let dispatcher = stack.another("workers");
+    let dispatch = crate::support::until("the workers domain to start", async || {
+        Some(scrape(&dispatcher).await).filter(|page| page.contains("everturn_unclaimed_work{"))
+    });
+    let page = gateway.await + &scrape(&stack.agent).await + &devices.await + &dispatch.await;
     let series: String = page.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
     let exported = metric_names(&series);
 
-    for place in ["helm/everturn/files", "helm/everturn/templates", "docs/operating.md"] {
+    for place in ["helm/everturn/files", "helm/everturn/templates", "docs/operations/operating.md"] {
         let text = text_under(&root().join(place));
         let named = metric_names(&text);
         assert!(!named.is_empty(), "{place} names no metric");
         let missing: Vec<_> = named.difference(&exported).collect();
         assert!(missing.is_empty(), "{place} names {missing:?}, which nothing exports");
     }
-    let reference = text_under(&root().join("docs/observability.md"));
+    let reference = text_under(&root().join("docs/operations/observability.md"));
     for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(page.contains(&format!("# HELP {name} ")), "{name} has no help");
         assert!(reference.contains(&format!("`{name}`")), "{name} is not documented");
@@ -89,10 +93,37 @@ async fn a_turn_is_counted_under_labels_that_no_user_chooses() {
     ] {
         assert_eq!(value(&agent, query), expected, "{query}");
     }
+    let has_ended =
+        async || Some(scrape(&stack.agent).await).filter(|page| page.contains("invoke_agent_duration"));
+    let agent = crate::support::until("the turn's duration", has_ended).await;
+    for line in [
+        r#"gen_ai_invoke_agent_duration_seconds_count{error_type=""} 1"#,
+        r#"gen_ai_client_operation_duration_seconds_count{gen_ai_operation_name="chat",gen_ai_provider_name="openai",error_type=""} 1"#,
+        r#"gen_ai_provider_name="openai",gen_ai_token_type="input",le="16"} 0"#,
+        r#"gen_ai_provider_name="openai",gen_ai_token_type="input",le="64"} 1"#,
+    ] {
+        assert!(agent.contains(line), "{line} is not in {agent}");
+    }
     let gateway = scrape(&stack.gateway).await;
     assert_eq!(value(&gateway, r#"http_requests_total status="4xx""#), 1.0);
     assert_eq!(value(&gateway, "http_request_duration_seconds_count /messages"), 1.0);
     assert!(!(agent + &gateway).contains("mine-"));
+
+    // One call is refused by its provider, and the other has no provider to be sent to.
+    stack.site.model.script(Reply::status(401));
+    stack.api.put("providers/own", json!({"api": "openai", "base_url": stack.tool.url("/v1")})).await;
+    stack.api.put("agents/lost", json!({"model": "own/model"})).await;
+    assert_eq!(stack.api.call(Method::DELETE, "providers/own", json!({})).await.0, 204);
+    for agent in ["mine-a", "lost"] {
+        assert_eq!(stack.api.ask(agent, json!({"text": "hi", "agent": agent})).await["status"], "failed");
+    }
+    let agent = scrape(&stack.agent).await;
+    for provider in ["openai", "other"] {
+        assert_eq!(
+            value(&agent, &format!(r#"model_calls_total provider="{provider}" outcome="failed""#)),
+            1.0
+        );
+    }
 
     stack.site.brokers.kill(0).await;
     for program in [&stack.gateway, &stack.agent] {

@@ -1,12 +1,14 @@
-//! Traces, metrics, logs and `everturn doctor`, on real processes.
+//! Tests traces, metrics, logs and `everturn doctor`, on real processes.
 
 mod collector;
 mod doctor;
 mod gauges;
 mod metrics;
-mod scrape;
+pub mod scrape;
 mod settings;
 mod traces;
+mod transports;
+mod turns;
 
 use everturn_fakes::{FakeModel, FakeTool};
 use reqwest::Method;
@@ -37,7 +39,8 @@ struct Observed {
 }
 
 impl Observed {
-    /// The agent `default` has the tool `lookup`, which is sent a secret, and the task tool `delegate`.
+    /// Starts the services. The agent `default` has the tool `lookup`, which is sent a secret, and the task tool
+    /// `delegate`.
     async fn start(variables: Vec<(&'static str, String)>) -> Self {
         let site = Installation { brokers: Brokers::single().await, model: FakeModel::start().await };
         let [agent, tools] =
@@ -71,8 +74,9 @@ impl Observed {
     }
 }
 
+/// Returns the command of a service, or that of `everturn` itself if the name is empty.
 fn service(site: &Installation, name: &str, variables: &[(&'static str, String)]) -> Command {
-    let mut command = site.command(&format!("everturn-{name}"));
+    let mut command = site.command(format!("everturn-{name}").trim_end_matches('-'));
     command.env("EVERTURN_SECRET_KEY", SECRET_KEY).env("EVERTURN_OPS_LISTEN", "127.0.0.1:0");
     command.envs(variables.iter().cloned());
     command

@@ -1,4 +1,4 @@
-//! A process's `/metrics`, as Prometheus sees it.
+//! Reads a process's `/metrics`, as Prometheus does.
 
 use crate::support::{program::Program, until};
 
@@ -8,7 +8,7 @@ pub async fn scrape(program: &Program) -> String {
     http.get(url).send().await.unwrap().text().await.unwrap()
 }
 
-/// The sum of the series that are named so and hold each of these labels, such as `name type="input"`.
+/// Returns the sum of the series that match a query, which is a name followed by labels, such as `name type="input"`.
 pub fn value(page: &str, query: &str) -> f64 {
     let mut words = query.split(' ');
     let name = format!("everturn_{}", words.next().unwrap());

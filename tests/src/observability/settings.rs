@@ -1,4 +1,4 @@
-//! The standard variables, and the format of logs.
+//! Tests the standard OpenTelemetry variables, and the format of logs.
 
 use everturn_fakes::{FakeModel, Reply};
 use reqwest::Method;
@@ -13,8 +13,8 @@ use crate::support::{
     program::{Program, command},
 };
 
-/// It answers 503 for want of a broker, which is a request like any other.
-async fn lone_gateway(collector: &str, variables: &[(&str, &str)]) -> (Program, Api, Port) {
+/// Starts a gateway with no broker. It answers 503, but traces each request as usual.
+pub(super) async fn lone_gateway(collector: &str, variables: &[(&str, &str)]) -> (Program, Api, Port) {
     let no_broker = Port::reserve();
     let gateway = Program::spawn(
         command("everturn-gateway")
@@ -27,7 +27,7 @@ async fn lone_gateway(collector: &str, variables: &[(&str, &str)]) -> (Program, 
     (gateway, api, no_broker)
 }
 
-async fn request_in(api: &Api, trace: &str, flags: &str) {
+pub(super) async fn request_in(api: &Api, trace: &str, flags: &str) {
     let request =
         api.request(Method::GET, "agents").header("traceparent", format!("00-{trace}-{CALLER}-{flags}"));
     assert_eq!(answer(request).await.0, 503);
@@ -87,16 +87,15 @@ async fn a_dead_collector_is_reported() {
 async fn a_standard_value_that_is_not_supported_gets_a_warning_and_spans_still_arrive() {
     let collector = Collector::start().await;
     let settings = [
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
-        ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json"),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd"),
         ("OTEL_TRACES_EXPORTER", "console,otlp"),
         ("OTEL_TRACES_SAMPLER", "xray"),
     ];
-    let (mut gateway, api, _port) = lone_gateway(&collector.url, &settings).await;
+    let (gateway, api, _port) = lone_gateway(&collector.url, &settings).await;
     request_in(&api, &trace_id('f'), "01").await;
-    gateway.signal(Signal::TERM);
-    gateway.ended().await;
-    assert_ne!(collector.text(), "");
+    collector.find(&trace_id('f'), "the request", |_| true).await;
+    assert!(gateway.output().contains("only grpc and http/protobuf are supported"));
     for (name, _) in settings {
         assert!(gateway.output().contains(name), "{name}");
     }
@@ -106,14 +105,15 @@ async fn a_standard_value_that_is_not_supported_gets_a_warning_and_spans_still_a
 async fn a_malformed_setting_is_refused_by_name() {
     let collector = Collector::start().await;
     for (name, value) in [
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4317"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:1"),
         ("OTEL_EXPORTER_OTLP_HEADERS", "Bearer private"),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", "no-such-file.pem"),
         ("OTEL_TRACES_SAMPLER_ARG", "50"),
         ("OTEL_BSP_SCHEDULE_DELAY", "5s"),
         ("OTEL_SDK_DISABLED", "yes"),
         ("EVERTURN_LOG_FORMAT", "yaml"),
     ] {
-        // With no token, a gateway that took the setting would end too, but for that reason.
+        // The gateway has no token, so it ends even if it accepts the setting, but then with a different error.
         let mut gateway = command("everturn-gateway");
         gateway.envs(collector.variables()).env("OTEL_TRACES_SAMPLER", "traceidratio").env(name, value);
         let said = String::from_utf8(gateway.output().await.unwrap().stderr).unwrap();
@@ -122,20 +122,27 @@ async fn a_malformed_setting_is_refused_by_name() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn json_logs_carry_the_trace_id_even_with_no_collector() {
+async fn a_refused_key_is_logged_once_as_json_with_its_trace_id_even_with_no_collector() {
     let site = Installation { brokers: Brokers::single().await, model: FakeModel::start().await };
     let agent = Program::spawn(site.command("everturn-agent").env("EVERTURN_LOG_FORMAT", "json"));
     let ((_gateway, api), trace) = (site.gateway().await, trace_id('e'));
-    site.model.script(Reply::status(503));
+    site.model.script(Reply::status(401));
     let request =
         api.request(Method::POST, "conversations/c/messages?wait=true").json(&json!({"text": "hi"}));
     answer(request.header("traceparent", format!("00-{trace}-{CALLER}-01"))).await;
 
     let lines: Vec<Value> = agent.output().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let failure = lines.iter().find(|line| line["message"] == "a model call failed").unwrap();
+    let failures = Vec::from_iter(lines.iter().filter(|line| line["message"] == "a model call failed"));
+    let [failure] = failures[..] else { panic!("{failures:?}") };
     assert_eq!(
-        [&failure["level"], &failure["code"], &failure["trace_id"]],
-        ["warn", "model_unavailable", &trace]
+        json!([
+            failure["level"],
+            failure["provider"],
+            failure["status"],
+            failure["code"],
+            failure["trace_id"]
+        ]),
+        json!(["warn", "openai", 401, "model_unauthorized", trace])
     );
     assert!(failure["time"].is_string() && failure["span_id"].is_string());
 }

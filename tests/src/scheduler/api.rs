@@ -1,11 +1,11 @@
-use everturn_base::limits;
 use everturn_fakes::FakeModel;
+use everturn_scheduler_contract::limits;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::{api::answer, brokers::Brokers, installation::Installation};
 
-/// A field that is null counts as left out.
+/// Returns a daily schedule with these fields changed. A field that is null counts as left out.
 fn daily(changes: Value) -> Value {
     let mut schedule = json!({"cron": "0 9 * * *", "conversation": "c", "text": "hello"});
     schedule.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{count, history};
 use crate::support::{api::TOKEN, installation::Stack, program::command};
 
-/// Its output, or its error.
+/// Runs the `everturn` command, and returns its output or its error.
 async fn everturn(url: &str, arguments: &[&str]) -> Result<String, String> {
     let mut everturn = command("everturn");
     let ran = everturn
@@ -42,7 +42,7 @@ async fn the_manuals_file_applies_twice_and_its_schedules_can_be_triggered_and_p
     let stack = Stack::start().await;
     let _scheduler = stack.site.service("scheduler");
     let run = async |arguments: &[&str]| everturn(&stack.api.url, arguments).await.unwrap();
-    let manual = include_str!("../../../docs/schedules.md");
+    let manual = include_str!("../../../docs/guides/schedules.md");
     let blocks = manual.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().to_str().unwrap();

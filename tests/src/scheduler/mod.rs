@@ -1,4 +1,4 @@
-//! Schedules, through the real programs.
+//! Tests schedules through the real programs.
 
 mod api;
 mod command;
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::support::{api::Api, until};
 
-/// A schedule's history, oldest first, once it is as wanted.
+/// Waits until a schedule's history is as wanted, and returns it oldest first.
 async fn history(api: &Api, name: &str, is_wanted: impl Fn(&[Value]) -> bool) -> Vec<Value> {
     until("a schedule's history", async || {
         let mut firings = api.get(&format!("schedules/{name}/history")).await["items"].as_array()?.clone();

@@ -1,4 +1,4 @@
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_fakes::slack::{BOT_TOKEN, SIGNING_SECRET};
 use reqwest::Method;
 use serde_json::json;
@@ -72,6 +72,6 @@ async fn a_forged_stale_malformed_or_oversized_webhook_is_refused_and_writes_not
         let logs = logs.iter().filter(|(name, _)| name.starts_with(prefix));
         logs.map(|(_, log)| log["state"]["messages"].as_u64().unwrap()).sum()
     };
-    // The one commit is the connection's.
-    assert_eq!((messages("journal"), messages("blobs")), (1, 0));
+    // The only commits are the connection and the audit of its declaration.
+    assert_eq!((messages("journal"), office.site.blobs().await), (2, 0));
 }

@@ -1,4 +1,4 @@
-//! Slack end to end: real processes, a real broker and a fake Slack.
+//! These tests run the Slack domain end to end, with real processes, a real broker and a fake Slack.
 
 mod connections;
 mod socket;
@@ -20,7 +20,7 @@ use crate::support::{
     until,
 };
 
-/// A gateway and an agent. Each test starts the other domains that it needs.
+/// The office runs a gateway and an agent. Each test starts the other domains that it needs.
 struct Office {
     api: Api,
     slack: FakeSlack,
@@ -39,7 +39,7 @@ fn ts(event: &Value) -> &str {
     event["event"]["ts"].as_str().unwrap()
 }
 
-/// The path of something in the conversation of a thread in `C1`.
+/// Returns an API path under the conversation of a thread in `C1`.
 fn in_thread(ts: &str, rest: &str) -> String {
     format!("conversations/work:C1:{ts}{rest}?channel=slack")
 }
@@ -64,7 +64,7 @@ impl Office {
         Program::spawn(&mut keyed(&self.site, domain))
     }
 
-    /// A request to the hook, signed `age` seconds ago.
+    /// Returns a webhook request that was signed `age` seconds ago.
     fn signed(&self, body: String, age: i64) -> RequestBuilder {
         let request = self.api.http.post(format!("{}/hooks/default/work", self.api.url));
         let headers = self.slack.sign(body.as_bytes(), age).into_iter();
@@ -79,7 +79,7 @@ impl Office {
         self.slack.say("C1", None, "UANN", &format!("<@{BOT_USER}> {text}"))
     }
 
-    /// The bot's message that ends in this text, once there is one.
+    /// Waits for a message of the bot that ends in this text, and returns it.
     async fn posted(&self, text: &str) -> Message {
         until(text, async || self.slack.posts().into_iter().find(|post| post.text.ends_with(text))).await
     }

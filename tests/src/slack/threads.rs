@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use super::{Office, in_thread, ts};
-use crate::support::{api::answer, until};
+use crate::support::{api::answer, until, worker::Worker};
 
 #[tokio::test]
 async fn a_mention_that_came_while_the_domain_was_down_is_answered_once_and_can_be_erased() {
@@ -20,7 +20,7 @@ async fn a_mention_that_came_while_the_domain_was_down_is_answered_once_and_can_
     event["event"]["type"] = "app_mention".into();
     office.deliver(&event).await;
 
-    // It dies after Slack has taken the reply, and before it hears so.
+    // The worker dies after Slack has accepted the reply, and before it gets the response.
     office.site.model.script(Reply::text("Done."));
     office.slack.fail_next("chat.postMessage", Fault::ActThenHang);
     let mut first = office.start("slack");
@@ -44,7 +44,7 @@ async fn a_mention_that_came_while_the_domain_was_down_is_answered_once_and_can_
     assert_eq!(answer(api.request(Method::GET, &conversation)).await.0, 404);
     let router = api.get("streams/hooks/slack/work/C1").await.to_string();
     assert!(router.contains("hook/delivery-settled") && !router.contains("read these"));
-    let no_blobs = async || (office.site.logs(0).await["blobs"]["state"]["messages"] == 0).then_some(());
+    let no_blobs = async || (office.site.blobs().await == 0).then_some(());
     until("every blob to be purged", no_blobs).await;
 }
 
@@ -123,4 +123,52 @@ async fn a_schedule_opens_a_thread_and_the_agent_answers_under_its_title() {
     }
     office.api.put("schedules/morning", schedule("work", "C1")).await;
     assert_eq!(office.posted("Report!").await.thread_ts, Some(office.posted("Morning").await.ts));
+}
+
+#[tokio::test]
+async fn an_agents_code_grows_its_reply_and_a_workers_tool_asks_with_buttons() {
+    let office = Office::open(json!({"approvers": ["UBOB"]})).await;
+    let _domains = ["slack", "workers", "projects"].map(|domain| office.start(domain));
+    let declared = json!({"agents": [{"name": "coded", "tools": ["wipe"]}], "tools": [{"name": "wipe"}]});
+    let worker = Worker::new(&office.api, "w1").declare(declared).await;
+    office
+        .api
+        .put("connections/work", office.connection(json!({"approvers": ["UBOB"], "agent": "coded"})))
+        .await;
+    office.deliver(&office.mention("the disk is full")).await;
+
+    let (turn, step) =
+        (worker.take().await, json!({"key": "wipe", "kind": "call", "name": "wipe", "arguments": {}}));
+    assert_eq!(turn["channel"], "slack");
+    let drafting = async {
+        worker.stream(&turn, "ask", "Looking.").await;
+        let draft = office.posted("Looking. …").await;
+        worker.finish(&turn, json!({"key": "ask", "text": "Looking."})).await;
+        worker.park_at(&turn, &step).await;
+        draft
+    };
+    let draft = worker.claiming_during(drafting).await;
+
+    // Only the worker knows that these arguments need approval.
+    let (call, wipe) = (worker.take().await, json!({"key": "call", "kind": "tool", "approval": true}));
+    assert_eq!(worker.claiming_during(worker.begin(&call, wipe.clone())).await["status"], "wait");
+    let question = office.posted("May I call `wipe`?").await;
+    let click = office.slack.click(&question, "Approve", "UBOB").to_string();
+    let form = form_urlencoded::Serializer::new(String::new()).append_pair("payload", &click).finish();
+    assert_eq!(answer(office.signed(form, 0)).await.0, 200);
+    let call = worker.take().await;
+    let wiping = async {
+        assert_eq!(worker.begin(&call, wipe).await["approved"], true);
+        worker.finish(&call, json!({"key": "call", "result": "wiped"})).await;
+    };
+    worker.claiming_during(wiping).await;
+
+    let turn = worker.take().await;
+    let ending = async {
+        assert_eq!(worker.begin(&turn, step).await["result"], "wiped");
+        worker.end(&turn, json!({"text": "Wiped."})).await;
+    };
+    worker.claiming_during(ending).await;
+    assert_eq!(office.posted("Looking.\n\nWiped.").await.ts, draft.ts);
+    assert_eq!(office.posted("was approved by <@UBOB>.").await.ts, question.ts);
 }

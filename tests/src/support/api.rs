@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eventsource_stream::{Event, Eventsource};
+use everturn_http::sse::{self, Event};
 use futures::{StreamExt, stream::BoxStream};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ pub fn encode(id: &str) -> String {
     percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC).to_string()
 }
 
-/// The status, and the body if it is JSON. Every error must be a problem document.
+/// Sends a request, and returns the status, and the body if it is JSON. Every error must be a problem document.
 pub async fn answer(request: RequestBuilder) -> (u16, Value) {
     let response = request.timeout(HANG).send().await.unwrap();
     let status = response.status().as_u16();
@@ -42,7 +42,7 @@ impl Api {
         }
     }
 
-    /// A path that does not begin with `/` is under the project `default`.
+    /// Builds a request. A path that does not begin with `/` is under the project `default`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let project = if path.starts_with('/') { "" } else { "/v1/projects/default/" };
         self.http.request(method, format!("{}{project}{path}", self.url)).bearer_auth(&self.token)
@@ -64,12 +64,12 @@ impl Api {
         body
     }
 
-    /// One field of each item of a list.
+    /// Returns one field of each item of a list.
     pub async fn each(&self, path: &str, field: &str) -> Vec<Value> {
         self.get(path).await["items"].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
     }
 
-    /// Returns the turn's path.
+    /// Sends a message, and returns the turn's path.
     pub async fn send(&self, conversation: &str, text: &str) -> String {
         let (status, turn) = self
             .call(Method::POST, &format!("conversations/{conversation}/messages"), json!({"text": text}))
@@ -91,7 +91,7 @@ impl Api {
             .request(Method::GET, path)
             .header("Accept", "text/event-stream")
             .header("Last-Event-ID", last_id);
-        let events = request.send().await.unwrap().error_for_status().unwrap().bytes_stream().eventsource();
+        let events = events_in(request.send().await.unwrap().error_for_status().unwrap());
         Events(events.map(Result::unwrap).boxed())
     }
 
@@ -172,7 +172,7 @@ impl Viewer {
         self.events = api.events(&format!("{turn}/stream"), &self.last_id).await;
     }
 
-    /// The ended turn, whose text must be what was shown.
+    /// Reads to the end and returns the ended turn, whose text must be what was shown.
     pub async fn done(&mut self) -> Value {
         loop {
             if let Some(turn) = self.step().await {
@@ -182,4 +182,10 @@ impl Viewer {
             }
         }
     }
+}
+
+/// Reads a response as server-sent events.
+pub fn events_in(response: reqwest::Response) -> BoxStream<'static, Result<Event, sse::Error>> {
+    let limits = sse::Limits { silence: HANG, event_bytes: 64 << 20 };
+    sse::events(everturn_http::Response::from(response).body, limits).boxed()
 }

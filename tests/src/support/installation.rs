@@ -7,7 +7,7 @@ use tokio::process::Command;
 
 use super::{
     api::{Api, TOKEN},
-    brokers::Brokers,
+    brokers::{Brokers, request},
     program::{Program, command},
     until,
 };
@@ -49,7 +49,7 @@ impl Installation {
         command
     }
 
-    /// The same, with a key for secrets.
+    /// Returns the same command as `command`, with a key for secrets.
     pub fn keyed(&self, name: &str) -> Command {
         let mut command = self.command(name);
         command.env("EVERTURN_SECRET_KEY", BASE64_STANDARD.encode([7; 32]));
@@ -76,14 +76,24 @@ impl Installation {
         (gateway, api)
     }
 
-    /// The broker's own account of a monitoring path.
+    /// Returns the broker's answer on a monitoring path.
     pub async fn monitor(&self, node: usize, path: &str) -> Value {
         let (http, url) =
             (everturn_http::client_builder().build().unwrap(), self.brokers.monitor_url(node) + path);
         until("the broker's monitor", async || http.get(&url).send().await.ok()?.json().await.ok()).await
     }
 
-    /// Each log's state, by its name without the namespace.
+    /// Returns how many chunks of blobs are stored. The ledger's documents share their log, and are left out.
+    pub async fn blobs(&self) -> usize {
+        let (url, filter) = (self.brokers.urls(), r#"{"subjects_filter":"everturn.b.>"}"#);
+        let asking = async || request(&url, "$JS.API.STREAM.INFO.everturn_blobs", filter).await.ok();
+        let info = until("the blobs' subjects", asking).await;
+        assert!(info["state"].is_object(), "{info}");
+        let subjects = info["state"]["subjects"].as_object().into_iter().flatten();
+        subjects.filter(|(subject, _)| !subject.contains(".tallies.")).count()
+    }
+
+    /// Returns each log's state, by its name without the namespace.
     pub async fn logs(&self, node: usize) -> serde_json::Map<String, Value> {
         let report = self.monitor(node, "/jsz?streams=true&config=true").await;
         let logs = report["account_details"][0]["stream_detail"].as_array().unwrap().iter();

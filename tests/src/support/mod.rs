@@ -1,7 +1,12 @@
 pub mod api;
 pub mod brokers;
+pub mod identity;
 pub mod installation;
 pub mod program;
+pub mod python;
+pub mod relay;
+pub mod wiretap;
+pub mod worker;
 
 use std::time::Duration;
 

@@ -18,14 +18,14 @@ pub fn binary(name: &str) -> PathBuf {
     path
 }
 
-/// With none of the caller's settings, so that no real model or broker is reached.
+/// Returns a command with none of the caller's variables, so that no real model or broker is reached.
 pub fn command(name: &str) -> Command {
     let mut command = Command::new(binary(name));
     command.env_clear().stdin(Stdio::null()).kill_on_drop(true);
     command
 }
 
-/// Killed when dropped. If the test is failing, its output is shown.
+/// A running program, which is killed when this is dropped. If the test is failing, its output is shown.
 pub struct Program {
     child: Child,
     output: NamedTempFile,
@@ -42,7 +42,7 @@ impl Program {
         String::from_utf8_lossy(&fs::read(self.output.path()).unwrap()).into_owned()
     }
 
-    /// The word that follows `marker`, once its line is complete.
+    /// Waits for the word that follows `marker` in the output, and returns it.
     pub async fn word_after(&self, marker: &str) -> String {
         let word =
             async || Some(self.output().split_once(marker)?.1.split_once(char::is_whitespace)?.0.to_owned());

@@ -1,7 +1,7 @@
-//! Telegram end to end: real processes, a real broker and a fake Telegram.
+//! These tests run the Telegram domain end to end, with real processes, a real broker and a fake Telegram.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_fakes::{
     FakeModel, Reply,
     telegram::{BOT_TOKEN, FakeTelegram, Fault, SECRET_TOKEN},
@@ -21,7 +21,7 @@ use crate::support::{
 const ANN: i64 = 11;
 const CHAT: &str = "conversations/bot:11?channel=telegram";
 
-/// A gateway and an agent. Each test starts the Telegram workers that it needs.
+/// The site runs a gateway and an agent. Each test starts the Telegram workers that it needs.
 struct Site {
     api: Api,
     telegram: FakeTelegram,
@@ -53,9 +53,9 @@ impl Site {
         self.api.call(Method::PUT, "connections/bot", connection).await
     }
 
-    /// It logs all that it can, the HTTP client's own lines included.
+    /// Starts a worker that logs everything, including the HTTP client's own lines.
     fn worker(&self) -> Program {
-        Program::spawn(keyed(&self.installation, "telegram").env("RUST_LOG", "trace,async_nats=info"))
+        Program::spawn(keyed(&self.installation, "telegram").env("RUST_LOG", "trace"))
     }
 
     async fn post(&self, secret: &str, body: impl ToString) -> u16 {
@@ -68,8 +68,8 @@ impl Site {
         until(text, async || self.telegram.posts().into_iter().find(|post| post.text.ends_with(text))).await;
     }
 
-    async fn blobs(&self) -> Value {
-        self.installation.logs(0).await["blobs"]["state"]["messages"].clone()
+    async fn blobs(&self) -> usize {
+        self.installation.blobs().await
     }
 }
 
@@ -99,6 +99,7 @@ async fn a_webhook_that_came_while_the_domain_was_down_is_answered_once_and_can_
     assert_eq!(api.each("conversations", "channel").await, ["telegram"]);
 
     assert_eq!(answer(api.request(Method::DELETE, CHAT)).await.0, 204);
+    assert_eq!(api.each("audit?action=remove_conversation", "target").await, [CHAT]);
     assert_eq!(site.post(SECRET_TOKEN, &update).await, 200);
     assert_eq!(answer(api.request(Method::GET, CHAT)).await.0, 404);
     let router = api.get("streams/hooks/telegram/bot/11").await.to_string();
@@ -146,14 +147,14 @@ async fn no_log_error_or_event_shows_the_bot_token() {
         assert_eq!(problem["field"], field);
         seen += &problem.to_string();
     }
-    // It hangs up on everybody, so the HTTP client's errors name the address.
+    // This server hangs up on every client, so the HTTP client's errors name the URL.
     let rude = TcpListener::bind("127.0.0.1:0").await.unwrap();
     site.connect(json!({"api_url": format!("http://{}", rude.local_addr().unwrap())})).await;
     let (worker, mut update) = (site.worker(), site.telegram.say(ANN, ANN, "hi"));
     update["message"]["document"] = site.telegram.upload("notes", "the notes");
     site.post(SECRET_TOKEN, update).await;
     tokio::select! {
-        () = worker.says("sendMessage: no answer") => {}
+        () = worker.says("the connection to Telegram (sendMessage) ended") => {}
         () = async { while rude.accept().await.is_ok() {} } => panic!("the listener broke"),
     }
     drop(rude);

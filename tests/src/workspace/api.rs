@@ -1,4 +1,4 @@
-use everturn_base::limits;
+use everturn_workspace_contract::limits;
 use futures::future::join_all;
 use reqwest::Method;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Files and sandboxes, through the real programs.
+//! Tests files and sandboxes through the real programs.
 
 mod api;
 mod command;

@@ -15,7 +15,7 @@ fn told(stack: &Stack) -> String {
     stack.site.model.requests().pop().unwrap().results().join("\n")
 }
 
-/// How many processes of this machine have this word in their command line.
+/// Returns how many processes of this machine have this word in their command line.
 fn processes_with(word: &str) -> usize {
     let lines =
         fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
@@ -48,7 +48,7 @@ async fn no_process_outlives_a_cancelled_turn_a_removed_conversation_or_a_killed
     let stack = Stack::start().await;
     let (api, mut worker) = (&stack.api, stack.site.service("workspace"));
     api.put("agents/default", json!({"tools": ["exec"]})).await;
-    // A length of time that no other process has.
+    // The command sleeps for a length of time that no other process has, by which its processes are found.
     let seconds = format!("900.{}", worker.pid().as_raw_pid());
     let reach = async |count| {
         until("the processes", async || (processes_with(&seconds) == count).then_some(())).await
@@ -104,6 +104,6 @@ async fn a_command_whose_turn_is_cancelled_while_it_waits_for_a_sandbox_is_never
 
     api.done(Method::POST, &format!("{turn}/cancel"), json!({})).await;
     reach("streams/conversations/c", "tool/call-settled").await;
-    assert_eq!(api.each("conversations/c/calls", "error").await[0]["code"], "cancelled");
+    assert_eq!(api.each("conversations/c/calls", "status").await, ["cancelled"]);
     assert_eq!(api.refused(Method::GET, "conversations/c/sandbox", json!({})).await, "sandbox_not_found");
 }

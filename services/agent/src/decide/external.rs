@@ -1,13 +1,13 @@
-//! The agent answers no turn of an app's, but sees to it that each one ends.
+//! Makes sure that each external turn ends. An app answers such a turn, and the agent does not.
 
 use everturn_contracts::external::{ATTEMPT, Cutoff};
-use everturn_output::stored_text;
-use everturn_processor::{Attempt, Failure, Performs, Recovery, Terms, patiently};
+
+use everturn_sdk::{Attempt, Failure, Performs, Recovery, Terms};
 
 use super::Plan;
-use crate::{Answerer, state::Conversation};
+use crate::{AgentProcessor, state::Conversation};
 
-/// Says whether the plan now holds an event.
+/// Returns whether it added an event to the plan.
 pub(super) fn cut_off(state: &Conversation, plan: &mut Plan) -> bool {
     for (turn, open) in &state.turns.0 {
         if let Some(external) = open.external.as_ref().filter(|external| external.cutoff.is_none())
@@ -21,13 +21,12 @@ pub(super) fn cut_off(state: &Conversation, plan: &mut Plan) -> bool {
     false
 }
 
-impl Performs<Cutoff> for Answerer {
+impl Performs<Cutoff> for AgentProcessor {
     fn terms(&self, _: &Cutoff) -> Terms {
         Terms { recovery: Recovery::Repeat, ..Terms::default() }
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Cutoff>) -> Result<String, Failure> {
-        let live = attempt.journal().stream(attempt.stream()).live(attempt.request.turn, ATTEMPT);
-        patiently(|| stored_text(&live)).await
+        attempt.own_stream().streamed_text(attempt.request.turn, ATTEMPT).await
     }
 }

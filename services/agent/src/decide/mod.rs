@@ -1,15 +1,18 @@
-//! What a conversation calls for next.
+//! Decides what the agent does next in a conversation.
 
-mod brakes;
 mod calls;
+mod code;
 mod external;
+mod losses;
 mod recovery;
+mod stop_conditions;
+mod suspension;
 mod tasks;
+mod tools;
 
 use std::borrow::Cow;
 
-use everturn_base::limits;
-use everturn_capabilities::Toolbox;
+use everturn_contracts::limits;
 use everturn_contracts::{
     DEFAULT,
     agent::Agent,
@@ -22,22 +25,27 @@ use everturn_contracts::{
     external::Cutoff,
     mounts::Listing,
     task,
+    usage::Spent,
+    work::RunBegun,
 };
-use everturn_processor::{Effects, Event, Fault, Lookup, Processor, Recorded, Settled, Streams, events};
+use everturn_sdk::{Effects, Event, Fault, Lookup, Processor, Recorded, Settled, Spans, Streams, events};
+use everturn_tool_calls::Toolbox;
 
 use crate::{
-    Answerer,
-    state::{Addressee, BYTES_A_TOKEN, Conversation, Run},
+    AgentProcessor, spans,
+    state::{Addressee, Conversation, Run, of_changed_tools},
 };
 
-type Plan<'a> = everturn_processor::Plan<'a, Answerer>;
+type Plan<'a> = everturn_sdk::Plan<'a, AgentProcessor>;
 
 events! {
     pub(crate) enum Emitted {
         ModelCall(ModelCall),
+        RunBegun(RunBegun),
         TurnsRefused(TurnsRefused),
         TurnsPaused(TurnsPaused),
         Cancel(CancelRequested),
+        Spent(Spent),
         Hosted(HostedCall),
         HostedSettled(Settled<HostedCall>),
         Listing(Listing),
@@ -59,7 +67,7 @@ events! {
     }
 }
 
-impl Processor for Answerer {
+impl Processor for AgentProcessor {
     const NAME: &'static str = "agent";
     const STREAMS: Streams = Streams::Kind(conversation::KIND);
     const BIRTH: Option<&'static str> = Some(Created::TYPE);
@@ -71,19 +79,40 @@ impl Processor for Answerer {
     type Performs = (ModelCall, HostedCall, Compaction, Cutoff);
 
     fn on_event(&self, state: &Conversation, _: &Recorded<ConversationEvent>, effects: &mut Effects<Self>) {
+        for (turn, code) in &state.failed {
+            // Only the code is logged, because the message quotes the provider, which may quote the prompt.
+            tracing::warn!(stream = %effects.stream(), turn, code, "a turn failed");
+        }
         tasks::post(state, effects);
     }
 
+    fn begins_span(&self, event: &ConversationEvent) -> bool {
+        spans::begins_span(event)
+    }
+
+    fn observe(&self, state: &Conversation, event: &Recorded<ConversationEvent>, ended: &mut Spans) {
+        spans::report(state, event, ended);
+    }
+
     fn reconcile(&self, state: &Conversation, plan: &mut Plan) {
-        if external::cut_off(state, plan)
+        if self.count_lost_attempt(state, plan)
+            || external::cut_off(state, plan)
             || calls::settle_ended(state, plan)
+            || code::abandon_leftover_calls(state, plan)
             || stop_unwanted_turn(state, plan)
         {
             return;
         }
         let open_call = state.run.as_ref().and_then(|run| run.call);
-        if !state.hosted.is_empty() {
+        // A deferred call waits for the next model call, in which the provider runs it.
+        for (hosted, _) in state.hosted.iter().filter(|(_, call)| call.is_deferred) {
+            plan.hold(*hosted);
+        }
+        if state.hosted.values().any(|call| !call.is_deferred) {
             return reconcile_hosted_calls(state, open_call, plan);
+        }
+        if suspension::holds_back(state, plan) {
+            return;
         }
         if let Some(compaction) = state.context.due_compaction(&state.history).filter(|_| may_compact(state))
         {
@@ -91,19 +120,21 @@ impl Processor for Answerer {
         }
         match &state.run {
             _ if open_call.is_some() => {}
-            Some(run) => self.go_on(state, run, plan),
+            Some(run @ Run { code: Some(code), .. }) => code::answer_steps(state, run, &code.steps, plan),
+            Some(run) => self.continue_run(state, run, plan),
             None => self.begin(state, plan),
         }
     }
 }
 
-/// While the latch is set, only recovery changes the history. A client that has sent its own history
-/// will most likely do so again, in another conversation, so a summary would never be read.
+/// Returns whether a compaction may start in the background. While the context is exhausted, only recovery
+/// changes the history. A client that has sent its own history will most likely do so again, in another
+/// conversation, so a summary would never be read.
 fn may_compact(state: &Conversation) -> bool {
-    state.context.latch.0.is_none() && !state.is_paused && !state.is_retold
+    state.context.latch.0.is_none() && !state.is_paused && !state.has_client_history
 }
 
-/// Says whether the plan now holds an event.
+/// Returns whether it added an event to the plan.
 fn stop_unwanted_turn(state: &Conversation, plan: &mut Plan) -> bool {
     let interrupted = state.run.iter().filter(|run| run.is_interrupted).map(|run| run.turns[0]);
     let withdrawn = state.tasks.own.iter().filter(|own| own.is_withdrawn).filter_map(|own| own.turn);
@@ -112,8 +143,11 @@ fn stop_unwanted_turn(state: &Conversation, plan: &mut Plan) -> bool {
         plan.emit(CancelRequested { turn });
         return true;
     }
-    let cancelled = state.run.as_ref().and_then(|run| state.turn_of(run)).filter(|open| open.is_cancelled());
-    cancelled.and_then(|open| open.call).into_iter().for_each(|call| plan.cancel(call));
+    let cancelled =
+        state.run.as_ref().filter(|run| state.turn_of(run).is_some_and(|open| open.is_cancelled()));
+    if let Some(call) = cancelled.and_then(|run| run.call) {
+        plan.cancel(call);
+    }
     false
 }
 
@@ -127,14 +161,23 @@ fn reconcile_hosted_calls(state: &Conversation, open_call: Option<u64>, plan: &m
     }
 }
 
-impl Answerer {
+impl AgentProcessor {
     fn begin(&self, state: &Conversation, plan: &mut Plan) {
-        if brakes::is_paused(state, plan) || !recovery::has_room(state, plan) {
+        if stop_conditions::is_paused(state, plan) {
             return;
         }
-        let Some(batch) = state.queue.next_batch().filter(|batch| plan.is_due(batch.ready_at)) else {
-            return;
+        let batch = match state.queue.next_batch() {
+            // Code keeps a history of its own, so no room is made for it.
+            Some(batch) => match code::worker_agent(batch.addressee, plan) {
+                Some(agent) => return code::begin(state, batch, agent, plan),
+                None => Some(batch),
+            },
+            None => None,
         };
+        if !recovery::has_room(state, plan) {
+            return;
+        }
+        let Some(batch) = batch.filter(|batch| plan.is_due(batch.ready_at)) else { return };
         plan.caused_by(batch.turns[0]);
         match choose_revision(plan, batch.addressee) {
             Lookup::Found(revision) => {
@@ -145,21 +188,21 @@ impl Answerer {
         }
     }
 
-    fn go_on(&self, state: &Conversation, run: &Run, plan: &mut Plan) {
+    fn continue_run(&self, state: &Conversation, run: &Run, plan: &mut Plan) {
         if run.step.as_ref().is_some_and(|step| step.is_requested()) {
             return;
         }
         plan.caused_by(run.turns[0]);
-        if brakes::is_paused(state, plan) {
+        if stop_conditions::is_paused(state, plan) {
             return;
         }
         match &run.step {
             Some(step) => {
-                if let Some((_, tools)) = equip(state, &run.turns, &run.agent, run.revision, plan) {
+                if let Some((_, tools)) = load_agent(state, &run.turns, &run.agent, run.revision, plan) {
                     calls::request(state, run, step, &tools, plan);
                 }
             }
-            None if recovery::has_room(state, plan) && brakes::has_steps_left(state, run, plan) => {
+            None if recovery::has_room(state, plan) && stop_conditions::has_steps_left(state, run, plan) => {
                 self.call_model(state, &run.turns, &run.agent, run.revision, plan);
             }
             None => {}
@@ -167,30 +210,31 @@ impl Answerer {
     }
 
     fn call_model(&self, state: &Conversation, turns: &[u64], name: &str, revision: u64, plan: &mut Plan) {
-        let Some((agent, tools)) = equip(state, turns, name, revision, plan) else { return };
-        if let Err(error) = brakes::check_budgets(state, &agent) {
+        let Some((agent, tools)) = load_agent(state, turns, name, revision, plan) else { return };
+        if let Err(error) = stop_conditions::check_budgets(state, &agent)
+            .and_then(|()| stop_conditions::check_cut_replies(state))
+        {
             return plan.emit(TurnsRefused { turns: turns.to_vec(), error });
         }
         let model = agent.model.as_ref().unwrap_or(&self.default_model);
+        let warnings = tools::warnings(state, &tools);
+        let notes = of_changed_tools(&state.warnings, &warnings)
+            .chain(state.run.iter().flat_map(|run| run.repeats.warnings()))
+            .collect();
         plan.start(ModelCall {
             turns: turns.to_vec(),
             agent: name.to_owned(),
             revision,
             models: [model].into_iter().chain(&agent.fallback_models).cloned().collect(),
-            fixed_tokens: fixed_tokens(state, &agent, &tools),
+            fixed_tokens: tools::fixed_tokens(state, &agent, &tools),
+            warnings,
+            notes,
+            unanswered: if state.run.is_none() { state.queue.unanswered() } else { Vec::new() },
             tools: tools.0.into_iter().map(|(source, _)| source).collect(),
             context_window: agent.context_window,
             deadline_seconds: agent.deadline().as_secs(),
         });
     }
-}
-
-fn fixed_tokens(state: &Conversation, agent: &Agent, tools: &Toolbox) -> u64 {
-    let offers = tools.offers(&state.mounts);
-    let functions = offers
-        .iter()
-        .map(|offer| offer.function.description.len() + offer.function.parameters.to_string().len());
-    ((agent.instructions.as_ref().map_or(0, String::len) + functions.sum::<usize>()) / BYTES_A_TOKEN) as u64
 }
 
 fn choose_revision(plan: &mut Plan, Addressee { agent, pinned }: &Addressee) -> Lookup<u64> {
@@ -202,8 +246,8 @@ fn choose_revision(plan: &mut Plan, Addressee { agent, pinned }: &Addressee) -> 
     }
 }
 
-/// An agent's revision, and its tools as they are now. `None` means that the plan must end here.
-fn equip<'a>(
+/// Returns an agent's revision, and its tools as they are now. `None` means that the plan must end here.
+fn load_agent<'a>(
     state: &Conversation,
     turns: &[u64],
     name: &str,
@@ -222,14 +266,18 @@ fn equip<'a>(
         },
     };
     let agent = state.variant.of(name, agent);
-    let tools = Toolbox::resolve(plan, &state.mounts, agent.tools.iter().chain(state.mounts.tools.keys()))?;
-    tools.is_listed(plan, &state.mounts, turns[0]).then_some((agent, tools))
+    let tools = tools::resolve(state, &agent, turns[0], plan)?;
+    Some((agent, tools))
 }
 
 fn refuse_for_no_agent(plan: &mut Plan, turns: &[u64], name: &str, revision: Option<u64>) {
+    plan.emit(TurnsRefused { turns: turns.to_vec(), error: no_such_agent(name, revision) });
+}
+
+fn no_such_agent(name: &str, revision: Option<u64>) -> Fault {
     let reason = match revision {
         Some(number) => format!("the agent {name} has no revision {number}"),
         None => format!("there is no agent named {name}"),
     };
-    plan.emit(TurnsRefused { turns: turns.to_vec(), error: Fault::new("agent_not_found", reason) });
+    Fault::new("agent_not_found", reason)
 }

@@ -1,22 +1,23 @@
-//! What a conversation tells its tasks, and a task its parent.
+//! Posts events from a conversation to its tasks, and from a task to its parent.
 
 use everturn_contracts::{
     conversation::{Created, PrincipalSet},
     task::{self, Assigned, Withdrawn},
 };
-use everturn_processor::Effects;
+use everturn_sdk::Effects;
 
 use crate::{
-    Answerer,
+    AgentProcessor,
     state::{Conversation, Post},
 };
 
-pub(super) fn post(state: &Conversation, effects: &mut Effects<Answerer>) {
+pub(super) fn post(state: &Conversation, effects: &mut Effects<AgentProcessor>) {
     let (here, parent) = (effects.stream(), state.tasks.own.as_ref().map(|own| &own.assigned.parent));
     for post in state.tasks.posts.iter().cloned() {
         match (post, parent) {
             (Post::Assign { call, steps, doubted, message }, _) => {
                 let Ok(task) = task::stream(here, call) else { continue };
+                effects.trace_under(call);
                 effects.add_dependent(&task);
                 effects.post_birth(&task, Created {});
                 effects.post(
@@ -29,7 +30,9 @@ pub(super) fn post(state: &Conversation, effects: &mut Effects<Answerer>) {
                 effects.post(&task, *message);
             }
             (Post::Withdraw { call }, _) => {
-                task::stream(here, call).into_iter().for_each(|task| effects.post(&task, Withdrawn {}));
+                if let Ok(task) = task::stream(here, call) {
+                    effects.post(&task, Withdrawn {});
+                }
             }
             (Post::Begun, Some(parent)) => effects.add_referrer(parent),
             (Post::Waiting(waiting), Some(parent)) => effects.post(parent, waiting),

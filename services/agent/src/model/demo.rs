@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use everturn_contracts::model::{AskedCall, Finish};
+use everturn_contracts::model::AskedCall;
 
-use super::{Completion, Exchange, Listener, Message, Prompt};
+use super::{Completion, Listener, Message, Prompt, ToolExchange};
 
-/// Slow enough to watch, and to interrupt.
+/// Words come slowly enough for a person to watch the reply and to interrupt it.
 const WORD_INTERVAL: Duration = Duration::from_millis(25);
 const EXCERPT_WORDS: usize = 12;
 const RESULT_WORDS: usize = 60;
@@ -27,10 +27,10 @@ pub(super) async fn stream(prompt: &Prompt, listener: &mut dyn Listener) -> Comp
         listener.text(word);
         tokio::time::sleep(WORD_INTERVAL).await;
     }
-    Completion { finish: Finish::Stop, usage: None, calls: Vec::from_iter(call), native: Vec::new() }
+    Completion { calls: Vec::from_iter(call), ..Completion::default() }
 }
 
-/// Reads `call NAME {json}`.
+/// Returns the call that the user asked for by writing `call NAME {json}`.
 fn asked_call(prompt: &Prompt) -> Option<AskedCall> {
     let Message::User { text, .. } = prompt.messages.last()? else { return None };
     let rest = text.trim().strip_prefix("call ")?.trim_start();
@@ -43,7 +43,7 @@ fn asked_call(prompt: &Prompt) -> Option<AskedCall> {
     })
 }
 
-fn report(Exchange { call, result, is_error }: &Exchange) -> String {
+fn report(ToolExchange { call, result, is_error, .. }: &ToolExchange) -> String {
     let verb = if *is_error { "failed" } else { "answered" };
     format!("The tool {} {verb}: \"{}\".", call.name, excerpt(result, RESULT_WORDS))
 }

@@ -1,74 +1,117 @@
-//! Sorts a message's files by what the provider can take.
+//! Sorts the files of a message or a result by what the model can take.
 
 use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use everturn_contracts::model::Provider;
+use everturn_contracts::{model::Api, profile::Feature};
+use everturn_sdk::text;
 
-use super::{File, history::unless_blank};
+use super::{File, history::unless_blank, request::Request};
 
 /// Anthropic's limit is 5 MiB of base64.
 const ANTHROPIC_IMAGE_BYTES: usize = 5 * 1024 * 1024 / 4 * 3;
 const PDF: &str = "application/pdf";
-const TEXT_ENDINGS: [&str; 8] = ["json", "xml", "yaml", "toml", "javascript", "sql", "x-sh", "csv"];
+/// Programs give these types to text too. Windows calls every CSV file a workbook.
+const MAY_BE_TEXT: [&str; 2] = ["application/vnd.ms-excel", "application/octet-stream"];
 
 pub(super) enum Part<'a> {
-    /// Never blank.
+    /// This text is never blank.
     Text(Cow<'a, str>),
-    Image(Encoded<'a>),
-    Pdf(Encoded<'a>),
+    Image(Media<'a>),
+    Pdf(Media<'a>),
 }
 
-pub(super) struct Encoded<'a> {
+pub(super) struct Media<'a> {
     pub name: &'a str,
     pub media_type: &'static str,
-    pub base64: String,
+    bytes: &'a [u8],
 }
 
-impl Encoded<'_> {
+impl Media<'_> {
+    pub fn base64(&self) -> String {
+        BASE64_STANDARD.encode(self.bytes)
+    }
+
     pub fn url(&self) -> String {
-        format!("data:{};base64,{}", self.media_type, self.base64)
+        let mut url = format!("data:{};base64,", self.media_type);
+        BASE64_STANDARD.encode_string(self.bytes, &mut url);
+        url
     }
 }
 
-/// The text of a message that is nothing else, which servers without vision need as one string.
+/// Returns a message as one string if it holds only text, which is the form that servers without vision need.
 pub(super) fn only_text(parts: &[Part<'_>]) -> Option<String> {
     let texts = parts.iter().map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
     Some(texts.collect::<Option<Vec<_>>>()?.join("\n\n"))
 }
 
-pub(super) fn parts<'a>(text: &'a str, files: &'a [File], provider: Provider) -> Vec<Part<'a>> {
-    let text = unless_blank(text).or(files.is_empty().then_some("(empty message)"));
-    let files = files.iter().map(|file| part(file, provider));
-    text.map(|text| Part::Text(text.into())).into_iter().chain(files).collect()
+pub(super) fn part<'a>(name: &'a str, media_type: &str, bytes: &'a [u8], request: &Request) -> Part<'a> {
+    let media = |media_type| Media { name: unless_blank(name).unwrap_or("file"), media_type, bytes };
+    let not_shown = |why: &str| {
+        let (size, kind) = (bytes.len(), text::essence(media_type));
+        Part::Text(
+            format!("(The file {name:?}, {size} bytes of {kind}, cannot be shown to you{why}.)").into(),
+        )
+    };
+    let is_textual = text::is_textual(media_type);
+    match true_type(bytes).filter(|_| !is_textual) {
+        Some(PDF) if request.supports(Feature::Pdfs) => Part::Pdf(media(PDF)),
+        Some(image) if image != PDF && supports_image(request, image, bytes.len()) => {
+            Part::Image(media(image))
+        }
+        Some(_) => not_shown(""),
+        None if is_textual || MAY_BE_TEXT.contains(&&*text::essence(media_type)) => {
+            match text::decode(bytes, media_type) {
+                Ok(text) => Part::Text(format!("File {name:?}:\n{text}").into()),
+                Err(cause) => not_shown(&format!(" as text: it {cause}")),
+            }
+        }
+        None => not_shown(""),
+    }
 }
 
-fn part(file: &File, provider: Provider) -> Part<'_> {
-    let File { name, media_type, bytes } = file;
-    let essence = media_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
-    if essence.starts_with("text/") || TEXT_ENDINGS.iter().any(|ending| essence.ends_with(ending)) {
-        let text = String::from_utf8_lossy(bytes);
-        return Part::Text(format!("File {name:?}:\n{}", text.trim_start_matches('\u{feff}')).into());
+impl File {
+    /// Returns why the file cannot be read as text, if it is said to be text.
+    pub(crate) fn undecodable(&self) -> Option<text::Undecodable> {
+        let is_text = text::is_textual(&self.media_type) || self.name.to_ascii_lowercase().ends_with(".csv");
+        is_text.then(|| text::decode(&self.bytes, &self.media_type).err())?
     }
-    let encoded = |media_type| Encoded {
-        name: unless_blank(name).unwrap_or("file"),
-        media_type,
-        base64: BASE64_STANDARD.encode(bytes),
-    };
-    let is_too_large = provider == Provider::Anthropic && bytes.len() > ANTHROPIC_IMAGE_BYTES;
-    match true_type(bytes).filter(|kind| (*kind, provider) != ("image/gif", Provider::Gemini)) {
-        Some(PDF) => Part::Pdf(encoded(PDF)),
-        Some(image) if !is_too_large => Part::Image(encoded(image)),
-        _ => {
-            let size = bytes.len();
-            Part::Text(
-                format!("(The file {name:?}, {size} bytes of {essence}, cannot be shown to you.)").into(),
-            )
+}
+
+pub(super) fn no_longer_shown(name: &str) -> Part<'static> {
+    Part::Text(format!("[The file {name:?} is no longer shown.]").into())
+}
+
+/// Replaces the oldest images by notes, if there are more than the model takes. Each item is one message's parts.
+pub(super) fn limit_images(mut messages: Vec<&mut Vec<Part<'_>>>, most: usize) {
+    let images_in =
+        |parts: &Vec<Part<'_>>| parts.iter().filter(|part| matches!(part, Part::Image(_))).count();
+    let counts = Vec::from_iter(messages.iter().map(|parts| images_in(parts)).filter(|count| *count > 0));
+    let (all, newest) = (counts.iter().sum::<usize>(), counts.last().copied().unwrap_or(0));
+    let excess = all.saturating_sub(most);
+    // Each change invalidates the provider's cache, so many images are dropped at once, though not those of
+    // the newest message.
+    let dropped = excess.next_multiple_of(most.div_ceil(2).max(1)).min(all - newest).max(excess);
+    let images =
+        messages.iter_mut().flat_map(|parts| parts.iter_mut()).filter(|part| matches!(part, Part::Image(_)));
+    for part in images.take(dropped) {
+        if let Part::Image(image) = part {
+            *part = no_longer_shown(image.name);
         }
     }
 }
 
-/// Providers refuse a file that is not what it is said to be, such as a JPEG saved as `.png`.
+fn supports_image(request: &Request, media_type: &str, bytes: usize) -> bool {
+    request.supports(Feature::Images)
+        && match request.api {
+            Api::Anthropic => bytes <= ANTHROPIC_IMAGE_BYTES,
+            Api::Gemini => media_type != "image/gif",
+            Api::OpenAi | Api::OpenAiResponses => true,
+        }
+}
+
+/// Detects a file's type from its bytes. Providers refuse a file that is not what it is said to be, such as a
+/// JPEG saved as `.png`.
 fn true_type(bytes: &[u8]) -> Option<&'static str> {
     match bytes {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),

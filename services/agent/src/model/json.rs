@@ -1,6 +1,6 @@
 //! Reads the JSON of servers that do not all keep to their format.
 
-use everturn_base::limits::JSON_DEPTH;
+use everturn_sdk::limits::JSON_DEPTH;
 use serde_json::{Value, json};
 
 pub(super) fn items(list: &Value) -> std::slice::Iter<'_, Value> {
@@ -11,7 +11,7 @@ pub(super) fn string(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// What should be JSON in a string, and is sometimes the JSON itself.
+/// Returns a value that should be JSON in a string. Some servers send the JSON itself.
 pub(super) fn embedded(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
@@ -20,17 +20,21 @@ pub(super) fn embedded(value: &Value) -> String {
     }
 }
 
-pub(super) fn sum(counts: &Value, fields: &[&str]) -> Option<u64> {
-    fields.iter().filter_map(|field| counts[field].as_u64()).reduce(u64::saturating_add)
+/// Adds the counts at these JSON pointers. One that is missing is zero.
+pub(super) fn sum(counts: &Value, pointers: &[&str]) -> u64 {
+    if counts.is_null() {
+        return 0;
+    }
+    pointers.iter().filter_map(|pointer| counts.pointer(pointer)?.as_u64()).fold(0, u64::saturating_add)
 }
 
-/// The object that this text holds, or an empty one.
+/// Returns the object that this text holds, or an empty one.
 pub(super) fn object(text: &str) -> Value {
     let parsed = serde_json::from_str(text).ok();
     parsed.filter(|value: &Value| value.is_object() && is_shallow(value)).unwrap_or_else(|| json!({}))
 }
 
-/// Adds to a string in an object, and does nothing to what is not one.
+/// Appends to a string field of an object. It does nothing if `object` is not an object.
 pub(super) fn append(object: &mut Value, field: &str, more: &str) {
     match object.as_object_mut().map(|fields| fields.entry(field).or_insert(Value::Null)) {
         Some(Value::String(text)) => text.push_str(more),
@@ -39,7 +43,8 @@ pub(super) fn append(object: &mut Value, field: &str, more: &str) {
     }
 }
 
-/// Something deeper could not be read again once it is inside an event or a request.
+/// Returns whether a value is within the depth limit. A deeper one could not be parsed again from inside an
+/// event or a request.
 fn is_shallow(value: &Value) -> bool {
     fn depth(value: &Value) -> usize {
         match value {
@@ -59,15 +64,15 @@ pub(super) struct EventParser {
 
 impl EventParser {
     pub fn parse(&mut self, data: &str) -> Option<Value> {
-        let parsed = serde_json::from_str(data).or_else(|_| serde_json::from_str(&self.mend(data)));
+        let parsed = serde_json::from_str(data).or_else(|_| serde_json::from_str(&self.repair(data)));
         parsed.ok().filter(is_shallow)
     }
 
-    /// Moves each first half up to its second. A second half with no first becomes U+FFFD.
-    fn mend(&mut self, data: &str) -> String {
-        let (mut mended, mut rest) = (String::new(), data);
+    /// Joins each high surrogate to the low one that follows it. A low surrogate on its own becomes U+FFFD.
+    fn repair(&mut self, data: &str) -> String {
+        let (mut repaired, mut rest) = (String::new(), data);
         while let Some((before, escape)) = rest.split_once('\\') {
-            mended.push_str(before);
+            repaired.push_str(before);
             let unit = escape.strip_prefix('u').and_then(|hex| u16::from_str_radix(hex.get(..4)?, 16).ok());
             let taken = match unit {
                 Some(high @ 0xD800..0xDC00) => {
@@ -76,17 +81,40 @@ impl EventParser {
                 }
                 Some(low @ 0xDC00..0xE000) => {
                     let units = Vec::from_iter(self.high_surrogate.take().into_iter().chain([low]));
-                    mended.push_str(&String::from_utf16_lossy(&units));
+                    repaired.push_str(&String::from_utf16_lossy(&units));
                     5
                 }
                 _ => {
                     let taken = escape.ceil_char_boundary(1);
-                    mended.extend(["\\", &escape[..taken]]);
+                    repaired.extend(["\\", &escape[..taken]]);
                     taken
                 }
             };
             rest = &escape[taken..];
         }
-        mended + rest
+        repaired + rest
     }
+}
+
+/// Leaves out the fields that are null or an empty list, which providers refuse.
+pub(super) fn compact(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()));
+    }
+    object
+}
+
+/// Moves a value to the place that a JSON pointer names, where `json!` would copy it with all its files.
+pub(super) fn with_moved(mut object: Value, pointer: &str, value: impl Into<Value>) -> Value {
+    if let Some(place) = object.pointer_mut(pointer) {
+        *place = value.into();
+    }
+    object
+}
+
+/// Works like [`compact`], and moves the history into its field, where `json!` would copy it with all its
+/// files.
+pub(super) fn with_history(field: &str, history: impl Into<Value>, mut object: Value) -> Value {
+    object[field] = history.into();
+    compact(object)
 }

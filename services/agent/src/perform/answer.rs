@@ -1,38 +1,32 @@
-//! One attempt at a model call.
+//! Makes one attempt at a model call.
 
 use std::time::Duration;
 
-use everturn_base::limits;
-use everturn_capabilities::schema;
 use everturn_contracts::{
-    agent::Agent,
     context::EXHAUSTED,
-    conversation::{ModelCall, Reply},
-    model::Finish,
-    tool::STAY_SILENT,
+    conversation::{ModelCall, Reply, TOO_LARGE},
 };
-use everturn_processor::{Attempt, Failure, Fault, Performs, Recovery, Terms};
-use everturn_telemetry::record_error;
-use tracing::Instrument;
+use everturn_sdk::{Attempt, Failure, Fault, Performs, Recovery, Terms};
 
 use super::{
+    Clearance,
     hosted::Recorder,
-    observe,
-    prompt::{Draft, agent_of, draft, with_alternating_roles},
+    prompt::{PromptDraft, agent_of, draft, request_size},
+    reply::{checked, is_last_try},
+    tools::offered,
 };
 use crate::{
-    Answerer, client,
-    model::{Completion, Message, ModelError, Prompt, REJECTED},
-    state::{BYTES_A_TOKEN, REPLY_INVALID},
+    AgentProcessor,
+    model::{ABORTED, Completion, File, Message, ModelError, Prompt, REJECTED},
+    state::BYTES_PER_TOKEN,
 };
 
-/// Calls past this many are dropped: each would need a refusal of its own.
-const MOST_CALLS_KEPT: usize = 4 * limits::CALLS_PER_STEP;
-const MOST_MISTAKES: usize = 3;
+/// Tools whose schemas are larger than this are not kept while a call waits, and are read again afterwards.
+const KEPT_TOOL_BYTES: u64 = 16 * 1024;
 
-type Call = Attempt<Answerer, ModelCall>;
+type Call = Attempt<AgentProcessor, ModelCall>;
 
-impl Performs<ModelCall> for Answerer {
+impl Performs<ModelCall> for AgentProcessor {
     fn terms(&self, call: &ModelCall) -> Terms {
         Terms {
             expires_in: Duration::from_secs(call.deadline_seconds),
@@ -42,25 +36,26 @@ impl Performs<ModelCall> for Answerer {
     }
 
     async fn perform(&self, attempt: &Call) -> Result<Reply, Failure> {
-        let span = observe::agent_span(attempt.stream(), &attempt.request);
-        let answered = self.answer(attempt).instrument(span.clone()).await;
-        if let Err(Failure::Transient { fault, .. } | Failure::Permanent(fault)) = &answered {
-            record_error(&span, &fault.code);
-        }
-        answered
+        attempt.own_stream().check_room_to_go_on().await?;
+        self.answer(attempt).await
     }
 }
 
-impl Answerer {
+impl AgentProcessor {
     /// Tries the models in order until one has begun to answer. Replies are never mixed: after a failure
     /// in mid-reply, the next attempt begins with the next model.
     async fn answer(&self, attempt: &Call) -> Result<Reply, Failure> {
         let (models, agent) = (&attempt.request.models, agent_of(attempt).await?);
-        let mut draft = draft(attempt, &agent).await?;
+        let tools = offered(attempt, &agent).await?;
+        let size = request_size(&attempt.state, &agent, &tools);
+        let mut tools = (size.tools <= KEPT_TOOL_BYTES).then_some(tools);
         let mut recorder = Recorder::new(attempt);
-        let mut fault = None;
+        // These hold the first transient failure and the first permanent one.
+        let (mut transient, mut permanent) = (None, None);
         let mut soonest = Duration::MAX;
-        let first = attempt.failures_with_output as usize;
+        let mut warnings = Vec::new();
+        let discarded = attempt.state.run.as_ref().map_or(0, |run| run.mistakes.len());
+        let first = discarded.max(attempt.failures_with_output as usize);
         for (index, model) in models.iter().enumerate().cycle().skip(first).take(models.len()) {
             let asked = (attempt.idempotency_key(), index);
             let pause = self.pauses.left(&asked).filter(|_| models.len() > 1);
@@ -68,53 +63,99 @@ impl Answerer {
                 soonest = soonest.min(pause.unwrap_or_default());
                 continue;
             }
-            draft.prompt.model = model.clone();
-            match self.ask(attempt, &draft, &mut recorder).await {
-                Ok(completion) => return reply_of(attempt, &agent, draft.prompt, completion),
-                Err(Failure::Transient { fault: latest, retry_after }) => {
-                    // Only the code: the message quotes the provider, which may quote the prompt.
-                    tracing::warn!(stream = %attempt.stream(), %model, code = latest.code, "a model call failed");
-                    retry_after.into_iter().for_each(|pause| self.pauses.note(asked.clone(), pause));
-                    soonest = soonest.min(retry_after.unwrap_or_default());
-                    fault.get_or_insert(latest);
+            let mut answered = match self.clear(attempt, model, size).await {
+                Ok(mut clearance) => {
+                    // Only now are the files loaded, so a call that waits for its provider holds none.
+                    let mut draft = draft(attempt, &agent, tools.take()).await?;
+                    draft.prompt.model = model.clone();
+                    let completion = self.ask(attempt, &mut clearance, &draft, &mut recorder).await;
+                    completion.map(|completion| (completion, draft, clearance))
                 }
-                // A fallback that can never work is no reason to give up on the model itself.
-                Err(Failure::Permanent(fault)) if index > 0 && !recorder.has_begun() => {
-                    tracing::warn!(stream = %attempt.stream(), %model, code = fault.code, "a fallback model is unusable");
+                Err(error) => Err(error.into()),
+            };
+            if let Some(fault) = answered.as_mut().err().and_then(Failure::fault_mut)
+                && models.len() > 1
+            {
+                fault.message = format!("{model}: {}", fault.message);
+                warnings.push(fault.clone());
+            }
+            match answered {
+                Ok((completion, draft, _clearance)) => {
+                    let reply = checked(attempt, &agent, &draft.prompt, completion, &recorder)?;
+                    return Ok(Reply { warnings: [unreadable_files(&draft), warnings].concat(), ..reply });
+                }
+                // Each aborted reply is paid for, so the retries stop well before the deadline.
+                Err(Failure::Transient { fault, .. }) if fault.code == ABORTED && is_last_try(attempt) => {
+                    return Err(Failure::Permanent(fault));
+                }
+                Err(Failure::Transient { fault: latest, retry_after }) => {
+                    if let Some(pause) = retry_after {
+                        self.pauses.note(asked, pause);
+                    }
+                    soonest = soonest.min(retry_after.unwrap_or_default());
+                    transient.get_or_insert(latest);
+                }
+                // If the first model finds fault with the request, the call fails. A problem with one model,
+                // its key or its account is no reason to give up on the others.
+                Err(Failure::Permanent(fault))
+                    if !recorder.has_begun()
+                        && (index > 0 || ![REJECTED, TOO_LARGE, EXHAUSTED].contains(&&*fault.code)) =>
+                {
+                    permanent = if index == 0 { Some(fault) } else { permanent.or(Some(fault)) };
                 }
                 Err(failure) => return Err(failure),
             }
         }
-        let fault = fault
+        if let Some(fault) = permanent.take_if(|_| soonest == Duration::MAX) {
+            return Err(Failure::Permanent(fault));
+        }
+        let mut fault = transient
             .unwrap_or_else(|| Fault::new("model_rate_limited", "every usable model has asked for a pause"));
+        if let Some(permanent) = permanent {
+            fault.message = format!("{}; {}", fault.message, permanent.message);
+        }
         Err(Failure::Transient { fault, retry_after: Some(soonest) })
     }
 
     async fn ask(
         &self,
         attempt: &Call,
-        draft: &Draft,
+        clearance: &mut Clearance,
+        draft: &PromptDraft,
         recorder: &mut Recorder<'_>,
     ) -> Result<Completion, Failure> {
-        let Draft { prompt, asked } = draft;
+        let PromptDraft { prompt, asked } = draft;
         check_size(attempt, prompt, &prompt.messages[asked.clone()])?;
         let answered = match check_size(attempt, prompt, &prompt.messages) {
-            Ok(()) => recorder.hear(self, prompt).await?,
+            Ok(()) => recorder.stream_reply(self, clearance, prompt).await?,
             Err(overflow) => Err(overflow),
         };
-        let answered = match answered {
-            Err(ModelError::Permanent { code: REJECTED, message }) if message.contains("alternat") => {
-                recorder.hear(self, &with_alternating_roles(prompt)).await?
-            }
-            answered => answered,
-        };
         match answered {
-            Err(error) if self.is_history_at_fault(attempt, draft, &error).await? => {
+            Err(error)
+                if self.is_history_at_fault(attempt, clearance, &recorder.meter, draft, &error).await? =>
+            {
                 Err(Failure::permanent(EXHAUSTED, "the history does not fit the model"))
             }
             answered => Ok(answered?),
         }
     }
+}
+
+/// Returns a warning for each text file that cannot be decoded. The model gets a note in its place, and the
+/// sender should know that.
+fn unreadable_files(PromptDraft { prompt, asked }: &PromptDraft) -> Vec<Fault> {
+    let files = prompt.messages[asked.clone()].iter().flat_map(|message| match message {
+        Message::User { files, .. } => files.as_slice(),
+        Message::Assistant(_) => &[],
+    });
+    let warning = |file: &File| {
+        let cause = file.undecodable()?;
+        Some(Fault::new(
+            "file_unreadable",
+            format!("The file {:?} was not shown as text: it {cause}", file.name),
+        ))
+    };
+    files.filter_map(warning).collect()
 }
 
 /// Refuses only what clearly cannot fit the window that the agent states.
@@ -127,7 +168,7 @@ fn check_size(attempt: &Call, prompt: &Prompt, messages: &[Message]) -> Result<(
     };
     let bytes =
         messages.iter().map(text_bytes).sum::<usize>() + prompt.instructions.as_ref().map_or(0, String::len);
-    match (bytes / BYTES_A_TOKEN, attempt.request.context_window) {
+    match (bytes / BYTES_PER_TOKEN, attempt.request.context_window) {
         (tokens, Some(window)) if tokens > window as usize => Err(ModelError::Overflow {
             message: format!(
                 "with the instructions it has about {tokens} tokens, and context_window is {window}"
@@ -135,50 +176,4 @@ fn check_size(attempt: &Call, prompt: &Prompt, messages: &[Message]) -> Result<(
         }),
         _ => Ok(()),
     }
-}
-
-fn reply_of(attempt: &Call, agent: &Agent, prompt: Prompt, completion: Completion) -> Result<Reply, Failure> {
-    let Completion { finish, usage, calls, native } = completion;
-    let mut reply = Reply {
-        text: attempt.output.text(),
-        calls,
-        native,
-        model: prompt.model,
-        finish,
-        usage,
-        is_json: false,
-    };
-    if reply.calls.len() > MOST_CALLS_KEPT {
-        reply.calls.truncate(MOST_CALLS_KEPT);
-        reply.native.clear();
-    }
-    if agent.may_stay_silent
-        && !prompt.must_call
-        && matches!(&reply.calls[..], [only] if only.name == STAY_SILENT)
-    {
-        let (text, calls, native) = Default::default();
-        return Ok(Reply { text, calls, native, finish: Finish::Silent, ..reply });
-    }
-    if let Some(options) = attempt.state.run.as_ref().and_then(|run| run.options.as_deref()) {
-        client::hand_over(&mut reply, options);
-    }
-    let mistake = match prompt.response_schema {
-        _ if !reply.ends_turn() || reply.finish == Finish::Calls => return Ok(reply),
-        _ if prompt.must_call && finish == Finish::Stop => "the reply must call a tool".to_owned(),
-        None => return Ok(reply),
-        Some(schema) => {
-            let parsed =
-                serde_json::from_str(&reply.text).map_err(|error| format!("it is not JSON: {error}"));
-            match parsed.and_then(|value| schema::validate(&schema, &value)) {
-                Ok(()) => return Ok(Reply { is_json: true, ..reply }),
-                Err(mistake) => format!("the reply does not match the response schema: {mistake}"),
-            }
-        }
-    };
-    let fault = Fault::new(REPLY_INVALID, mistake);
-    let mistakes = 1 + attempt.state.run.as_ref().map_or(0, |run| run.mistakes.len());
-    Err(match finish == Finish::Stop && mistakes < MOST_MISTAKES {
-        true => Failure::Transient { fault, retry_after: None },
-        false => Failure::Permanent(fault),
-    })
 }

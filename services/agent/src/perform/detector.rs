@@ -1,27 +1,33 @@
-//! Telling an exhausted context from a request that no history would let through.
+//! Tells a history that is too large from a request that would fail with any history.
 //!
-//! It changes nothing: its verdict sets the latch, and recovery acts on that.
+//! It changes nothing itself. Its result marks the context as exhausted, and recovery acts on that.
 
 use everturn_contracts::conversation::ModelCall;
-use everturn_processor::Attempt;
+use everturn_sdk::Attempt;
 use tokio::sync::Notify;
 
-use super::prompt::{Draft, said_by_user};
+use super::{
+    Clearance, Meter,
+    prompt::{PromptDraft, user_message},
+};
 use crate::{
-    Answerer,
+    AgentProcessor,
     model::{Hosted, Listener, Message, ModelError, Prompt, REJECTED},
 };
 
-impl Answerer {
-    /// Unless the history is plainly the cause, this asks whether the model takes the request without it.
+impl AgentProcessor {
+    /// Returns whether the history caused the error. If that is not obvious, it sends the request again
+    /// without the history.
     pub(super) async fn is_history_at_fault(
         &self,
         attempt: &Attempt<Self, ModelCall>,
-        Draft { prompt, asked }: &Draft,
+        clearance: &mut Clearance,
+        meter: &Meter,
+        PromptDraft { prompt, asked }: &PromptDraft,
         error: &ModelError,
     ) -> Result<bool, ModelError> {
         let (state, has_history, asked) = (&attempt.state, asked.start > 0, &prompt.messages[asked.clone()]);
-        let is_small = |message: &Message| matches!(message, Message::User { text, files } if files.is_empty() && text.len() * asked.len() <= state.history.bytes() / 2);
+        let is_small = |message: &Message| matches!(message, Message::User { text, files, .. } if files.is_empty() && text.len() * asked.len() <= state.history.bytes() / 2);
         match error {
             _ if !has_history => return Ok(false),
             // The first attempt at recovery only summarises. Before one that drops text, it must be sure.
@@ -38,21 +44,21 @@ impl Answerer {
             alone.hosted_tools.clear();
         }
         if asked.is_empty() || !alone.hosted_tools.is_empty() {
-            alone.messages = vec![said_by_user("Say OK.".into())];
+            alone.messages = vec![user_message("Say OK.".into())];
         }
-        let mut listener = FirstWord(&has_begun);
+        let mut listener = FirstOutputListener(&has_begun);
         tokio::select! {
             biased;
             () = has_begun.notified() => Ok(true),
-            answered = self.send(attempt, &alone, &mut listener) => answered.map(|_| true),
+            answered = self.send_cleared(attempt, clearance, meter, &alone, &mut listener) => answered.map(|_| true),
         }
     }
 }
 
-struct FirstWord<'a>(&'a Notify);
+struct FirstOutputListener<'a>(&'a Notify);
 
 #[async_trait::async_trait]
-impl Listener for FirstWord<'_> {
+impl Listener for FirstOutputListener<'_> {
     fn text(&mut self, _: &str) {
         self.0.notify_one();
     }

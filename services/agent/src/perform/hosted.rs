@@ -1,18 +1,19 @@
-//! Tools that the provider runs: recording them as they happen, and reconciling those that were cut off.
+//! Records the calls that a provider runs itself, and settles those whose reply was cut off.
 
 use std::collections::BTreeMap;
 
-use everturn_base::{Payload, limits};
+use everturn_contracts::limits;
 use everturn_contracts::{
     calls::ToolResult,
     conversation::{HostedCall, ModelCall},
     model::ModelName,
 };
-use everturn_processor::{Attempt, Failure, Fault, Outcome, Performs, Recovery, Terms};
+use everturn_sdk::{Attempt, Failure, Fault, Outcome, Payload, Performs, Recovery, Terms};
 use tokio::sync::Notify;
 
+use super::{Clearance, Meter};
 use crate::{
-    Answerer,
+    AgentProcessor,
     model::{Completion, Hosted, Listener, ModelError, Prompt},
     text::{clipped, head},
 };
@@ -20,16 +21,19 @@ use crate::{
 const INTERRUPTED: &str = "interrupted";
 /// How often a provider is asked about a call that it says is still running.
 const READ_BACKS: u32 = 6;
-const MOST_CALLS: usize = 8 * limits::CALLS_PER_STEP;
+const MAX_CALLS: usize = 8 * limits::CALLS_PER_STEP;
 
 /// Passes one attempt's text on to its readers, and its hosted calls to the journal.
 pub(super) struct Recorder<'a> {
-    attempt: &'a Attempt<Answerer, ModelCall>,
+    attempt: &'a Attempt<AgentProcessor, ModelCall>,
     /// The offset of each hosted call, by the provider's id.
     calls: BTreeMap<String, u64>,
+    /// The offset of each call that the previous reply deferred to this one, by the provider's id.
+    inherited: BTreeMap<String, u64>,
+    pub meter: Meter,
 }
 
-struct Hearing<'a, 'r> {
+struct RecordingListener<'a, 'r> {
     recorder: &'a mut Recorder<'r>,
     model: &'a ModelName,
     failure: Option<Failure>,
@@ -37,33 +41,46 @@ struct Hearing<'a, 'r> {
 }
 
 impl<'r> Recorder<'r> {
-    pub fn new(attempt: &'r Attempt<Answerer, ModelCall>) -> Self {
-        Self { attempt, calls: BTreeMap::new() }
+    pub fn new(attempt: &'r Attempt<AgentProcessor, ModelCall>) -> Self {
+        let deferred = attempt.state.hosted.iter().filter(|(_, call)| call.is_deferred);
+        let inherited = deferred.map(|(offset, call)| (call.id.clone(), *offset)).collect();
+        Self {
+            attempt,
+            calls: BTreeMap::new(),
+            inherited,
+            meter: Meter::start(attempt, attempt.state.attribution.clone()),
+        }
+    }
+
+    pub fn offset_of(&self, id: &str) -> Option<u64> {
+        self.calls.get(id).or(self.inherited.get(id)).copied()
     }
 
     pub fn has_begun(&self) -> bool {
         !self.attempt.output.is_empty() || !self.calls.is_empty()
     }
 
-    /// Makes one request, and drops it as soon as what it says cannot be kept.
-    pub async fn hear(
+    /// Makes one request, and drops it as soon as its output cannot be recorded.
+    pub async fn stream_reply(
         &mut self,
-        answerer: &Answerer,
+        processor: &AgentProcessor,
+        clearance: &mut Clearance,
         prompt: &Prompt,
     ) -> Result<Result<Completion, ModelError>, Failure> {
-        let (attempt, failed) = (self.attempt, Notify::new());
-        let mut hearing = Hearing { recorder: self, model: &prompt.model, failure: None, failed: &failed };
+        let (attempt, meter, failed) = (self.attempt, self.meter.clone(), Notify::new());
+        let mut listener =
+            RecordingListener { recorder: self, model: &prompt.model, failure: None, failed: &failed };
         let ended = tokio::select! {
             biased;
             () = failed.notified() => None,
-            ended = answerer.send(attempt, prompt, &mut hearing) => Some(ended),
+            ended = processor.send_cleared(attempt, clearance, &meter, prompt, &mut listener) => Some(ended),
         };
-        hearing.failure.map_or(ended.ok_or_else(|| everturn_processor::TooLong.into()), Err)
+        listener.failure.map_or(ended.ok_or_else(|| everturn_sdk::TooLong.into()), Err)
     }
 
-    async fn record(&mut self, model: &ModelName, news: Hosted) -> Result<(), Failure> {
-        match news {
-            Hosted::Begun { .. } if self.calls.len() == MOST_CALLS => Err(everturn_processor::TooLong.into()),
+    async fn record(&mut self, model: &ModelName, update: Hosted) -> Result<(), Failure> {
+        match update {
+            Hosted::Begun { .. } if self.calls.len() == MAX_CALLS => Err(everturn_sdk::TooLong.into()),
             Hosted::Begun { id, response, tool, input } => {
                 let call = HostedCall {
                     turns: self.attempt.request.turns.clone(),
@@ -78,15 +95,15 @@ impl<'r> Recorder<'r> {
                 Ok(())
             }
             Hosted::Ended { id, result } => {
-                let Some(offset) = self.calls.get(&id) else { return Ok(()) };
+                let Some(offset) = self.offset_of(&id) else { return Ok(()) };
                 let outcome = outcome_of(result).map_or_else(Outcome::Failed, Outcome::Succeeded);
-                self.attempt.settle::<HostedCall>(*offset, outcome).await
+                self.attempt.settle::<HostedCall>(offset, outcome).await
             }
         }
     }
 }
 
-impl Hearing<'_, '_> {
+impl RecordingListener<'_, '_> {
     fn stop_on(&mut self, result: Result<(), Failure>) {
         if let Err(failure) = result {
             self.failure.get_or_insert(failure);
@@ -96,15 +113,15 @@ impl Hearing<'_, '_> {
 }
 
 #[async_trait::async_trait]
-impl Listener for Hearing<'_, '_> {
+impl Listener for RecordingListener<'_, '_> {
     fn text(&mut self, delta: &str) {
         if self.failure.is_none() {
             self.stop_on(self.recorder.attempt.output.push(delta).map_err(Failure::from));
         }
     }
 
-    async fn hosted(&mut self, news: Hosted) {
-        let recorded = self.recorder.record(self.model, news).await;
+    async fn hosted(&mut self, update: Hosted) {
+        let recorded = self.recorder.record(self.model, update).await;
         self.stop_on(recorded);
     }
 }
@@ -112,12 +129,12 @@ impl Listener for Hearing<'_, '_> {
 /// The model has the whole result in its reply, so an excerpt is enough for the record.
 fn outcome_of(result: Result<String, String>) -> Result<ToolResult, Fault> {
     match result {
-        Ok(text) => Ok(ToolResult { text: clipped(&text, limits::EXCERPT_BYTES).to_string(), whole: None }),
+        Ok(text) => Ok(clipped(&text, limits::EXCERPT_BYTES).to_string().into()),
         Err(error) => Err(Fault::new("hosted_tool_failed", head(&error, limits::EXCERPT_BYTES))),
     }
 }
 
-impl Performs<HostedCall> for Answerer {
+impl Performs<HostedCall> for AgentProcessor {
     fn terms(&self, _: &HostedCall) -> Terms {
         Terms {
             expires_in: limits::TOOL_WAIT,
@@ -127,13 +144,18 @@ impl Performs<HostedCall> for Answerer {
         }
     }
 
-    /// Runs only once the reply that began the call is over, and only reads.
+    /// Asks the provider for the call's result. It runs only after the reply that began the call is over, and
+    /// changes nothing.
     async fn perform(&self, attempt: &Attempt<Self, HostedCall>) -> Result<ToolResult, Failure> {
         let HostedCall { model, id, response, .. } = &attempt.request;
         let interrupted =
             Fault::new(INTERRUPTED, "the reply was cut off before the provider gave this call's result");
         let Some(response) = response else { return Err(Failure::Permanent(interrupted)) };
-        match self.models.read_back(model, response, id).await {
+        let read = match self.providers.find(attempt.store(), attempt.stream().project(), model).await {
+            Ok(Some(endpoint)) => self.models.read_back(&endpoint, response, id).await,
+            unusable => unusable.map(|_| None),
+        };
+        match read {
             Ok(Some(result)) => outcome_of(result).map_err(Failure::Permanent),
             Err(ModelError::Transient { .. }) => {
                 Err(Failure::Transient { fault: interrupted, retry_after: None })

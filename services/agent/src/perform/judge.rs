@@ -1,28 +1,31 @@
-//! Single model calls that other domains ask for, so that only this domain needs the models' keys.
+//! Makes single model calls for other domains, so that only this domain needs the models' keys.
 
 use std::time::Duration;
 
-use everturn_base::limits;
-use everturn_capabilities::schema;
+use everturn_contracts::limits;
 use everturn_contracts::{
     DEFAULT,
     agent::Agent,
     judgement::{Judged, Judgement, Question},
     model::Finish,
+    usage::{Attribution, Spent},
 };
-use everturn_processor::{
+use everturn_descriptor::suspension;
+use everturn_sdk::{
     Attempt, Failure, Nothing, Performs, Processor, Recorded, Reducer, Skip, Streams, Terms,
+    retry_while_unavailable,
 };
+use everturn_tool_calls::schema;
 use serde::{Deserialize, Serialize};
 
-use super::{Quiet, prompt::said_by_user};
+use super::{Meter, TextCollector, prompt::user_message};
 use crate::{
-    Answerer,
+    AgentProcessor,
     model::{ModelError, Prompt},
 };
 
-/// It shares the answerer's models and their limits.
-pub(crate) struct Judge(pub Answerer);
+/// The processor for those calls. It shares the agent processor's models and their limits.
+pub(crate) struct Judge(pub AgentProcessor);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct NoState;
@@ -40,7 +43,7 @@ impl Processor for Judge {
     const STREAMS: Streams = Streams::All;
 
     type State = NoState;
-    type Emits = Nothing;
+    type Emits = Spent;
     type Performs = (Judgement,);
 }
 
@@ -54,6 +57,11 @@ impl Performs<Judgement> for Judge {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Judgement>) -> Result<Judged, Failure> {
+        // A question is of use only at once, so it fails and does not wait for the suspension to be lifted.
+        let (journal, project) = (attempt.store().raw(), attempt.stream().project());
+        if retry_while_unavailable(|| suspension::is_suspended(journal, project)).await? {
+            return Err(Failure::permanent("project_suspended", "the project is suspended"));
+        }
         let Judgement { agent: name, question, deadline_seconds, .. } = &attempt.request;
         let agent = match attempt.latest::<Agent>(name).await? {
             Some(revision) => revision.definition,
@@ -69,35 +77,31 @@ impl Performs<Judgement> for Judge {
             instructions += &format!("\n\nAs background only, the assistant's own instructions are:\n{own}");
         }
         let prompt = Prompt {
+            project: attempt.stream().project().to_owned(),
             model: agent.model.unwrap_or_else(|| self.0.default_model.clone()),
             instructions: Some(instructions),
-            messages: vec![said_by_user(input.into())],
-            functions: Vec::new(),
-            must_call: false,
-            hosted_tools: Vec::new(),
+            messages: vec![user_message(input.into())],
             response_schema: Some(schema.clone()),
-            thinking_tokens: None,
-            temperature: None,
-            max_output_tokens: None,
             stall_timeout: Duration::from_secs(*deadline_seconds),
+            ..Prompt::default()
         };
-        let mut reply = Quiet::keeping(limits::EXCERPT_BYTES);
-        let completion = self.0.send(attempt, &prompt, &mut reply).await.map_err(without_text)?;
+        let meter =
+            Meter::start(attempt, Attribution { agent: Some(name.clone()), ..Attribution::default() });
+        let mut reply = TextCollector::keeping(limits::EXCERPT_BYTES);
+        let completion = self.0.send(attempt, &meter, &prompt, &mut reply).await.map_err(without_text)?;
+        let (attribution, usage) = (meter.put_in_result(), completion.usage.unwrap_or_default());
         let answer = serde_json::from_str(&reply.text).ok();
         match answer
             .filter(|answer| completion.finish == Finish::Stop && schema::validate(&schema, answer).is_ok())
         {
-            Some(answer) => Ok(Judged { answer, usage: completion.usage.unwrap_or_default() }),
+            Some(answer) => Ok(Judged { answer, usage, model: Some(prompt.model), attribution }),
             None => Err(Failure::permanent("reply_invalid", "the reply does not match the schema")),
         }
     }
 }
 
-/// A provider's message may quote the question, and the asker's stream may never be erased.
+/// Drops the provider's message, because it may quote the question and the asker's stream may never be
+/// erased.
 fn without_text(error: ModelError) -> Failure {
-    let code = match error {
-        ModelError::Transient { code, .. } | ModelError::Permanent { code, .. } => code,
-        ModelError::Overflow { .. } => everturn_contracts::conversation::TOO_LARGE,
-    };
-    Failure::permanent(code, "the model call failed")
+    Failure::permanent(error.code(), "the model call failed")
 }

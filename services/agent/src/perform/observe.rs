@@ -1,35 +1,55 @@
 //! The spans and metrics of model calls, by OpenTelemetry's GenAI conventions.
 
-use everturn_base::{StreamId, limits};
+use everturn_contracts::limits;
 use everturn_contracts::{
-    conversation::{ModelCall, TOO_LARGE},
-    model::{Finish, ModelName, Provider},
+    cloud::CloudKind,
+    model::{Api, Finish, ModelName, Usage},
 };
+use everturn_sdk::StreamId;
 use everturn_telemetry::{captures_content, is_exporting, record_content, record_error, record_list};
 use metrics::{counter, histogram};
 use tokio::time::Instant;
 use tracing::{Instrument, Span, field::Empty};
 
-use super::{Quiet, transcript};
-use crate::model::{Completion, Hosted, Listener, ModelError, Models, Prompt};
+use super::{Meter, TextCollector, memory::CallMemory, transcript};
+use crate::{
+    model::{Completion, Hosted, Listener, ModelError, Models, Progress, Prompt, ReplyIdentity, STALLED},
+    provider::Endpoint,
+};
 
 const CALLS: &str = "everturn_model_calls_total";
 const TOKENS: &str = "everturn_model_tokens_total";
 const FIRST_TOKEN: &str = "everturn_model_time_to_first_token_seconds";
-const PROVIDERS: [&str; 4] = ["openai", "anthropic", "gcp.gemini", "demo"];
+const DURATION: &str = "gen_ai_client_operation_duration_seconds";
+const FIRST_CHUNK: &str = "gen_ai_client_operation_time_to_first_chunk_seconds";
+const TOKEN_USAGE: &str = "gen_ai_client_token_usage";
+const OPERATION: &str = "gen_ai_operation_name";
+const PROVIDER: &str = "gen_ai_provider_name";
+const PROVIDERS: [&str; 5] = ["openai", "anthropic", "gcp.gemini", "demo", "other"];
 
-/// The provider, of which there are few, and the model's own name, which must be no metric's label.
+/// Returns the provider's label, and the model's own name. Projects choose the names of models and of their own
+/// providers, so those must be no metric's label.
 fn names(model: &ModelName) -> (&'static str, &str) {
-    let [openai, anthropic, gemini, demo] = PROVIDERS;
+    let [openai, anthropic, gemini, demo, other] = PROVIDERS;
+    let ModelName::Hosted { provider, name } = model else { return (demo, demo) };
+    let label = match Api::named(provider) {
+        Some(Api::OpenAi | Api::OpenAiResponses) => openai,
+        Some(Api::Anthropic) => anthropic,
+        Some(Api::Gemini) => gemini,
+        None => other,
+    };
+    (label, name)
+}
+
+/// Returns the names of a model's provider and of the model, for a span. There a project's own provider has its name.
+pub(crate) fn model_names(model: &ModelName) -> (&str, &str) {
     match model {
-        ModelName::Demo => (demo, demo),
-        ModelName::Hosted { provider: Provider::OpenAi | Provider::OpenAiResponses, name } => (openai, name),
-        ModelName::Hosted { provider: Provider::Anthropic, name } => (anthropic, name),
-        ModelName::Hosted { provider: Provider::Gemini, name } => (gemini, name),
+        ModelName::Hosted { provider, name } if Api::named(provider).is_none() => (provider, name),
+        _ => names(model),
     }
 }
 
-/// Each metric is there, at zero, from this call on.
+/// Registers each metric, so that it shows as zero before the first call.
 pub(crate) fn declare_metrics() {
     for provider in PROVIDERS {
         let _registered = histogram!(FIRST_TOKEN, "domain" => "agent", "provider" => provider);
@@ -46,28 +66,30 @@ fn count(name: &'static str, provider: &'static str, (label, value): (&'static s
     counter!(name, "domain" => "agent", "provider" => provider, label => value).increment(by);
 }
 
-/// One step of an agent, with its fallbacks. No process sees a whole turn, so no span can.
-pub(super) fn agent_span(stream: &StreamId, call: &ModelCall) -> Span {
-    if !is_exporting() {
-        return Span::none();
-    }
-    tracing::info_span!(
-        "invoke_agent",
-        otel.name = format!("invoke_agent {}", call.agent),
-        otel.kind = "internal",
-        gen_ai.operation.name = "invoke_agent",
-        gen_ai.provider.name = call.models.first().map(|model| names(model).0),
-        gen_ai.agent.name = call.agent,
-        gen_ai.agent.version = %call.revision,
-        gen_ai.conversation.id = %stream,
-    )
+/// Counts the tokens of one request, whether or not its reply was used.
+pub(crate) fn count_tokens(model: &ModelName, usage: &Usage) {
+    count(TOKENS, names(model).0, ("type", "input"), usage.input_tokens);
+    count(TOKENS, names(model).0, ("type", "output"), usage.output_tokens);
 }
 
-fn chat_span(stream: &StreamId, prompt: &Prompt) -> Span {
+/// Counts and logs a call that failed. The provider's message is left out, because it may quote the prompt.
+pub(super) fn report_failure(stream: &StreamId, model: &ModelName, status: Option<u16>, code: &str) {
+    count(CALLS, names(model).0, ("outcome", "failed"), 1);
+    tracing::warn!(%stream, provider = model_names(model).0, %model, status, code, "a model call failed");
+}
+
+fn chat_span(stream: &StreamId, endpoint: Option<&Endpoint>, prompt: &Prompt) -> Span {
     if !is_exporting() {
         return Span::none();
     }
-    let (provider, model) = names(&prompt.model);
+    let (provider, model) = model_names(&prompt.model);
+    let cloud = endpoint.and_then(Endpoint::declaration).and_then(|declared| declared.cloud.as_ref());
+    let provider = cloud.map_or(provider, |cloud| match cloud.kind {
+        CloudKind::Azure => "azure.ai.openai",
+        CloudKind::Bedrock | CloudKind::BedrockMantle => "aws.bedrock",
+        CloudKind::Vertex => "gcp.vertex_ai",
+    });
+    let (address, port) = endpoint.and_then(Endpoint::server).unzip();
     let span = tracing::info_span!(
         "chat",
         otel.name = format!("chat {model}"),
@@ -79,10 +101,28 @@ fn chat_span(stream: &StreamId, prompt: &Prompt) -> Span {
         gen_ai.request.stream = true,
         gen_ai.request.temperature = prompt.temperature,
         gen_ai.request.max_tokens = prompt.max_output_tokens.map(i64::from),
+        gen_ai.request.top_p = prompt.top_p,
+        gen_ai.request.seed = prompt.seed,
+        "gen_ai.output.type" = if prompt.response_schema.is_some() { "json" } else { "text" },
+        server.address = address,
+        server.port = port.map(i64::from),
+        everturn.project = stream.project(),
+        http.response.status_code = Empty,
+        gen_ai.response.id = Empty,
+        gen_ai.response.model = Empty,
         gen_ai.response.time_to_first_chunk = Empty,
+        gen_ai.usage.cache_creation.input_tokens = Empty,
         gen_ai.usage.input_tokens = Empty,
         gen_ai.usage.output_tokens = Empty,
+        gen_ai.usage.cache_read.input_tokens = Empty,
+        gen_ai.usage.reasoning.output_tokens = Empty,
     );
+    if captures_content() && !prompt.stop.is_empty() {
+        record_list(&span, "gen_ai.request.stop_sequences", prompt.stop.iter().cloned());
+    }
+    if !prompt.functions.is_empty() {
+        record_content(&span, "gen_ai.tool.definitions", || transcript::tools(&prompt.functions));
+    }
     if let Some(instructions) = &prompt.instructions {
         record_content(&span, "gen_ai.system_instructions", || transcript::instructions(instructions));
     }
@@ -92,40 +132,60 @@ fn chat_span(stream: &StreamId, prompt: &Prompt) -> Span {
 
 pub(super) async fn chat(
     models: &dyn Models,
+    endpoint: Option<&Endpoint>,
     stream: &StreamId,
+    meter: &Meter,
+    memory: &mut CallMemory,
     prompt: &Prompt,
     listener: &mut dyn Listener,
 ) -> Result<Completion, ModelError> {
-    let mut watcher = Watcher {
+    let mut observer = ObservingListener {
         listener,
-        span: chat_span(stream, prompt),
+        meter,
+        memory,
+        span: chat_span(stream, endpoint, prompt),
         provider: names(&prompt.model).0,
-        waiting_since: Some(Instant::now()),
-        text: captures_content().then(|| Quiet::keeping(limits::SPAN_CONTENT_BYTES)),
+        began: Instant::now(),
+        has_output: false,
+        status: None,
+        text: captures_content().then(|| TextCollector::keeping(limits::SPAN_CONTENT_BYTES)),
     };
-    let span = watcher.span.clone();
-    let ended = models.stream(prompt, &mut watcher).instrument(span).await;
-    match &ended {
-        Ok(completion) => watcher.succeeded(completion),
-        Err(ModelError::Transient { code, .. } | ModelError::Permanent { code, .. }) => watcher.failed(code),
-        Err(ModelError::Overflow { .. }) => watcher.failed(TOO_LARGE),
+    let span = observer.span.clone();
+    let mut ended = models.stream(endpoint, prompt, &mut observer).instrument(span).await;
+    let error = ended.as_ref().err().map_or("", ModelError::code);
+    histogram!(DURATION, OPERATION => "chat", PROVIDER => observer.provider, "error_type" => error)
+        .record(observer.began.elapsed());
+    match &mut ended {
+        Ok(completion) => {
+            completion.usage = meter.complete(completion.usage);
+            observer.succeeded(completion);
+        }
+        Err(error) => observer.failed(stream, &prompt.model, error.code()),
     }
     ended
 }
 
-/// Passes a reply on, and notes what spans and metrics need of it.
-struct Watcher<'a> {
+/// Passes a reply on, and notes what the meter, spans and metrics need of it.
+struct ObservingListener<'a> {
     listener: &'a mut dyn Listener,
+    meter: &'a Meter,
+    memory: &'a mut CallMemory,
     span: Span,
     provider: &'static str,
-    /// Until the first output.
-    waiting_since: Option<Instant>,
-    text: Option<Quiet>,
+    began: Instant,
+    has_output: bool,
+    /// The HTTP status with which the provider refused the request.
+    status: Option<u16>,
+    text: Option<TextCollector>,
 }
 
-impl Watcher<'_> {
+impl ObservingListener<'_> {
     fn note_output(&mut self) {
-        let Some(waited) = self.waiting_since.take().map(|since| since.elapsed()) else { return };
+        if std::mem::replace(&mut self.has_output, true) {
+            return;
+        }
+        let waited = self.began.elapsed();
+        histogram!(FIRST_CHUNK, OPERATION => "chat", PROVIDER => self.provider).record(waited);
         histogram!(FIRST_TOKEN, "domain" => "agent", "provider" => self.provider).record(waited);
         self.span.record("gen_ai.response.time_to_first_chunk", waited.as_secs_f64());
     }
@@ -133,9 +193,20 @@ impl Watcher<'_> {
     fn succeeded(self, completion: &Completion) {
         let Self { span, provider, text, .. } = self;
         count(CALLS, provider, ("outcome", "succeeded"), 1);
-        if let Some(usage) = completion.usage {
-            count(TOKENS, provider, ("type", "input"), usage.input_tokens);
-            count(TOKENS, provider, ("type", "output"), usage.output_tokens);
+        if let Some(usage) = completion.usage.filter(|usage| !usage.estimated) {
+            span.record(
+                "gen_ai.usage.cache_read.input_tokens",
+                i64::try_from(usage.cached_input_tokens).ok(),
+            );
+            span.record(
+                "gen_ai.usage.cache_creation.input_tokens",
+                i64::try_from(usage.cache_write_tokens).ok(),
+            );
+            for (kind, tokens) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
+                histogram!(TOKEN_USAGE, OPERATION => "chat", PROVIDER => provider, "gen_ai_token_type" => kind)
+                    .record(tokens as f64);
+            }
+            span.record("gen_ai.usage.reasoning.output_tokens", i64::try_from(usage.reasoning_tokens).ok());
             span.record("gen_ai.usage.input_tokens", i64::try_from(usage.input_tokens).ok());
             span.record("gen_ai.usage.output_tokens", i64::try_from(usage.output_tokens).ok());
         }
@@ -146,7 +217,7 @@ impl Watcher<'_> {
             Finish::Stop | Finish::Silent if completion.calls.is_empty() => "stop",
             Finish::Stop | Finish::Silent | Finish::Calls => "tool_call",
         };
-        record_list(&span, "gen_ai.response.finish_reasons", &[reason]);
+        record_list(&span, "gen_ai.response.finish_reasons", [reason]);
         if let Some(kept) = text {
             record_content(&span, "gen_ai.output.messages", || {
                 transcript::output(&kept.text, &completion.calls, reason)
@@ -154,22 +225,50 @@ impl Watcher<'_> {
         }
     }
 
-    fn failed(self, code: &str) {
-        count(CALLS, self.provider, ("outcome", "failed"), 1);
+    fn failed(self, stream: &StreamId, model: &ModelName, code: &str) {
+        // A provider that was silent may have been at work all the time.
+        if code != STALLED {
+            self.meter.refused();
+        }
+        self.span.in_scope(|| report_failure(stream, model, self.status, code));
+        self.span.record("http.response.status_code", self.status.map(i64::from));
         record_error(&self.span, code);
     }
 }
 
 #[async_trait::async_trait]
-impl Listener for Watcher<'_> {
+impl Listener for ObservingListener<'_> {
     fn text(&mut self, delta: &str) {
         self.note_output();
-        self.text.iter_mut().for_each(|kept| kept.text(delta));
+        if let Some(kept) = &mut self.text {
+            kept.text(delta);
+        }
+        self.meter.count_text(delta);
+        self.memory.count_text(delta);
         self.listener.text(delta);
     }
 
-    async fn hosted(&mut self, news: Hosted) {
+    fn progress(&mut self, progress: Progress) {
+        self.meter.progress(progress);
+        self.memory.note_progress(progress.hidden_bytes);
+    }
+
+    fn identified(&mut self, ReplyIdentity { id, model }: ReplyIdentity) {
+        self.span.record("gen_ai.response.id", id);
+        self.span.record("gen_ai.response.model", model);
+    }
+
+    fn refused(&mut self, status: u16) {
+        self.status = Some(status);
+    }
+
+    async fn make_room(&mut self) {
+        self.memory.make_room().await;
+    }
+
+    async fn hosted(&mut self, update: Hosted) {
         self.note_output();
-        self.listener.hosted(news).await;
+        self.meter.count_text("");
+        self.listener.hosted(update).await;
     }
 }

@@ -1,7 +1,8 @@
-//! Which models have told which calls to wait.
+//! Remembers the pause that each model has asked of each call.
 //!
-//! The journal holds only a call's next try, the earliest of its models'. A successor may therefore ask
-//! a model once before its time, and is then told again.
+//! The journal holds only the time of a call's next attempt, which is the earliest that any of its models
+//! allows. After a takeover, a model may therefore be asked once too early, and then asks for the pause
+//! again.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -12,15 +13,15 @@ use tokio::time::Instant;
 type Asked = (String, usize);
 
 #[derive(Default)]
-pub(crate) struct Pauses(Mutex<HashMap<Asked, Instant>>);
+pub(crate) struct RetryPauses(Mutex<HashMap<Asked, Instant>>);
 
-impl Pauses {
+impl RetryPauses {
     pub fn note(&self, asked: Asked, pause: Duration) {
         let (mut pauses, now) = (self.0.lock(), Instant::now());
         if pauses.len() == pauses.capacity() {
             pauses.retain(|_, until| *until > now);
         }
-        pauses.insert(asked, now + pause.min(everturn_base::limits::TURN_DEADLINE));
+        pauses.insert(asked, now + pause.min(everturn_contracts::limits::TURN_DEADLINE));
     }
 
     pub fn left(&self, asked: &Asked) -> Option<Duration> {

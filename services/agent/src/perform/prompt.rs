@@ -1,29 +1,25 @@
-//! From a conversation's state to what its model is sent.
+//! Builds a prompt from a conversation's state.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
-use everturn_base::{Blob, Definition, EventSet, limits};
-use everturn_capabilities::{Toolbox, read_result};
-use everturn_contracts::{
-    agent::Agent,
-    built_in,
-    conversation::ModelCall,
-    model::ModelName,
-    mounts::{Function, Mounted},
-    tool::{STAY_SILENT, Tool},
-};
-use everturn_processor::{Attempt, Failure};
-use serde_json::json;
+use everturn_contracts::{agent::Agent, conversation::ModelCall};
+use everturn_sdk::{Attempt, Blob, Definition, EventSet, Failure, StreamId};
+use sha2::{Digest, Sha256};
 
+use super::{
+    memory::RequestSize,
+    tools::{Offered, offered},
+};
 use crate::{
-    Answerer, Conversation, client,
+    AgentProcessor, Conversation, client,
     model::{File, Message, Prompt},
-    state::{Entry, with_file_names},
+    state::{HistoryEntry, with_file_names},
 };
 
-/// All that a prompt is made from, so that one can be made again long after its attempt.
-pub(super) trait Past {
+/// Gives access to everything that a prompt is made from, so that one can be rebuilt long after its attempt.
+pub(super) trait PromptSource {
+    fn stream(&self) -> &StreamId;
     fn state(&self) -> &Conversation;
     fn request(&self) -> &ModelCall;
     async fn definition<D: Definition>(&self, name: &str, revision: u64) -> Result<D, Failure>;
@@ -31,7 +27,11 @@ pub(super) trait Past {
     async fn blob(&self, blob: &Blob) -> Result<Option<Bytes>, Failure>;
 }
 
-impl Past for Attempt<Answerer, ModelCall> {
+impl PromptSource for Attempt<AgentProcessor, ModelCall> {
+    fn stream(&self) -> &StreamId {
+        Attempt::stream(self)
+    }
+
     fn state(&self) -> &Conversation {
         &self.state
     }
@@ -56,15 +56,15 @@ impl Past for Attempt<Answerer, ModelCall> {
 /// Providers refuse a request much larger than this, so the oldest files are left out.
 const FILE_BYTES: u64 = 12 << 20;
 
-/// Its model is set for each try.
-pub(super) struct Draft {
+/// A prompt whose model is filled in for each model that is tried.
+pub(super) struct PromptDraft {
     pub prompt: Prompt,
-    /// Where the turn's own messages are, before any model has taken them.
+    /// The range of the turn's own messages, which no model has accepted yet.
     pub asked: std::ops::Range<usize>,
 }
 
-/// The revision that the request names, with what a fork changes.
-pub(super) async fn agent_of(attempt: &impl Past) -> Result<Agent, Failure> {
+/// Returns the agent at the revision that the request names, with a fork's changes applied.
+pub(super) async fn agent_of(attempt: &impl PromptSource) -> Result<Agent, Failure> {
     let ModelCall { agent: name, revision, .. } = attempt.request();
     let agent = match revision {
         0 => Agent::default(),
@@ -73,17 +73,51 @@ pub(super) async fn agent_of(attempt: &impl Past) -> Result<Agent, Failure> {
     Ok(attempt.state().variant.of(name, Cow::Owned(agent)).into_owned())
 }
 
-pub(super) async fn draft(attempt: &impl Past, agent: &Agent) -> Result<Draft, Failure> {
-    let (state, tools) = (attempt.state(), toolbox(attempt).await?);
+/// Returns the entries of the turn's own messages, which are not in the history yet.
+fn asked_entries(state: &Conversation) -> impl Iterator<Item = &HistoryEntry> {
+    let asked = state.run.iter().flat_map(|run| run.unanswered.iter().chain(&run.asked));
+    asked.flat_map(|asked| &asked.entries)
+}
+
+/// Returns how large a conversation's next request is at most. It loads no file.
+pub(super) fn request_size(state: &Conversation, agent: &Agent, offered: &Offered) -> RequestSize {
+    let file_bytes = |entry: &HistoryEntry| -> u64 {
+        match entry {
+            HistoryEntry::User { files, .. } => files.iter().map(|file| file.blob.bytes).sum(),
+            HistoryEntry::Assistant(said) => {
+                said.exchanges.iter().flat_map(|exchange| &exchange.files).map(|file| file.blob.bytes).sum()
+            }
+        }
+    };
+    let asked: usize = asked_entries(state).map(HistoryEntry::bytes).sum();
+    RequestSize {
+        text: (agent.instructions.as_ref().map_or(0, String::len) + state.history.bytes() + asked) as u64,
+        tools: offered.bytes(),
+        files: state
+            .history
+            .entries()
+            .chain(asked_entries(state))
+            .map(file_bytes)
+            .sum::<u64>()
+            .min(FILE_BYTES),
+    }
+}
+
+/// Builds the prompt. `tools` are those that it offers, if the caller has them already.
+pub(super) async fn draft(
+    attempt: &impl PromptSource,
+    agent: &Agent,
+    tools: Option<Offered>,
+) -> Result<PromptDraft, Failure> {
+    let state = attempt.state();
     let run = state.run.as_ref();
     let options = run.and_then(|run| run.options.as_deref());
-    let asked = run.iter().flat_map(|run| &run.asked).flat_map(|asked| &asked.entries);
-    let entries: Vec<_> = state.history.entries().chain(asked).collect();
+    let entries: Vec<_> = state.history.entries().chain(asked_entries(state)).collect();
     let opening = match (&state.history.summary, entries.first()) {
         (Some(summary), _) => {
             Some(format!("[Runtime note] A summary of the conversation so far:\n\n{summary}"))
         }
-        (None, Some(Entry::Assistant(_))) => {
+        (None, Some(HistoryEntry::Assistant(_))) => {
             Some("[Runtime note] Earlier messages are not shown.".to_owned())
         }
         (None, _) => None,
@@ -92,87 +126,76 @@ pub(super) async fn draft(attempt: &impl Past, agent: &Agent) -> Result<Draft, F
     let mistake =
         mistake.map(|mistake| format!("[Runtime note] Your last try was discarded: {mistake}").into());
 
-    let mut messages = Vec::from_iter(opening.map(|text| said_by_user(text.into())));
+    let mut messages = Vec::from_iter(opening.map(|text| user_message(text.into())));
     let first_asked = messages.len() + state.history.entries().len();
-    messages.extend(with_files(attempt, entries).await?);
+    let mut result_files = BTreeMap::new();
+    messages.extend(with_files(attempt, entries, &mut result_files).await?);
     let asked = first_asked..messages.len();
-    messages.extend(state.notes.iter().cloned().chain(mistake).map(said_by_user));
+    // Notes come last, so that all before them is what the provider has cached.
+    messages.extend(state.notes.iter().cloned().chain(mistake).map(user_message));
 
-    let missing = tools
-        .unavailable(&state.mounts)
-        .map(|(name, why)| format!("The tools of {name} are unavailable: {why}"));
-    let instructions: Vec<_> =
-        agent.instructions.iter().filter(|text| !text.trim().is_empty()).cloned().chain(missing).collect();
-    let may_stay_silent = agent.may_stay_silent && options.is_none_or(|options| !options.must_call);
-    let built_in = [state.history.has_cut_results.then(read_result), may_stay_silent.then(stay_silent)];
-    // A client's function takes the place of the agent's tool of that name.
-    let own = tools.offers(&state.mounts).into_iter().map(|offer| offer.function);
-    let own = own.filter(|own| options.is_none_or(|options| options.function(&own.name).is_none()));
-    let offered = options.iter().flat_map(|options| options.functions.clone()).chain(own);
-    let room = limits::TOOLS - built_in.iter().flatten().count();
+    let Offered { functions, instructions } = match tools {
+        Some(tools) => tools,
+        None => offered(attempt, agent).await?,
+    };
+    let instructions: Vec<_> = agent
+        .instructions
+        .iter()
+        .filter(|text| !text.trim().is_empty())
+        .cloned()
+        .chain(instructions)
+        .collect();
     let mut prompt = Prompt {
-        model: ModelName::Demo,
+        project: attempt.stream().project().to_owned(),
         instructions: (!instructions.is_empty()).then(|| instructions.join("\n\n")),
         messages,
-        functions: offered.take(room).chain(built_in.into_iter().flatten()).collect(),
-        must_call: false,
+        result_files,
+        functions,
         hosted_tools: agent.hosted_tools.clone(),
         response_schema: run
             .and_then(|run| run.response_schema.clone())
             .or_else(|| agent.response_schema.clone()),
+        effort: agent.effort,
         thinking_tokens: agent.thinking_tokens,
         temperature: agent.temperature,
         max_output_tokens: agent.max_output_tokens,
+        cache_key: Some(hex::encode(&Sha256::digest(attempt.stream().to_string())[..16])),
         stall_timeout: agent.stall_timeout(),
+        ..Prompt::default()
     };
     if let Some(options) = options {
         client::adjust(&mut prompt, options);
     }
-    Ok(Draft { prompt, asked })
+    Ok(PromptDraft { prompt, asked })
 }
 
-pub(super) fn said_by_user(text: std::sync::Arc<str>) -> Message {
-    Message::User { text, files: Vec::new() }
+pub(super) fn user_message(text: std::sync::Arc<str>) -> Message {
+    Message::User { text, files: Vec::new(), time: None }
 }
 
-/// For a server whose template refuses two messages of the user's in a row.
-pub(super) fn with_alternating_roles(prompt: &Prompt) -> Prompt {
-    let mut messages = prompt.messages.clone();
-    messages.dedup_by(|later, earlier| match (later, earlier) {
-        (Message::User { text: more, files: more_files }, Message::User { text, files }) => {
-            *text = format!("{text}\n\n{more}").into();
-            files.append(more_files);
-            true
-        }
-        _ => false,
-    });
-    Prompt { messages, ..prompt.clone() }
-}
-
-async fn toolbox(attempt: &impl Past) -> Result<Toolbox, Failure> {
-    let mut tools = Vec::new();
-    for source in &attempt.request().tools {
-        let tool = match source.is_mounted {
-            true => attempt.event::<Mounted>(source.revision).await?.map(|mounted| mounted.tool),
-            false if source.revision == built_in::REVISION => built_in::tool(&source.name),
-            false => Some(attempt.definition::<Tool>(&source.name, source.revision).await?),
-        };
-        tools.extend(tool.map(|tool| (source.clone(), built_in::completed(&source.name, tool))));
-    }
-    Ok(Toolbox(tools))
-}
-
-async fn with_files(attempt: &impl Past, entries: Vec<&Entry>) -> Result<Vec<Message>, Failure> {
+/// Loads the files of messages and results, from the newest back, for as long as there is room.
+async fn with_files(
+    attempt: &impl PromptSource,
+    entries: Vec<&HistoryEntry>,
+    result_files: &mut BTreeMap<String, Bytes>,
+) -> Result<Vec<Message>, Failure> {
     let (mut messages, mut room) = (Vec::with_capacity(entries.len()), FILE_BYTES);
     for entry in entries.into_iter().rev() {
         messages.push(match entry {
-            Entry::Assistant(said) => Message::Assistant(said.clone()),
-            Entry::User { text, files } => {
+            HistoryEntry::Assistant(said) => {
+                for file in said.exchanges.iter().flat_map(|exchange| &exchange.files) {
+                    result_files.extend(
+                        load(attempt, &file.blob, &mut room)
+                            .await?
+                            .map(|bytes| (file.blob.digest.clone(), bytes)),
+                    );
+                }
+                Message::Assistant(said.clone())
+            }
+            HistoryEntry::User { text, files, time } => {
                 let (mut shown, mut missing) = (Vec::new(), Vec::new());
                 for file in files {
-                    let bytes = if file.blob.bytes <= room { attempt.blob(&file.blob).await? } else { None };
-                    room = room.saturating_sub(file.blob.bytes);
-                    match bytes {
+                    match load(attempt, &file.blob, &mut room).await? {
                         Some(bytes) => shown.push(File {
                             name: file.name.clone(),
                             media_type: file.media_type.clone(),
@@ -183,7 +206,7 @@ async fn with_files(attempt: &impl Past, entries: Vec<&Entry>) -> Result<Vec<Mes
                 }
                 let text =
                     if missing.is_empty() { text.clone() } else { with_file_names(text, &missing).into() };
-                Message::User { text, files: shown }
+                Message::User { text, files: shown, time: *time }
             }
         });
     }
@@ -191,10 +214,11 @@ async fn with_files(attempt: &impl Past, entries: Vec<&Entry>) -> Result<Vec<Mes
     Ok(messages)
 }
 
-fn stay_silent() -> Function {
-    Function {
-        name: STAY_SILENT.to_owned(),
-        description: "Ends your turn with no reply. Call it alone, when nothing needs saying.".to_owned(),
-        parameters: json!({"type": "object", "properties": {}}),
+async fn load(attempt: &impl PromptSource, blob: &Blob, room: &mut u64) -> Result<Option<Bytes>, Failure> {
+    let fits = blob.bytes <= *room;
+    // A file that could never be shown takes no room from the others.
+    if blob.bytes <= FILE_BYTES {
+        *room = room.saturating_sub(blob.bytes);
     }
+    if fits { attempt.blob(blob).await } else { Ok(None) }
 }

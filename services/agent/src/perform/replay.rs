@@ -2,49 +2,48 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use bytes::Bytes;
-use everturn_base::{Blob, Definition, EventSet, Payload, limits, retry::Backoff};
 use everturn_contracts::{
     conversation::{ConversationEvent, ModelCall},
-    model::ModelName,
+    model::{Api, ModelName},
 };
-use everturn_journal::{Folded, Journal, Stream};
-use everturn_processor::{Failure, Outcome, Started};
-use everturn_projections::model_request::{Answer, ModelRequest, Question, TOPIC};
-use futures::StreamExt;
+use everturn_conversation::model_request::{Answer, ModelRequest, Question, TOPIC};
+use everturn_sdk::{
+    Blob, Definition, EventSet, Failure, Folded, Outcome, Payload, Started, Store, StreamHandle, StreamId,
+    limits,
+};
 
-use super::prompt::{Past, agent_of, draft};
-use crate::{Conversation, model::Providers};
+use super::prompt::{PromptSource, agent_of, draft};
+use crate::{Conversation, model, provider::Providers};
 
-/// Each holds a whole history in memory.
+/// Few questions are answered at once, because each holds a whole history in memory.
 const ANSWERED_AT_ONCE: usize = 2;
 
-/// Runs until it is dropped.
-pub(crate) async fn answer_for_requests(journal: &Journal, providers: &Providers) {
-    let mut retries = Backoff::BROKER.start();
-    loop {
-        if let Ok(questions) = journal.listen(TOPIC).await {
-            let answering = questions.for_each_concurrent(ANSWERED_AT_ONCE, |question| async move {
-                let answer = answer(journal, providers, &question.payload).await;
-                let answer = answer.unwrap_or_else(|error| Answer::Failed(error.to_string()));
-                journal.answer(question, serde_json::to_vec(&answer).unwrap_or_default()).await;
-            });
-            answering.await;
-        }
-        retries.pause().await;
-    }
+/// Answers the gateway's questions until the future is dropped.
+pub(crate) async fn serve_request_replays(store: &Store, providers: &Providers) {
+    let answering = store.answer_questions(TOPIC, ANSWERED_AT_ONCE, |question| async move {
+        let answer = answer(store, providers, &question).await;
+        serde_json::to_vec(&answer.unwrap_or_else(|error| Answer::Failed(error.to_string())))
+            .unwrap_or_default()
+    });
+    answering.await;
 }
 
-async fn answer(journal: &Journal, providers: &Providers, question: &[u8]) -> anyhow::Result<Answer> {
+async fn answer(store: &Store, providers: &Providers, question: &[u8]) -> anyhow::Result<Answer> {
     let Question { stream, started } = serde_json::from_slice(question)?;
-    let Some(replay) = Replay::of(journal.stream(&stream), started).await? else {
+    let Some(replay) = Replay::of(store.open(&stream).await?, started).await? else {
         return Ok(Answer::NoSuchAttempt);
     };
     let unreadable = |_| anyhow::anyhow!("a definition or a file that the request held cannot be read");
     let agent = agent_of(&replay).await.map_err(unreadable)?;
-    let mut prompt = draft(&replay, &agent).await.map_err(unreadable)?.prompt;
+    let mut prompt = draft(&replay, &agent, None).await.map_err(unreadable)?.prompt;
     prompt.model = replay.model.clone();
-    let body = Payload::new(&providers.body(&prompt)?)?;
+    // The demo model is sent nothing, and shows as Chat Completions.
+    let endpoint = providers.find(store, stream.project(), &prompt.model).await?;
+    let endpoint =
+        endpoint.or_else(|| providers.operators(Api::OpenAi.as_str())).context("there is no provider")?;
+    let body = Payload::new(&model::body(&endpoint, &prompt)?)?;
     anyhow::ensure!(
         body.json().len() <= limits::STATE_BYTES,
         "it is larger than {} bytes",
@@ -55,22 +54,17 @@ async fn answer(journal: &Journal, providers: &Providers, question: &[u8]) -> an
 }
 
 struct Replay {
-    stream: Stream,
+    stream: StreamHandle,
     state: Arc<Conversation>,
     request: ModelCall,
     attempt: u32,
     model: ModelName,
 }
 
-async fn typed<E: EventSet>(stream: &Stream, offset: u64) -> everturn_journal::Result<Option<E>> {
-    Ok(stream.event_at(offset).await?.and_then(|event| E::decode(&event)?.ok()))
-}
-
 impl Replay {
-    async fn of(stream: Stream, offset: u64) -> everturn_journal::Result<Option<Self>> {
-        stream.refresh().await?;
-        let Some(started) = typed::<Started<ModelCall>>(&stream, offset).await? else { return Ok(None) };
-        let Some(request) = typed::<ModelCall>(&stream, started.request).await? else { return Ok(None) };
+    async fn of(stream: StreamHandle, offset: u64) -> Result<Option<Self>, Failure> {
+        let Some(started) = stream.event::<Started<ModelCall>>(offset).await? else { return Ok(None) };
+        let Some(request) = stream.event::<ModelCall>(started.request).await? else { return Ok(None) };
         let mut folded = Folded::<Conversation>::default();
         // As in the attempt, each earlier failure in mid-reply moves on to the next model.
         let (mut position, mut first, mut answered) = (0, 0, None);
@@ -101,11 +95,11 @@ impl Replay {
     }
 }
 
-fn unreadable(cause: impl ToString) -> Failure {
-    Failure::permanent("journal_unusable", cause)
-}
+impl PromptSource for Replay {
+    fn stream(&self) -> &StreamId {
+        self.stream.id()
+    }
 
-impl Past for Replay {
     fn state(&self) -> &Conversation {
         &self.state
     }
@@ -115,16 +109,14 @@ impl Past for Replay {
     }
 
     async fn definition<D: Definition>(&self, name: &str, revision: u64) -> Result<D, Failure> {
-        let stream =
-            self.stream.journal().definition::<D>(self.stream.id().project(), name).map_err(unreadable)?;
-        Ok(stream.revision(revision).await.map_err(unreadable)?.ok_or_else(|| unreadable(name))?.definition)
+        Ok(self.stream.store().definition(self.stream.id().project(), name, revision).await?.definition)
     }
 
     async fn event<E: EventSet>(&self, offset: u64) -> Result<Option<E>, Failure> {
-        typed(&self.stream, offset).await.map_err(unreadable)
+        self.stream.event(offset).await
     }
 
     async fn blob(&self, blob: &Blob) -> Result<Option<Bytes>, Failure> {
-        self.stream.blob(blob).await.map_err(unreadable)
+        self.stream.blob(blob).await
     }
 }

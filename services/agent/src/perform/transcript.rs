@@ -1,7 +1,7 @@
-//! Prompts and replies in the JSON of the GenAI conventions, cut to fit a span.
+//! Writes prompts and replies in the JSON of the GenAI conventions, cut to fit a span.
 
-use everturn_base::limits::SPAN_CONTENT_BYTES;
-use everturn_contracts::model::AskedCall;
+use everturn_contracts::limits::SPAN_CONTENT_BYTES;
+use everturn_contracts::{model::AskedCall, mounts::Function};
 use serde_json::{Value, json};
 
 use crate::{model::Message, text::head};
@@ -35,11 +35,18 @@ impl Room {
     }
 }
 
+/// Lists the tools by name and description. The conventions advise leaving out their schemas, which may be large.
+pub(super) fn tools(functions: &[Function]) -> String {
+    let mut room = Room(SPAN_CONTENT_BYTES);
+    let describe = |function: &Function| json!({"type": "function", "name": function.name, "description": room.take(&function.description)});
+    Value::from_iter(functions.iter().map(describe)).to_string()
+}
+
 pub(super) fn instructions(text: &str) -> String {
     Value::from_iter(Room(SPAN_CONTENT_BYTES).text(text)).to_string()
 }
 
-/// The latest messages that fit. Files and thinking are left out.
+/// Returns the latest messages that fit. Files and thinking are left out.
 pub(super) fn input(messages: &[Message]) -> String {
     let (mut room, mut latest_first) = (Room(SPAN_CONTENT_BYTES), Vec::new());
     for message in messages.iter().rev() {
@@ -75,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_long_history_is_cut_to_its_latest_messages_and_stays_json() {
-        let said = |text: String| Message::User { text: text.into(), files: Vec::new() };
+        let said = |text: String| Message::User { text: text.into(), files: Vec::new(), time: None };
         let shown = input(&[said("first".into()), said("é".repeat(SPAN_CONTENT_BYTES)), said("last".into())]);
         assert!(shown.len() < SPAN_CONTENT_BYTES + 256 && !shown.contains("first"));
         assert_eq!(serde_json::from_str::<Value>(&shown).unwrap()[1]["parts"][0]["content"], "last");

@@ -1,86 +1,96 @@
 //! The part of a conversation that a model may be shown: one summary, and the entries after it.
 //!
 //! A reply is one entry with its calls and their results, so no cut can part them.
+//!
+//! A summary names the first entry that it keeps by the offset of the event at which that entry joined the history.
+//! A summary from storage format 1 has only the entry's number, so the events of that format must always make the
+//! same number of entries.
 
 use std::{collections::VecDeque, sync::Arc};
 
-use everturn_base::limits;
+use everturn_agent_contract::limits;
 use everturn_contracts::{
     client::{Answered, Earlier},
+    context::{Compaction, HistoryPosition},
     conversation::{File, Reply},
     model::AskedCall,
 };
+use everturn_sdk::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::words;
+use super::wording;
 use crate::{
-    model::{Exchange, Said},
+    model::{AssistantMessage, ToolExchange},
     text::clipped,
 };
 
-/// What an entry or a call costs beyond its text, in memory and in a prompt.
+/// An entry or a call costs this much beyond its text, in memory and in a prompt.
 const OVERHEAD_BYTES: usize = 16;
-/// About what providers charge for an image or a few pages, in bytes of text.
-const MEDIA_BYTES: usize = 6000;
+/// Providers charge about as much for an image or a few pages as for this many bytes of text.
+pub(crate) const MEDIA_BYTES: usize = 6000;
 /// No text is clipped to less.
-const FEWEST_BYTES: usize = 128;
+const MIN_BYTES: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Entry {
-    User { text: Arc<str>, files: Vec<File> },
-    Assistant(Said),
+pub(crate) enum HistoryEntry {
+    User { text: Arc<str>, files: Vec<File>, time: Option<Timestamp> },
+    Assistant(AssistantMessage),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct History {
     pub summary: Option<Arc<str>>,
-    /// Each with its size.
-    entries: VecDeque<(usize, Arc<Entry>)>,
+    entries: VecDeque<PositionedEntry>,
+    /// The position that the next entry gets.
+    next_position: HistoryPosition,
     /// The number of the first entry. It grows with every cut.
     first: u64,
     entry_bytes: usize,
-    /// The model has been told to read on in a result.
-    pub has_cut_results: bool,
     /// The number of the last reply, if it left its calls to the client.
     awaiting: Option<u64>,
 }
 
-impl Entry {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct PositionedEntry {
+    entry: Arc<HistoryEntry>,
+    bytes: usize,
+    position: HistoryPosition,
+}
+
+impl HistoryEntry {
     pub fn note(text: Arc<str>) -> Self {
-        Self::User { text, files: Vec::new() }
+        Self::User { text, files: Vec::new(), time: None }
     }
 
     pub fn said(text: &str) -> Option<Self> {
-        let said = Said { text: text.into(), exchanges: Vec::new(), model: None, native: Arc::default() };
+        let said = AssistantMessage { text: text.into(), ..AssistantMessage::default() };
         (!text.trim().is_empty()).then_some(Self::Assistant(said))
     }
 
-    pub fn retold(earlier: &Earlier) -> Self {
+    pub fn from_client_history(earlier: &Earlier) -> Self {
         match earlier {
-            Earlier::User { text, files } => Self::User { text: text.as_str().into(), files: files.clone() },
+            Earlier::User { text, files } => {
+                Self::User { text: text.as_str().into(), files: files.clone(), time: None }
+            }
             Earlier::Assistant { text, calls } => {
-                let exchange = |Answered { call, result }: &Answered| Exchange {
-                    call: Arc::new(call.clone()),
-                    result: result.as_str().into(),
-                    is_error: false,
-                };
+                let exchange = |Answered { call, result }: &Answered| ToolExchange::new(call.clone(), result);
                 let exchanges = calls.iter().map(exchange).collect();
-                Self::Assistant(Said {
+                Self::Assistant(AssistantMessage {
                     text: text.as_str().into(),
                     exchanges,
-                    model: None,
-                    native: Arc::default(),
+                    ..AssistantMessage::default()
                 })
             }
         }
     }
 
-    /// A reply that has no calls.
+    /// Makes the entry for a reply that has no calls, unless the reply is empty.
     pub fn replied(reply: &Reply) -> Option<Self> {
-        (!reply.text.trim().is_empty() || !reply.native.is_empty()).then(|| Self::Assistant(said_in(reply)))
+        (!reply.text.trim().is_empty() || !reply.native.is_empty())
+            .then(|| Self::Assistant(assistant_message(reply)))
     }
 
-    /// What any model is sure to be sent.
+    /// Returns the size of the entry's text, which every model is sent.
     pub fn text_bytes(&self) -> usize {
         match self {
             Self::User { text, .. } => text.len(),
@@ -92,87 +102,105 @@ impl Entry {
     }
 
     pub fn bytes(&self) -> usize {
-        let file_bytes = |file: &File| match file.media_type.starts_with("text/") {
-            true => (file.blob.bytes as usize).min(limits::WINDOW_BYTES / 4),
-            false => MEDIA_BYTES,
+        let file_bytes = |file: &File| {
+            if file.media_type.starts_with("text/") {
+                (file.blob.bytes as usize).min(limits::WINDOW_BYTES / 4)
+            } else {
+                MEDIA_BYTES
+            }
         };
         let rest = match self {
             Self::User { files, .. } => files.iter().map(file_bytes).sum(),
             Self::Assistant(said) => {
                 said.native.iter().map(|block| block.to_string().len()).sum::<usize>()
-                    + said.exchanges.len() * OVERHEAD_BYTES
+                    + said
+                        .exchanges
+                        .iter()
+                        .map(|it| OVERHEAD_BYTES + it.files.len() * MEDIA_BYTES)
+                        .sum::<usize>()
             }
         };
         self.text_bytes() + rest + OVERHEAD_BYTES
     }
 
-    /// Plain text of about this size, with nothing in it that a provider could refuse.
+    /// Returns the entry as plain text of about this size, with nothing in it that a provider could refuse.
     fn plain(&self, bytes: usize) -> Self {
         match self {
-            Self::User { text, files } => {
-                Self::note(clipped(&words::with_file_names(text, files), bytes.max(FEWEST_BYTES)))
+            Self::User { text, files, time } => {
+                let text = clipped(&wording::with_file_names(text, files), bytes.max(MIN_BYTES));
+                Self::User { text, files: Vec::new(), time: *time }
             }
             Self::Assistant(said) => {
-                let share = (bytes / (1 + 2 * said.exchanges.len())).max(FEWEST_BYTES);
+                let share = (bytes / (1 + 2 * said.exchanges.len())).max(MIN_BYTES);
                 let exchanges = said.exchanges.iter().map(|exchange| {
                     let AskedCall { id, name, arguments, .. } = (*exchange.call).clone();
                     let arguments = if arguments.len() <= share { arguments } else { "{}".to_owned() };
-                    let call = Arc::new(AskedCall { id, name, arguments, signature: None });
-                    Exchange { call, result: clipped(&exchange.result, share), is_error: exchange.is_error }
+                    let call = AskedCall { id, name, arguments, signature: None };
+                    ToolExchange {
+                        is_error: exchange.is_error,
+                        ..ToolExchange::new(call, &clipped(&exchange.result, share))
+                    }
                 });
                 let text = clipped(&said.text, share);
-                Self::Assistant(Said {
+                Self::Assistant(AssistantMessage {
                     text,
                     exchanges: exchanges.collect(),
-                    model: None,
-                    native: Arc::default(),
+                    ..AssistantMessage::default()
                 })
             }
         }
     }
 
-    fn is_users(&self) -> bool {
+    fn is_from_user(&self) -> bool {
         matches!(self, Self::User { .. })
     }
 }
 
-pub(super) fn said_in(reply: &Reply) -> Said {
-    Said {
+pub(super) fn assistant_message(reply: &Reply) -> AssistantMessage {
+    AssistantMessage {
         text: reply.text.as_str().into(),
         exchanges: Vec::new(),
         model: Some(reply.model.clone()),
         native: reply.native.as_slice().into(),
+        provenance: reply.provenance.clone(),
     }
 }
 
-impl Extend<Entry> for History {
-    fn extend<T: IntoIterator<Item = Entry>>(&mut self, entries: T) {
+impl Extend<HistoryEntry> for History {
+    fn extend<T: IntoIterator<Item = HistoryEntry>>(&mut self, entries: T) {
         entries.into_iter().for_each(|entry| self.push(entry));
     }
 }
 
 impl History {
-    pub fn push(&mut self, entry: Entry) {
+    /// Notes the offset of the event that is being applied, at which the next entries join.
+    pub fn begin_event(&mut self, offset: u64) {
+        self.next_position = HistoryPosition { offset, index: 0 };
+    }
+
+    pub fn push(&mut self, entry: HistoryEntry) {
         let bytes = entry.bytes();
-        self.entries.push_back((bytes, Arc::new(entry)));
+        self.entries.push_back(PositionedEntry {
+            entry: Arc::new(entry),
+            bytes,
+            position: self.next_position,
+        });
+        self.next_position.index += 1;
         self.entry_bytes += bytes;
-        // Only if compaction keeps failing, or the window is larger than this.
+        // Entries are dropped only if compaction keeps failing, or if the model's window is larger than this
+        // limit.
         while self.entry_bytes > limits::WINDOW_BYTES && self.entries.len() > 1 {
             self.drop_before(self.first + 1);
         }
     }
 
-    /// Adds a reply whose calls the client runs. It may never say what became of them.
+    /// Adds a reply whose calls the client runs. The client may never send their results.
     pub fn await_results_of(&mut self, reply: &Reply) {
-        let unanswered = |call: &AskedCall| Exchange {
-            call: Arc::new(call.clone()),
-            result: words::NO_RESULT.into(),
-            is_error: false,
-        };
+        let unanswered = |call: &AskedCall| ToolExchange::new(call.clone(), wording::NO_RESULT);
         self.awaiting = Some(self.first + self.entries.len() as u64);
-        self.push(Entry::Assistant(Said {
+        self.push(HistoryEntry::Assistant(AssistantMessage {
             exchanges: reply.calls.iter().map(unanswered).collect(),
-            ..said_in(reply)
+            ..assistant_message(reply)
         }));
     }
 
@@ -180,13 +208,15 @@ impl History {
         self.awaiting = None;
     }
 
-    /// Puts the client's results beside their calls. False if those are not there any more.
+    /// Puts the client's results beside their calls. Returns false if the calls have left the history.
     pub fn take_results(&mut self, results: &[String]) -> bool {
         let index = self.awaiting.and_then(|number| number.checked_sub(self.first));
-        let Some((bytes, entry)) = index.and_then(|index| self.entries.get_mut(index as usize)) else {
+        let Some(PositionedEntry { bytes, entry, .. }) =
+            index.and_then(|index| self.entries.get_mut(index as usize))
+        else {
             return false;
         };
-        let Entry::Assistant(said) = Arc::make_mut(entry) else { return false };
+        let HistoryEntry::Assistant(said) = Arc::make_mut(entry) else { return false };
         for (exchange, result) in said.exchanges.iter_mut().zip(results) {
             exchange.result = result.as_str().into();
         }
@@ -203,34 +233,56 @@ impl History {
         self.entry_bytes + self.summary.as_ref().map_or(0, |summary| summary.len())
     }
 
-    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> + ExactSizeIterator {
-        self.entries.iter().map(|(_, entry)| &**entry)
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &HistoryEntry> + ExactSizeIterator {
+        self.entries.iter().map(|placed| &*placed.entry)
     }
 
-    pub fn before(&self, number: u64) -> impl Iterator<Item = &Entry> {
+    pub fn before(&self, number: u64) -> impl Iterator<Item = &HistoryEntry> {
         self.entries().take(number.saturating_sub(self.first) as usize)
     }
 
-    /// The first entry that a compaction should keep: the newest third stays, from a user's message on
-    /// if it holds one, and at least `fewest` entries. `None` if that leaves nothing to summarise.
+    /// Returns the number of the first entry that a compaction should keep, or `None` if there is nothing to
+    /// summarise. The newest third stays, from a user's message on if it holds one, and so do at least
+    /// `fewest` entries.
     pub fn cut(&self, fewest: usize) -> Option<u64> {
         let mut bytes = 0;
-        let fitting = self.entries.iter().rev().take_while(|(size, _)| {
-            bytes += size;
+        let fitting = self.entries.iter().rev().take_while(|placed| {
+            bytes += placed.bytes;
             bytes <= self.entry_bytes / 3
         });
         let latest = self.entries.len().saturating_sub(fewest);
         let earliest = (self.entries.len() - fitting.count()).min(latest);
-        let is_users = |index: &usize| self.entries.get(*index).is_some_and(|(_, entry)| entry.is_users());
-        let index = (earliest..=latest).find(is_users).unwrap_or(earliest);
+        let is_from_user =
+            |index: &usize| self.entries.get(*index).is_some_and(|placed| placed.entry.is_from_user());
+        let index = (earliest..=latest).find(is_from_user).unwrap_or(earliest);
         (index > 0).then_some(self.first + index as u64)
     }
 
-    /// The last entry stays, unless it is a message that is most of the trouble.
+    /// Returns the cut for a recovery. The last entry stays, unless it is a message that makes up most of the
+    /// history.
     pub fn cut_for_recovery(&self) -> Option<u64> {
-        let (bytes, last) = self.entries.back()?;
-        let is_trouble = last.is_users() && *bytes > self.entry_bytes / 2;
-        self.cut(1).filter(|_| !is_trouble).or_else(|| self.cut(0))
+        let PositionedEntry { bytes, entry: last, .. } = self.entries.back()?;
+        let is_most_of_history = last.is_from_user() && *bytes > self.entry_bytes / 2;
+        self.cut(1).filter(|_| !is_most_of_history).or_else(|| self.cut(0))
+    }
+
+    /// Returns the position of the cut before the entry with this number. `None` means that no entry precedes it.
+    pub fn position_of(&self, number: u64) -> Option<HistoryPosition> {
+        let index = number.checked_sub(self.first)? as usize;
+        let before = self.entries.get(index.checked_sub(1)?)?.position;
+        // A count of entries is stored only if the cut falls within one event, since another build may count differently.
+        Some(match self.entries.get(index) {
+            Some(kept) if kept.position.offset == before.offset => kept.position,
+            _ => HistoryPosition { offset: before.offset + 1, index: 0 },
+        })
+    }
+
+    /// Returns the number of the first entry that a compaction keeps.
+    pub fn first_kept_by(&self, compaction: &Compaction) -> u64 {
+        match compaction.keep_at {
+            Some(cut) => self.first + self.entries.partition_point(|placed| placed.position < cut) as u64,
+            None => compaction.keep_from,
+        }
     }
 
     pub fn compact(&mut self, keep_from: u64, summary: &str) {
@@ -238,41 +290,44 @@ impl History {
         self.summary = Some(summary.into());
     }
 
-    /// Keeps the summary, the user's last message, and the last entries: about `bytes` in all.
+    /// Shrinks the history to about `bytes`, keeping the summary, the user's last message and the last
+    /// entries.
     pub fn restart(&mut self, bytes: usize) {
-        let share = (bytes / 4).max(FEWEST_BYTES);
-        let last_users = self
+        let share = (bytes / 4).max(MIN_BYTES);
+        let last_from_user = self
             .entries()
-            .rposition(|entry| matches!(entry, Entry::User { text, .. } if !words::is_note(text)));
+            .rposition(|entry| matches!(entry, HistoryEntry::User { text, .. } if !wording::is_note(text)));
         let (mut kept, mut room, mut dropped_calls) = (Vec::new(), 2 * share, Vec::new());
         for (index, entry) in self.entries().enumerate().rev() {
-            if room > 0 || Some(index) == last_users {
+            if room > 0 || Some(index) == last_from_user {
                 let plain = entry.plain(share);
                 room = room.saturating_sub(plain.bytes());
                 kept.push(plain);
-            } else if let Entry::Assistant(said) = entry
-                && Some(index) > last_users
+            } else if let HistoryEntry::Assistant(said) = entry
+                && Some(index) > last_from_user
             {
                 dropped_calls.extend(said.exchanges.iter().rev());
             }
         }
         // Without this the model would see a request that nothing has served, and serve it again.
         let done = (!dropped_calls.is_empty())
-            .then(|| words::of_dropped_calls(dropped_calls.into_iter().rev(), share));
+            .then(|| wording::of_dropped_calls(dropped_calls.into_iter().rev(), share));
         let opening = self.entries().next().filter(|_| kept.len() < self.entries.len());
         self.summary = match (&self.summary, opening.map(|entry| entry.plain(share))) {
             (Some(summary), _) => Some(clipped(summary, share)),
-            (None, Some(Entry::User { text, .. })) => Some(words::of_opening(&text).into()),
+            (None, Some(HistoryEntry::User { text, .. })) => Some(wording::of_opening(&text).into()),
             (None, _) => None,
         };
         self.drop_before(u64::MAX);
         let mut kept = kept.into_iter().rev();
-        self.extend(kept.next().into_iter().chain(done.map(|text| Entry::note(text.into()))).chain(kept));
+        self.extend(
+            kept.next().into_iter().chain(done.map(|text| HistoryEntry::note(text.into()))).chain(kept),
+        );
     }
 
     fn drop_before(&mut self, number: u64) {
         while self.first < number
-            && let Some((bytes, _)) = self.entries.pop_front()
+            && let Some(PositionedEntry { bytes, .. }) = self.entries.pop_front()
         {
             self.first += 1;
             self.entry_bytes -= bytes;

@@ -2,41 +2,62 @@
 
 mod context;
 mod history;
+mod intervals;
 mod queue;
+mod repeats;
 mod run;
 mod tasks;
 mod variant;
-mod words;
+mod wording;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_contracts::{
     calls::{CallEvent, OpenCalls},
     context::{ContextEvent, EXHAUSTED},
-    conversation::{ConversationEvent, ModelCall, Policy, Reply},
-    model::Finish,
+    conversation::{ConversationEvent, HostedCall, ModelCall, Policy, Reply},
+    model::{Finish, Usage},
     mounts::Mounts,
     task::TaskEvent,
     turns::{OpenTurn, OpenTurns, Status, Turn},
+    usage::{self, Attribution, Spending},
+    work::{RunBegun, WorkEvent},
 };
-use everturn_processor::{Outcome, Recorded, Reducer, Settled, Skip, Timestamp};
+use everturn_sdk::{AttemptFailed, Fault, Outcome, Recorded, Reducer, Settled, Skip, Started, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
-    context::{BYTES_A_TOKEN, Context},
-    history::{Entry, History},
-    queue::{Addressee, Queue},
-    run::{Run, Step},
-    tasks::{Handed, Post, Tasks},
+    context::{BYTES_PER_TOKEN, Context},
+    history::{History, HistoryEntry, MEDIA_BYTES},
+    intervals::{Ended, EndedTurn, Intervals, ModelStep},
+    queue::{Addressee, Batch, Queue},
+    run::{Code, CodeStep, Run, Step},
+    tasks::{DelegatedTask, Post, Tasks},
     variant::Variant,
-    words::with_file_names,
+    wording::{of_changed_tools, with_file_names},
 };
-use crate::model::REJECTED;
+use crate::model::{ABORTED, REJECTED};
 
 /// The code of a reply that failed its response schema.
 pub(crate) const REPLY_INVALID: &str = "reply_invalid";
-const MOST_NOTES: usize = 64;
+/// The code of a reply with no text and no call.
+pub(crate) const REPLY_EMPTY: &str = "reply_empty";
+/// The code of a turn whose model ran into its output limit, and got nowhere.
+pub(crate) const OUTPUT_LIMIT: &str = "output_limit_reached";
+/// The code of a reply that the model or a filter withheld altogether.
+pub(crate) const REFUSED: &str = "model_refused";
+const MAX_NOTES: usize = 64;
+
+/// A call that the provider runs, and that has no outcome yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OpenHostedCall {
+    tool: String,
+    /// The provider's id for it.
+    pub id: String,
+    /// The provider will run it in the turn's next model call.
+    pub is_deferred: bool,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conversation {
@@ -44,34 +65,52 @@ pub struct Conversation {
     pub(crate) queue: Queue,
     pub(crate) run: Option<Run>,
     pub(crate) history: History,
-    /// What the model has yet to be told of things that ended out of its sight.
+    /// The notes that the model has yet to be sent, about calls that ended after their turn.
     pub(crate) notes: Vec<Arc<str>>,
     pub(crate) calls: OpenCalls,
-    /// The tool of each hosted call that has no outcome.
-    pub(crate) hosted: BTreeMap<u64, String>,
+    pub(crate) hosted: BTreeMap<u64, OpenHostedCall>,
     pub(crate) mounts: Mounts,
     pub(crate) context: Context,
     pub(crate) tasks: Tasks,
     pub(crate) variant: Variant,
-    pub(crate) tokens: u64,
+    pub(crate) spending: Spending,
+    /// The agent and the principal of the latest model call. A summary is charged to them too.
+    pub(crate) attribution: Attribution,
+    /// The attempt under way of each model call and compaction, until its tokens are accounted for.
+    pub(crate) unaccounted: BTreeMap<u64, u32>,
+    /// The warnings of the latest model call, which the model has been told.
+    pub(crate) warnings: Vec<Fault>,
+    /// The turns that the last event failed, each with its error's code.
+    pub(crate) failed: Vec<(u64, String)>,
+    #[serde(default)]
+    pub(crate) intervals: Intervals,
     pub(crate) is_paused: bool,
     /// The provider refused the last call, and something in the history may be the cause.
     pub(crate) is_history_suspect: bool,
     /// The only message so far came with its client's own history.
-    pub(crate) is_retold: bool,
+    pub(crate) has_client_history: bool,
 }
 
 impl Reducer for Conversation {
+    const VERSION: u32 = 4;
+
     type Consumes = ConversationEvent;
 
     fn reduce(&mut self, recorded: &Recorded<ConversationEvent>) -> Result<(), Skip> {
         let ended = self.turns.advance(recorded)?;
+        self.history.begin_event(recorded.offset);
         self.tasks.posts.clear();
         self.context.latch.apply(recorded.time, &recorded.event);
+        self.spending.apply(&recorded.event);
+        self.follow_attempts(&recorded.event);
+        self.failed =
+            ended.iter().filter_map(|(id, turn)| Some((*id, turn.error.as_ref()?.code.clone()))).collect();
         self.queue.forget(&ended);
+        self.intervals.before(recorded, &ended, &self.calls, &self.hosted);
         self.apply(recorded);
+        self.intervals.after(recorded, &self.calls, self.run.as_ref());
         self.end_run_if_over(&ended);
-        self.tasks.report(&ended, &self.turns, &self.calls);
+        self.tasks.report(&ended, &self.turns, &self.calls, self.spending.total());
         while self.run.is_none()
             && let Some(context) = self.queue.take_context()
         {
@@ -82,7 +121,7 @@ impl Reducer for Conversation {
 }
 
 impl Conversation {
-    /// The first of the turns that are being answered, which speaks for them all.
+    /// Returns the first of the turns that are being answered, whose status they all share.
     pub(crate) fn turn_of(&self, run: &Run) -> Option<&OpenTurn> {
         self.turns.0.get(run.turns.first()?)
     }
@@ -91,21 +130,24 @@ impl Conversation {
         let (offset, time) = (*offset, *time);
         match event {
             ConversationEvent::Message(message) if message.policy == Policy::External => {
-                self.queue.overhear(offset, message);
+                self.queue.receive_external(offset, time, message);
             }
             ConversationEvent::Forked(forked) => self.variant.fork(self.queue.agent(), forked),
             ConversationEvent::Message(message) => {
                 let client = message.client.as_deref();
-                self.is_retold = self.history.bytes() == 0 && client.is_some_and(|it| !it.earlier.is_empty());
+                self.has_client_history =
+                    self.history.bytes() == 0 && client.is_some_and(|it| !it.earlier.is_empty());
                 // A retry's results were taken with the original, and other calls may be awaited by now.
                 if let Some(client) = client.filter(|it| !it.results.is_empty() && message.retry_of.is_none())
                     && !self.history.take_results(&client.results)
                 {
-                    self.note(words::of_late_results(&client.results));
+                    self.note(wording::of_late_results(&client.results));
                 }
                 self.queue.receive(offset, time, message);
                 self.tasks.receive(offset);
-                self.run.iter_mut().for_each(|run| run.hear(message.policy));
+                if let Some(run) = &mut self.run {
+                    run.note_message(message.policy);
+                }
             }
             ConversationEvent::PrincipalSet(set) => self.queue.set_principal(&set.principal),
             ConversationEvent::CancelRequested(cancel) => {
@@ -115,55 +157,125 @@ impl Conversation {
             ConversationEvent::Paused(_) => self.is_paused = true,
             ConversationEvent::Resumed(_) => {
                 self.is_paused = false;
-                self.run.iter_mut().for_each(Run::renew_steps);
+                if let Some(run) = &mut self.run {
+                    run.renew_steps();
+                }
             }
             ConversationEvent::Requested(call) => self.begin_call(offset, time, call),
             ConversationEvent::Started(_) => self.context.note_prompt(&self.history),
-            ConversationEvent::AttemptFailed(failed) if failed.error.code == REPLY_INVALID => {
-                self.run.iter_mut().for_each(|run| run.mistakes.push(failed.error.message.clone()));
+            ConversationEvent::AttemptFailed(failed)
+                if [REPLY_INVALID, REPLY_EMPTY, ABORTED].contains(&&*failed.error.code) =>
+            {
+                if let Some(run) = &mut self.run {
+                    run.mistakes.push(failed.error.message.clone());
+                }
             }
             ConversationEvent::Settled(settled) => self.end_call(settled.request, time, &settled.outcome),
-            ConversationEvent::Hosted(hosted) => drop(self.hosted.insert(offset, hosted.tool.clone())),
+            ConversationEvent::Spent(spent) => {
+                if let Some(run) = self.run.as_mut().filter(|run| run.call == Some(spent.request)) {
+                    run.tokens = run.tokens.saturating_add(spent.usage.total());
+                }
+            }
+            ConversationEvent::Hosted(HostedCall { tool, id, .. }) => {
+                self.hosted.insert(
+                    offset,
+                    OpenHostedCall { tool: tool.clone(), id: id.clone(), is_deferred: false },
+                );
+            }
             ConversationEvent::HostedSettled(settled) => {
-                // With no attempt of its own, it ended within the reply, where the model saw it.
-                if let Some(tool) = self.hosted.remove(&settled.request).filter(|_| settled.attempt > 0) {
-                    self.note(words::of_late_outcome(&tool, &settled.outcome));
+                if let Some(run) = &mut self.run {
+                    run.has_hosted_work = true;
+                }
+                // A call with no attempt of its own ended within the reply, where the model saw it.
+                if let Some(call) = self.hosted.remove(&settled.request).filter(|_| settled.attempt > 0) {
+                    self.note(wording::of_late_outcome(&call.tool, &settled.outcome));
                 }
             }
             ConversationEvent::Call(event) => self.follow_call(offset, time, event),
+            ConversationEvent::Work(event) => self.follow_code(offset, event),
             ConversationEvent::Mount(event) => self.mounts.apply(offset, time, event),
-            ConversationEvent::Context(event) => {
-                if let ContextEvent::Compacted(settled) = event
-                    && let Outcome::Succeeded(summary) = &settled.outcome
-                {
-                    self.tokens = self.tokens.saturating_add(summary.usage.total());
-                }
-                self.context.apply(offset, time, event, &mut self.history);
-            }
+            ConversationEvent::Context(event) => self.context.apply(offset, time, event, &mut self.history),
             ConversationEvent::Task(event) => {
-                if let TaskEvent::Finished(task) = event {
-                    self.tokens = self.tokens.saturating_add(task.usage.total());
-                    self.run.iter_mut().for_each(|run| run.count_task(task));
+                if let (TaskEvent::Finished(task), Some(run)) = (event, &mut self.run) {
+                    run.count_task(task);
                 }
                 self.tasks.apply(event);
             }
             ConversationEvent::AttemptFailed(_)
             | ConversationEvent::External(_)
             | ConversationEvent::Refused(_)
+            | ConversationEvent::Shared(_)
             | ConversationEvent::Titled(_)
             | ConversationEvent::TurnsPaused(_) => {}
         }
     }
 
+    fn follow_attempts(&mut self, event: &ConversationEvent) {
+        use ConversationEvent::{
+            AttemptFailed as Failed, Context, Settled as Ended, Spent, Started as Begun,
+        };
+        match event {
+            Begun(Started { request, attempt, .. })
+            | Context(ContextEvent::Started(Started { request, attempt, .. })) => {
+                self.unaccounted.insert(*request, *attempt);
+            }
+            Failed(AttemptFailed { request, .. })
+            | Ended(Settled { request, .. })
+            | Spent(usage::Spent { request, .. })
+            | Context(
+                ContextEvent::AttemptFailed(AttemptFailed { request, .. })
+                | ContextEvent::Compacted(Settled { request, .. }),
+            ) => {
+                self.unaccounted.remove(request);
+            }
+            _ => {}
+        }
+    }
+
+    fn new_run(&mut self, turns: &[u64], agent: (&str, u64), unanswered: &[u64]) -> Option<Run> {
+        self.move_notes_to_history();
+        let steps = self.tasks.steps_for(turns).unwrap_or(limits::STEPS);
+        Run::new(agent, self.queue.take(turns), self.queue.take_unanswered(unanswered), steps)
+    }
+
+    fn follow_code(&mut self, offset: u64, event: &WorkEvent) {
+        if let (WorkEvent::RunBegun(RunBegun { turns, agent, revision, .. }), None) = (event, &self.run) {
+            let run = self.new_run(turns, (agent.as_str(), *revision), &self.queue.unanswered());
+            // To the agent that handed it a task, all that the code does counts as one model call.
+            self.run =
+                run.map(|run| Run { code: Some(Code { id: offset, steps: Vec::new() }), steps: 1, ..run });
+            return self.context.note_code();
+        }
+        let Some(run) = &mut self.run else { return };
+        let Some(code) = &mut run.code else { return };
+        let said = match event {
+            WorkEvent::StepBegun(step) => return code.begin_step(offset, step),
+            WorkEvent::StepFinished(finished) if finished.step > code.id => {
+                code.forget_step(finished.step);
+                finished.text.as_str()
+            }
+            WorkEvent::RunEnded(ended) if ended.run == code.id => match &ended.output {
+                Some(output) if ended.text.is_empty() => output.json(),
+                _ => &ended.text,
+            },
+            _ => return,
+        };
+        if !said.is_empty() {
+            self.tasks.note_reply(run, said);
+        }
+    }
+
     fn begin_call(&mut self, offset: u64, time: Timestamp, call: &ModelCall) {
+        self.warnings.clone_from(&call.warnings);
+        call.notes.iter().for_each(|note| self.note(note.clone()));
         if self.run.is_none() {
-            self.tell_notes();
-            let steps = self.tasks.steps_for(&call.turns).unwrap_or(limits::STEPS);
-            self.run = Run::new(call, self.queue.take(&call.turns), steps);
+            self.run = self.new_run(&call.turns, (call.agent.as_str(), call.revision), &call.unanswered);
         }
         if let Some(run) = &mut self.run {
             run.begin_call(offset, self.calls.doubted().chain(self.tasks.doubted()));
             self.context.note_call(time, call);
+            self.attribution.agent = Some(run.agent.clone());
+            self.attribution.principal.clone_from(&run.principal);
         }
     }
 
@@ -174,7 +286,7 @@ impl Conversation {
             Outcome::Succeeded(reply) => self.take_reply(&mut run, request, time, reply),
             Outcome::Cancelled { output } => {
                 self.history.extend(run.take_asked());
-                self.history.extend(Entry::said(output));
+                self.history.extend(HistoryEntry::said(output));
             }
             Outcome::Failed(fault) => {
                 run.has_overflowed = fault.code == EXHAUSTED;
@@ -188,30 +300,42 @@ impl Conversation {
     fn take_reply(&mut self, run: &mut Run, request: u64, time: Timestamp, reply: &Reply) {
         self.is_history_suspect = false;
         self.history.extend(run.take_asked());
-        self.tell_notes();
-        let estimate = ((self.history.bytes() + reply.text.len()) / BYTES_A_TOKEN) as u64;
+        self.move_notes_to_history();
+        let estimate = ((self.history.bytes() + reply.text.len()) / BYTES_PER_TOKEN) as u64;
         let tokens = reply.usage.map_or(estimate, |usage| usage.total());
-        (run.tokens, self.tokens) = (run.tokens.saturating_add(tokens), self.tokens.saturating_add(tokens));
+        run.tokens = run.tokens.saturating_add(tokens);
+        if reply.usage.is_none() {
+            self.spending.own += Usage { estimated: true, ..Usage::new(tokens, 0) };
+        }
+        run.cut_replies = if reply.finish == Finish::Length { run.cut_replies + 1 } else { 0 };
+        for (offset, call) in &mut self.hosted {
+            call.is_deferred = reply.deferred.contains(offset);
+        }
         self.history.await_no_results();
         if reply.finish == Finish::Calls {
             self.history.await_results_of(reply);
         } else if !reply.calls.is_empty() {
             run.step = Some(Step::new(request, reply, self.context.stated_window()));
         } else if reply.finish != Finish::Silent {
-            self.history.extend(Entry::replied(reply));
+            self.history.extend(HistoryEntry::replied(reply));
         }
-        if reply.finish == Finish::Paused && reply.calls.is_empty() {
-            self.history.push(Entry::note(words::GO_ON.into()));
+        if reply.finish == Finish::Paused && reply.calls.is_empty() && reply.deferred.is_empty() {
+            self.history.push(HistoryEntry::note(wording::GO_ON.into()));
         }
-        self.context.note_reply(time, reply.usage, &self.history);
-        self.tasks.note_reply(run, reply);
+        self.context.note_reply(
+            time,
+            reply,
+            run.has_hosted_work || !reply.deferred.is_empty(),
+            &self.history,
+        );
+        self.tasks.note_reply(run, &reply.text);
     }
 
     fn follow_call(&mut self, offset: u64, time: Timestamp, event: &CallEvent) {
         if let CallEvent::Resolved(resolved) = event
             && let Some(tool) = self.calls.uncertain.get(&resolved.call)
         {
-            self.note(words::of_resolution(tool, resolved));
+            self.note(wording::of_resolution(tool, resolved));
         }
         let ended = self.calls.apply(offset, time, event);
         self.tasks.follow(&self.calls);
@@ -227,7 +351,7 @@ impl Conversation {
                 && (call.attempt > 0 || call.may_be_under_way())
                 && !matches!(settled.outcome, Outcome::Cancelled { .. });
             if has_run || matches!(settled.outcome, Outcome::Uncertain(_)) {
-                self.note(words::of_late_outcome(&call.request.tool, &settled.outcome));
+                self.note(wording::of_late_outcome(&call.request.tool, &settled.outcome));
             }
         }
     }
@@ -239,22 +363,38 @@ impl Conversation {
         if ended.iter().any(|(id, turn)| run.turns.contains(id) && turn.status == Status::Cancelled) {
             self.history.extend(run.take_asked());
         }
+        // Code that failed before it said anything leaves its messages unanswered, as a model does.
+        if let Some((_, turn)) = ended.iter().find(|(id, _)| run.code.is_some() && run.turns.contains(id))
+            && (turn.status != Status::Failed || !turn.text.is_empty())
+        {
+            let output = turn.output.as_ref().filter(|_| turn.text.is_empty());
+            self.history.extend(run.take_asked());
+            self.history
+                .extend(HistoryEntry::said(output.map_or(turn.text.as_str(), |output| output.json())));
+        }
         if let Some(step) = run.step.take() {
             self.history.push(step.cut_short(&self.calls));
         }
         self.tasks.note_end(&run);
-        // A message that made its first call fail would make every later one fail too, so it is forgotten.
-        self.queue.put_back(run.asked.into_iter().filter(|asked| self.turns.0.contains_key(&asked.offset)));
+        for call in self.hosted.values_mut() {
+            call.is_deferred = false;
+        }
+        let (open, over): (Vec<_>, Vec<_>) =
+            run.asked.into_iter().partition(|asked| self.turns.0.contains_key(&asked.offset));
+        self.queue.put_back(open.into_iter());
+        if ended.iter().any(|(id, turn)| run.turns.contains(id) && queue::failed_for_another_cause(turn)) {
+            self.queue.keep_unanswered(run.unanswered.into_iter().chain(over));
+        }
     }
 
     fn note(&mut self, note: String) {
-        if self.notes.len() == MOST_NOTES {
+        if self.notes.len() == MAX_NOTES {
             self.notes.remove(0);
         }
         self.notes.push(note.into());
     }
 
-    fn tell_notes(&mut self) {
-        self.history.extend(self.notes.drain(..).map(Entry::note));
+    fn move_notes_to_history(&mut self) {
+        self.history.extend(self.notes.drain(..).map(HistoryEntry::note));
     }
 }

@@ -6,26 +6,30 @@ use std::{
     time::Duration,
 };
 
-use everturn_base::limits;
+use everturn_agent_contract::limits;
 use everturn_contracts::{
     DEFAULT,
     client::Options,
-    conversation::{Message, Policy, Principal},
+    context::EXHAUSTED,
+    conversation::{Message, Policy, Principal, TOO_LARGE},
     turns::Turn,
 };
-use everturn_processor::Timestamp;
+use everturn_sdk::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Entry;
+use super::{HistoryEntry, REFUSED};
+use crate::model::REJECTED;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Queue {
-    waiting: VecDeque<Waiting>,
+    waiting: VecDeque<QueuedMessage>,
+    /// The latest messages whose turns failed before a model took them, through no fault of theirs.
+    unanswered: VecDeque<QueuedMessage>,
     addressee: Addressee,
     principal: Option<Principal>,
     /// The messages that apps are answering. Each becomes context, with its reply, when its turn ends.
-    overheard: BTreeMap<u64, Entry>,
+    external: BTreeMap<u64, HistoryEntry>,
     standing_instructions: Option<String>,
 }
 
@@ -42,13 +46,16 @@ impl Default for Addressee {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Waiting {
+pub(crate) struct QueuedMessage {
     pub offset: u64,
-    /// None for a message that only brings results, and several if a client retells its history.
-    pub entries: Vec<Entry>,
+    /// The message's history entries. There are none if it only brings results, and several if a client sends
+    /// its own history.
+    pub entries: Vec<HistoryEntry>,
     pub principal: Option<Principal>,
     pub response_schema: Option<Value>,
     pub options: Option<Arc<Options>>,
+    #[serde(default)]
+    retry_of: Option<u64>,
     addressee: Addressee,
     is_context: bool,
     goes_alone: bool,
@@ -60,7 +67,10 @@ pub(crate) struct Waiting {
 pub(crate) struct Batch<'a> {
     pub turns: Vec<u64>,
     pub addressee: &'a Addressee,
+    pub principal: Option<&'a Principal>,
     pub ready_at: Timestamp,
+    /// The failed turns that they retry.
+    pub retry_of: Vec<u64>,
 }
 
 impl Queue {
@@ -75,6 +85,7 @@ impl Queue {
             message.retry_of.is_some() && named.pinned.is_none() && named.agent == self.addressee.agent
         };
         let addressee = named.filter(|named| !is_inherited(named)).unwrap_or_else(|| self.addressee.clone());
+        self.unanswered.retain(|failed| Some(failed.offset) != message.retry_of);
         if message.retry_of.is_none() {
             self.addressee = addressee.clone();
         }
@@ -86,19 +97,21 @@ impl Queue {
                 ..client.options.clone()
             })
         });
-        let earlier = message.client.iter().flat_map(|client| &client.earlier).map(Entry::retold);
-        self.waiting.push_back(Waiting {
+        let earlier =
+            message.client.iter().flat_map(|client| &client.earlier).map(HistoryEntry::from_client_history);
+        self.waiting.push_back(QueuedMessage {
             offset,
-            entries: earlier.chain((!message.is_blank()).then(|| entry_of(message))).collect(),
+            entries: earlier.chain((!message.is_blank()).then(|| entry_of(message, time))).collect(),
             principal: self.principal.clone().or_else(|| message.principal.clone()),
             response_schema: message.response_schema.clone(),
+            retry_of: message.retry_of,
             addressee,
             is_context: message.policy == Policy::Context,
             goes_alone: options.is_some(),
             options,
             received_at: time,
             quiet_at: match message.debounce_ms {
-                // Not `time`: a gateway whose clock is ahead would delay the answer.
+                // This is not `time`, because a gateway whose clock is ahead would delay the answer.
                 None | Some(0) => Timestamp::default(),
                 Some(milliseconds) => time + Duration::from_millis(milliseconds.into()),
             },
@@ -106,48 +119,77 @@ impl Queue {
     }
 
     pub fn forget(&mut self, ended: &[(u64, Turn)]) {
-        self.waiting.retain(|waiting| ended.iter().all(|(turn, _)| *turn != waiting.offset));
         for (offset, turn) in ended {
-            let Some(asked) = self.overheard.remove(offset) else { continue };
-            let context = |entry| Waiting {
+            let place = self.waiting.iter().position(|waiting| waiting.offset == *offset);
+            if let Some(failed) =
+                place.and_then(|place| self.waiting.remove(place)).filter(|_| failed_for_another_cause(turn))
+            {
+                self.keep_unanswered([failed]);
+            }
+            let Some(asked) = self.external.remove(offset) else { continue };
+            let context = |entry| QueuedMessage {
                 offset: *offset,
                 entries: vec![entry],
                 options: None,
                 principal: None,
                 response_schema: None,
+                retry_of: None,
                 addressee: Addressee::default(),
                 is_context: true,
                 goes_alone: false,
                 received_at: turn.created_at,
                 quiet_at: Timestamp::default(),
             };
-            self.waiting.extend([asked].into_iter().chain(Entry::said(&turn.text)).map(context));
+            self.waiting.extend([asked].into_iter().chain(HistoryEntry::said(&turn.text)).map(context));
         }
     }
 
-    pub fn overhear(&mut self, offset: u64, message: &Message) {
-        self.overheard.insert(offset, entry_of(message));
+    pub fn receive_external(&mut self, offset: u64, time: Timestamp, message: &Message) {
+        self.external.insert(offset, entry_of(message, time));
     }
 
-    /// Who answers a message that names nobody.
+    /// Keeps the messages of failed turns for the next model call. A client of a model API sends a failed
+    /// request again itself, so its message is not kept.
+    pub fn keep_unanswered(&mut self, messages: impl IntoIterator<Item = QueuedMessage>) {
+        self.unanswered.extend(messages.into_iter().filter(|message| message.options.is_none()));
+        let bytes_of =
+            |message: &QueuedMessage| message.entries.iter().map(HistoryEntry::bytes).sum::<usize>();
+        let mut bytes: usize = self.unanswered.iter().map(bytes_of).sum();
+        while self.unanswered.len() > 1
+            && (bytes > limits::UNANSWERED_BYTES || self.unanswered.len() > limits::BATCH_MESSAGES)
+        {
+            bytes -= self.unanswered.pop_front().as_ref().map_or(0, bytes_of);
+        }
+    }
+
+    pub fn unanswered(&self) -> Vec<u64> {
+        self.unanswered.iter().map(|message| message.offset).collect()
+    }
+
+    /// Returns the unanswered messages that a model call names, and forgets the others.
+    pub fn take_unanswered(&mut self, named: &[u64]) -> Vec<QueuedMessage> {
+        self.unanswered.drain(..).filter(|message| named.contains(&message.offset)).collect()
+    }
+
+    /// Returns the agent that answers a message which names none.
     pub fn agent(&self) -> &str {
         &self.addressee.agent
     }
 
-    pub fn take(&mut self, turns: &[u64]) -> Vec<Waiting> {
+    pub fn take(&mut self, turns: &[u64]) -> Vec<QueuedMessage> {
         let (taken, left) =
             self.waiting.drain(..).partition::<Vec<_>, _>(|waiting| turns.contains(&waiting.offset));
         self.waiting = left.into();
         taken
     }
 
-    /// Each will be answered alone.
-    pub fn put_back(&mut self, asked: impl DoubleEndedIterator<Item = Waiting>) {
-        asked.rev().for_each(|asked| self.waiting.push_front(Waiting { goes_alone: true, ..asked }));
+    /// Returns messages to the front of the queue, where each will be answered alone.
+    pub fn put_back(&mut self, asked: impl DoubleEndedIterator<Item = QueuedMessage>) {
+        asked.rev().for_each(|asked| self.waiting.push_front(QueuedMessage { goes_alone: true, ..asked }));
     }
 
-    /// The first message, if it is only for the model to see.
-    pub fn take_context(&mut self) -> Option<Vec<Entry>> {
+    /// Removes and returns the first message, if it is context that needs no answer.
+    pub fn take_context(&mut self) -> Option<Vec<HistoryEntry>> {
         self.waiting.pop_front_if(|waiting| waiting.is_context).map(|context| context.entries)
     }
 
@@ -158,8 +200,8 @@ impl Queue {
     pub fn next_batch(&self) -> Option<Batch<'_>> {
         let first = self.waiting.front()?;
         let mut bytes = 0;
-        let belongs = |waiting: &&Waiting| {
-            bytes += waiting.entries.iter().map(Entry::bytes).sum::<usize>();
+        let belongs = |waiting: &&QueuedMessage| {
+            bytes += waiting.entries.iter().map(HistoryEntry::bytes).sum::<usize>();
             let is_alike = (&waiting.addressee, &waiting.principal, &waiting.response_schema)
                 == (&first.addressee, &first.principal, &first.response_schema);
             let goes_alone = first.goes_alone || waiting.options.is_some();
@@ -169,12 +211,21 @@ impl Queue {
         let batch: Vec<_> = self.waiting.iter().take(limits::BATCH_MESSAGES).take_while(belongs).collect();
         Some(Batch {
             turns: batch.iter().map(|waiting| waiting.offset).collect(),
+            retry_of: batch.iter().filter_map(|waiting| waiting.retry_of).collect(),
             addressee: &first.addressee,
+            principal: first.principal.as_ref(),
             ready_at: batch.last()?.quiet_at.min(first.received_at + limits::DEBOUNCE),
         })
     }
 }
 
-fn entry_of(message: &Message) -> Entry {
-    Entry::User { text: message.text.as_str().into(), files: message.files.clone() }
+/// Returns whether a turn failed for a cause that its message had no part in. A message that was the cause would
+/// fail every later turn too, so it is forgotten.
+pub(super) fn failed_for_another_cause(turn: &Turn) -> bool {
+    let refusals = [REJECTED, REFUSED, TOO_LARGE, EXHAUSTED, "crash_loop"];
+    turn.error.as_ref().is_some_and(|error| !refusals.contains(&error.code.as_str()))
+}
+
+fn entry_of(message: &Message, time: Timestamp) -> HistoryEntry {
+    HistoryEntry::User { text: message.text.as_str().into(), files: message.files.clone(), time: Some(time) }
 }

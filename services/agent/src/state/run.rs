@@ -1,32 +1,38 @@
-//! The turns that are being answered, from their first model call to their last.
+//! The turns that are being answered, from their first model call to their last, or by an agent's code.
 
 use std::sync::Arc;
 
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_contracts::{
-    calls::{CallEvent, OpenCalls, Origin},
+    calls::{CallEvent, OpenCalls, Origin, Refused, ToolCall},
     client::Options,
-    conversation::{ModelCall, Policy, Principal, Reply},
+    conversation::{File, Policy, Principal, Reply},
     model::{AskedCall, Finish},
     task,
+    work::{StepBegun, StepKind},
 };
-use everturn_processor::Outcome;
+use everturn_sdk::Outcome;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Entry, History, history::said_in, queue::Waiting, words};
-use crate::model::{Exchange, Said};
+use super::{
+    History, HistoryEntry, history::assistant_message, queue::QueuedMessage, repeats::Repeats, wording,
+};
+use crate::model::{AssistantMessage, ToolExchange};
 
 /// However small the window, the model sees this much of a result.
-const FEWEST_RESULT_BYTES: usize = 512;
+const MIN_RESULT_BYTES: usize = 512;
 /// A task's answer is a result with no blob, and may be longer than an excerpt.
-const MOST_RESULT_BYTES: usize = 4 * limits::EXCERPT_BYTES;
+const MAX_RESULT_BYTES: usize = 4 * limits::EXCERPT_BYTES;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub turns: Vec<u64>,
-    /// Its messages, until a model has taken them. Only then do they join the history.
-    pub asked: Vec<Waiting>,
+    /// The turns' messages, which join the history only once a model has accepted them.
+    pub asked: Vec<QueuedMessage>,
+    /// The messages of earlier turns that failed before a model accepted them. They join the history in the
+    /// same way.
+    pub unanswered: Vec<QueuedMessage>,
     pub agent: String,
     pub revision: u64,
     pub principal: Option<Principal>,
@@ -36,48 +42,101 @@ pub(crate) struct Run {
     pub call: Option<u64>,
     /// The reply whose calls have not all ended.
     pub step: Option<Step>,
-    /// Model calls so far, those of its tasks included.
+    /// The number of model calls so far, including those of its tasks.
     pub steps: u32,
     pub allowed_steps: u32,
     pub tokens: u64,
-    /// The tools that were in doubt when the model was last asked.
+    /// The tools that had an uncertain call when the model was last asked.
     pub doubted: Vec<String>,
-    /// How the open model call's replies have failed the response schema.
+    /// Why the open model call's earlier replies were discarded.
     pub mistakes: Vec<String>,
+    pub repeats: Repeats,
+    /// How many replies in a row the output limit has cut off within a call.
+    pub cut_replies: u32,
+    /// The provider ran tools of its own in the latest model call, so its count is a sum over several passes.
+    pub has_hosted_work: bool,
     pub has_overflowed: bool,
     pub is_interrupted: bool,
+    /// It is set if an agent's code answers the turns, and no model call is made for them here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Code {
+    /// The offset at which the run began.
+    pub id: u64,
+    /// The steps whose call has been neither requested nor refused.
+    pub steps: Vec<CodeStep>,
+}
+
+/// A step that asks for one of the project's tools, or for a task.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CodeStep {
+    pub offset: u64,
+    pub is_task: bool,
+    pub name: String,
+    pub arguments: String,
+}
+
+impl Code {
+    pub fn begin_step(&mut self, offset: u64, step: &StepBegun) {
+        if step.run == self.id && matches!(step.kind, StepKind::Call | StepKind::Agent) {
+            self.steps.push(CodeStep {
+                offset,
+                is_task: step.kind == StepKind::Agent,
+                name: step.name.clone(),
+                arguments: step
+                    .arguments
+                    .as_ref()
+                    .map(|arguments| arguments.json().to_owned())
+                    .unwrap_or_default(),
+            });
+        }
+    }
+
+    pub fn forget_step(&mut self, offset: u64) {
+        self.steps.retain(|step| step.offset != offset);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Step {
-    /// The model call that it came from.
+    /// The offset of the model call that the reply came from.
     pub request: u64,
     /// The reply ran out of tokens, so its last call may not be whole.
     pub is_cut: bool,
-    pub slots: Vec<Slot>,
-    said: Said,
+    pub slots: Vec<CallSlot>,
+    said: AssistantMessage,
     result_bytes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Slot {
+pub(crate) struct CallSlot {
     pub call: Arc<AskedCall>,
-    /// Set once it is requested or refused.
+    /// The offset of the call's request or refusal, once there is one.
     pub id: Option<u64>,
     result: Option<Result<Arc<str>, Arc<str>>>,
+    files: Vec<File>,
 }
 
 impl Run {
-    pub fn new(call: &ModelCall, asked: Vec<Waiting>, allowed_steps: u32) -> Option<Self> {
+    pub fn new(
+        (agent, revision): (&str, u64),
+        asked: Vec<QueuedMessage>,
+        unanswered: Vec<QueuedMessage>,
+        allowed_steps: u32,
+    ) -> Option<Self> {
         let first = asked.first()?;
         Some(Self {
             turns: asked.iter().map(|asked| asked.offset).collect(),
-            agent: call.agent.clone(),
-            revision: call.revision,
+            agent: agent.to_owned(),
+            revision,
             principal: first.principal.clone(),
             response_schema: first.response_schema.clone(),
             options: first.options.clone(),
             asked,
+            unanswered,
             call: None,
             step: None,
             steps: 0,
@@ -85,29 +144,34 @@ impl Run {
             tokens: 0,
             doubted: Vec::new(),
             mistakes: Vec::new(),
+            repeats: Repeats::default(),
+            cut_replies: 0,
+            has_hosted_work: false,
             has_overflowed: false,
             is_interrupted: false,
+            code: None,
         })
     }
 
-    pub fn hear(&mut self, policy: Policy) {
+    pub fn note_message(&mut self, policy: Policy) {
         self.is_interrupted |= policy == Policy::Interrupt;
     }
 
-    /// A person has had a say.
+    /// Resets the step limit, because a person approved or resumed the turn.
     pub fn renew_steps(&mut self) {
         self.allowed_steps = self.steps + limits::STEPS;
     }
 
     pub fn begin_call<'a>(&mut self, request: u64, doubted: impl Iterator<Item = &'a str>) {
-        (self.call, self.has_overflowed) = (Some(request), false);
+        (self.call, self.has_overflowed, self.has_hosted_work) = (Some(request), false, false);
+        self.repeats.clear_warnings();
         self.steps += 1;
         self.doubted = doubted.map(str::to_owned).collect();
         self.mistakes.clear();
     }
 
-    pub fn take_asked(&mut self) -> impl Iterator<Item = Entry> {
-        self.asked.drain(..).flat_map(|asked| asked.entries)
+    pub fn take_asked(&mut self) -> impl Iterator<Item = HistoryEntry> {
+        self.unanswered.drain(..).chain(self.asked.drain(..)).flat_map(|asked| asked.entries)
     }
 
     pub fn count_task(&mut self, task: &task::Finished) {
@@ -117,31 +181,44 @@ impl Run {
         }
     }
 
-    /// Says whether the event is about a call of the open step. A step that is whole joins the history.
+    /// Applies an event, and returns whether it is about a call of the open step. A step whose calls have all
+    /// ended joins the history.
     pub fn follow_call(&mut self, offset: u64, event: &CallEvent, history: &mut History) -> bool {
         if matches!(event, CallEvent::Decided(_)) {
             self.renew_steps();
         }
-        let is_mine = self.step.as_mut().and_then(|step| step.apply(offset, event, history)).is_some();
+        if let Some(code) = &mut self.code
+            && let CallEvent::Requested(ToolCall { origin, .. }) | CallEvent::Refused(Refused { origin, .. }) =
+                event
+            && let Origin::Code { step } = origin
+        {
+            code.forget_step(*step);
+        }
+        let is_mine =
+            self.step.as_mut().and_then(|step| step.apply(offset, event, &mut self.repeats)).is_some();
         if let Some(step) = self.step.take_if(|step| step.slots.iter().all(|slot| slot.result.is_some())) {
-            history.push(step.into_entry(|_| words::NOT_RUN));
+            history.push(step.into_entry(|_| wording::NOT_RUN));
         }
         is_mine
     }
 }
 
 impl Step {
-    /// Its results together get about a quarter of a window that is known.
+    /// Makes a step whose results together get about a quarter of the window, if the window is known.
     pub fn new(request: u64, reply: &Reply, window_tokens: Option<u32>) -> Self {
         let share = window_tokens.map_or(usize::MAX, |tokens| tokens as usize / reply.calls.len().max(1));
-        let slots =
-            reply.calls.iter().map(|call| Slot { call: Arc::new(call.clone()), id: None, result: None });
+        let slots = reply.calls.iter().map(|call| CallSlot {
+            call: Arc::new(call.clone()),
+            id: None,
+            result: None,
+            files: Vec::new(),
+        });
         Self {
             request,
             is_cut: reply.finish == Finish::Length,
             slots: slots.collect(),
-            said: said_in(reply),
-            result_bytes: share.clamp(FEWEST_RESULT_BYTES, MOST_RESULT_BYTES),
+            said: assistant_message(reply),
+            result_bytes: share.clamp(MIN_RESULT_BYTES, MAX_RESULT_BYTES),
         }
     }
 
@@ -149,29 +226,33 @@ impl Step {
         self.slots.iter().all(|slot| slot.id.is_some())
     }
 
-    /// Gives every call a result, though its turn has ended first.
-    pub fn cut_short(self, calls: &OpenCalls) -> Entry {
+    /// Makes the history entry for a step whose turn ended first. Every unfinished call gets a result that
+    /// says so.
+    pub fn cut_short(self, calls: &OpenCalls) -> HistoryEntry {
         self.into_entry(|id| match id.and_then(|id| calls.open.get(&id)) {
-            Some(call) if call.may_be_under_way() => words::LEFT_RUNNING,
-            _ => words::NOT_RUN,
+            Some(call) if call.may_be_under_way() => wording::LEFT_RUNNING,
+            _ => wording::NOT_RUN,
         })
     }
 
-    fn apply(&mut self, offset: u64, event: &CallEvent, history: &mut History) -> Option<()> {
+    fn apply(&mut self, offset: u64, event: &CallEvent, repeats: &mut Repeats) -> Option<()> {
         let result_bytes = self.result_bytes;
         match event {
             CallEvent::Requested(call) => self.slot_for(call.origin)?.id = Some(offset),
             CallEvent::Refused(refused) => {
                 let slot = self.slot_for(refused.origin)?;
-                (slot.id, slot.result) = (Some(offset), Some(Err(words::of_fault(&refused.error).into())));
+                repeats.note(&slot.call, &Outcome::Failed(refused.error.clone()));
+                (slot.id, slot.result) = (Some(offset), Some(Err(wording::of_fault(&refused.error).into())));
             }
             CallEvent::Settled(settled) => {
-                self.slot_of(settled.request)?.result = Some(match &settled.outcome {
+                let slot = self.slot_of(settled.request)?;
+                repeats.note(&slot.call, &settled.outcome);
+                slot.result = Some(match &settled.outcome {
                     Outcome::Succeeded(result) => {
-                        history.has_cut_results |= result.whole.is_some() || result.text.len() > result_bytes;
-                        Ok(words::of_result(result, offset, result_bytes).into())
+                        slot.files.clone_from(&result.files);
+                        Ok(wording::of_result(result, offset, result_bytes).into())
                     }
-                    failure => Err(crate::text::clipped(&words::of_failure(failure), result_bytes)),
+                    failure => Err(crate::text::clipped(&wording::of_failure(failure), result_bytes)),
                 });
             }
             _ => {}
@@ -179,22 +260,27 @@ impl Step {
         Some(())
     }
 
-    fn slot_for(&mut self, origin: Origin) -> Option<&mut Slot> {
+    fn slot_for(&mut self, origin: Origin) -> Option<&mut CallSlot> {
         match origin {
             Origin::Model { request, index } if request == self.request => self.slots.get_mut(index),
             _ => None,
         }
     }
 
-    fn slot_of(&mut self, call: u64) -> Option<&mut Slot> {
+    fn slot_of(&mut self, call: u64) -> Option<&mut CallSlot> {
         self.slots.iter_mut().find(|slot| slot.id == Some(call))
     }
 
-    fn into_entry(self, unfinished: impl Fn(Option<u64>) -> &'static str) -> Entry {
-        let exchanges = self.slots.into_iter().map(|Slot { call, id, result }| {
+    fn into_entry(self, unfinished: impl Fn(Option<u64>) -> &'static str) -> HistoryEntry {
+        let exchanges = self.slots.into_iter().map(|CallSlot { call, id, result, files }| {
             let result = result.unwrap_or_else(|| Err(unfinished(id).into()));
-            Exchange { call, is_error: result.is_err(), result: result.unwrap_or_else(|error| error) }
+            ToolExchange {
+                call,
+                files,
+                is_error: result.is_err(),
+                result: result.unwrap_or_else(|error| error),
+            }
         });
-        Entry::Assistant(Said { exchanges: exchanges.collect(), ..self.said })
+        HistoryEntry::Assistant(AssistantMessage { exchanges: exchanges.collect(), ..self.said })
     }
 }

@@ -2,54 +2,61 @@
 
 use std::collections::BTreeMap;
 
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_contracts::{
+    account,
     calls::{OpenCall, OpenCalls, Target, ToolCall},
-    conversation::{Message, Reply},
+    conversation::Message,
+    model::Usage,
     task::{self, Arguments, Assigned, Finished, TaskEvent, Waiting},
     turns::{OpenTurns, Status, Turn, Wait},
 };
-use everturn_processor::{Fault, Outcome};
+use everturn_sdk::{Fault, Outcome};
 use serde::{Deserialize, Serialize};
 
 use super::Run;
 use crate::text::clipped;
 
 const ANSWER_BYTES: usize = 64 * limits::EXCERPT_BYTES;
-const MOST_ACTS: usize = 64;
-const ACT_BYTES: usize = 200;
+const MAX_SUCCEEDED_CALLS: usize = 64;
+const ARGUMENTS_BYTES: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tasks {
-    /// By their open calls.
-    pub handed: BTreeMap<u64, Handed>,
-    pub own: Option<Own>,
-    /// What each task left in doubt, for as long as its own call is open or uncertain.
-    doubts: BTreeMap<u64, Vec<String>>,
-    /// What the last event has to tell other conversations.
+    /// The tasks that this conversation has handed out, by the offset of their open call.
+    pub delegated: BTreeMap<u64, DelegatedTask>,
+    pub own: Option<OwnTask>,
+    /// The tools with an uncertain call in each task. They are kept while the task's own call is open or
+    /// uncertain.
+    uncertain_tools: BTreeMap<u64, Vec<String>>,
+    /// The events that the last event causes in other conversations.
     pub posts: Vec<Post>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Handed {
+pub(crate) enum DelegatedTask {
     Working,
     Withdrawn,
     Finished(Outcome<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Own {
+pub(crate) struct OwnTask {
     pub assigned: Assigned,
     /// The turn of the message that stated the task.
     pub turn: Option<u64>,
     pub is_withdrawn: bool,
-    /// That turn once it has ended, until its last call has too.
+    /// The task's turn after it has ended. It is kept until the turn's last call has ended too.
     ended: Option<Turn>,
     answer: String,
-    /// Its calls that have succeeded, and that must not be made again blindly.
-    acts: Vec<String>,
+    /// The task's calls that have succeeded and are not safe to repeat.
+    succeeded_calls: Vec<String>,
     steps: u32,
     approvals: Vec<String>,
+    #[serde(default)]
+    accounts: Vec<account::Request>,
+    #[serde(default)]
+    workers: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +70,7 @@ pub(crate) enum Post {
     Withdraw {
         call: u64,
     },
-    /// This conversation is a task, whose parent must hear if it is removed.
+    /// This conversation is a task, and its parent must be told if it is removed.
     Begun,
     Waiting(Waiting),
     Finished(Finished),
@@ -74,20 +81,28 @@ impl Tasks {
         self.own.as_ref().map_or(0, |own| own.assigned.depth)
     }
 
-    /// The model calls that these turns may make, if they are a task.
+    /// Returns how many model calls these turns may make, if they are a task.
     pub fn steps_for(&self, turns: &[u64]) -> Option<u32> {
         self.own.as_ref().filter(|own| own.is_among(turns)).map(|own| own.assigned.steps)
     }
 
-    /// The tools that are in doubt because of calls in other conversations.
+    /// Returns the tools that have an uncertain call in the parent or in a task.
     pub fn doubted(&self) -> impl Iterator<Item = &str> {
         let inherited = self.own.iter().flat_map(|own| &own.assigned.doubted);
-        inherited.chain(self.doubts.values().flatten()).map(String::as_str)
+        inherited.chain(self.uncertain_tools.values().flatten()).map(String::as_str)
     }
 
     pub fn note_success(&mut self, call: &ToolCall) {
-        if let Some(own) = self.own.as_mut().filter(|own| own.acts.len() < MOST_ACTS && !call.repeatable) {
-            own.acts.push(format!("{} {}", call.tool, clipped(call.arguments.json(), ACT_BYTES)));
+        if let Some(own) = self
+            .own
+            .as_mut()
+            .filter(|own| own.succeeded_calls.len() < MAX_SUCCEEDED_CALLS && !call.repeatable)
+        {
+            own.succeeded_calls.push(format!(
+                "{} {}",
+                call.tool,
+                clipped(call.arguments.json(), ARGUMENTS_BYTES)
+            ));
         }
     }
 
@@ -102,30 +117,36 @@ impl Tasks {
             TaskEvent::Assigned(assigned) => {
                 self.posts.push(Post::Begun);
                 let (assigned, answer, approvals) = (assigned.clone(), String::new(), Vec::new());
-                self.own = Some(Own {
+                self.own = Some(OwnTask {
                     assigned,
                     turn: None,
                     is_withdrawn: false,
                     ended: None,
-                    acts: Vec::new(),
+                    succeeded_calls: Vec::new(),
                     answer,
                     steps: 0,
                     approvals,
+                    accounts: Vec::new(),
+                    workers: Vec::new(),
                 });
             }
-            TaskEvent::Withdrawn(_) => self.own.iter_mut().for_each(|own| own.is_withdrawn = true),
+            TaskEvent::Withdrawn(_) => {
+                if let Some(own) = &mut self.own {
+                    own.is_withdrawn = true;
+                }
+            }
             TaskEvent::Finished(task) => {
-                self.doubts.insert(task.call, task.doubted.clone());
-                self.handed
+                self.uncertain_tools.insert(task.call, task.doubted.clone());
+                self.delegated
                     .entry(task.call)
-                    .and_modify(|handed| *handed = Handed::Finished(task.outcome.clone()));
+                    .and_modify(|delegated| *delegated = DelegatedTask::Finished(task.outcome.clone()));
             }
             TaskEvent::Removed(removed) => {
-                let handed = task::call_of(&removed.stream).and_then(|call| self.handed.get_mut(&call));
-                if let Some(handed @ (Handed::Working | Handed::Withdrawn)) = handed {
+                let delegated = task::call_of(&removed.stream).and_then(|call| self.delegated.get_mut(&call));
+                if let Some(delegated @ (DelegatedTask::Working | DelegatedTask::Withdrawn)) = delegated {
                     let fault =
                         Fault::new("task_removed", "the task's conversation was removed before it ended");
-                    *handed = Handed::Finished(Outcome::Uncertain(fault));
+                    *delegated = DelegatedTask::Finished(Outcome::Uncertain(fault));
                 }
             }
             TaskEvent::Waiting(_) => {}
@@ -134,17 +155,20 @@ impl Tasks {
 
     /// Hands out each task that may start, and takes back those that nobody waits for.
     pub fn follow(&mut self, calls: &OpenCalls) {
-        for (call, handed) in &mut self.handed {
-            if *handed == Handed::Working && calls.open.get(call).is_none_or(|open| open.is_abandoned) {
-                *handed = Handed::Withdrawn;
+        for (call, delegated) in &mut self.delegated {
+            if *delegated == DelegatedTask::Working
+                && calls.open.get(call).is_none_or(|open| open.is_abandoned)
+            {
+                *delegated = DelegatedTask::Withdrawn;
                 self.posts.push(Post::Withdraw { call: *call });
             }
         }
-        self.doubts.retain(|call, _| calls.open.contains_key(call) || calls.uncertain.contains_key(call));
-        self.handed.retain(|call, _| calls.open.contains_key(call));
+        self.uncertain_tools
+            .retain(|call, _| calls.open.contains_key(call) || calls.uncertain.contains_key(call));
+        self.delegated.retain(|call, _| calls.open.contains_key(call));
         for (call, open) in calls.open.iter().filter(|(_, open)| open.may_start()) {
             if let Target::Agent { name, steps, .. } = &open.request.target
-                && !self.handed.contains_key(call)
+                && !self.delegated.contains_key(call)
                 && let Ok(Arguments { task }) = open.request.arguments.decode()
             {
                 let (agent, principal) = (Some(name.clone()), open.request.principal.clone());
@@ -155,14 +179,14 @@ impl Tasks {
                     doubted: open.request.doubted.clone(),
                     message,
                 });
-                self.handed.insert(*call, Handed::Working);
+                self.delegated.insert(*call, DelegatedTask::Working);
             }
         }
     }
 
-    pub fn note_reply(&mut self, run: &Run, reply: &Reply) {
+    pub fn note_reply(&mut self, run: &Run, text: &str) {
         if let Some(own) = self.own.as_mut().filter(|own| own.is_among(&run.turns)) {
-            own.answer = clipped(&reply.text, ANSWER_BYTES).to_string();
+            own.answer = clipped(text, ANSWER_BYTES).to_string();
         }
     }
 
@@ -172,56 +196,70 @@ impl Tasks {
         }
     }
 
-    /// Tells the parent what has become of its task, or what the task now waits for.
-    pub fn report(&mut self, ended: &[(u64, Turn)], turns: &OpenTurns, calls: &OpenCalls) {
+    /// Tells the parent what has become of its task, or what the task now waits for. `usage` is all that this
+    /// conversation has used, its summaries included.
+    pub fn report(&mut self, ended: &[(u64, Turn)], turns: &OpenTurns, calls: &OpenCalls, usage: Usage) {
         let Some((own, id)) = self.own.as_mut().and_then(|own| own.turn.map(|id| (own, id))) else { return };
         let call = own.assigned.call;
         if let Some((_, turn)) = ended.iter().find(|(ended, _)| *ended == id) {
             own.ended = Some(turn.clone());
         }
         if let Some(turn) = own.ended.take_if(|_| !calls.open.values().any(OpenCall::may_be_under_way)) {
-            let of_tasks = self.doubts.values().flatten().cloned();
+            let of_tasks = self.uncertain_tools.values().flatten().cloned();
             let doubted: Vec<_> = calls.doubted().map(str::to_owned).chain(of_tasks).collect();
             let outcome = own.take_outcome(&turn, &doubted);
-            let usage = turn.usage.unwrap_or_default();
             self.posts.push(Post::Finished(Finished { call, outcome, steps: own.steps, usage, doubted }));
         } else if let Some(open) = turns.0.get(&id) {
-            let approvals = open.turn.waiting_for.iter().filter_map(|wait| match wait {
-                Wait::Approval { id } => Some(id.clone()),
-                Wait::Resume { .. } => None,
-            });
-            let approvals: Vec<_> = approvals.collect();
-            if approvals != own.approvals {
+            let (mut approvals, mut accounts, mut workers) = (Vec::new(), Vec::new(), Vec::new());
+            for wait in &open.turn.waiting_for {
+                match wait {
+                    Wait::Approval { id } => approvals.push(id.clone()),
+                    Wait::Account(request) => accounts.push(request.clone()),
+                    Wait::Worker { name, .. } => workers.push(name.clone()),
+                    Wait::Resume { .. } | Wait::Sleep { .. } | Wait::Signal { .. } => {}
+                }
+            }
+            if (&approvals, &accounts, &workers) != (&own.approvals, &own.accounts, &own.workers) {
                 own.approvals.clone_from(&approvals);
-                self.posts.push(Post::Waiting(Waiting { call, approvals }));
+                own.accounts.clone_from(&accounts);
+                own.workers.clone_from(&workers);
+                self.posts.push(Post::Waiting(Waiting { call, approvals, accounts, workers }));
             }
         }
     }
 }
 
-impl Own {
+impl OwnTask {
     fn is_among(&self, turns: &[u64]) -> bool {
         self.turn.is_some_and(|turn| turns.contains(&turn))
     }
 
-    /// A new task would know nothing of this one's calls, so the parent must be told of them.
+    /// Returns the task's outcome. It lists the calls that were made, because a new task would know nothing
+    /// of them.
     fn take_outcome(&mut self, turn: &Turn, doubted: &[String]) -> Outcome<String> {
         let answer = std::mem::take(&mut self.answer);
-        let acts = match std::mem::take(&mut self.acts) {
-            acts if acts.is_empty() => String::new(),
-            acts => format!("\nThese calls of the task succeeded, and are not undone:\n{}", acts.join("\n")),
+        let succeeded_calls = match std::mem::take(&mut self.succeeded_calls) {
+            succeeded_calls if succeeded_calls.is_empty() => String::new(),
+            succeeded_calls => format!(
+                "\nThese calls of the task succeeded, and are not undone:\n{}",
+                succeeded_calls.join("\n")
+            ),
         };
         if let Some(tool) = doubted.first() {
             let message = format!(
-                "nobody knows whether the task's call to {tool} happened.{acts}\nThe agent said: {answer}"
+                "nobody knows whether the task's call to {tool} happened.{succeeded_calls}\nThe agent said: {answer}"
             );
             return Outcome::Uncertain(Fault::new("task_uncertain", message));
         }
         match (&turn.error, turn.status) {
-            (Some(error), _) => Outcome::Failed(Fault::new(&error.code, format!("{}{acts}", error.message))),
-            (None, Status::Cancelled) if acts.is_empty() => Outcome::Cancelled { output: String::new() },
+            (Some(error), _) => {
+                Outcome::Failed(Fault::new(&error.code, format!("{}{succeeded_calls}", error.message)))
+            }
+            (None, Status::Cancelled) if succeeded_calls.is_empty() => {
+                Outcome::Cancelled { output: String::new() }
+            }
             (None, Status::Cancelled) => {
-                Outcome::Failed(Fault::new("task_cancelled", format!("it was cancelled.{acts}")))
+                Outcome::Failed(Fault::new("task_cancelled", format!("it was cancelled.{succeeded_calls}")))
             }
             (None, _) => Outcome::Succeeded(answer),
         }

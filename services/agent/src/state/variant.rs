@@ -1,4 +1,4 @@
-//! What a fork changes about its agent.
+//! The model and the instructions that a fork puts in place of its agent's.
 
 use std::borrow::Cow;
 
@@ -13,7 +13,7 @@ pub(crate) struct Variant {
 }
 
 impl Variant {
-    /// A fork of a fork keeps what it does not change.
+    /// Applies a fork's changes. A fork of a fork keeps what it does not change.
     pub fn fork(&mut self, agent: &str, forked: &Forked) {
         if self.agent != agent {
             *self = Self { agent: agent.to_owned(), ..Self::default() };

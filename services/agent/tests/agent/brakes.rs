@@ -1,14 +1,15 @@
 use std::num::NonZeroU32;
 
-use everturn_agent::CallLimits;
-use everturn_base::limits;
+use everturn_agent::provider::CallLimits;
+use everturn_contracts::limits;
 use everturn_contracts::{
     agent::Agent,
     conversation::{Created, Message, PauseReason, Paused, Resumed},
     model::Finish,
+    tool::Tool,
     turns::{Status, Wait},
 };
-use everturn_testkit::{Sim, simulate};
+use everturn_sdk::testkit::{Sim, simulate};
 
 use crate::world::{Act, MINUTE, SECOND, World, call, error_code, operator, tool};
 
@@ -16,7 +17,7 @@ const STEPS: usize = limits::STEPS as usize;
 
 async fn looping(sim: &Sim, agent: Agent, steps: usize, calls: usize) -> World<'_> {
     let world = World::new(sim).await;
-    world.equip(agent, [("poll", tool())]).await;
+    world.equip(agent, [("poll", Tool { repeatable: true, ..tool() })]).await;
     world.script((0..steps).map(|_| Act::Call("", vec![("poll", "{}"); calls], Finish::Stop)));
     world
 }

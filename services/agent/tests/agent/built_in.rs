@@ -2,11 +2,11 @@ use everturn_contracts::{
     agent::Agent,
     calls::Target,
     conversation::Message,
-    schedule::{CANCEL, DOMAIN, LIST, SET},
     tool::{Kind, Tool, ToolRef},
     turns::Status,
 };
-use everturn_testkit::simulate;
+use everturn_scheduler_contract::schedule::{CANCEL, DOMAIN, LIST, SET};
+use everturn_sdk::testkit::simulate;
 
 use crate::world::{World, call, tool};
 
@@ -26,7 +26,8 @@ fn a_built_in_set_or_function_needs_no_declaration() {
             world.script([call(LIST, "{}")]);
             world.ask(Message::new("go")).await;
             let prompt = world.model.prompts.lock().pop().unwrap();
-            assert_eq!(Vec::from_iter(prompt.functions.iter().map(|function| &function.name)), expected);
+            let names = prompt.functions.iter().map(|function| &function.name);
+            assert_eq!(Vec::from_iter(names.filter(|name| *name != "read_result")), expected);
         }
         let tool = ToolRef { name: LIST.to_owned(), revision: 0, is_mounted: false };
         let target = world.last_tool_call(&world.stream).await.event.target;

@@ -7,7 +7,7 @@ use everturn_contracts::{
     model::{AskedCall, Finish},
     mounts::Function,
 };
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 use serde_json::json;
 
 use crate::world::{Act, MINUTE, World, call, error_code, say, tool};

@@ -4,12 +4,15 @@ use everturn_contracts::{
     conversation::{CancelRequested, Message},
     turns::Status,
 };
-use everturn_processor::Started;
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_sdk::{
+    Started,
+    testkit::{Sim, crash_at_every_step, simulate},
+};
 
 use crate::world::{Act, MINUTE, SECOND, World, busy, call, say, tool};
 
-/// Three exchanges have used 499 of 1,000 tokens, and the next reply reports 502.
+/// Returns a conversation in which three exchanges have used 499 of 1,000 tokens, and the next reply reports
+/// 502.
 async fn nearly_half_full(sim: &Sim) -> World<'_> {
     let world = World::new(sim).await;
     let agent =
@@ -41,7 +44,7 @@ fn at_half_the_window_old_exchanges_become_a_summary_wherever_the_worker_crashes
             (&prompt[1..], compactions(&world).await),
             (&["four", "re: four", "five"].map(String::from)[..], 1)
         );
-        assert!(world.model.summarised.lock()[0].contains("User: one\nAssistant: re: one\nUser: two"));
+        assert!(world.model.summarised.lock()[0].contains("): one\nAssistant: re: one\nUser ("));
         assert_eq!(world.model.prompts.lock().last().unwrap().instructions.as_deref(), Some("Be kind."));
     });
 }
@@ -58,7 +61,7 @@ fn turns_and_cancels_go_on_during_a_compaction_and_their_reports_start_no_other(
         let turn = world.say("six").await;
         sim.append(&world.stream, CancelRequested { turn }).await;
         assert_eq!(world.turn(turn).await.status, Status::Cancelled);
-        // This one is sent the old history, and reports on it after the summary is in.
+        // The next turn is sent the old history, and reports on it after the summary is in.
         sim.advance(SECOND * 9 / 2).await;
         world.ask(Message::new("seven")).await;
         assert_eq!(compactions(&world).await, 1);
@@ -76,7 +79,8 @@ fn compacting_twice_within_a_tool_loop_sends_only_the_newest_summary_and_whole_e
     simulate(async |sim| {
         let world = World::new(sim).await;
         world.equip(Agent { context_window: Some(1000), ..Agent::default() }, [("find", tool())]).await;
-        world.script((0..14).map(|_| call("find", r#"{"takes": 6, "bytes": 300}"#)));
+        let find = |step| call("find", format!(r#"{{"takes": 6, "bytes": {}}}"#, 300 + step).leak());
+        world.script((0..14).map(find));
         let turn = world.say("go").await;
         sim.advance(3 * MINUTE).await;
         let (summaries, prompt) = (world.model.summarised.lock().clone(), world.last_prompt());
@@ -110,7 +114,7 @@ fn no_summary_is_asked_for_until_its_started_event_is_stored_and_a_crash_loop_en
             .model
             .summary_script
             .lock()
-            .extend((0..everturn_base::limits::LOST_ATTEMPTS).map(|_| Act::Panic));
+            .extend((0..everturn_sdk::limits::LOST_ATTEMPTS).map(|_| Act::Panic));
         world.ask(Message::new("four")).await;
         sim.advance(5 * MINUTE).await;
         assert!(world.model.summary_script.lock().is_empty() && world.model.summarised.lock().is_empty());

@@ -1,6 +1,5 @@
 use everturn_contracts::{agent::Agent, conversation::Message};
-use everturn_processor::system::DefinitionDeleted;
-use everturn_testkit::simulate;
+use everturn_sdk::{system::DefinitionDeleted, testkit::simulate};
 
 use crate::world::{Act, MINUTE, SECOND, World, busy, error_code};
 

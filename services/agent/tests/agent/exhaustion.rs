@@ -1,14 +1,14 @@
 //! A history that the provider refuses.
 
 use everturn_agent::model::ModelError;
-use everturn_base::limits;
+use everturn_agent_contract::limits;
 use everturn_contracts::{
     agent::Agent,
     context::{Cleared, Compaction, Restarted},
     conversation::{CancelRequested, Message, Policy},
     turns::Status,
 };
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_sdk::testkit::{Sim, crash_at_every_step, simulate};
 
 use crate::world::{Act, MINUTE, World, call, error_code, operator, say, tool};
 
@@ -16,7 +16,7 @@ fn overflow() -> Act {
     Act::Fail(ModelError::Overflow { message: "too long, says the provider".to_owned() })
 }
 
-/// The next message does not fit with the history.
+/// Returns a conversation whose next message will not fit with the history.
 async fn full(sim: &Sim) -> World<'_> {
     let world = World::new(sim).await;
     for number in 0..10 {

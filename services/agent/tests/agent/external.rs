@@ -1,17 +1,19 @@
-use everturn_base::{limits::APP_SILENCE, obligation::Started};
+use everturn_contracts::limits::APP_SILENCE;
 use everturn_contracts::{
     conversation::{CancelRequested, Message, Paused, Policy},
     external::{APP_SILENT, ATTEMPT, Cutoff, Ended, Heard, NOTED_AFTER},
     turns::Status,
 };
-use everturn_output::{Pushed, push};
-use everturn_processor::Outcome;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_conversation::output::{Pushed, push};
+use everturn_sdk::{
+    Outcome, Started,
+    testkit::{crash_at_every_step, simulate},
+};
 
 use crate::world::{MINUTE, SECOND, World, error_code, operator};
 
 impl World<'_> {
-    /// A turn that an app answers, and of which it has pushed this much.
+    /// Starts a turn that an app answers, and pushes the beginning of the app's reply.
     pub async fn leave_to_app(&self, pushed: &str) -> u64 {
         let turn = self.send(Message { policy: Policy::External, ..Message::new("for the app") }).await;
         let live = self.sim.journal().stream(&self.stream).live(turn, ATTEMPT);

@@ -1,7 +1,6 @@
 use everturn_agent::model::ModelError;
-use everturn_base::limits;
 use everturn_contracts::{agent::Agent, conversation::Message, turns::Status};
-use everturn_testkit::simulate;
+use everturn_sdk::{limits, testkit::simulate};
 
 use crate::world::{Act, MINUTE, SECOND, World, busy, error_code};
 
@@ -65,11 +64,8 @@ fn a_permanent_error_fails_the_turn_at_once_and_the_next_message_works() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         world.declare("default", with_fallback()).await;
-        world.script([unauthorized()]);
-        assert_eq!(
-            (error_code(&world.ask(Message::new("one")).await), world.calls()),
-            ("model_unauthorized", 1)
-        );
+        world.script([Act::Fail(ModelError::Permanent { code: "model_rejected", message: String::new() })]);
+        assert_eq!((error_code(&world.ask(Message::new("one")).await), world.calls()), ("model_rejected", 1));
         assert_eq!(world.ask(Message::new("two")).await.text, "re: two");
         assert_eq!(world.last_prompt(), ["two"]);
     });
@@ -104,7 +100,7 @@ fn one_message_larger_than_the_window_fails_alone_with_the_cause() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         *world.model.window.lock() = Some(1000);
-        // The smaller is first sent together with the next message.
+        // The smaller message is first sent together with the next one.
         for bytes in [20_000, 2000] {
             world.say("one").await;
             let (large, next) = (world.say(&"x".repeat(bytes)).await, world.say("two").await);
@@ -148,21 +144,5 @@ fn one_models_retry_after_holds_back_that_model_alone() {
         world.script([Act::Fail(busy(Some(60 * MINUTE))), Act::Fail(busy(None))]);
         assert_eq!(world.ask(Message::new("one")).await.text, "re: one");
         assert_eq!(world.models_asked(), ["openai/usual", "anthropic/spare", "anthropic/spare"]);
-    });
-}
-
-#[test]
-fn a_server_that_wants_roles_to_alternate_gets_neighbouring_messages_as_one() {
-    simulate(async |sim| {
-        let world = World::new(sim).await;
-        let message = "Conversation roles must alternate user/assistant".to_owned();
-        world.script([Act::Fail(ModelError::Permanent { code: "model_rejected", message })]);
-        world
-            .send(Message {
-                policy: everturn_contracts::conversation::Policy::Context,
-                ..Message::new("one")
-            })
-            .await;
-        assert_eq!(world.ask(Message::new("two")).await.text, "re: one\n\ntwo");
     });
 }

@@ -3,18 +3,15 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use everturn_agent::Conversation;
-use everturn_base::{Author, Host, StreamId, Timestamp};
 use everturn_broker::MemoryBroker;
-use everturn_contracts::{
-    conversation::{CancelRequested, Message, ModelCall, Policy, Reply},
-    model::{Finish, ModelName},
-};
+use everturn_contracts::conversation::{CancelRequested, Message, ModelCall, Policy, Reply};
 use everturn_journal::{Append, Config, Folded, Journal, NewEvent};
-use everturn_processor::{Fault, Outcome, Reducer, Settled, Started};
-use everturn_testkit::with_virtual_time;
+use everturn_sdk::{
+    Author, Fault, Host, Outcome, Reducer, Settled, Started, StreamId, Timestamp, testkit::with_virtual_time,
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 
-/// Any event may refer to any of the few offsets before it, sensibly or not.
+/// Makes an event, which may refer to any of the few offsets before it, sensibly or not.
 fn event(offset: u64, kind: u8, back: u64, text: String) -> NewEvent {
     let (author, earlier) = (Author::Service("test".to_owned()), offset.saturating_sub(back));
     let settled = |outcome| {
@@ -36,24 +33,14 @@ fn event(offset: u64, kind: u8, back: u64, text: String) -> NewEvent {
                 agent: text,
                 revision: 0,
                 models: vec![],
-                tools: vec![],
-                context_window: None,
-                fixed_tokens: 0,
                 deadline_seconds: 1,
+                ..ModelCall::default()
             },
         ),
         6 => NewEvent::new(author, &Started::<ModelCall> { request: earlier, attempt: 1, of: PhantomData }),
         7 => settled(Outcome::Failed(Fault::new("code", text))),
         8 => settled(Outcome::Cancelled { output: text }),
-        _ => settled(Outcome::Succeeded(Reply {
-            text,
-            model: ModelName::Demo,
-            finish: Finish::Stop,
-            usage: None,
-            calls: Vec::new(),
-            native: Vec::new(),
-            is_json: false,
-        })),
+        _ => settled(Outcome::Succeeded(Reply { text, ..Reply::default() })),
     };
     event.unwrap()
 }

@@ -1,6 +1,5 @@
 use std::task::Poll;
 
-use everturn_base::{Event, system::DependentAdded};
 use everturn_contracts::{
     agent::Agent,
     conversation::{CancelRequested, File, Message, Paused, Policy, Principal, PrincipalSet},
@@ -9,37 +8,38 @@ use everturn_contracts::{
     mounts::{Mounted, Unmounted},
     tool::Tool,
     turns::Status,
-    workspace::{Changed, Contents, Entry, FileKind, FilePath, Mount, MountMode, MountsPatched},
 };
-use everturn_copying::{Fork, Forking};
+use everturn_conversation::copying::{Fork, Forking};
 use everturn_journal::Stream;
-use everturn_processor::Outcome;
-use everturn_testkit::simulate;
+use everturn_sdk::{Event, Outcome, system::DependentAdded, testkit::simulate};
+use everturn_workspace_contract::workspace::{
+    Changed, Contents, FileEntry, FileKind, FilePath, Mount, MountMode, MountsPatched,
+};
 
 use crate::world::{Act, MINUTE, SECOND, World, call, operator, say, tool};
 
 impl<'a> World<'a> {
-    fn fork_at(&self, turn: u64) -> Fork {
+    pub fn fork_at(&self, turn: u64) -> Fork {
         Fork { source: self.handle(), turn, model: None, instructions: None }
     }
 
-    fn handle(&self) -> Stream {
+    pub fn handle(&self) -> Stream {
         self.sim.journal().stream(&self.stream)
     }
 
-    /// The same model and tools, in another conversation.
-    fn at(&self, id: &str) -> World<'a> {
+    /// Returns a world with the same model and tools, for another conversation.
+    pub fn at(&self, id: &str) -> World<'a> {
         let stream = self.sim.stream(&format!("conversations/{id}"));
         World { sim: self.sim, model: self.model.clone(), host: self.host.clone(), stream }
     }
 
-    async fn fork(&self, fork: &Fork, id: &str) -> World<'a> {
+    pub async fn fork(&self, fork: &Fork, id: &str) -> World<'a> {
         let copy = self.at(id);
         assert_eq!(fork.make(&copy.handle()).await.unwrap(), Forking::Made);
         copy
     }
 
-    async fn answered(&self, text: &str) -> u64 {
+    pub async fn answered(&self, text: &str) -> u64 {
         self.ask(Message::new(text)).await.id.parse().unwrap()
     }
 }
@@ -192,8 +192,10 @@ fn a_fork_has_the_files_as_they_were_and_the_folders_that_its_source_still_has()
         let world = World::new(sim).await;
         let path = |text: &str| FilePath::parse(text).unwrap();
         let write = async |content: &'static str| {
-            let entry =
-                Entry { kind: FileKind::File, blob: world.handle().put_blob(&content.into()).await.unwrap() };
+            let entry = FileEntry {
+                kind: FileKind::File,
+                blob: world.handle().put_blob(&content.into()).await.unwrap(),
+            };
             let files = [(path("notes.md"), Some(entry))].into();
             sim.append(&world.stream, Changed { files, ..Changed::default() }).await;
         };
@@ -213,7 +215,7 @@ fn a_fork_has_the_files_as_they_were_and_the_folders_that_its_source_still_has()
     });
 }
 
-/// Drops the work after this many of its waits, as a crash would. Says whether it had ended before.
+/// Drops the work after this many of its waits, as a crash would. Returns whether it had ended before.
 async fn ends_within(mut waits: usize, work: impl Future) -> bool {
     let mut work = std::pin::pin!(work);
     std::future::poll_fn(|context| match work.as_mut().poll(context) {
@@ -241,7 +243,7 @@ fn a_fork_that_is_cut_off_at_any_step_is_finished_by_a_repeat_or_removed_if_its_
             ends_within(halves.len(), fork.make(&other.handle())).await;
             halves.push((one, other));
         }
-        assert!(halves.iter().filter(|(half, _)| half.handle().is_partly_imported()).count() > 3);
+        assert!(halves.iter().filter(|(half, _)| half.handle().is_partly_imported()).count() > 1);
         let principal = Principal { user: "ada".into(), tenant: None };
         sim.append(&world.stream, PrincipalSet { principal }).await;
         assert_eq!(world.calls(), 2);
@@ -256,6 +258,29 @@ fn a_fork_that_is_cut_off_at_any_step_is_finished_by_a_repeat_or_removed_if_its_
         for (_, half) in &halves {
             assert_eq!(fork.make(&half.handle()).await.unwrap(), Forking::NoSuchTurn);
             assert!(half.handle().refresh().await.unwrap().is_empty());
+        }
+    });
+}
+
+#[test]
+fn a_long_fork_takes_few_commits_and_each_event_keeps_its_time() {
+    simulate(async |sim| {
+        let (world, mut turn) = (World::new(sim).await, 0);
+        for _ in 0..40 {
+            turn = world.answered(&"word ".repeat(200)).await;
+            sim.advance(SECOND).await;
+        }
+        let commits = async || sim.journal().verify().await.unwrap().commits;
+        let before = commits().await;
+        let copy = world.fork(&world.fork_at(turn), "copy").await;
+        assert!((3..10).contains(&(commits().await - before)));
+
+        let (source, copied) =
+            (world.handle().read_page(0, 1000).await, copy.handle().read_page(0, 1000).await);
+        let (source, copied) = (source.unwrap(), copied.unwrap());
+        assert!(source.len() > 120 && copied.len() > source.len());
+        for (one, other) in source.iter().zip(&copied) {
+            assert_eq!((one.offset, one.time, &one.key), (other.offset, other.time, &other.key));
         }
     });
 }

@@ -1,7 +1,7 @@
 //! Any history, cut anywhere by a crash, a cancel or a compaction, makes a request that every provider takes.
 
 use everturn_agent::model::ModelError;
-use everturn_base::limits;
+use everturn_agent_contract::limits;
 use everturn_contracts::{
     agent::Agent,
     approval::Verdict,
@@ -12,7 +12,7 @@ use everturn_contracts::{
     tool::{Kind, Tool},
     turns::Status,
 };
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use crate::world::{Act, MINUTE, SECOND, World, busy, call, operator, say, tool};

@@ -6,9 +6,7 @@ use everturn_contracts::{
     calls::{Gate, OpenCalls, REJECTED, ToolCall, ToolResult},
     conversation,
 };
-use everturn_processor::{
-    Attempt, Failure, Fault, Outcome, Performs, Plan, Processor, Settled, Streams, Terms,
-};
+use everturn_sdk::{Attempt, Failure, Fault, Outcome, Performs, Plan, Processor, Settled, Streams, Terms};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -47,7 +45,7 @@ impl Performs<ToolCall> for Host {
     }
 
     fn terms(&self, _: &ToolCall) -> Terms {
-        Terms { expires_in: everturn_base::limits::TOOL_WAIT, ..Terms::default() }
+        Terms { expires_in: everturn_contracts::limits::TOOL_WAIT, ..Terms::default() }
     }
 
     async fn perform(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {

@@ -1,13 +1,16 @@
 //! Tools that the provider runs.
 
+use everturn_agent::model::ModelError;
 use everturn_contracts::{
     agent::Agent,
     conversation::{HostedCall, Message},
     model::Finish,
     turns::Status,
 };
-use everturn_processor::{Outcome, Settled};
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome, Settled,
+    testkit::{crash_at_every_step, simulate},
+};
 
 use crate::world::{Act, MINUTE, World, busy, call, say, tool};
 
@@ -25,7 +28,7 @@ async fn outcomes(world: &World<'_>) -> Vec<String> {
     outcomes.collect()
 }
 
-/// No model call or tool call may be requested or started while a hosted call has no outcome.
+/// Checks that no model call or tool call was requested or started while a hosted call had no outcome.
 async fn assert_reconciled_before_going_on(world: &World<'_>) {
     let stream = world.sim.journal().stream(&world.stream);
     stream.refresh().await.unwrap();
@@ -92,4 +95,37 @@ fn a_hosted_call_that_a_crash_cut_off_is_read_back_or_else_interrupted() {
             assert_reconciled_before_going_on(&world).await;
         });
     }
+}
+
+#[test]
+fn a_deferred_call_stays_open_until_the_next_reply_brings_its_result() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.script([Act::Defer, Act::Fail(busy(None)), Act::Resume]);
+        assert_eq!(world.ask(Message::new("go")).await.text, "It rains.");
+        assert_eq!(
+            (outcomes(&world).await, world.last_prompt()),
+            (vec!["wet".to_owned()], vec!["go".to_owned()])
+        );
+
+        let refusal = ModelError::Permanent { code: "model_rejected", message: String::new() };
+        world.script([Act::Defer, Act::Fail(refusal)]);
+        assert_eq!(world.ask(Message::new("again")).await.status, Status::Failed);
+        assert_eq!(outcomes(&world).await, ["wet", "interrupted"]);
+    });
+}
+
+#[test]
+fn a_count_that_is_summed_over_hosted_passes_is_not_taken_for_the_historys_size() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        *world.model.input_tokens.lock() = Some(120_000);
+        for _ in 0..4 {
+            world.script([search(None, true, say("It rains."))]);
+            world.ask(Message::new("go")).await;
+        }
+        assert_eq!(world.model.summarised.lock().len(), 0);
+        world.ask(Message::new("plainly")).await;
+        assert_eq!(world.model.summarised.lock().len(), 1);
+    });
 }

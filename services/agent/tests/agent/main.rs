@@ -2,8 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod brakes;
+mod budgets;
 mod built_in;
+mod caching;
 mod clients;
+mod code;
 mod compaction;
 mod definitions;
 mod exhaustion;
@@ -14,10 +17,18 @@ mod forks;
 mod histories;
 mod host;
 mod hosted;
+mod ledger;
+mod many_tools;
+mod memory;
 mod model;
+mod neighbours;
 mod policies;
+mod progress;
 mod recovery;
 mod replies;
+mod spending;
+mod summaries;
+mod suspension;
 mod tasks;
 mod tools;
 mod world;

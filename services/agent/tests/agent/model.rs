@@ -2,8 +2,11 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use everturn_agent::model::{Completion, Hosted, Listener, Message, ModelError, Models, Prompt};
-use everturn_contracts::model::{AskedCall, Finish, ModelName, Usage};
+use everturn_agent::{
+    model::{Completion, Hosted, Listener, Message, ModelError, Models, Prompt},
+    provider::Endpoint,
+};
+use everturn_contracts::model::{AskedCall, Finish, Usage};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -15,7 +18,7 @@ pub enum Act {
     SayThenFail(&'static str),
     SayThenHang(&'static str),
     Say(String),
-    /// Text, then each call's tool and arguments.
+    /// Says the text, and then makes each call, given as a tool and its arguments.
     Call(&'static str, Vec<(&'static str, &'static str)>, Finish),
     /// Begins a hosted search, and gives its result or not, before it does the rest.
     Search {
@@ -23,6 +26,10 @@ pub enum Act {
         is_ended: bool,
         then: Box<Act>,
     },
+    /// Begins a hosted search, and pauses with it deferred.
+    Defer,
+    /// Gives the result of that search, and then an answer.
+    Resume,
     Panic,
 }
 
@@ -43,17 +50,18 @@ type ReadBack = Result<Option<Result<String, String>>, ModelError>;
 #[derive(Default)]
 pub struct Model {
     pub script: Mutex<VecDeque<Act>>,
-    /// For requests to summarise. Unscripted, it gives a numbered summary after five seconds.
+    /// The script for requests to summarise. Without one, the model gives a numbered summary after five
+    /// seconds.
     pub summary_script: Mutex<VecDeque<Act>>,
     pub prompts: Mutex<Vec<Prompt>>,
     pub summarised: Mutex<Vec<String>>,
-    /// In bytes of text.
+    /// The model's window, in bytes of text.
     pub window: Mutex<Option<usize>>,
     pub input_tokens: Mutex<Option<u64>>,
     pub read_backs: Mutex<VecDeque<ReadBack>>,
 }
 
-/// A prompt's texts, calls and results, in order.
+/// Returns a prompt's texts, calls and results, in order.
 pub fn lines(prompt: &Prompt) -> Vec<String> {
     let lines = prompt.messages.iter().flat_map(|message| match message {
         Message::User { text, .. } => vec![text.to_string()],
@@ -67,7 +75,12 @@ pub fn lines(prompt: &Prompt) -> Vec<String> {
 
 #[async_trait::async_trait]
 impl Models for Model {
-    async fn stream(&self, prompt: &Prompt, listener: &mut dyn Listener) -> Result<Completion, ModelError> {
+    async fn stream(
+        &self,
+        _: Option<&Endpoint>,
+        prompt: &Prompt,
+        listener: &mut dyn Listener,
+    ) -> Result<Completion, ModelError> {
         let lines = lines(prompt);
         let is_summary = prompt.instructions.as_ref().is_some_and(|text| text.starts_with("Summarise"));
         if !is_summary {
@@ -87,9 +100,8 @@ impl Models for Model {
             }
             act = Some(*then);
         }
-        let usage = Usage { input_tokens: self.input_tokens.lock().unwrap_or(3), output_tokens: 2 };
-        let mut completion =
-            Completion { finish: Finish::Stop, usage: Some(usage), calls: Vec::new(), native: Vec::new() };
+        let usage = Usage::new(self.input_tokens.lock().unwrap_or(3), 2);
+        let mut completion = Completion { usage: Some(usage), ..Completion::default() };
         match act {
             Some(Act::Fail(error)) => return Err(error),
             Some(Act::SayThenFail(text)) => {
@@ -111,6 +123,20 @@ impl Models for Model {
                 };
                 (completion.calls, completion.finish) = (calls.into_iter().map(asked).collect(), finish);
             }
+            Some(Act::Defer) => {
+                let (id, tool) = ("deferred".to_owned(), "web_search".to_owned());
+                listener
+                    .hosted(Hosted::Begun { id: id.clone(), response: None, tool, input: json!({}) })
+                    .await;
+                completion.native = vec![json!({"type": "server_tool_use", "id": id})];
+                (completion.finish, completion.deferred) = (Finish::Paused, vec![id]);
+            }
+            Some(Act::Resume) => {
+                listener
+                    .hosted(Hosted::Ended { id: "deferred".to_owned(), result: Ok("wet".to_owned()) })
+                    .await;
+                listener.text("It rains.");
+            }
             Some(Act::Panic | Act::Search { .. }) => panic!("the model's client has a bug"),
             None if is_summary => {
                 self.summarised.lock().push(lines.concat());
@@ -127,7 +153,7 @@ impl Models for Model {
         Ok(completion)
     }
 
-    async fn read_back(&self, _: &ModelName, _: &str, _: &str) -> ReadBack {
+    async fn read_back(&self, _: &Endpoint, _: &str, _: &str) -> ReadBack {
         self.read_backs.lock().pop_front().unwrap_or(Ok(None))
     }
 }

@@ -2,7 +2,7 @@ use everturn_contracts::{
     conversation::{CancelRequested, Message, Policy, Principal},
     turns::Status,
 };
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 
 use crate::world::{Act, MINUTE, SECOND, World};
 

@@ -1,13 +1,15 @@
 //! The tests that every processor has, and what a turn costs.
 
-use everturn_base::limits;
+use everturn_contracts::usage::Spent;
 use everturn_contracts::{
     agent::Agent,
     conversation::{CancelRequested, Message, ModelCall},
     turns::Status,
 };
-use everturn_processor::Started;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Started, limits,
+    testkit::{crash_at_every_step, simulate},
+};
 
 use crate::world::{Act, MINUTE, SECOND, World, busy, error_code};
 
@@ -133,7 +135,14 @@ fn removal_aborts_the_call_purges_the_stream_and_a_new_life_remembers_nothing() 
         world.ask(Message::new("secret")).await;
         world.say("running").await;
         sim.remove(&world.stream).await;
-        assert_eq!(sim.journal().verify().await.unwrap().commits, 1, "only the tombstone is left");
+        sim.advance(5 * SECOND).await;
+        let ledger = sim.events::<Spent>(&sim.stream("tallies/usage")).await;
+        let commits = sim.journal().verify().await.unwrap().commits;
+        assert_eq!(
+            commits,
+            1 + ledger.len() as u64,
+            "only the tombstone and the aborted call's usage are left"
+        );
         sim.append(&world.stream, everturn_contracts::conversation::Created {}).await;
         world.ask(Message::new("anew")).await;
         assert_eq!(world.last_prompt(), ["anew"]);

@@ -7,7 +7,7 @@ use everturn_contracts::{
     model::Finish,
     turns::Status,
 };
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 use serde_json::json;
 
 use crate::world::{Act, World, call, error_code, say};
@@ -31,9 +31,8 @@ fn a_reply_that_fails_its_schema_is_asked_for_again_with_the_reason() {
 fn silence_is_deliberate_and_an_empty_reply_is_not() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        world.script([call("stay_silent", ""), say("")]);
-        let empty = world.ask(Message::new("one")).await;
-        assert_eq!((empty.status, empty.finish, world.calls()), (Status::Succeeded, Some(Finish::Stop), 2));
+        world.script([call("stay_silent", ""), say(""), say("Here.")]);
+        assert_eq!((world.ask(Message::new("one")).await.text.as_str(), world.calls()), ("Here.", 3));
 
         world.declare("default", Agent { may_stay_silent: true, ..Agent::default() }).await;
         world.script([Act::Call("Nothing to add.", vec![("stay_silent", "{}")], Finish::Stop)]);
@@ -51,14 +50,15 @@ fn a_messages_files_reach_the_model_and_a_missing_one_leaves_a_note() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         let blob = sim.journal().stream(&world.stream).put_blob(&"pixels".into()).await.unwrap();
-        let missing = everturn_base::Blob { digest: "00".to_owned(), ..blob.clone() };
+        let missing = everturn_sdk::Blob { digest: "00".to_owned(), ..blob.clone() };
         let file =
             |name: &str, blob| File { name: name.to_owned(), media_type: "image/png".to_owned(), blob };
         world
             .ask(Message { files: vec![file("cat.png", blob), file("dog.png", missing)], ..Message::new("") })
             .await;
         world.ask(Message::new("and now?")).await;
-        let model::Message::User { text, files } = world.model.prompts.lock()[1].messages[0].clone() else {
+        let model::Message::User { text, files, .. } = world.model.prompts.lock()[1].messages[0].clone()
+        else {
             panic!()
         };
         assert_eq!((files.len(), &files[0].bytes[..], text.contains("dog.png")), (1, &b"pixels"[..], true));

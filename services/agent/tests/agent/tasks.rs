@@ -1,4 +1,4 @@
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_contracts::{
     agent::Agent,
     approval::{Asked, Verdict},
@@ -9,12 +9,14 @@ use everturn_contracts::{
     tool::{Kind, Tool},
     turns::{Status, Wait},
 };
-use everturn_processor::StreamId;
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_sdk::{
+    StreamId,
+    testkit::{Sim, crash_at_every_step, simulate},
+};
 
 use crate::world::{Act, MINUTE, World, call, tool};
 
-/// The agent `default` can hand tasks to itself, and make refunds.
+/// Returns a world in which the agent `default` can hand tasks to itself, and make refunds.
 async fn delegating(sim: &Sim, refund: Tool) -> World<'_> {
     let world = World::new(sim).await;
     let ask = Tool { agent: Some("default".to_owned()), ..Tool::of_kind(Kind::Agent) };
@@ -36,9 +38,12 @@ fn a_task_is_handed_over_once_and_its_answer_comes_back_wherever_the_worker_cras
         let world = delegating(sim, tool()).await;
         world.script([ask()]);
         let turn = world.ask(Message::new("go")).await;
-        // A crash can lose the reply that asked.
+        // A crash can lose the reply that asked for the call.
         if !sim.events::<ToolCall>(&world.stream).await.is_empty() {
-            assert_eq!((turn.text.as_str(), turn.usage.unwrap().total()), ("re: ask -> re: look it up", 15));
+            let usage = turn.usage.unwrap();
+            assert_eq!(turn.text, "re: ask -> re: look it up");
+            // An attempt that the crash cut off adds its estimate.
+            assert_eq!(usage.total().cmp(&15), usage.estimated.cmp(&false));
             let task = task_of(&world, &world.stream).await;
             assert_eq!(sim.events::<Message>(&task).await.len(), 1);
             sim.replay(&[&world.stream, &task]).await;
@@ -118,7 +123,7 @@ fn a_tasks_uncertain_call_cannot_be_repeated_through_a_new_task() {
 #[test]
 fn tasks_share_their_turns_step_limit() {
     simulate(async |sim| {
-        let world = delegating(sim, tool()).await;
+        let world = delegating(sim, Tool { repeatable: true, ..tool() }).await;
         world.script([ask()].into_iter().chain((0..500).map(|_| call("refund", "{}"))));
         let turn = world.say("go").await;
         sim.advance(MINUTE).await;

@@ -1,4 +1,4 @@
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_contracts::{
     agent::Agent,
     approval::{Reason, Verdict},
@@ -10,13 +10,16 @@ use everturn_contracts::{
     tool::{Kind, Tool},
     turns::Status,
 };
-use everturn_processor::{Outcome, Settled, system::DefinitionDeleted};
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome, Settled,
+    system::DefinitionDeleted,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::json;
 
 use crate::world::{Act, MINUTE, SECOND, World, call, error_code, operator, tool};
 
-async fn with_refunds<'a>(sim: &'a everturn_testkit::Sim, refund: Tool) -> World<'a> {
+async fn with_refunds<'a>(sim: &'a everturn_sdk::testkit::Sim, refund: Tool) -> World<'a> {
     let world = World::new(sim).await;
     world.equip(Agent::default(), [("refund", refund)]).await;
     world
@@ -259,14 +262,14 @@ fn a_mount_hides_the_projects_tool_and_a_late_revocation_spares_a_newer_mount() 
         unmount(old).await;
         world.script([call("refund", "{}")]);
         world.ask(Message::new("go")).await;
-        assert_eq!(offered(&world), ["refund", "own"]);
+        assert_eq!(offered(&world), ["refund", "own", "read_result"]);
         assert_eq!(
             world.host.performed.lock()[0].target.tool().map(|it| (it.is_mounted, it.revision)),
             Some((true, refund))
         );
         unmount(new).await;
         world.ask(Message::new("go")).await;
-        assert_eq!(offered(&world), ["refund"]);
+        assert_eq!(offered(&world), ["refund", "read_result"]);
     });
 }
 
@@ -331,9 +334,8 @@ fn a_server_is_listed_once_and_one_that_does_not_answer_is_left_out_of_that_turn
         let turn = world.say("one").await;
         sim.advance(2 * MINUTE).await;
         assert_eq!(world.turn(turn).await.text, "re: one");
-        assert!(
-            world.model.prompts.lock()[0].instructions.as_ref().unwrap().contains("shop are unavailable")
-        );
+        assert!(world.last_prompt()[0].contains("shop are unavailable"));
+        assert_eq!(world.turn(turn).await.warnings[0].code, "tool_unavailable");
 
         world.say("two").await;
         let request = sim.events::<Listing>(&world.stream).await[1].offset;
@@ -350,6 +352,7 @@ fn a_server_is_listed_once_and_one_that_does_not_answer_is_left_out_of_that_turn
             names[0] == "shop__find" && names[1] != names[2] && names[2].starts_with("shop__a_b_"),
             "{names:?}"
         );
+        assert!(world.last_prompt().iter().any(|line| line.contains("unavailable are back")));
         assert_eq!(sim.events::<Listing>(&world.stream).await.len(), 2);
     });
 }

@@ -1,6 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
-use everturn_agent::{CallLimits, model};
+use everturn_agent::{
+    model,
+    provider::{CallLimits, Providers},
+};
 use everturn_contracts::{
     agent::Agent,
     approval::{Decided, Decider, Verdict},
@@ -10,15 +13,15 @@ use everturn_contracts::{
     tool::{Kind, Tool},
     turns::Turn,
 };
-use everturn_output::Turns;
-use everturn_processor::{Recorded, StreamId};
-use everturn_testkit::Sim;
+use everturn_conversation::output::Turns;
+use everturn_sdk::{Recorded, StreamId, testkit::Sim};
 
-pub use crate::model::{Act, busy, call, say};
 use crate::{
     host::Host,
     model::{Model, lines},
 };
+
+pub use crate::model::{Act, busy, call, say};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -40,7 +43,8 @@ impl<'a> World<'a> {
         let host = Host::default();
         let kept = (model.clone(), host.clone());
         sim.deploy(move || {
-            everturn_agent::domain("openai/usual".parse().unwrap(), kept.0.clone(), &limits)
+            let providers = Providers::new(&Default::default(), &limits, Default::default()).unwrap();
+            everturn_agent::domain("openai/usual".parse().unwrap(), kept.0.clone(), Arc::new(providers))
                 .with(kept.1.clone())
         })
         .await;
@@ -64,7 +68,7 @@ impl<'a> World<'a> {
         self.send(Message::new(text)).await
     }
 
-    /// The turn, after time enough for it to end.
+    /// Sends a message, and returns its turn after enough time for it to end.
     pub async fn ask(&self, message: Message) -> Turn {
         let id = self.send(message).await;
         self.sim.advance(20 * SECOND).await;
@@ -117,12 +121,14 @@ impl<'a> World<'a> {
     }
 }
 
-/// Checked here, since the runner would catch a panic in the model.
+/// The prompts are checked here, since the runner would catch a panic in the model.
 impl Drop for World<'_> {
     fn drop(&mut self) {
         for prompt in self.model.prompts.lock().iter().filter(|_| !std::thread::panicking()) {
             let is_complete = match prompt.messages.last() {
-                Some(model::Message::Assistant(said)) => !said.exchanges.is_empty(),
+                Some(model::Message::Assistant(said)) => {
+                    !said.exchanges.is_empty() || !said.native.is_empty()
+                }
                 last => last.is_some(),
             };
             assert!(matches!(prompt.messages.first(), Some(model::Message::User { .. })), "{prompt:?}");

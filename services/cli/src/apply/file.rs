@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, ops::Range};
 
-use everturn_base::{Invalid, limits};
+use everturn_base::Invalid;
+use everturn_contracts::limits;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::{
@@ -10,13 +11,13 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use super::sections::{SECTIONS, Section};
+use super::sections::Section;
 
-/// JSON of the user's own, in which `{ env = … }` means nothing special.
-const VERBATIM: [&str; 3] = ["parameters", "response_schema", "arguments"];
+/// These fields hold the user's own JSON, in which `{ env = … }` means nothing special.
+const VERBATIM: [&str; 4] = ["parameters", "response_schema", "arguments", "extra_body"];
 
 /// The bodies to send, by section and name. The one table of a section with no names has the name "".
-pub type Declared = BTreeMap<&'static str, BTreeMap<String, Value>>;
+pub type Declared = BTreeMap<String, BTreeMap<String, Value>>;
 
 #[derive(Debug, PartialEq)]
 pub struct Mistake {
@@ -32,14 +33,19 @@ impl fmt::Display for Mistake {
 
 struct Reader<'a, E> {
     text: &'a str,
+    sections: &'a [Section],
     environment: E,
     mistakes: Vec<Mistake>,
 }
 
-pub fn parse(text: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Declared, Vec<Mistake>> {
+pub fn parse(
+    text: &str,
+    sections: &[Section],
+    environment: impl Fn(&str) -> Option<String>,
+) -> Result<Declared, Vec<Mistake>> {
     // Otherwise a multi-line string would hold the line endings of whoever saved the file.
     let text = &text.replace("\r\n", "\n");
-    let mut reader = Reader { text, environment, mistakes: Vec::new() };
+    let mut reader = Reader { text, sections, environment, mistakes: Vec::new() };
     let declared = match DeTable::parse(text) {
         Ok(file) => reader.file(file.get_ref()),
         Err(error) => {
@@ -67,26 +73,26 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
     fn file(&mut self, file: &DeTable) -> Declared {
         let mut declared = Declared::new();
         for (key, value) in file {
-            let section = SECTIONS.iter().find(|section| section.table == key.get_ref());
+            let section = self.sections.iter().find(|section| section.name == *key.get_ref());
             let (Some(section), DeValue::Table(tables)) = (section, value.get_ref()) else {
                 self.note(
                     &key.span(),
                     key.get_ref(),
-                    format!("the file holds only the tables {}", headings()),
+                    format!("the file holds only the tables {}", headings(self.sections)),
                 );
                 continue;
             };
-            let bodies = declared.entry(section.table).or_default();
-            let Some(check_name) = section.check_name else {
+            let bodies = declared.entry(section.name.clone()).or_default();
+            if !section.is_named {
                 bodies.extend(
-                    self.table(section, section.table, &key.span(), value).map(|body| (String::new(), body)),
+                    self.table(section, &section.name, &key.span(), value).map(|body| (String::new(), body)),
                 );
                 continue;
-            };
+            }
             for (name, value) in tables {
                 let (span, name) = (name.span(), name.get_ref().to_string());
-                let key = format!("{}.{name}", section.table);
-                let named = check_name("the name", &name).map_err(anyhow::Error::from);
+                let key = format!("{}.{name}", section.name);
+                let named = section.check_name("the name", &name).map_err(anyhow::Error::from);
                 if let Err(error) = named.and_then(|()| crate::client::segment(&name)) {
                     self.note(&span, &key, error);
                 }
@@ -96,7 +102,8 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
         declared
     }
 
-    /// A faulty field is taken out and the rest is judged again, so that one mistake hides no other.
+    /// Reads and checks one table. A faulty field is taken out and the rest is checked again, so that one mistake hides
+    /// no other.
     fn table(
         &mut self,
         section: &Section,
@@ -111,12 +118,14 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
         let mut fields = Map::new();
         for (field, value) in table {
             match self.field(section, field.get_ref(), value) {
-                Ok(value) => drop(fields.insert(field.get_ref().to_string(), value)),
+                Ok(value) => {
+                    fields.insert(field.get_ref().to_string(), value);
+                }
                 Err(reason) => self.note(&field.span(), &format!("{key}.{}", field.get_ref()), reason),
             }
         }
         loop {
-            let Invalid { field: path, reason } = match (section.read)(fields.clone().into()) {
+            let Invalid { field: path, reason } = match section.check(fields.clone().into()) {
                 Ok(body) if body.to_string().len() <= limits::REQUEST_BYTES => return Some(body),
                 Ok(_) => Invalid::new("", format!("is larger than {} bytes", limits::REQUEST_BYTES)),
                 Err(invalid) => invalid,
@@ -124,7 +133,7 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
             let field = path.split(['.', '[']).next().unwrap_or_default();
             let (written, was_judged) =
                 (table.iter().find(|(name, _)| name.get_ref() == field), fields.remove(field));
-            // One that is missing because it was faulty has been reported.
+            // A field that is missing only because it was faulty has been reported already.
             if was_judged.is_some() || written.is_none() {
                 let span = written.map_or(span.clone(), |(name, _)| name.span());
                 self.note(&span, format!("{key}.{path}").trim_end_matches('.'), reason);
@@ -134,7 +143,7 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
     }
 
     fn field(&self, section: &Section, name: &str, value: &Spanned<DeValue>) -> Result<Value, String> {
-        let (keys, table) = ((section.keys)(), section.table);
+        let (keys, table) = (&section.fields, &section.name);
         if !keys.iter().any(|key| key == name) {
             let hint =
                 if value.get_ref().is_table() { "; put quotes around a name that holds a dot" } else { "" };
@@ -172,10 +181,10 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
     }
 }
 
-fn headings() -> String {
+fn headings(sections: &[Section]) -> String {
     let heading =
-        |section: &Section| format!("[{}{}]", section.table, section.check_name.map_or("", |_| ".NAME"));
-    SECTIONS.iter().map(heading).collect::<Vec<_>>().join(", ")
+        |section: &Section| format!("[{}{}]", section.name, if section.is_named { ".NAME" } else { "" });
+    sections.iter().map(heading).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]
@@ -186,7 +195,8 @@ mod tests {
 
     fn parse(text: &str) -> Result<Declared, Vec<String>> {
         let environment = |name: &str| (name == "MODEL").then(|| "openai/m".to_owned());
-        super::parse(text, environment).map_err(|mistakes| mistakes.iter().map(ToString::to_string).collect())
+        super::parse(text, &Section::linked(), environment)
+            .map_err(|mistakes| mistakes.iter().map(ToString::to_string).collect())
     }
 
     fn assert_mistakes(text: &str, expected: &[&str]) {
@@ -224,13 +234,13 @@ mod tests {
             "[agents.a]\nmodle = 'demo'\ntemperature = nan\n\n[agents.b]\nmodel = 'gpt'\ncontext_window = 0\n\
              instructions = { env = 'UNSET' }\ndeadline_seconds = 'long'\n[tool.c]\n",
             &[
-                "2: agents.a.modle: is not a key of agents; those are instructions, model,",
+                "2: agents.a.modle: is not a key of agents; those are worker, instructions, model,",
                 "3: agents.a.temperature: must be a finite number",
-                "6: agents.b.model: a model is `openai/NAME`",
+                "6: agents.b.model: a model is `demo` or `PROVIDER/NAME`",
                 "7: agents.b.context_window: must be from 1 to",
                 "8: agents.b.instructions: the variable UNSET is not set",
                 "9: agents.b.deadline_seconds: invalid type: string",
-                "10: tool: the file holds only the tables [secrets.NAME], [egress], [tools.NAME]",
+                "10: tool: the file holds only the tables [secrets.NAME], [egress], [providers.NAME]",
             ],
         );
         assert_mistakes(

@@ -1,156 +1,62 @@
-//! What the file may declare.
+//! What the file may declare: one section for each kind of resource.
+
+use std::ops::Deref;
 
 use everturn_base::{Invalid, check_id};
-use everturn_capabilities::schema;
-use everturn_contracts::{
-    agent::Agent,
-    connection,
-    egress::Egress,
-    repository::{self, Repository},
-    schedule::{self, Schedule},
-    secret::{self, Secret},
-    tool::{self, Tool},
-};
-use everturn_gateway::strictly;
-use everturn_hooks::Declaration;
-use everturn_notifications::Enrolment;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use everturn_descriptor::resource::ResourceKind;
+use everturn_gateway::ListedKind;
+use serde_json::Value;
 
 pub struct Section {
-    /// Its name in the file, and in the API's paths.
-    pub table: &'static str,
-    pub noun: &'static str,
-    /// `None` for the one table that a project has.
-    pub check_name: Option<CheckName>,
-    /// Checks a table, and gives the body to send.
-    pub read: fn(Value) -> Result<Value, Invalid>,
-    /// The same body, from what the API answers. `None` if that cannot be known, as with a credential.
-    pub stored: fn(Value) -> Option<Value>,
-    pub keys: fn() -> Vec<String>,
-    /// Whether `--prune` may delete this item of the API's list.
-    pub may_prune: fn(&Value) -> bool,
+    listed: ListedKind,
+    /// It is `None` for a kind that the gateway links and this program does not.
+    linked: Option<&'static ResourceKind>,
 }
 
-type CheckName = fn(&str, &str) -> Result<(), Invalid>;
+impl Deref for Section {
+    type Target = ListedKind;
 
-/// Each may refer to those before it.
-pub const SECTIONS: &[Section] = &[
-    Section {
-        table: "secrets",
-        noun: "secret",
-        check_name: Some(secret::check_name),
-        read: |table| read(table, |given: &GivenSecret| Secret::new(&given.origins).map(drop)),
-        stored: |_| None,
-        keys: keys::<GivenSecret>,
-        // Nothing could bring one back.
-        may_prune: |_| false,
-    },
-    Section {
-        table: "egress",
-        noun: "egress rules",
-        check_name: None,
-        read: |table| read(table, Egress::check),
-        stored: stored::<Egress>,
-        keys: keys::<Egress>,
-        may_prune: |_| true,
-    },
-    Section {
-        table: "tools",
-        noun: "tool",
-        check_name: Some(tool::check_name),
-        read: |table| read(table, schema::check_tool),
-        stored: stored::<Tool>,
-        keys: keys::<Tool>,
-        // Its own binary declared it.
-        may_prune: |tool| tool["kind"] != "function",
-    },
-    Section {
-        table: "agents",
-        noun: "agent",
-        check_name: Some(check_id),
-        read: |table| read(table, schema::check_agent),
-        stored: stored::<Agent>,
-        keys: keys::<Agent>,
-        may_prune: |_| true,
-    },
-    Section {
-        table: "connections",
-        noun: "connection",
-        check_name: Some(connection::check_name),
-        read: |table| Declaration::parse(table.as_object().cloned().unwrap_or_default()).map(|_| table),
-        stored: |_| None,
-        keys: everturn_hooks::fields,
-        may_prune: |_| true,
-    },
-    Section {
-        table: "repositories",
-        noun: "repository",
-        check_name: Some(repository::check_name),
-        read: |table| read(table, everturn_hooks::github::check_repository),
-        // Declaring one that has failed tries it again.
-        stored: |item| if item["status"] == "failed" { None } else { stored::<Repository>(item) },
-        keys: keys::<Repository>,
-        may_prune: |_| true,
-    },
-    Section {
-        table: "schedules",
-        noun: "schedule",
-        check_name: Some(schedule::check_name),
-        read: |table| read(table, everturn_schedules::check),
-        stored: stored::<Schedule>,
-        keys: keys::<Schedule>,
-        may_prune: |schedule| schedule["set_by_agent"] != true,
-    },
-    Section {
-        table: "devices",
-        noun: "device",
-        check_name: Some(check_id),
-        read: |table| read(table, Enrolment::check),
-        stored: |_| None,
-        keys: keys::<Enrolment>,
-        // Most are enrolled by an app.
-        may_prune: |_| false,
-    },
-    Section {
-        table: "webhooks",
-        noun: "webhook",
-        check_name: Some(check_id),
-        read: |table| read(table, everturn_notifications::Declaration::check),
-        stored: |_| None,
-        keys: keys::<everturn_notifications::Declaration>,
-        may_prune: |_| true,
-    },
-];
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct GivenSecret {
-    #[serde(deserialize_with = "unquoted")]
-    value: String,
-    #[serde(default)]
-    origins: Vec<String>,
+    fn deref(&self) -> &ListedKind {
+        &self.listed
+    }
 }
 
-/// Serde's own message would quote the value.
-fn unquoted<'de, D: serde::Deserializer<'de>>(input: D) -> Result<String, D::Error> {
-    String::deserialize(input).map_err(|_| serde::de::Error::custom("must be text"))
-}
+impl Section {
+    /// Returns the sections that this program knows. Each may refer to those before it.
+    pub fn linked() -> Vec<Self> {
+        Self::of_gateway(ResourceKind::all().into_iter().map(Into::into).collect())
+    }
 
-fn read<T: Serialize + DeserializeOwned>(
-    table: Value,
-    check: fn(&T) -> Result<(), Invalid>,
-) -> Result<Value, Invalid> {
-    let typed = strictly(table, "", &[])?;
-    check(&typed)?;
-    serde_json::to_value(typed).map_err(|error| Invalid::new("", error.to_string()))
-}
+    /// Returns the sections of a gateway, which may have been built with more descriptors than this program.
+    pub fn of_gateway(kinds: Vec<ListedKind>) -> Vec<Self> {
+        let linked = |name: &str| ResourceKind::all().into_iter().find(|kind| kind.about.plural == name);
+        kinds.into_iter().map(|listed| Self { linked: linked(&listed.name), listed }).collect()
+    }
 
-fn stored<T: Serialize + DeserializeOwned>(item: Value) -> Option<Value> {
-    serde_json::to_value(serde_json::from_value::<T>(item).ok()?).ok()
-}
+    pub fn check_name(&self, field: &str, name: &str) -> Result<(), Invalid> {
+        self.linked.map_or_else(|| check_id(field, name), |kind| (kind.check_name)(field, name))
+    }
 
-fn keys<T: JsonSchema>() -> Vec<String> {
-    let schema = schemars::schema_for!(T);
-    schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys).cloned().collect()
+    /// Checks a table, and returns the body to send. What only the gateway knows is left for it to check.
+    pub fn check(&self, table: Value) -> Result<Value, Invalid> {
+        let is_gateways_variant = |kind: &ResourceKind| {
+            table["kind"].as_str().is_some_and(|variant| {
+                self.variants.iter().any(|listed| listed == variant) && !(kind.variants)().contains(&variant)
+            })
+        };
+        match self.linked {
+            Some(kind) if !is_gateways_variant(kind) => (kind.check)(table),
+            _ => Ok(table),
+        }
+    }
+
+    /// Returns the body that would declare what the API shows, if that can be known.
+    pub fn declaration_of(&self, shown: Value) -> Option<Value> {
+        (self.linked?.declaration_of)(shown)
+    }
+
+    /// Says whether `--prune` may delete what the API shows. A kind that this program does not know is spared.
+    pub fn may_prune(&self, shown: &Value) -> bool {
+        self.linked.is_some_and(|kind| (kind.may_prune)(shown))
+    }
 }

@@ -1,4 +1,4 @@
-//! Whether a keyed append grows dearer with its stream.
+//! Measures whether an append with an idempotency key gets slower as its stream grows.
 
 use std::ops::Range;
 
@@ -39,7 +39,7 @@ pub async fn measure(stack: &mut Stack, size: &Size, report: &mut Report) -> Res
             bar.set_position(last.into());
         }
     }
-    // A gateway that has just written the streams would know every key.
+    // The gateway is restarted, because one that has just written the streams would have every key in memory.
     stack.restart(GATEWAY).await?;
     stack.balanced().await?;
     let (mut samples, bar) =
@@ -63,7 +63,7 @@ pub async fn measure(stack: &mut Stack, size: &Size, report: &mut Report) -> Res
     Ok(())
 }
 
-/// One commit, with an event for each key.
+/// Appends one commit, with an event for each key.
 pub async fn append(client: &Client, stream: &str, keys: Range<u32>, bytes: usize) -> Result<()> {
     let event =
         |key: u32| json!({"type": "noted", "payload": "x".repeat(bytes), "idempotency_key": key.to_string()});

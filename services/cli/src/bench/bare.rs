@@ -1,5 +1,5 @@
-//! The bare turn: what a turn needs of the broker and nothing else, which is the limit for any turn.
-//! A message is appended, a feed wakes a worker, that appends twice, and the caller is told.
+//! A bare turn does only what a turn needs of the broker, so it is the best that any turn could do. A message is
+//! appended, a feed wakes a worker, the worker appends twice, and the caller is notified.
 
 use std::{
     collections::HashMap,
@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use everturn_base::{Host, Task};
+use everturn_base::{Host, Sequence, Task};
 use everturn_broker::{
     Access, Broker, Expect, Fed, FeedSpec, Keeping, LogSpec, Message, NatsBroker, Notice, Write,
 };
@@ -28,14 +28,14 @@ pub struct Bare {
 
 struct Shared {
     broker: NatsBroker,
-    /// By subject: how the worker's appends ended, until the caller takes it.
-    outcomes: Mutex<HashMap<String, Result<u64>>>,
+    /// The result of the worker's appends to each subject. It is kept until the caller takes it.
+    outcomes: Mutex<HashMap<String, Result<Sequence>>>,
 }
 
 struct Conversation {
     shared: Arc<Shared>,
     subject: String,
-    head: u64,
+    head: Sequence,
     told: BoxStream<'static, Notice>,
 }
 
@@ -51,11 +51,12 @@ impl Bare {
                 max_bytes: 8 << 30,
                 keeping: Keeping::Durable,
                 last_only: false,
+                rename: None,
                 republish: None,
             };
             shared.broker.ensure(&log, false).await?;
             let (mut feed, shared) =
-                (shared.broker.feed(FeedSpec::new(&log.name, log.subjects, 0)), shared.clone());
+                (shared.broker.feed(FeedSpec::new(&log.name, log.subjects, Sequence::ZERO)), shared.clone());
             workers.push(host.spawn(async move {
                 while let Some(fed) = feed.next().await {
                     if let Fed::Message(message) = fed
@@ -74,14 +75,14 @@ impl Bare {
         for number in 0..conversations {
             let subject = format!("bare.{}.{}", number % SHARDS, fresh_name());
             let told = self.shared.broker.subscribe(format!("told.{subject}")).await?;
-            callers.push(Conversation { shared: self.shared.clone(), subject, head: 0, told });
+            callers.push(Conversation { shared: self.shared.clone(), subject, head: Sequence::ZERO, told });
         }
         Ok(Load::of(callers))
     }
 }
 
 impl Shared {
-    async fn append(&self, subject: &str, head: u64, bytes: usize) -> Result<u64> {
+    async fn append(&self, subject: &str, head: Sequence, bytes: usize) -> Result<Sequence> {
         let (subject, payload) = (subject.to_owned(), vec![b'x'; bytes].into());
         Ok(self
             .broker
@@ -99,7 +100,7 @@ impl Shared {
         self.broker.publish(told, Default::default()).await;
     }
 
-    fn outcomes(&self) -> MutexGuard<'_, HashMap<String, Result<u64>>> {
+    fn outcomes(&self) -> MutexGuard<'_, HashMap<String, Result<Sequence>>> {
         self.outcomes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

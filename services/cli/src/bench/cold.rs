@@ -1,4 +1,4 @@
-//! Coming back to a long conversation that no process remembers, and whose commits lie far apart.
+//! Measures a return to a long conversation that no process has in memory, and whose commits lie far apart.
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -12,12 +12,12 @@ use super::{
 };
 
 const FILLER_BYTES: usize = 16_000;
-/// Enough to reach every shard about evenly.
+/// This many streams are enough to reach every shard about evenly.
 const FILLER_STREAMS: u32 = 256;
 const WRITERS: usize = 16;
-/// Longer than any process keeps an unused stream.
+/// This wait is longer than any process keeps an unused stream in memory.
 pub const FORGETTING_SECONDS: u32 = 65;
-/// Longer than the broker keeps a block that it has read.
+/// This wait is longer than the broker caches a block that it has read.
 const COOLING_SECONDS: u32 = 12;
 
 #[derive(clap::Args)]

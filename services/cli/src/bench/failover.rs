@@ -1,4 +1,4 @@
-//! What it costs when workers die, come and go.
+//! Measures the delay when workers die, join and leave.
 
 use std::time::Duration;
 
@@ -37,7 +37,7 @@ pub async fn measure(stack: &mut Stack, &Size { rounds }: &Size, report: &mut Re
     Ok(())
 }
 
-/// From the kill of a worker in mid-call to the same call from another.
+/// Times how long it takes from killing a worker in mid-call until another worker makes the same call.
 pub async fn kills(stack: &mut Stack, rounds: u32) -> Result<Samples> {
     let mut samples = Vec::new();
     for round in 0..rounds {
@@ -46,7 +46,8 @@ pub async fn kills(stack: &mut Stack, rounds: u32) -> Result<Samples> {
         let turn = tokio::spawn(async move { load::turn(&client, &fresh_name(), 0).await });
         let owner = callers.recv().await?;
         stack.model.tally().delay = Duration::ZERO;
-        // Spread over the heartbeat's period, which decides how much of the lease is left.
+        // The kills are spread over the lease's renewal period, because the moment decides how much of its term is
+        // left.
         tokio::time::sleep(everturn_fleet::RENEWAL * round / rounds).await;
         let killed = Instant::now();
         stack.kill_agent(&owner).await?;
@@ -58,7 +59,7 @@ pub async fn kills(stack: &mut Stack, rounds: u32) -> Result<Samples> {
     Ok(Samples(samples))
 }
 
-/// The slowest turn while partitions move, against the usual turn while none do.
+/// Compares the slowest turn while partitions move with the usual turn while none do.
 async fn planned_moves(stack: &mut Stack, rounds: u32) -> Result<Value> {
     let load = Load::start(&stack.client, 8);
     tokio::time::sleep(Duration::from_secs(5)).await;

@@ -1,4 +1,4 @@
-//! What should not depend on how many conversations are stored, and what each costs the broker.
+//! Measures what should not depend on how many conversations are stored, and what each one costs the broker.
 
 use anyhow::{Result, ensure};
 use everturn_base::Host;
@@ -78,7 +78,8 @@ async fn journal_bytes(stack: &Stack) -> Result<u64> {
     Ok(journal.log_health().await?.iter().map(|log| log.bytes).sum())
 }
 
-/// Each page is another, so the gateway remembers none of its conversations.
+/// Times the listing of conversations. Each request reads a new page, so the gateway has none of its conversations in
+/// memory.
 async fn pages(stack: &Stack) -> Result<Samples> {
     let (mut samples, mut cursor) = (Samples::default(), None);
     for _ in 0..4 * ROUNDS {
@@ -92,7 +93,7 @@ async fn pages(stack: &Stack) -> Result<Samples> {
     Ok(samples)
 }
 
-/// From starting the only agent to the reply to a new message.
+/// Times how long it takes from starting the only agent worker until a new message has its reply.
 async fn start_ups(stack: &mut Stack) -> Result<Samples> {
     let mut samples = Samples::default();
     for _ in 0..ROUNDS {

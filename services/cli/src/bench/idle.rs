@@ -1,4 +1,4 @@
-//! What each process costs with nothing to do.
+//! Measures what each process costs when it has nothing to do.
 
 use anyhow::Result;
 use serde_json::json;

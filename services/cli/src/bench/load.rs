@@ -84,7 +84,7 @@ impl Load {
         Self { began: Instant::now(), callers: callers.collect(), is_over, turns }
     }
 
-    /// Those that have ended.
+    /// Returns how many turns have ended.
     pub fn turns(&self) -> usize {
         self.turns.load(Ordering::Relaxed)
     }

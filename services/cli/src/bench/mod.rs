@@ -1,15 +1,22 @@
-//! `everturn bench`. `docs/performance.md` has the method and the figures.
+//! `everturn bench`. `docs/internals/performance.md` has the method and the figures.
 
 mod appends;
+mod backup;
 mod bare;
 mod cold;
+mod containers;
 mod failover;
+mod fork;
 mod growth;
 mod idle;
+mod latency;
 mod load;
+mod memory;
 mod model;
+mod neighbours;
 mod replicas;
 mod report;
+mod restore;
 mod samples;
 mod schedules;
 mod stack;
@@ -48,14 +55,24 @@ enum Benchmark {
     Replicas(replicas::Size),
     /// Each service's memory and processor time with nothing to do
     Idle(idle::Size),
+    /// Each service's peak memory under large files, results and restores, in a container with a limit
+    Memory(memory::Size),
     /// The first turn on a conversation that has left memory and is spread through a large journal
     Cold(cold::Size),
     /// Start-up, takeover, idle cost and listing, as conversations pile up
     Growth(growth::Size),
     /// Idle cost, memory and lateness, with many schedules waiting
     Schedules(schedules::Size),
+    /// One project's failures and latency while another floods messages, uploads, tools and scripts
+    Neighbours(neighbours::Size),
     /// What a kill -9, a planned move and a rolling restart cost
     Failover(failover::Size),
+    /// The time and the size of a full backup, and of an incremental one
+    Backup(backup::Size),
+    /// Commits a second in a restore: beside the broker, far from it, and into other numbers of shards
+    Restore(restore::Size),
+    /// The time to fork a long conversation, and to import it
+    Fork(fork::Size),
 }
 
 impl Bench {
@@ -81,9 +98,29 @@ impl Bench {
 impl Benchmark {
     async fn run(&self, programs: &Programs, json: bool) -> Result<()> {
         let report = &mut Report::new(self.name(), json);
+        let measured = self.measure(programs, report).await;
+        // A long run that fails still shows what it had measured.
+        report.print()?;
+        measured
+    }
+
+    async fn measure(&self, programs: &Programs, report: &mut Report) -> Result<()> {
+        if let Self::Memory(size) = self {
+            return memory::measure(programs, size, report).await;
+        }
+        if let Self::Backup(size) = self {
+            return backup::measure(programs, size, report).await;
+        }
+        if let Self::Restore(size) = self {
+            return restore::measure(programs, size, report).await;
+        }
         report.step("starting a broker, the gateway and every domain");
         let stack = &mut Stack::start(programs).await?;
-        let measured = match self {
+        match self {
+            Self::Memory(_) | Self::Backup(_) | Self::Restore(_) => {
+                unreachable!("it starts installations of its own")
+            }
+            Self::Fork(size) => fork::measure(stack, size, report).await,
             Self::Turns(size) => turns::measure(stack, size, report).await,
             Self::Streaming(size) => streaming::measure(stack, size, report).await,
             Self::Appends(size) => appends::measure(stack, size, report).await,
@@ -92,11 +129,9 @@ impl Benchmark {
             Self::Cold(size) => cold::measure(stack, size, report).await,
             Self::Growth(size) => growth::measure(stack, size, report).await,
             Self::Schedules(size) => schedules::measure(stack, size, report).await,
+            Self::Neighbours(size) => neighbours::measure(stack, size, report).await,
             Self::Failover(size) => failover::measure(stack, size, report).await,
-        };
-        // A long run that fails still shows what it had measured.
-        report.print()?;
-        measured
+        }
     }
 
     fn name(&self) -> &'static str {
@@ -106,10 +141,15 @@ impl Benchmark {
             Self::Appends(_) => "appends",
             Self::Replicas(_) => "replicas",
             Self::Idle(_) => "idle",
+            Self::Memory(_) => "memory",
             Self::Cold(_) => "cold",
             Self::Growth(_) => "growth",
             Self::Schedules(_) => "schedules",
+            Self::Neighbours(_) => "neighbours",
             Self::Failover(_) => "failover",
+            Self::Backup(_) => "backup",
+            Self::Restore(_) => "restore",
+            Self::Fork(_) => "fork",
         }
     }
 }

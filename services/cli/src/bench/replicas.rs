@@ -1,4 +1,5 @@
-//! Whether agents add up, when each may make only so many calls at once to a model that takes a second.
+//! Measures whether throughput grows with the number of agent workers, when each may make only a limited number of
+//! calls at once to a model that takes a second.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{Report, Stack, load::Load, positive};
 
-/// Conversations for each call that may run, so that a little work always waits.
+/// How many conversations run for each model call that may be under way, so that a little work is always waiting.
 const DEMAND: f64 = 1.5;
 
 #[derive(clap::Args)]

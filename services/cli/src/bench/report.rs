@@ -29,7 +29,7 @@ impl Report {
         self.show(doing.into(), "{spinner} {prefix:.bold}: {msg} {elapsed:.dim}");
     }
 
-    /// The caller counts on the bar.
+    /// Shows a progress bar with `total` steps, and returns it for the caller to advance.
     pub fn step_of(&self, total: u32, doing: impl Into<String>) -> ProgressBar {
         self.show(doing.into(), "{spinner} {prefix:.bold}: {msg} {bar:24} {percent}% {elapsed:.dim}");
         self.progress.set_length(total.into());
@@ -53,7 +53,7 @@ impl Report {
         self.progress.set_message(doing);
     }
 
-    /// An object. Neighbours with the same names share a table.
+    /// Adds a row, which is a JSON object. Neighbouring rows with the same field names share a table.
     pub fn add(&mut self, row: Value) {
         self.rows.push(row);
     }
@@ -71,7 +71,7 @@ impl Report {
             let names = Vec::from_iter(figures(&rows[0]).map(|(name, _)| name.replace('_', " ")));
             let runs = rows.iter().map(|row| Vec::from_iter(figures(row).map(|(_, figure)| cell(figure))));
             let mut lines = Vec::from_iter([names].into_iter().chain(runs));
-            // The longer side goes down the page.
+            // A table with more columns than rows is transposed.
             if lines[0].len() > rows.len() {
                 let across = |at: usize| Vec::from_iter(lines.iter().map(|line| line[at].clone()));
                 lines = Vec::from_iter((0..lines[0].len()).map(across));

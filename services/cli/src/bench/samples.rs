@@ -20,7 +20,7 @@ impl Samples {
         self.0.len()
     }
 
-    /// In milliseconds.
+    /// Returns a percentile of the timings, in milliseconds.
     pub fn percentile(&self, percent: usize) -> f64 {
         let Some(last) = self.count().checked_sub(1) else { return f64::NAN };
         let rank = (self.count() * percent / 100).min(last);

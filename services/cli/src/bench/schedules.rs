@@ -1,4 +1,4 @@
-//! What waiting schedules cost the scheduler, and how late it fires among them.
+//! Measures what waiting schedules cost the scheduler, and how late it fires others while they wait.
 
 use std::time::Duration;
 
@@ -15,11 +15,11 @@ use crate::client::Client;
 
 const SCHEDULER: &str = "scheduler";
 const CALLERS: usize = 32;
-/// Longer than a schedule, or anything that it has read, stays in the scheduler's memory.
+/// This wait is longer than a schedule, or anything that it has read, stays in the scheduler's memory.
 const SETTLING: Duration = Duration::from_secs(5);
 const WATCHED_SECONDS: u32 = 10;
 const PATIENCE: Duration = Duration::from_secs(600);
-/// With this many, some are in every shard.
+/// This many probe schedules are enough to put some in every shard.
 const PROBES: u32 = 32;
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ pub async fn measure(stack: &mut Stack, size: &Size, report: &mut Report) -> Res
     caught_up(client, "empty").await?;
     idle("none waiting", stack, report).await?;
 
-    // The last day of a month that is far away, whenever this runs.
+    // The waiting schedules are due on the last day of a month that is far away, whenever this runs.
     let month = (Host::system().now().to_string()[5..7].parse::<u32>()? + 5) % 12 + 1;
     let cron =
         |number| json!({"cron": format!("{} 9 L {month} *", number % 60), "timezone": "Europe/Berlin"});
@@ -52,7 +52,7 @@ pub async fn measure(stack: &mut Stack, size: &Size, report: &mut Report) -> Res
     idle(&format!("{} waiting", size.waiting), stack, report).await?;
 
     report.step(format!("firing {}", size.firings));
-    // Late enough that each has left memory before it is due.
+    // The first firing is late enough that each schedule has left memory before it is due.
     let first = Host::system().now() + 2 * pace * size.firings + SETTLING;
     let due = |number| first + Duration::from_secs(1) * number / size.rate;
     declare(client, "firing", size.firings, |number| json!({"at": due(number)})).await?;
@@ -76,7 +76,7 @@ pub async fn measure(stack: &mut Stack, size: &Size, report: &mut Report) -> Res
     idle("restarted", stack, report).await
 }
 
-/// Each has a conversation of its own name.
+/// Declares `count` schedules. Each sends to a conversation with the same name as itself.
 async fn declare(client: &Client, prefix: &str, count: u32, when: impl Fn(u32) -> Value) -> Result<()> {
     let put = async |number| {
         let (name, mut schedule) = (format!("{prefix}-{number}"), when(number));
@@ -89,7 +89,7 @@ async fn declare(client: &Client, prefix: &str, count: u32, when: impl Fn(u32) -
     stream::iter(0..count).map(put).buffer_unordered(CALLERS).try_collect().await
 }
 
-/// When each schedule's message was appended.
+/// Returns when each schedule's message was appended.
 async fn sent_at(client: &Client, prefix: &str, count: u32) -> Result<Vec<Timestamp>> {
     let get = async |path: String| client.persist(|| client.request(Method::GET, &path)).await;
     let sent = async |number| loop {

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::{SocketAddr, TcpListener},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
     time::Duration,
@@ -11,51 +11,71 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
+use everturn::local_broker::{LocalBroker, locate};
 use everturn_base::Host;
 use everturn_fleet::FleetReport;
-use everturn_local_broker::{LocalBroker, locate};
+use everturn_service::BrokerSettings;
 use reqwest::Method;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
-use super::{model::Model, usage::Reading};
+use super::{containers::Containers, model::Model, usage::Reading};
 use crate::{client::Client, services::Service};
 
 pub const AGENT: &str = "agent";
 pub const GATEWAY: &str = "gateway";
+pub const TOOLS: &str = "tools";
 pub const BROKER: &str = "broker";
-/// This process: the callers and the model.
+/// The name under which this process is measured. It runs the callers and the model.
 pub const BENCH: &str = "bench";
-const STORAGE_MIB: &str = "65536";
+const START_TIME: Duration = Duration::from_secs(180);
+const STORAGE_MIB: u32 = 65536;
 
 #[derive(clap::Args)]
 pub struct Programs {
     /// The nats-server binary [default: found or fetched]
     #[arg(long, global = true, env = "EVERTURN_NATS_SERVER")]
-    nats_server: Option<PathBuf>,
+    pub nats_server: Option<PathBuf>,
     /// A folder with each service's own binary, as the image has them [default: this program is each]
     #[arg(long, global = true)]
     binaries: Option<PathBuf>,
 }
 
+/// How an installation differs from the usual one.
+#[derive(Default)]
+pub struct Setup<'a> {
+    /// Each service runs in a container that is limited to this many mebibytes.
+    pub container_mib: Option<u32>,
+    /// Every service gets these variables too.
+    pub variables: Vec<(&'static str, String)>,
+    /// This backup is restored before the services start.
+    pub backup: Option<&'a Path>,
+}
+
 pub struct Stack {
     pub client: Client,
     pub model: Arc<Model>,
-    /// For the agents that are added from now on.
+    /// The limit on simultaneous attempts for the agent workers that are started from now on.
     pub max_attempts: Option<u32>,
-    /// By the key that each sends to the model.
+    /// The agent workers, by the API key that each sends to the model.
     agents: BTreeMap<String, Child>,
     agents_started: usize,
     others: BTreeMap<String, Child>,
     binaries: Option<PathBuf>,
-    address: SocketAddr,
-    token: String,
+    pub containers: Option<Containers>,
+    variables: Vec<(&'static str, String)>,
+    pub address: SocketAddr,
+    pub token: String,
     pub broker: LocalBroker,
     _folder: tempfile::TempDir,
 }
 
 impl Stack {
     pub async fn start(programs: &Programs) -> Result<Self> {
+        Self::start_with(programs, Setup::default()).await
+    }
+
+    pub async fn start_with(programs: &Programs, setup: Setup<'_>) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("everturn-bench-").tempdir()?;
         let (address, token) =
             (TcpListener::bind("127.0.0.1:0")?.local_addr()?, hex::encode(Host::system().random::<16>()));
@@ -67,21 +87,34 @@ impl Stack {
             agents_started: 0,
             others: BTreeMap::new(),
             binaries: programs.binaries.clone(),
+            containers: setup.container_mib.map(Containers::new).transpose()?,
+            variables: setup.variables,
             address,
             token,
             broker: LocalBroker::start(&locate(programs.nats_server.as_deref()).await?, folder.path())
                 .await?,
             _folder: folder,
         };
+        if let Some(backup) = setup.backup {
+            let mut settings = BrokerSettings::at(stack.broker.url());
+            settings.storage_mib = Some(STORAGE_MIB);
+            settings.restore(&Host::system(), everturn_journal::Source::file(backup)).await?;
+        }
         let services = Service::augment_subcommands(clap::Command::default());
         for name in services.get_subcommands().map(clap::Command::get_name).filter(|name| *name != AGENT) {
             stack.restart(name).await?;
         }
-        stack.add_agent().await?;
+        stack.spawn_agent()?;
+        match setup.backup {
+            // The services begin to read the backup at once, and that is what the caller wants to watch.
+            Some(_) => stack.running().await?,
+            None => stack.balanced().await?,
+        }
         Ok(stack)
     }
 
-    /// With none of the caller's settings, so that no real model or broker is reached.
+    /// Returns the command for a service. It gets none of the caller's variables, so that no real model or broker is
+    /// reached.
     fn service(&self, name: &str) -> Result<Command> {
         let (program, arguments) = match &self.binaries {
             Some(folder) => (folder.join(format!("everturn-{name}")), &[][..]),
@@ -91,20 +124,30 @@ impl Stack {
         let mut command = Command::new(program);
         command.args(arguments).env_clear().stdin(Stdio::null()).kill_on_drop(true).envs([
             ("EVERTURN_NATS_URL", self.broker.url()),
-            ("EVERTURN_STORAGE_MIB", STORAGE_MIB),
+            ("EVERTURN_STORAGE_MIB", &STORAGE_MIB.to_string()),
             ("EVERTURN_LISTEN", &self.address.to_string()),
             ("EVERTURN_TOKEN", &self.token),
             ("RUST_LOG", "error"),
         ]);
+        command.envs(self.variables.iter().cloned());
         Ok(command)
     }
 
-    /// With kill -9, for any service but the agent. It does not wait for the new process.
+    fn launch(&mut self, name: &str, mut command: Command) -> Result<Child> {
+        match &mut self.containers {
+            Some(containers) => containers.run(name, command.as_std()),
+            None => Ok(command.spawn()?),
+        }
+    }
+
+    /// Kills a service with SIGKILL and starts it again, without waiting for it to be ready. It is not for agent
+    /// workers.
     pub async fn restart(&mut self, name: &str) -> Result<()> {
         if let Some(running) = self.others.get_mut(name) {
             running.kill().await?;
         }
-        self.others.insert(name.to_owned(), self.service(name)?.spawn()?);
+        let child = self.launch(name, self.service(name)?)?;
+        self.others.insert(name.to_owned(), child);
         Ok(())
     }
 
@@ -116,12 +159,13 @@ impl Stack {
             .env("OPENAI_BASE_URL", &self.model.url)
             .env("OPENAI_API_KEY", &key)
             .envs(self.max_attempts.map(|most| ("EVERTURN_MAX_ATTEMPTS", most.to_string())));
-        self.agents.insert(key, agent.spawn()?);
+        let child = self.launch(AGENT, agent)?;
+        self.agents.insert(key, child);
         self.agents_started += 1;
         Ok(())
     }
 
-    /// Returns once it has its share of the partitions.
+    /// Starts another agent worker, and returns once that has its share of the partitions.
     pub async fn add_agent(&mut self) -> Result<()> {
         self.spawn_agent()?;
         self.balanced().await
@@ -145,6 +189,15 @@ impl Stack {
         self.balanced().await
     }
 
+    async fn running(&self) -> Result<()> {
+        let waiting = async {
+            while !self.services().is_ok_and(|services| services.iter().all(|(_, id)| id.is_some())) {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        };
+        tokio::time::timeout(START_TIME, waiting).await.context("the services did not start")
+    }
+
     pub async fn balanced(&self) -> Result<()> {
         let is_balanced = |report: FleetReport| {
             report.domains.len() == self.others.len()
@@ -161,17 +214,39 @@ impl Stack {
                 }
             }
         };
-        tokio::time::timeout(Duration::from_secs(60), waiting)
-            .await
-            .context("the domains did not take their partitions")
+        tokio::time::timeout(START_TIME, waiting).await.context("the domains did not take their partitions")
+    }
+
+    /// Returns each service's name and the id of its process.
+    pub fn services(&self) -> Result<Vec<(&str, Option<u32>)>> {
+        if let Some(containers) = &self.containers {
+            return containers.processes();
+        }
+        let agents = self.agents.values().map(|agent| (AGENT, agent.id()));
+        Ok(agents.chain(self.others.iter().map(|(name, child)| (name.as_str(), child.id()))).collect())
     }
 
     pub fn usage(&self) -> Result<Reading> {
         let broker = self.broker.pid().map(|pid| pid.as_raw_pid().cast_unsigned());
-        let agents = self.agents.values().map(|agent| (AGENT, agent.id()));
-        let others = self.others.iter().map(|(name, child)| (name.as_str(), child.id()));
-        Reading::take(agents.chain(others).chain([(BROKER, broker), (BENCH, Some(std::process::id()))]))
+        Reading::take(
+            self.services()?.into_iter().chain([(BROKER, broker), (BENCH, Some(std::process::id()))]),
+        )
     }
+}
+
+/// Runs one of this program's commands on a broker, and returns how long it took. It gets none of the caller's settings.
+pub async fn time_command(url: &str, arguments: &[&str], variables: &[(&str, String)]) -> Result<Duration> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(arguments).env_clear().env("EVERTURN_NATS_URL", url).env("TMPDIR", std::env::temp_dir());
+    command.envs(variables.iter().cloned()).stdin(Stdio::null()).kill_on_drop(true);
+    let began = tokio::time::Instant::now();
+    let output = command.output().await?;
+    anyhow::ensure!(
+        output.status.success(),
+        "{arguments:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(began.elapsed())
 }
 
 pub fn is_service(name: &str) -> bool {

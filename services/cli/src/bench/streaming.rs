@@ -1,4 +1,4 @@
-//! Many turns that stream at once, each with a reader.
+//! Measures many turns that stream at once, each with a reader.
 
 use std::{sync::Arc, time::Duration};
 
@@ -73,7 +73,7 @@ pub async fn measure(stack: &Stack, size: &Size, report: &mut Report) -> Result<
     Ok(())
 }
 
-/// The delay of each token that the model sent after the reader asked.
+/// Reads one turn, and returns the delay of each token that the model sent after the reader asked.
 async fn read(client: Client, model: Arc<Model>, tokens: u32) -> Result<Vec<Duration>> {
     let conversation = fresh_name();
     let turn: Turn = client.json(load::message(&client, &conversation, 0)).await?;

@@ -1,4 +1,5 @@
-//! Whole turns over HTTP, in rounds that alternate with the bare turn, so that both meet the same disk.
+//! Measures whole turns over HTTP. Its rounds alternate with those of the bare turn, so that both see the same
+//! conditions on the disk.
 
 use std::time::Duration;
 

@@ -11,12 +11,12 @@ use super::samples::rounded;
 pub struct Usage {
     pub cpu: Duration,
     pub memory: u64,
-    /// Without the pages of files, such as its program, which processes share.
+    /// Its memory without the pages of files that processes share, such as its program.
     pub own_memory: u64,
     pub peak_memory: u64,
 }
 
-/// By the name of a service, whose replicas are summed.
+/// The usage of each service at one moment. A service's replicas are summed.
 pub struct Reading {
     pub of: BTreeMap<String, Usage>,
     taken_at: Instant,
@@ -40,7 +40,8 @@ impl Reading {
             usage.memory += bytes("VmRSS:")?;
             usage.own_memory += bytes("RssAnon:")?;
             usage.peak_memory += bytes("VmHWM:")?;
-            // Only a thread's figure is finer than a hundredth of a second. One may end meanwhile.
+            // Linux reports CPU time more finely than a hundredth of a second only for threads. A thread may end while
+            // this reads.
             for thread in fs::read_dir(format!("{folder}/task"))? {
                 let Ok(figures) = fs::read_to_string(thread?.path().join("schedstat")) else { continue };
                 usage.cpu += Duration::from_nanos(figures.split(' ').next().unwrap_or_default().parse()?);
@@ -56,7 +57,7 @@ impl Reading {
         sum(self).saturating_sub(sum(earlier))
     }
 
-    /// Of one core.
+    /// Returns the CPU time since an earlier reading, as a percentage of one core.
     pub fn percent_since(&self, earlier: &Self, is_wanted: impl Fn(&str) -> bool) -> f64 {
         rounded(100.0 * self.cpu_since(earlier, is_wanted).div_duration_f64(self.taken_at - earlier.taken_at))
     }

@@ -20,7 +20,8 @@ use crate::{
 
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
-/// Ends only with an error. `news` makes it look at once.
+/// Watches a turn, reports why it is waiting, and asks for approvals. It returns only with an error. Notifying `news`
+/// makes it check the turn at once.
 pub async fn attend(client: &Client, turn_path: &str, input: &mut Input, news: &Notify) -> Result<Turn> {
     let mut said = HashSet::new();
     loop {
@@ -37,10 +38,35 @@ pub async fn attend(client: &Client, turn_path: &str, input: &mut Input, news: &
                 Wait::Approval { id } if said.insert(id.clone()) => {
                     super::warn(ask(client, &id, input).await)
                 }
+                Wait::Account(request)
+                    if said.insert(format!("{:?}", (&request.integration, &request.url))) =>
+                {
+                    let link = request.url.as_deref().unwrap_or("the link from `everturn accounts link`");
+                    eprintln!(
+                        "[connect your {} account at {}]",
+                        request.integration,
+                        terminal::one_line(link)
+                    );
+                }
                 Wait::Resume { .. } if said.insert("resume".to_owned()) => {
                     eprintln!("[paused until `everturn conversations resume`]");
                 }
-                Wait::Approval { .. } | Wait::Resume { .. } => {}
+                Wait::Worker { name, error } if said.insert(format!("worker {name} {}", error.is_some())) => {
+                    let cause =
+                        error.as_ref().map(|error| format!(": {}", terminal::harmless(&error.message)));
+                    eprintln!(
+                        "[waiting for a worker that runs {}{}]",
+                        terminal::one_line(&name),
+                        cause.unwrap_or_default()
+                    );
+                }
+                Wait::Sleep { until } if said.insert(format!("sleep {until}")) => {
+                    eprintln!("[sleeping until {until}]");
+                }
+                Wait::Signal { name } if said.insert(format!("signal {name}")) => {
+                    eprintln!("[waiting for the signal {}]", terminal::one_line(&name));
+                }
+                _ => {}
             }
         }
     }
@@ -63,11 +89,11 @@ async fn ask(client: &Client, id: &str, input: &mut Input) -> Result<()> {
         () = answered_elsewhere => return Ok(()),
     };
     match verdict {
-        Some(verdict) => drop(
+        Some(verdict) => {
             client
                 .send(approvals::request(client, Method::POST, id)?.json(&json!({"verdict": verdict})))
-                .await?,
-        ),
+                .await?;
+        }
         None => eprintln!("[waiting for `everturn approvals approve {id}`, or `reject`]"),
     }
     Ok(())

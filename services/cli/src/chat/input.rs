@@ -15,7 +15,8 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 const KEY_CHECK: Duration = Duration::from_millis(50);
 
 pub enum Input {
-    /// A terminal's own line editing cuts long lines and passes arrow keys on as text.
+    /// Reads from a terminal with a line editor, because a terminal's own editing cuts long lines and passes arrow keys
+    /// on as text.
     Editor(Box<DefaultEditor>),
     Piped {
         lines: Lines<BufReader<Stdin>>,
@@ -26,9 +27,10 @@ pub enum Input {
 impl Input {
     pub fn new() -> Result<Self> {
         let config = Config::builder().auto_add_history(true).behavior(Behavior::PreferTerm).build();
-        Ok(match std::io::stdin().is_terminal() {
-            true => Self::Editor(DefaultEditor::with_config(config)?.into()),
-            false => Self::Piped { lines: BufReader::new(tokio::io::stdin()).lines(), unread: None },
+        Ok(if std::io::stdin().is_terminal() {
+            Self::Editor(DefaultEditor::with_config(config)?.into())
+        } else {
+            Self::Piped { lines: BufReader::new(tokio::io::stdin()).lines(), unread: None }
         })
     }
 
@@ -46,7 +48,8 @@ impl Input {
         }
     }
 
-    /// `None` if there is no answer to be had here. Dropping it, because somebody else has answered, loses no input.
+    /// Asks for a verdict, and returns `None` if none can be had here. The future can be dropped without losing input,
+    /// as when somebody else has answered.
     pub async fn verdict(&mut self, question: &str) -> Result<Option<Verdict>> {
         match self {
             Self::Editor(_) => ask_terminal(question).await,
@@ -70,13 +73,13 @@ fn read_verdict(answer: &str) -> Option<Verdict> {
     }
 }
 
-/// The editor's read cannot be given up, so this reads the terminal by itself.
+/// Reads a verdict straight from the terminal, because a read by the line editor cannot be cancelled.
 async fn ask_terminal(question: &str) -> Result<Option<Verdict>> {
     let flags = rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY;
     let mut terminal =
         File::options().read(true).custom_flags(flags.bits().cast_signed()).open("/dev/stdin")?;
     let mut line = [0; 256];
-    // What was typed before the question is no answer to it.
+    // Discard what was typed before the question, because it is no answer to it.
     while terminal.read(&mut line).is_ok_and(|bytes| bytes > 0) {}
     loop {
         eprint!("{question} ");

@@ -10,8 +10,8 @@ use anyhow::{Result, bail};
 use everturn_base::{Host, check_id};
 use everturn_contracts::{
     calls::CallStatus,
-    conversation::Message,
-    turns::{Status, Turn},
+    conversation::{Message, Principal},
+    turns::{Status, Turn, Wait},
 };
 use futures::TryStreamExt;
 use reqwest::Method;
@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 
 use self::{attend::attend, input::Input, screen::Screen};
 use crate::{
-    client::{Client, Connection, Page, segment},
+    client::{Client, Connection, Page, Problem, segment},
     terminal,
 };
 
@@ -37,6 +37,12 @@ pub struct Chat {
     /// The agent that answers from now on
     #[arg(long, short)]
     agent: Option<String>,
+    /// The user who speaks. The first one becomes the conversation's principal
+    #[arg(long)]
+    user: Option<String>,
+    /// That user's tenant, if they have one
+    #[arg(long, requires = "user")]
+    tenant: Option<String>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -46,6 +52,7 @@ struct Talk {
     host: Host,
     path: String,
     agent: Option<String>,
+    principal: Option<Principal>,
     json: bool,
 }
 
@@ -60,14 +67,22 @@ impl Chat {
             host,
             path: format!("conversations/{}", segment(&id)?),
             agent: self.agent,
+            principal: self.user.map(|user| Principal { user, tenant: self.tenant }),
             json,
         };
-        // Also shows at once that nothing is listening, where a message would be retried.
+        // These requests also fail at once if no gateway is listening, whereas sending a message would be retried.
         let mut under_way = Vec::new();
         for status in ["running", "waiting"] {
             let request =
                 talk.client.request(Method::GET, &format!("{}/turns?status={status}&limit=1", talk.path));
-            under_way.extend(talk.client.json::<Page<Turn>>(request).await?.items);
+            match talk.client.json::<Page<Turn>>(request).await {
+                // A tenant's token is told nothing of a conversation until that belongs to its tenant.
+                Err(error)
+                    if error
+                        .downcast_ref::<Problem>()
+                        .is_some_and(|it| it.code == "conversation_not_found") => {}
+                listed => under_way.extend(listed?.items),
+            }
         }
         let input = &mut Input::new()?;
         let is_interactive = self.message.is_none() && std::io::stdin().is_terminal();
@@ -77,7 +92,7 @@ impl Chat {
             eprintln!("Conversation {id}");
         }
         if let Some(message) = self.message {
-            if under_way.iter().any(|turn| turn.status == Status::Waiting) {
+            if under_way.iter().flat_map(|turn| &turn.waiting_for).any(Wait::needs_person) {
                 eprintln!("[an earlier turn waits for a person; see `everturn approvals`]");
             }
             return verdict(&talk.say(message, input).await?);
@@ -113,7 +128,7 @@ fn warn(result: Result<()>) {
 impl Talk {
     async fn say(&self, text: String, input: &mut Input) -> Result<Turn> {
         let (message, key) = (
-            Message { agent: self.agent.clone(), ..Message::new(text) },
+            Message { agent: self.agent.clone(), principal: self.principal.clone(), ..Message::new(text) },
             hex::encode(self.host.random::<16>()),
         );
         let request = || {
@@ -181,11 +196,14 @@ impl Talk {
                     }
                 }
                 "done" => {
-                    let turn = serde_json::from_str(&event.data)?;
+                    let turn: Turn = serde_json::from_str(&event.data)?;
                     if self.json {
                         terminal::json(&turn)?
                     } else {
                         screen.show(true)?
+                    }
+                    for warning in &turn.warnings {
+                        eprintln!("[warning: {}]", terminal::one_line(&warning.message));
                     }
                     return Ok(turn);
                 }

@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use crate::terminal;
 
-/// What is printed cannot be taken back, so a new attempt is silent for as long as it says the same.
+/// Prints a reply as it streams. Printed text cannot be taken back, so a new attempt prints nothing for as long as it
+/// repeats that text.
 #[derive(Default)]
 pub struct Screen {
     pub text: String,
@@ -26,7 +27,7 @@ impl Screen {
         match self.text.strip_prefix(&self.printed) {
             Some("") => {}
             Some(new) => {
-                // After a remark, the line that a new step begins by ending has been ended.
+                // A new step begins with a line break. Leave that out if a remark has already ended the line.
                 terminal::write(
                     new.strip_prefix('\n')
                         .filter(|_| !self.is_mid_line && !self.printed.is_empty())

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use everturn_base::retry::Backoff;
-use everturn_contracts::{conversation::Principal, erasure::Status, turns::TurnError};
+use everturn_contracts::{conversation::Principal, turns::TurnError};
+use everturn_projects_contract::erasure::{Status, UserErased};
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,7 +13,7 @@ use serde_json::json;
 use crate::{client::Connection, terminal};
 
 const LOOKS: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(1) };
-/// About three seconds.
+/// This many checks take about three seconds.
 const LOOKS_IN_SILENCE: u32 = 8;
 
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub struct Erase {
     /// Its channel, such as slack, if it has one
     #[arg(long, requires = "conversation")]
     channel: Option<String>,
-    /// Every conversation that has this principal, or in which it spoke
+    /// All of this user's conversations, accounts, schedules, chat tokens and devices
     #[arg(long)]
     user: Option<String>,
     /// The user's tenant, if they have one
@@ -38,8 +39,25 @@ struct Progress {
     id: String,
     status: Status,
     conversations: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<UserErased>,
     #[serde(skip_serializing)]
     error: Option<TurnError>,
+}
+
+fn report_user(conversations: u64, user: &UserErased) -> Result<()> {
+    let UserErased { accounts, schedules, tokens, devices, same_user } = user;
+    terminal::line(format!("Done. Conversations erased: {conversations}."))?;
+    terminal::line(format!(
+        "Accounts: {accounts}. Schedules: {schedules}. Chat tokens: {tokens}. Devices: {devices}."
+    ))?;
+    same_user.iter().try_for_each(|other| {
+        let place =
+            other.tenant.as_ref().map_or("with no tenant".to_owned(), |it| format!("under the tenant {it}"));
+        terminal::line(terminal::one_line(&format!(
+            "A user of this id also exists {place}, and was not erased."
+        )))
+    })
 }
 
 impl Erase {
@@ -66,6 +84,7 @@ impl Erase {
                 bail!("the erasure failed: {}", erasure.error.map(|error| error.message).unwrap_or_default())
             }
             Some(_) if json => terminal::json(&erasure),
+            Some(count) if let Some(user) = &erasure.user => report_user(count, user),
             Some(0) => terminal::line("Done: there was no such conversation to erase."),
             Some(count) => terminal::line(format!("Done. Conversations erased: {count}.")),
         }

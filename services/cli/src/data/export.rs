@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, io::Write, path::PathBuf};
 use anyhow::{Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use everturn_base::{Event, StoredEvent, StreamId, limits, system::Removed};
-use everturn_copying::blobs_in;
+use everturn_conversation::copying::blobs_in;
 use everturn_journal::Stream;
 use serde::Serialize;
 
@@ -80,12 +80,13 @@ async fn export(stream: &Stream, mut write: impl FnMut(String) -> Result<()>) ->
             after = offset;
         }
     }
-    // A removal takes the blobs, and one that is missing is otherwise no error.
+    // Removing a stream also removes its blobs, and a missing blob is not an error by itself, so check for a removal.
     ensure!(stream.refresh().await?.incarnation == head.incarnation, "{id} was removed meanwhile");
     Ok(())
 }
 
-/// A payload keeps its writer's white space, and a line break in JSON is never inside a string.
+/// Returns JSON on one line. A payload keeps its writer's white space, and its line breaks are safe to replace because
+/// they are never inside a string.
 fn one_line(line: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string(line)?.replace(['\n', '\r'], " "))
 }

@@ -8,7 +8,7 @@ use everturn_contracts::{
     DEFAULT,
     project::{self, Registration},
 };
-use everturn_copying::Importer;
+use everturn_conversation::copying::Importer;
 use everturn_journal::{Error, Journal, Stream};
 use serde_json::json;
 
@@ -76,7 +76,7 @@ async fn write(stream: Stream, file: &File, Plan { route, last, closing }: Plan)
         }
     }
     importer.flush().await.map_err(stopped)?;
-    // Where the file came from, its open work goes on.
+    // The stream's open work continues in the installation that the file came from, so it is closed here.
     if stream.is_partly_imported() {
         for event in closing {
             importer.push(event).await.map_err(stopped)?;

@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use everturn_base::{Author, Blob, Hop, Payload, Timestamp, TraceContext, limits};
+use everturn_base::{Author, Blob, Hop, Payload, Timestamp, TraceContext};
+use everturn_contracts::limits;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -27,7 +28,7 @@ pub struct EventLine {
     pub trace: Option<TraceContext>,
 }
 
-/// It comes before the first event that refers to it.
+/// A line that holds a blob. It comes before the first event that refers to the blob.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BlobLine {
@@ -75,7 +76,7 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// The parser counts lines from the one that it was given, which would mislead.
+/// Parses one line. The parser's errors would always say "line 1", which would mislead, so that is removed.
 fn parse<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text)
         .map_err(|error| anyhow::anyhow!(error.to_string().replace(" at line 1 ", " at ")))

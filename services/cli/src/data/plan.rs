@@ -9,7 +9,7 @@ use everturn_base::{
     system::{DependentAdded, ReferentRemoved, ReferrerAdded, Removed},
 };
 use everturn_contracts::{conversation, task::Assigned};
-use everturn_copying::OpenWork;
+use everturn_conversation::copying::OpenWork;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -24,7 +24,7 @@ const REFERENCES: [(&str, &str); 4] = [
     (Assigned::TYPE, "parent"),
 ];
 
-/// Where a stream was, and where it goes.
+/// The stream's id in the export, and the id under which it is imported.
 pub struct Route {
     source: StreamId,
     pub target: StreamId,
@@ -171,7 +171,7 @@ impl Route {
         })
     }
 
-    /// References move with the stream into its new project, and none may lead out of it.
+    /// Returns where a referenced stream is in the new project. A reference to another project is an error.
     fn moved(&self, other: &StreamId) -> Result<StreamId> {
         ensure!(
             other.project() == self.source.project(),

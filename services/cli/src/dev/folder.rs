@@ -16,7 +16,7 @@ const URL: &str = "url";
 const NATS_URL: &str = "nats-url";
 const TOKEN: &str = "token";
 
-/// Held by one `dev` at a time.
+/// The data folder of `everturn dev`. A lock ensures that only one process uses it at a time.
 pub struct Folder {
     pub path: PathBuf,
     _lock: File,
@@ -30,7 +30,7 @@ fn default_path() -> Option<PathBuf> {
     Some(home()?.join("dev"))
 }
 
-/// Holds the path of the folder that a `dev` was last started on.
+/// Returns the file that holds the path of the folder that `everturn dev` was last started on.
 fn pointer() -> Option<PathBuf> {
     Some(home()?.join("last-dev"))
 }
@@ -39,7 +39,7 @@ fn create_private(path: &Path) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Readable by this user alone, and never seen half written.
+/// Replaces a file with one that only this user can read. No reader ever sees it half written.
 fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     let folder = path.parent().context("a file has no folder")?;
     create_private(folder)?;
@@ -80,7 +80,8 @@ impl Folder {
         read(&self.token_path())
     }
 
-    /// Made once. A file that cannot be read is never replaced, since the secrets would go with it.
+    /// Returns the key that seals secrets, and creates it on first use. A key file that cannot be read is never
+    /// replaced, because the secrets would be lost with it.
     pub fn secret_key(&self) -> Result<[u8; 32]> {
         let path = self.path.join("secret-key");
         if !path.try_exists()? {
@@ -90,7 +91,8 @@ impl Folder {
         key.with_context(|| format!("{} does not hold 32 bytes in base64", path.display()))
     }
 
-    /// For running a domain of one's own beside `dev`. It holds the password, which is new at each start.
+    /// Saves the broker's URL, so that users can run their own domain beside `dev`. The URL holds the password, which
+    /// is new at each start.
     pub fn note_broker(&self, url: &str) -> Result<()> {
         replace(&self.path.join(NATS_URL), url.as_bytes())
     }
@@ -105,17 +107,18 @@ impl Folder {
         Ok(())
     }
 
-    /// The address and token in the given folder, else in the last one used, else in the default one.
+    /// Returns the gateway's address and token from the given folder. If none is given, it tries the last folder used
+    /// and then the default one.
     pub fn running(path: Option<&Path>) -> Option<(Url, String)> {
         Self::find(path, |folder| Some((read(&folder.join(URL))?.parse().ok()?, read(&folder.join(TOKEN))?)))
     }
 
-    /// The address of the broker of a `dev` that is running.
+    /// Returns the address of the broker of a `dev` that is running.
     pub fn broker(path: Option<&Path>) -> Option<String> {
         Self::find(path, |folder| read(&folder.join(URL)).and(read(&folder.join(NATS_URL))))
     }
 
-    /// Whether this gateway is that of the last `dev`.
+    /// Returns whether this is the gateway of the last `dev` that was started.
     pub fn serves(url: &str) -> bool {
         Self::running(None).is_some_and(|(local, _)| url.parse() == Ok(local))
     }
@@ -133,7 +136,7 @@ fn read(path: &Path) -> Option<String> {
 }
 
 impl Drop for Folder {
-    /// Whoever listens on that port next must not be sent the token.
+    /// Removes the gateway's address, so that the token is not sent to whoever listens on that port next.
     fn drop(&mut self) {
         let _never_written = fs::remove_file(self.path.join(URL));
     }

@@ -11,18 +11,19 @@ use std::{
 };
 
 use anyhow::Result;
+use everturn::local_broker::{LocalBroker, locate};
 use everturn_base::Host;
 use everturn_gateway::{ConsoleSettings, Gateway, GatewaySettings};
-use everturn_local_broker::{LocalBroker, locate};
 use everturn_secrets::Keyring;
-use everturn_service::{BrokerSettings, Process, ProcessSettings};
+use everturn_service::{BrokerSettings, LEAST_MEMORY_MIB, Process, ProcessSettings};
 use everturn_telemetry::Telemetry;
-pub use folder::Folder;
 use reqwest::Url;
 
 use crate::services::Domains;
 
-/// A person is waiting, and whatever is cut off is completed at the next start.
+pub use folder::Folder;
+
+/// The drain is short, because a person is waiting, and whatever is cut off is completed at the next start.
 const DRAIN_SECONDS: u32 = 5;
 
 #[derive(clap::Args)]
@@ -36,6 +37,9 @@ pub struct Dev {
     /// The admin bearer token [default: made once, and kept in the data folder]
     #[arg(long, env = "EVERTURN_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// A second root token, which is accepted during a rotation
+    #[arg(long, env = "EVERTURN_TOKEN_PREVIOUS", hide_env_values = true)]
+    previous_token: Option<String>,
     /// The nats-server binary [default: found or fetched]
     #[arg(long, env = "EVERTURN_NATS_SERVER")]
     nats_server: Option<PathBuf>,
@@ -45,6 +49,9 @@ pub struct Dev {
     /// Disk that the journal may use [default: 4096]
     #[arg(long, env = "EVERTURN_STORAGE_MIB", value_parser = clap::value_parser!(u32).range(8..))]
     storage_mib: Option<u32>,
+    /// The memory that the services may use together [default: the container's limit, else 512]
+    #[arg(long, env = "EVERTURN_MEMORY_MIB", value_parser = clap::value_parser!(u32).range(i64::from(LEAST_MEMORY_MIB)..))]
+    memory_mib: Option<u32>,
     #[command(flatten)]
     cors: everturn_gateway::Cors,
     #[command(flatten)]
@@ -59,7 +66,7 @@ impl Dev {
     pub fn main(self, json: bool) -> ExitCode {
         let run = || {
             let telemetry =
-                Telemetry::install("everturn", "warn,everturn_broker=error,everturn_local_broker=info")?;
+                Telemetry::install("everturn", "warn,everturn_broker=error,everturn::local_broker=info")?;
             everturn_service::runtime()?.block_on(self.run(&telemetry, json))
         };
         everturn_service::report(run())
@@ -74,6 +81,7 @@ impl Dev {
         let settings = GatewaySettings {
             listen: self.listen,
             token: Some(token.clone()),
+            previous_token: self.previous_token,
             cors: self.cors,
             console: self.console,
         };
@@ -87,8 +95,18 @@ impl Dev {
         folder.note_broker(broker.url())?;
         let mut settings = BrokerSettings::at(broker.url());
         settings.storage_mib = self.storage_mib;
-        let settings =
-            ProcessSettings { ops_listen: self.ops_listen, drain_seconds: DRAIN_SECONDS, broker: settings };
+        // No other service can be using this folder's broker. A new folder has no journal yet.
+        match settings.upgrade(&Host::system()).await {
+            Ok(_) | Err(everturn_journal::Error::Unavailable(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let settings = ProcessSettings {
+            ops_listen: self.ops_listen,
+            probe: false,
+            drain_seconds: DRAIN_SECONDS,
+            memory_mib: self.memory_mib,
+            broker: settings,
+        };
         let process = Process::start(settings, telemetry).await?;
 
         let welcome = welcome::Welcome {
@@ -120,10 +138,12 @@ impl Dev {
     }
 }
 
-/// Ends only when the broker cannot be started again.
+/// Restarts the broker whenever it dies. It returns only when the broker cannot be started again.
 async fn keep_running(broker: &mut LocalBroker, binary: &Path, store: &Path) -> Result<()> {
     loop {
-        tracing::warn!("starting the broker again: {}", broker.exited().await);
+        // The wait must stay outside the macro, which evaluates nothing when warnings are filtered out.
+        let cause = broker.exited().await;
+        tracing::warn!("starting the broker again: {cause}");
         tokio::time::sleep(Duration::from_secs(1)).await;
         broker.restart(binary, store).await?;
     }

@@ -12,7 +12,7 @@ use crate::terminal;
 
 pub struct Welcome<'a> {
     pub url: &'a Url,
-    /// It signs in.
+    /// A link that opens the console and signs in.
     pub console: Url,
     pub folder: &'a Folder,
     pub is_default_folder: bool,
@@ -42,6 +42,7 @@ impl Welcome<'_> {
             format!(" --listen {}", shlex::try_quote(address)?)
         };
         let dev = format!("{everturn} dev{folder}{listen}");
+        let [openai, anthropic, gemini] = everturn_agent::model::EXAMPLES;
         terminal::line(format!(
             r#"Everturn is ready at {url}, with the model {model}. Its data is in {data}.
 
@@ -54,16 +55,16 @@ Or over HTTP:
   curl '{url}/v1/projects/default/conversations/hello/messages?wait=true' -H "Authorization: Bearer $(cat {token})" -d '{{"text": "Hello"}}'
 
 To choose a real model, stop this with Ctrl-C and start it again. With OPENAI_API_KEY, ANTHROPIC_API_KEY or GEMINI_API_KEY exported:
-  EVERTURN_MODEL=openai/gpt-5-mini {dev}
-  EVERTURN_MODEL=anthropic/claude-haiku-4-5 {dev}
-  EVERTURN_MODEL=gemini/gemini-flash-latest {dev}
+  EVERTURN_MODEL={openai} {dev}
+  EVERTURN_MODEL={anthropic} {dev}
+  EVERTURN_MODEL={gemini} {dev}
 With a local server such as llama.cpp:
   EVERTURN_MODEL=openai/local OPENAI_BASE_URL=http://127.0.0.1:8080/v1 {dev}"#
         ))
     }
 }
 
-/// `everturn` if a shell would find this very program by that name, else its path.
+/// Returns `everturn` if a shell would find this very program by that name, and otherwise the program's path.
 fn own_name() -> Result<String> {
     let program = env::current_exe()?.canonicalize()?;
     let path = env::var_os("PATH").unwrap_or_default();

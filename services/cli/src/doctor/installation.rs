@@ -1,4 +1,4 @@
-//! Judging the broker, its logs and the domains.
+//! Checks the broker, its logs and the domains.
 
 use everturn_base::limits;
 use everturn_fleet::{Checkup, DomainHealth};
@@ -6,13 +6,28 @@ use everturn_journal::LogHealth;
 
 use super::{Finding, Status};
 
+pub(super) const DATA: &str = "data";
 const STORAGE_WARNING_PERCENT: u64 = 75;
 
 pub(super) fn judge(checkup: &Checkup) -> Vec<Finding> {
+    let lost = checkup.losses.iter().map(|loss| {
+        let action =
+            "restore a backup, or run `everturn accept-loss` and then restart every service; the runbook's \"Data is lost\" has the steps";
+        Finding::new(DATA, Status::Failed, loss.to_string(), action)
+    });
+    let refused = checkup.refused_feeds.iter().map(|refusal| {
+        Finding::new("broker", Status::Failed, refusal.clone(), "raise max_consumers, or run fewer workers")
+    });
+    let failures = Vec::from_iter(lost.chain(refused));
+    if !failures.is_empty() {
+        return failures;
+    }
+    let data = Finding::ok(DATA, "no log has lost any");
     // A server that is too old is refused when connecting, with its version.
     let broker = Finding::ok("broker", format!("nats-server {}", checkup.broker_version));
-    let logs = [replicas(checkup), storage(&checkup.logs)].into_iter().flatten();
-    [broker].into_iter().chain(logs).chain(checkup.domains.iter().map(domain)).collect()
+    let backup = super::backup::judge(checkup.backup_age_seconds);
+    let logs = [replicas(checkup), storage(&checkup.logs), Some(backup)].into_iter().flatten();
+    [broker, data].into_iter().chain(logs).chain(checkup.domains.iter().map(domain)).collect()
 }
 
 fn replicas(checkup: &Checkup) -> Option<Finding> {
@@ -29,7 +44,7 @@ fn replicas(checkup: &Checkup) -> Option<Finding> {
     } else if checkup.is_clustered {
         warning(
             format!("{name} has {replicas} on a cluster, so it stops when one broker does"),
-            "raise each of Everturn's streams to 3 with `nats stream edit --replicas 3`",
+            "unless this is a lone leaf node, raise each of Everturn's streams to 3 with `nats stream edit --replicas 3`",
         )
     } else {
         warning(

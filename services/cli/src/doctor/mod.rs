@@ -1,16 +1,23 @@
 //! `everturn doctor`
 
+mod backup;
 mod installation;
 mod model;
+mod recovery;
 mod sync;
+mod tools;
+mod user_workers;
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use everturn_agent::model::ProviderSettings;
-use everturn_contracts::{DOMAINS, model::ModelName};
+use everturn_agent::provider::ProviderSettings;
+use everturn_contracts::model::ModelName;
+use everturn_descriptor::Descriptor;
 use everturn_fleet::checkup;
 use everturn_journal::Journal;
+use everturn_secrets::Keyring;
+use futures::future::maybe_done;
 use reqwest::{Method, Url};
 use serde::Serialize;
 
@@ -30,6 +37,8 @@ pub struct Doctor {
     providers: ProviderSettings,
     #[command(flatten)]
     source: Source,
+    #[command(flatten)]
+    keyring: Keyring,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -56,7 +65,7 @@ impl Finding {
         Self { check: check.to_owned(), status: Status::Ok, detail: detail.into(), action: None }
     }
 
-    /// Whatever is not well comes with what to do.
+    /// Makes a finding for a check that did not pass. Every such finding says what to do about it.
     fn new(check: &str, status: Status, detail: impl Into<String>, action: impl Into<String>) -> Self {
         Self { status, action: Some(action.into()), ..Self::ok(check, detail) }
     }
@@ -65,7 +74,7 @@ impl Finding {
 impl Doctor {
     pub async fn run(self, json: bool) -> Result<()> {
         let (mut findings, sync, model) = tokio::join!(
-            self.examine_installation(),
+            self.examine_all_that_is_stored(),
             sync::examine(&self.monitor_url),
             model::examine(self.model.as_ref(), &self.providers),
         );
@@ -80,8 +89,33 @@ impl Doctor {
         Ok(())
     }
 
+    async fn examine_all_that_is_stored(&self) -> Vec<Finding> {
+        let mut rest = pin!(maybe_done(async {
+            tokio::join!(
+                recovery::examine(&self.source, &self.keyring),
+                tools::examine(&self.source),
+                user_workers::examine(&self.source),
+            )
+        }));
+        let mut installation = pin!(self.examine_installation());
+        let mut findings = tokio::select! {
+            findings = &mut installation => findings,
+            () = &mut rest => installation.await,
+        };
+        // Without a sound broker the rest cannot be read either, and one finding says so already.
+        let is_fundamental =
+            |finding: &&Finding| ["broker", installation::DATA].contains(&finding.check.as_str());
+        if findings.iter().filter(is_fundamental).all(|finding| finding.status == Status::Ok) {
+            rest.as_mut().await;
+            if let Some((recovery, tools, user_workers)) = rest.take_output() {
+                findings.extend(recovery.into_iter().chain(tools).chain(user_workers));
+            }
+        }
+        findings
+    }
+
     async fn examine_installation(&self) -> Vec<Finding> {
-        let direct = async |journal: &Journal| Ok(checkup(journal, DOMAINS).await?);
+        let direct = async |journal: &Journal| Ok(checkup(journal, &Descriptor::needs()).await?);
         let asked = tokio::time::timeout(PATIENCE, self.source.ask(Method::GET, "checkup", direct)).await;
         match asked.context("no answer came").flatten() {
             Ok(checkup) => installation::judge(&checkup),

@@ -1,7 +1,11 @@
-//! Whether the model's provider can be reached, and takes the key.
+//! Checks that the model's provider can be reached, and accepts the key.
 
-use everturn_agent::model::{ModelError, ProviderSettings, Providers};
-use everturn_contracts::model::ModelName;
+use anyhow::Context;
+use everturn_agent::{
+    model::{Client, ModelError},
+    provider::{ProviderSettings, Providers},
+};
+use everturn_contracts::model::{Api, ModelName};
 
 use super::{Finding, Status};
 
@@ -10,18 +14,30 @@ const MEND: &str = "mend the provider's BASE_URL or API_KEY variable, here and f
 
 pub(super) async fn examine(model: Option<&ModelName>, settings: &ProviderSettings) -> Finding {
     let (model, provider) = match model {
-        Some(model @ ModelName::Hosted { provider, .. }) => (model, *provider),
+        Some(ModelName::Hosted { provider, .. }) if Api::named(provider).is_none() => {
+            let detail =
+                format!("{provider} is not one of the operator's providers, and only those are tried");
+            let action = "correct the name or, if a project declares it, send a message with `everturn chat`";
+            return Finding::new(CHECK, Status::Unknown, detail, action);
+        }
+        Some(model @ ModelName::Hosted { provider, .. }) => (model, provider),
         Some(ModelName::Demo) => return Finding::ok(CHECK, "demo needs no provider"),
         None => {
             let action = "run doctor where the agent's variables are set, or pass --model";
             return Finding::new(CHECK, Status::Unknown, "EVERTURN_MODEL is not set here", action);
         }
     };
-    let providers = match Providers::new(settings) {
-        Ok(providers) => providers,
+    let prepare = || {
+        let endpoint = Providers::new(settings, &Default::default(), Default::default())?.operators(provider);
+        let endpoint =
+            endpoint.with_context(|| format!("{provider} is not one of the operator's providers"))?;
+        anyhow::Ok((Client::new()?, endpoint))
+    };
+    let (client, endpoint) = match prepare() {
+        Ok(prepared) => prepared,
         Err(error) => return Finding::new(CHECK, Status::Failed, format!("{error:#}"), MEND),
     };
-    match providers.probe(provider).await {
+    match client.probe(&endpoint).await {
         Ok(true) => Finding::ok(CHECK, format!("the provider of {model} answers, and lists its models")),
         Ok(false) => Finding::new(
             CHECK,

@@ -1,4 +1,4 @@
-//! Whether each broker syncs a write before it acknowledges it. Its client port does not say.
+//! Checks that each broker syncs a write before it acknowledges it. Only its monitoring port reports that.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The reference as a page: `docs/events.md`.
+//! The reference as a page: `docs/reference/events.md`.
 
 use serde_json::Value;
 
@@ -43,13 +43,13 @@ fn event(event: &Described) -> [String; 4] {
     ]
 }
 
-/// A doc comment on one line, without Rust's links.
+/// Returns a schema's description on one line, without rustdoc's links.
 fn prose(schema: &Value) -> String {
     let text = schema["description"].as_str().unwrap_or_default().replace("[`", "`").replace("`]", "`");
     text.split_whitespace().collect::<Vec<_>>().join(" ").replace('|', "\\|")
 }
 
-/// A table of an object's fields, and one of the forms that it may take.
+/// Returns a table of an object's fields, and a table of the forms that it may take.
 fn shape(schema: &Value) -> String {
     let field_rows =
         fields(schema).map(|(name, field)| format!("| {name} | {} | {} |", kind(field), prose(field)));
@@ -80,7 +80,7 @@ fn forms(schema: &Value) -> impl Iterator<Item = &Value> {
     ["oneOf", "anyOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten()
 }
 
-/// A type in a few words. That a field may be null is said by its `?`.
+/// Describes a type in a few words. It leaves out null, because a `?` marks the fields that may be null.
 fn kind(schema: &Value) -> String {
     if let Some(name) = schema["$ref"].as_str().and_then(|path| path.rsplit('/').next()) {
         return format!("[{name}](#{}-type)", name.to_lowercase());

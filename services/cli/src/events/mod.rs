@@ -16,7 +16,7 @@ use crate::terminal;
 #[derive(Serialize)]
 struct Reference {
     events: Vec<Described>,
-    /// What follows each request.
+    /// The events that follow the request of every obligation.
     stages: Vec<Described>,
     #[serde(rename = "$defs")]
     types: Map<String, Value>,
@@ -27,7 +27,7 @@ struct Described {
     r#type: &'static str,
     public: bool,
     payload: Value,
-    /// Of an obligation that has succeeded.
+    /// The schema of the result, if the event requests an obligation.
     #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<Value>,
 }
@@ -37,7 +37,7 @@ struct Described {
 #[expect(dead_code, reason = "it stands for `Settled` with any result")]
 struct Settled {
     request: u64,
-    /// The last attempt that started, or 0.
+    /// The number of the last attempt that started, or 0 if none did.
     attempt: u32,
     outcome: Outcome<Value>,
 }

@@ -1,38 +1,57 @@
-//! The processor of conversations: it raises and withdraws notifications, and hosts `notify`.
-//! No event of a turn without tools wakes it.
+//! This processor watches conversations. It raises and withdraws notifications, and hosts the `notify` tool.
+//! A turn without tools never wakes it.
 
 mod state;
-mod wording;
+mod text;
 
-use everturn_capabilities::host;
-use everturn_contracts::{
-    calls::{ToolCall, ToolResult},
-    conversation,
-    notification::{Kind, Raised, Withdrawn},
-};
-use everturn_processor::{
-    Attempt, Effects, Failure, Performs, Plan, Processor, Recorded, Streams, Terms, events,
+use everturn_contracts::calls::{CallEvent, HostEvent, ToolCall};
+use everturn_devices_contract::notification::{DOMAIN, Kind, Raised, Withdrawn};
+use everturn_sdk::{
+    Effects, Failure, Recorded, events,
+    host::{self, Reply, ToolAttempt, ToolHost, Tools},
 };
 use serde_json::json;
 
 use self::state::State;
-use crate::outside::{Outside, unavailable};
+use crate::outbound::{Outbound, unavailable};
 
-pub(crate) struct Notifier(pub Outside);
+pub(crate) struct Notifier(pub Outbound);
 
 events! {
     pub(crate) enum Emitted { Raised(Raised), Withdrawn(Withdrawn) }
 }
 
-impl Processor for Notifier {
+impl Tools for Notifier {
     const NAME: &'static str = "notifier";
-    const STREAMS: Streams = Streams::Kind(conversation::KIND);
 
     type State = State;
     type Emits = Emitted;
     type Performs = (ToolCall,);
 
-    fn on_event(&self, state: &State, recorded: &Recorded<host::Event>, effects: &mut Effects<Self>) {
+    fn domain(&self) -> &str {
+        DOMAIN
+    }
+
+    /// Any call can raise or withdraw a notification, but not by being requested or attempted.
+    fn wakes_for(&self, event: &host::Event) -> bool {
+        match event {
+            host::Event::Call(HostEvent::Call(
+                CallEvent::Requested(_)
+                | CallEvent::Started(_)
+                | CallEvent::AttemptFailed(_)
+                | CallEvent::Deferred(_),
+            ))
+            | host::Event::Mount(_) => false,
+            host::Event::Call(_) => true,
+        }
+    }
+
+    fn on_event(
+        &self,
+        state: &State,
+        recorded: &Recorded<host::Event>,
+        effects: &mut Effects<ToolHost<Self>>,
+    ) {
         let conversation = effects.stream();
         for (kind, call) in &state.just_withdrawn {
             let Ok(notification) = kind.stream(conversation, *call) else { continue };
@@ -41,47 +60,25 @@ impl Processor for Notifier {
         }
         if let Some((kind, id, call)) = &state.just_raised
             && let Ok(notification) = kind.stream(conversation, *id)
-            && let Some(raised) = wording::raised(*kind, conversation, *id, call, recorded.time)
+            && let Some(raised) = text::raised(*kind, conversation, *id, call, recorded.time)
         {
             effects.add_dependent(&notification);
             effects.post_birth(&notification, raised);
         }
     }
 
-    fn reconcile(&self, state: &State, plan: &mut Plan<Self>) {
-        state.host.reconcile(plan);
-    }
-}
-
-/// A call only checks. Its success is what raises the notification, so no repeat raises a second.
-impl Performs<ToolCall> for Notifier {
-    fn claims(&self, call: &ToolCall) -> bool {
-        state::is_notify(call)
-    }
-
-    fn terms(&self, call: &ToolCall) -> Terms {
-        host::terms(call)
-    }
-
-    async fn perform(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
-        if let Some(tool) = attempt.request.target.tool() {
-            host::definition(attempt, &attempt.state.host, tool).await?;
-        }
-        host::traced(attempt.id, &attempt.request, self.check(attempt)).await
-    }
-}
-
-impl Notifier {
-    async fn check(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
-        wording::Message::of(&attempt.request)
-            .map_err(|invalid| host::bounded(Failure::permanent("invalid_arguments", invalid)))?;
+    /// A call only validates its arguments. Its recorded success raises the notification, so a repeated
+    /// attempt cannot raise a second one.
+    async fn call(&self, attempt: &ToolAttempt<Self>) -> Result<Reply, Failure> {
+        text::Message::of(&attempt.request)
+            .map_err(|invalid| Failure::permanent("invalid_arguments", invalid))?;
         if attempt.state.too_many.contains(&attempt.id) {
-            let limit = everturn_base::limits::NOTIFICATIONS_PER_HOUR;
+            let limit = everturn_devices_contract::limits::NOTIFICATIONS_PER_HOUR;
             let reason = format!("this conversation has asked for {limit} notifications in the last hour");
             return Err(Failure::permanent("too_many_notifications", reason));
         }
-        let devices = self.0.devices(attempt.journal(), attempt.stream().project())?;
+        let devices = self.0.devices(attempt.store(), attempt.stream().project())?;
         let recipients = devices.registry().await.map_err(unavailable)?.state.recipients(Kind::Message);
-        Ok(host::keep(attempt, json!({"status": "queued", "devices": recipients.len()}).to_string()).await)
+        Ok(json!({"status": "queued", "devices": recipients.len()}).to_string().into())
     }
 }

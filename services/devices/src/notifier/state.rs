@@ -1,37 +1,40 @@
-//! What a conversation's calls have to tell people.
+//! This state tracks what people must be told about a conversation's calls.
 
 use std::{
     collections::{BTreeSet, VecDeque},
     time::Duration,
 };
 
-use everturn_base::{Timestamp, limits};
-use everturn_capabilities::host;
-use everturn_contracts::{
-    calls::{CallEvent, Gate, HostEvent, Target, ToolCall},
-    notification::{DOMAIN, Kind},
-};
-use everturn_processor::{Outcome, Recorded, Reducer, Skip};
+use everturn_contracts::calls::{CallEvent, Gate, HostEvent, ToolCall};
+use everturn_devices_contract::limits;
+use everturn_devices_contract::notification::{DOMAIN, Kind};
+use everturn_sdk::{Outcome, Recorded, Reducer, Skip, Timestamp, host};
 use serde::{Deserialize, Serialize};
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct State {
-    pub host: host::State,
-    /// What the last event raised, and the call that it is about.
+    host: host::State,
+    /// The last event raised a notification of this kind about this call.
     pub just_raised: Option<(Kind, u64, ToolCall)>,
     pub just_withdrawn: Vec<(Kind, u64)>,
-    /// The open calls to `notify` that are past the hour's limit.
+    /// These open calls to `notify` exceed the hourly limit.
     pub too_many: BTreeSet<u64>,
-    /// The calls that a person has been asked about, and has not answered.
+    /// A person has been asked about these calls, and has not answered yet.
     asked: BTreeSet<u64>,
-    /// When `notify` was called in the last hour.
+    /// These are the times at which `notify` was called in the last hour.
     recent: VecDeque<Timestamp>,
 }
 
-pub(super) fn is_notify(call: &ToolCall) -> bool {
-    matches!(&call.target, Target::Function { domain, .. } if domain == DOMAIN)
+fn is_notify(call: &ToolCall) -> bool {
+    host::is_hosted_by(call, DOMAIN)
+}
+
+impl AsRef<host::State> for State {
+    fn as_ref(&self) -> &host::State {
+        &self.host
+    }
 }
 
 impl Reducer for State {
@@ -40,7 +43,7 @@ impl Reducer for State {
     fn reduce(&mut self, recorded: &Recorded<host::Event>) -> Result<(), Skip> {
         (self.just_raised, self.just_withdrawn) = (None, Vec::new());
         if let host::Event::Call(HostEvent::Call(event)) = &recorded.event {
-            self.notice(event.call(recorded.offset), recorded.time, event);
+            self.observe(event.call(recorded.offset), recorded.time, event);
         }
         self.host.reduce(recorded)?;
         let answered = Vec::from_iter(self.asked.iter().copied().filter(|call| !self.waits(*call)));
@@ -53,8 +56,9 @@ impl Reducer for State {
 }
 
 impl State {
-    /// Before the event is applied, while a call that it ends is still open.
-    fn notice(&mut self, id: u64, time: Timestamp, event: &CallEvent) {
+    /// Notes what the event raises or withdraws. It must run before the event is applied, while a call that
+    /// the event ends is still open.
+    fn observe(&mut self, id: u64, time: Timestamp, event: &CallEvent) {
         let request = self.host.calls.open.get(&id).map(|call| call.request.clone());
         let mut kind = None;
         match event {

@@ -1,12 +1,14 @@
-//! The processor of notifications: one push for each device, at most once, and then its receipt.
+//! This processor pushes a notification to each device at most once, and later checks the receipt.
 
 mod expo;
 
 use std::time::Duration;
 
-use everturn_contracts::notification::{self, Addressing, Push, Raised, Receipt, ReceiptCheck, Ticket};
-use everturn_notifications::{Notification, Sending, Stage};
-use everturn_processor::{
+use everturn_devices_contract::{
+    Notification, Sending, Stage,
+    notification::{self, Addressing, Push, Raised, Receipt, ReceiptCheck, Ticket},
+};
+use everturn_sdk::{
     Attempt, Backoff, Event, Failure, Fault, Performs, Plan, Processor, Recovery, Streams, Terms, events,
 };
 use serde_json::Value;
@@ -14,13 +16,13 @@ use serde_json::Value;
 use self::expo::Expo;
 use crate::{
     DevicesSettings,
-    outside::{Outside, permitted, unavailable},
+    outbound::{Outbound, permitted_url, unavailable},
 };
 
 const BACKOFF: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(10 * 60) };
 
 pub(crate) struct Pusher {
-    outside: Outside,
+    outbound: Outbound,
     expo: Expo,
 }
 
@@ -42,7 +44,9 @@ impl Processor for Pusher {
         let expires_in_seconds = raised.expires_at.since(plan.now()).as_secs();
         if state.is_withdrawn {
             let pending = state.pushes.iter().filter(|(_, push)| push.stage == Stage::Pending);
-            pending.for_each(|(id, _)| plan.cancel(*id));
+            for (id, _) in pending {
+                plan.cancel(*id);
+            }
         } else if !state.has_begun && expires_in_seconds > 0 {
             plan.start(Addressing { expires_in_seconds });
         } else {
@@ -68,12 +72,12 @@ impl Performs<Addressing> for Pusher {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Addressing>) -> Result<Vec<String>, Failure> {
-        let devices = self.outside.devices(attempt.journal(), attempt.stream().project())?;
+        let devices = self.outbound.devices(attempt.store(), attempt.stream().project())?;
         Ok(devices.registry().await.map_err(unavailable)?.state.recipients(raised(attempt)?.kind))
     }
 }
 
-/// One message a request, since Expo refuses a request whose tokens belong to several apps.
+/// Each request carries one message, because Expo refuses a request whose tokens belong to several apps.
 impl Performs<Push> for Pusher {
     fn terms(&self, request: &Push) -> Terms {
         let expires_in = Duration::from_secs(request.expires_in_seconds);
@@ -82,15 +86,15 @@ impl Performs<Push> for Pusher {
 
     async fn perform(&self, attempt: &Attempt<Self, Push>) -> Result<Ticket, Failure> {
         let (project, device) = (attempt.stream().project(), &attempt.request.device);
-        let devices = self.outside.devices(attempt.journal(), project)?;
+        let devices = self.outbound.devices(attempt.store(), project)?;
         let gone = || Failure::permanent("device_gone", "the device was deleted or unregistered meanwhile");
         let (revision, token) = devices.token(device).await.map_err(unavailable)?.ok_or_else(gone)?;
         let message = expo::message(project, raised(attempt)?, token.expose());
         let ticket = self.call(attempt, expo::SEND, &message).await.and_then(|data| expo::ticket(&data));
         if let Err(Failure::Permanent(fault)) = &ticket
-            && let Err(error) = self.heed(attempt, device, revision, fault).await
+            && let Err(error) = self.handle_push_error(attempt, device, revision, fault).await
         {
-            // The next push gets the same answer.
+            // The next push gets the same error, and tries again to clear the token.
             tracing::warn!(project, device, ?error, "a dead token was not cleared");
         }
         ticket.map(|id| Ticket { id, revision })
@@ -112,34 +116,34 @@ impl Performs<ReceiptCheck> for Pusher {
         let data = self.call(attempt, expo::RECEIPTS, &serde_json::json!({"ids": ids})).await?;
         let mut receipts = Vec::new();
         for (push, device, ticket) in open {
-            let Some(verdict) = expo::verdict(&data[&ticket.id]) else { continue };
-            if let Err(fault) = &verdict {
-                self.heed(attempt, device, ticket.revision, fault).await?;
+            let Some(status) = expo::status(&data[&ticket.id]) else { continue };
+            if let Err(fault) = &status {
+                self.handle_push_error(attempt, device, ticket.revision, fault).await?;
             }
-            receipts.push(Receipt { push, error: verdict.err() });
+            receipts.push(Receipt { push, error: status.err() });
         }
         Ok(receipts)
     }
 }
 
 impl Pusher {
-    pub fn new(settings: &DevicesSettings, outside: Outside) -> Self {
-        Self { outside, expo: Expo::new(settings) }
+    pub fn new(settings: &DevicesSettings, outbound: Outbound) -> Self {
+        Self { outbound, expo: Expo::new(settings) }
     }
 
-    /// Gives the answer's `data`.
+    /// Calls Expo, and returns the response's `data`.
     async fn call<O: Sync>(
         &self,
         attempt: &Attempt<Self, O>,
         method: &str,
         body: &Value,
     ) -> Result<Value, Failure> {
-        let url = permitted(attempt.journal(), attempt.stream().project(), &self.expo.url(method)).await?;
+        let url = permitted_url(attempt.store(), attempt.stream().project(), &self.expo.url(method)).await?;
         attempt.may_act().await;
-        expo::data(&self.outside.post(self.expo.request(url, body)).await?)
+        expo::data(&self.outbound.send(self.expo.request(url, body)).await?)
     }
 
-    async fn heed<O: Sync>(
+    async fn handle_push_error<O: Sync>(
         &self,
         attempt: &Attempt<Self, O>,
         device: &str,
@@ -151,8 +155,8 @@ impl Pusher {
         if fault.code != expo::NOT_REGISTERED {
             return Ok(());
         }
-        self.outside
-            .devices(attempt.journal(), project)?
+        self.outbound
+            .devices(attempt.store(), project)?
             .unregister(device, revision)
             .await
             .map_err(unavailable)

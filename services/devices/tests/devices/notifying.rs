@@ -1,14 +1,15 @@
-//! What raises a notification, and what ends one.
+//! These tests cover what raises a notification and what withdraws one.
 
-use everturn_base::limits;
 use everturn_contracts::{
     approval::{Decided, Decider, Verdict},
     calls::{Resolved, ToolCall},
+};
+use everturn_devices_contract::limits;
+use everturn_devices_contract::{
+    Enrolment, Notification,
     notification::{Kind, NOTIFY, Raised},
 };
-use everturn_notifications::{Enrolment, Notification};
-use everturn_processor::{Fault, Outcome, Settled, Started};
-use everturn_testkit::simulate;
+use everturn_sdk::{Fault, Outcome, Settled, Started, testkit::simulate};
 use serde_json::{Value, json};
 
 use crate::world::{HOUR, MINUTE, SECOND, Trouble, World, call_to};
@@ -17,7 +18,7 @@ fn person() -> Decider {
     Decider { token: "admin".to_owned(), user: None }
 }
 
-/// The result of the last call, or its error.
+/// Returns the result of the last call, or its error.
 async fn answer(world: &World<'_>) -> Value {
     match world.sim.events::<Settled<ToolCall>>(&world.conversation).await.pop().unwrap().event.outcome {
         Outcome::Succeeded(result) => result.text.parse().unwrap(),

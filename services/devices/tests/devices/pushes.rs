@@ -1,15 +1,14 @@
-//! Sending: at most once, whatever happens.
+//! These tests show that a push is sent at most once, whatever happens.
 
-use everturn_base::limits;
-use everturn_contracts::{
-    egress::{self, Action, Egress, Rule},
-    notification::Push,
-};
+use everturn_contracts::egress::{self, Action, Egress, Rule};
+use everturn_devices_contract::limits;
+use everturn_devices_contract::{Enrolment, notification::Push};
 use everturn_fakes::expo::Fault;
-use everturn_notifications::Enrolment;
-use everturn_processor::{Settled, Started};
+use everturn_sdk::{
+    Settled, Started,
+    testkit::{crash_at_every_step, simulate},
+};
 use everturn_secrets::{Keyring, Vault};
-use everturn_testkit::{crash_at_every_step, simulate};
 use serde_json::json;
 
 use crate::world::{HOUR, MINUTE, SECOND, SEND, Trouble, World, keyring};

@@ -1,7 +1,7 @@
-//! Receipts: asked for by a timer, and only while a ticket is open.
+//! These tests show that a timer asks for receipts, and only while a ticket is open.
 
 use everturn_fakes::expo::Fault;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::testkit::{crash_at_every_step, simulate};
 
 use crate::world::{HOUR, MINUTE, RECEIPTS, SECOND, World};
 
@@ -62,7 +62,9 @@ fn a_receipt_clears_a_token_only_at_the_revision_that_was_used_whatever_crashes(
         let tokens = [world.enrol("old").await, world.enrol("renewed").await];
         let notification = world.hello().await;
         sim.advance(5 * SECOND).await;
-        tokens.iter().for_each(|token| world.net.expo.uninstall(token));
+        for token in tokens.iter() {
+            world.net.expo.uninstall(token);
+        }
         assert_eq!(world.enrol("renewed").await, tokens[1]);
         sim.crash_for(15 * MINUTE).await;
         sim.advance(5 * SECOND).await;

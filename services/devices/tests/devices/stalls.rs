@@ -1,12 +1,10 @@
-//! A webhook whose receiver fails: backoff, parking and resuming.
+//! These tests cover backoff, parking and resuming when a webhook's receiver fails.
 
-use everturn_base::limits;
-use everturn_contracts::{
-    egress::{Action, Egress, Rule},
-    webhook::Advanced,
-};
+use everturn_contracts::egress::{Action, Egress, Rule};
+use everturn_devices_contract::limits;
+use everturn_devices_contract::webhook::Advanced;
+use everturn_sdk::testkit::{Sim, simulate};
 use everturn_secrets::Keyring;
-use everturn_testkit::{Sim, simulate};
 use serde_json::json;
 
 use crate::world::{HOUR, MINUTE, SECOND, Trouble, World, keyring};
@@ -141,5 +139,18 @@ fn egress_rules_and_a_missing_key_hold_events_back_and_lose_none() {
         world.deploy(keyring()).await;
         sim.advance(MINUTE).await;
         assert_eq!(world.received(), [1, 2]);
+    });
+}
+
+#[test]
+fn an_event_that_is_accepted_with_an_endless_response_is_not_sent_again() {
+    simulate(async |sim| {
+        let world = subscribed(sim).await;
+        world.trouble([Trouble::EndlessBody]);
+        world.place("a", 1).await;
+        world.place("a", 2).await;
+        sim.advance(MINUTE).await;
+        assert_eq!((world.requests(), world.received().len()), (2, 2));
+        assert!(world.subscription().await.stall.is_none());
     });
 }

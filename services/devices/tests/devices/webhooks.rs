@@ -1,11 +1,13 @@
-//! What a webhook gets, and what it costs.
+//! These tests cover what a webhook receives and what that costs.
 
 use everturn_contracts::conversation::{Created, Message};
 use everturn_fakes::webhook::secret;
 use everturn_journal::{Append, NewEvent};
-use everturn_processor::StreamId;
+use everturn_sdk::{
+    StreamId,
+    testkit::{crash_at_every_step, simulate},
+};
 use everturn_secrets::Vault;
-use everturn_testkit::{crash_at_every_step, simulate};
 use serde_json::{Value, json};
 
 use crate::world::{HOUR, MINUTE, Placed, SECOND, Trouble, Viewed, World, keyring};
@@ -68,7 +70,7 @@ fn a_notification_goes_to_a_webhook_until_it_expires_and_no_client_can_forge_one
         world.trouble([Trouble::Unreachable]);
         world.notify(json!({"title": "Stale", "expires_in_seconds": 60})).await;
         let notification = world.notify(json!({"title": "Fresh", "body": "Words"})).await;
-        let forged = NewEvent::new(everturn_base::Author::Client, &Placed(1)).unwrap();
+        let forged = NewEvent::new(everturn_sdk::Author::Client, &Placed(1)).unwrap();
         let forged = NewEvent { event_type: "notification/raised".to_owned(), ..forged };
         drop(sim.journal().stream(&sim.stream("app/a")).append(Append::of([forged])).await.unwrap());
         sim.crash_for(HOUR).await;
@@ -126,7 +128,7 @@ fn a_burst_shares_one_record_and_a_commit_that_failed_midway_goes_on_where_it_wa
         world.subscribe(json!({"stream": "app/*"})).await;
         world.trouble([Trouble::Status(200), Trouble::Status(200), Trouble::Status(500)]);
         let events =
-            (0..50).map(|number| NewEvent::new(everturn_base::Author::Client, &Placed(number)).unwrap());
+            (0..50).map(|number| NewEvent::new(everturn_sdk::Author::Client, &Placed(number)).unwrap());
         let commits = sim.commits();
         drop(sim.journal().stream(&sim.stream("app/a")).append(Append::of(events)).await.unwrap());
         sim.advance(MINUTE).await;
@@ -181,12 +183,19 @@ fn after_a_restore_a_webhook_goes_back_by_time_but_never_before_it_began() {
         let world = World::new(sim).await;
         let began = sim.now();
         world.subscribe(json!({"stream": "app/*"})).await;
-        let restored = async || world.subscription().await.position(2).cursors[0];
+        let restored = async || world.subscription().await.position(2, (4, 1)).cursors[0];
         assert_eq!((restored().await.sequence, restored().await.not_before), (0, Some(began)));
         sim.crash_for(HOUR).await;
         let placed_at = sim.now();
         world.place("a", 1).await;
         sim.advance(MINUTE).await;
         assert_eq!(placed_at.since(restored().await.not_before.unwrap()), 10 * MINUTE);
+
+        // If the restore changes the shards, each commit is judged by the shard that it used to be in.
+        let resharded = world.subscription().await.position(2, (7, 2));
+        assert_eq!(Vec::from_iter(resharded.cursors.iter().map(|it| it.not_before)), [Some(began); 7]);
+        let head = sim.journal().shard_heads().await.unwrap()[0];
+        let commits = sim.journal().commits_of("default", 0, Default::default(), head).await.unwrap();
+        assert_eq!(resharded.formerly_handled_before(&commits[0]), restored().await.not_before);
     });
 }

@@ -1,18 +1,20 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use everturn_base::{Host, Payload, StreamId, event};
 use everturn_contracts::{
     approval::{self, Asked, Needed, Reason},
-    built_in,
     calls::{Origin, Target, ToolCall},
-    notification::{DOMAIN, Kind, NOTIFY},
     tool::ToolRef,
 };
-use everturn_devices::{DevicesSettings, Request, Response, SendError, Transport};
+use everturn_descriptor::built_in;
+use everturn_devices::DevicesSettings;
+use everturn_devices_contract::{
+    Devices, Enrolment, Notification, Stage, Subscription, Webhooks,
+    notification::{DOMAIN, Kind, NOTIFY},
+};
 use everturn_fakes::{expo::FakeExpo, webhook};
-use everturn_notifications::{Devices, Enrolment, Notification, Stage, Subscription, Webhooks};
+use everturn_http::{Body, Client, Request, Response, SendError, StatusCode, Transport, header::RETRY_AFTER};
+use everturn_sdk::{Host, Payload, StreamId, event, testkit::Sim};
 use everturn_secrets::Keyring;
-use everturn_testkit::Sim;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -31,58 +33,67 @@ event!(Placed = "shop/placed", public);
 pub struct Viewed(pub u64);
 event!(Viewed = "shop/viewed", public);
 
-/// What the next request meets, wherever it goes.
+/// A failure that the next request meets, whatever its address.
 #[derive(Clone, Copy)]
 pub enum Trouble {
     Unreachable,
     Panic,
     Status(u16),
     RetryAfter(Duration),
-    /// The receiver takes it, and never answers.
+    /// The receiver accepts the request and never answers.
     Hang,
+    /// The receiver accepts the request, and its response never ends.
+    EndlessBody,
 }
 
-/// Expo, and a receiver of webhooks at any other address.
+/// This transport plays Expo, and a webhook receiver at every other address.
 pub struct Internet {
     host: Host,
     pub expo: FakeExpo,
     pub troubles: Mutex<VecDeque<Trouble>>,
-    /// The one that the receiver trusts.
+    /// The receiver trusts this secret.
     pub secret: Mutex<String>,
     pub requests: Mutex<usize>,
-    /// What the receiver took, each with its `id` and `url`.
+    /// The receiver accepted these requests. Each has its `id` and `url`.
     pub received: Mutex<Vec<Value>>,
 }
 
 #[async_trait::async_trait]
 impl Transport for Internet {
-    async fn post(&self, Request { url, headers, body }: Request) -> Result<Response, SendError> {
-        let answer = |status, retry_after| Ok(Response { status, retry_after, body: Vec::new() });
-        let header =
-            |wanted: &str| headers.iter().find(|(name, _)| *name == wanted).map(|(_, it)| it.as_str());
+    async fn send(&self, Request { url, headers, body, .. }: Request) -> Result<Response<Body>, SendError> {
+        let answer = |status, body: Body| Response::new(StatusCode::from_u16(status).unwrap(), body);
+        let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap());
+        let body = str::from_utf8(&body).unwrap();
         *self.requests.lock() += 1;
         let trouble = self.troubles.lock().pop_front();
         match trouble {
             Some(Trouble::Unreachable) => return Err(SendError::NotSent("refused".to_owned())),
             Some(Trouble::Panic) => panic!("the transport broke"),
-            Some(Trouble::Status(status)) => return answer(status, None),
-            Some(Trouble::RetryAfter(pause)) => return answer(429, Some(pause)),
-            Some(Trouble::Hang) | None => {}
+            Some(Trouble::Status(status)) => return Ok(answer(status, "".into())),
+            Some(Trouble::RetryAfter(pause)) => {
+                let mut response = answer(429, "".into());
+                response.headers.insert(RETRY_AFTER, pause.as_secs().into());
+                return Ok(response);
+            }
+            Some(Trouble::Hang | Trouble::EndlessBody) | None => {}
         }
         let mut json: Value = body.parse().unwrap();
         if url.host_str() == Some("exp.host") {
             let (status, body) = self.expo.call(url.path(), header("authorization"), &json).await;
-            return Ok(Response { status, retry_after: None, body: body.to_string().into() });
+            return Ok(answer(status, body.to_string().into()));
         }
-        if !webhook::is_genuine(&self.secret.lock(), header, &body, self.host.now().as_micros() / 1_000_000) {
-            return answer(401, None);
+        if !webhook::is_genuine(&self.secret.lock(), header, body, self.host.now().as_micros() / 1_000_000) {
+            return Ok(answer(401, "".into()));
         }
         (json["id"], json["url"]) = (json!(header("webhook-id")), json!(url.as_str()));
         self.received.lock().push(json);
-        if trouble.is_some() {
-            std::future::pending::<()>().await;
+        match trouble {
+            Some(Trouble::EndlessBody) => {
+                Ok(answer(200, Body::from_stream(futures::stream::repeat(Ok(vec![b'x'; 4096].into())))))
+            }
+            Some(_) => std::future::pending().await,
+            None => Ok(answer(204, "".into())),
         }
-        answer(204, None)
     }
 }
 
@@ -133,7 +144,7 @@ impl<'a> World<'a> {
         world
     }
 
-    /// With the device `phone`.
+    /// Creates a world in which the device `phone` is enrolled.
     pub async fn with_phone(sim: &'a Sim) -> Self {
         let world = Self::new(sim).await;
         world.enrol("phone").await;
@@ -144,7 +155,11 @@ impl<'a> World<'a> {
         let net = self.net.clone();
         self.sim
             .deploy(move || {
-                everturn_devices::domain(&DevicesSettings::default(), keyring.clone(), net.clone())
+                everturn_devices::domain(
+                    &DevicesSettings::default(),
+                    keyring.clone(),
+                    Client::new(net.clone()),
+                )
             })
             .await;
     }
@@ -161,7 +176,7 @@ impl<'a> World<'a> {
         Devices::new(self.sim.journal(), &keyring(), "default").unwrap()
     }
 
-    /// Each device has an app of its own. Gives its token.
+    /// Enrols a device with an app of its own, and returns its token.
     pub async fn enrol(&self, name: &str) -> String {
         let token = self.net.expo.install(name, name);
         self.devices().enrol(name, &Enrolment { token: token.clone(), kinds: None }).await.unwrap();
@@ -172,7 +187,7 @@ impl<'a> World<'a> {
         self.devices().token(name).await.unwrap().is_some()
     }
 
-    /// Gives the notification's stream.
+    /// Calls `notify`, and returns the notification's stream.
     pub async fn notify(&self, arguments: Value) -> StreamId {
         let call = self.sim.append(&self.conversation, call_to(NOTIFY, &arguments)).await;
         Kind::Message.stream(&self.conversation, call).unwrap()
@@ -182,7 +197,7 @@ impl<'a> World<'a> {
         self.notify(json!({"title": "Hello"})).await
     }
 
-    /// Gives the call, and the notification's stream.
+    /// Asks for an approval, and returns the call and the notification's stream.
     pub async fn ask(&self, life: Duration) -> (u64, StreamId) {
         let needed =
             Needed { reason: Reason::Tool, expires_at: self.sim.now() + life, user_may_approve: false };
@@ -192,7 +207,7 @@ impl<'a> World<'a> {
         (call, Kind::Approval.stream(&self.conversation, call).unwrap())
     }
 
-    /// A word or an error code for each push.
+    /// Returns a status or an error code for each push.
     pub async fn pushes(&self, notification: &StreamId) -> Vec<String> {
         let word = |stage| match stage {
             Stage::Accepted { .. } => "accepted".to_owned(),
@@ -229,7 +244,7 @@ impl<'a> World<'a> {
         self.sim.append(&self.sim.stream(&format!("app/orders/{order}")), Placed(number)).await;
     }
 
-    /// The payload of each request that the receiver took.
+    /// Returns the payload of each request that the receiver accepted.
     pub fn received(&self) -> Vec<Value> {
         self.net.received.lock().iter().map(|body| body["data"]["payload"].clone()).collect()
     }

@@ -1,4 +1,4 @@
-//! An IMAP session that only reads the inbox.
+//! This IMAP session reads the inbox and never changes it.
 
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use async_imap::{
     error::Error,
     types::{Fetch, UnsolicitedResponse},
 };
-use everturn_base::limits;
-use everturn_hooks::email::{PASSWORD, Security};
-use everturn_processor::{Failure, Timestamp};
+use everturn_email_contract::limits;
+use everturn_email_contract::{PASSWORD, Security};
+use everturn_sdk::{Failure, Timestamp};
 use futures::TryStreamExt;
 use tokio::time::{sleep, timeout};
 
@@ -18,11 +18,11 @@ use crate::{
     mail::content::TOO_LARGE,
 };
 
-/// Renewing it also finds a connection that has died in silence.
+/// IDLE is renewed this often, which also detects a connection that has died silently.
 const IDLE_TIME: Duration = Duration::from_secs(4 * 60);
-/// Some servers have something to say after every command.
+/// This prevents a busy loop, because some servers announce something after every command.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
-/// For a server that has no IDLE.
+/// A server that has no IDLE is polled this often.
 const POLL_GAP: Duration = Duration::from_secs(30);
 
 pub(super) struct Mailbox {
@@ -35,49 +35,52 @@ pub(super) struct Numbering {
     pub next_uid: u32,
 }
 
-pub(super) struct Entry {
+pub(super) struct ListedMail {
     pub uid: u32,
     pub arrived_at: Timestamp,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl Mailbox {
     pub async fn open(account: &Account) -> Result<(Self, Numbering), Failure> {
         let logging_in = timeout(COMMAND_TIME, log_in(account)).await;
         let mut session = logging_in.map_err(|_| broken("connecting", "no answer"))??;
-        let can_idle = step("CAPABILITY", session.capabilities()).await?.has_str("IDLE");
-        let status = step("EXAMINE", session.examine("INBOX")).await?;
+        let can_idle = command("CAPABILITY", session.capabilities()).await?.has_str("IDLE");
+        let status = command("EXAMINE", session.examine("INBOX")).await?;
         let (Some(validity), Some(next_uid)) = (status.uid_validity, status.uid_next) else {
             return Err(broken("EXAMINE", "the server gave no UIDVALIDITY or no UIDNEXT"));
         };
         Ok((Self { session, can_idle }, Numbering { validity, next_uid }))
     }
 
-    /// The mail from this number on, in order.
-    pub async fn list(&mut self, from: u32) -> Result<Vec<Entry>, Failure> {
+    /// Lists the mail from this UID on, in order.
+    pub async fn list(&mut self, from: u32) -> Result<Vec<ListedMail>, Failure> {
         while self.session.unsolicited_responses.try_recv().is_ok() {}
-        let found = self.ask(format!("{from}:*"), "(UID INTERNALDATE RFC822.SIZE)").await?;
+        let found = self.uid_fetch(format!("{from}:*"), "(UID INTERNALDATE RFC822.SIZE)").await?;
         let entry = |found: &Fetch| {
             // `*` is the last mail, even if that is before `from`.
             let uid = found.uid.filter(|uid| *uid >= from)?;
             let arrived_at = Timestamp::from_micros(found.internal_date()?.timestamp_micros());
-            Some(Entry { uid, arrived_at, bytes: found.size? as usize })
+            Some(ListedMail { uid, arrived_at, bytes: found.size? as usize })
         };
         let mut entries: Vec<_> = found.iter().filter_map(entry).collect();
         entries.sort_by_key(|entry| entry.uid);
         Ok(entries)
     }
 
-    /// Of one that is too large it takes the headers, so that its sender can be told.
-    pub async fn fetch(&mut self, entry: &Entry) -> Result<Vec<u8>, Failure> {
+    /// Fetches a mail. If it is too large, only its headers are fetched, so that its sender can be told.
+    pub async fn fetch(&mut self, entry: &ListedMail) -> Result<Vec<u8>, Failure> {
         let is_whole = entry.bytes <= limits::MAIL_BYTES;
         let items = if is_whole { "(UID BODY.PEEK[])" } else { "(UID BODY.PEEK[HEADER])" };
-        let content = |found: &Fetch| match is_whole {
-            true => found.body().map(<[u8]>::to_vec),
-            false => found.header().map(|header| [TOO_LARGE, header].concat()),
+        let content = |found: &Fetch| {
+            if is_whole {
+                found.body().map(<[u8]>::to_vec)
+            } else {
+                found.header().map(|header| [TOO_LARGE, header].concat())
+            }
         };
-        let found = self.ask(entry.uid.to_string(), items).await?;
-        // If it was deleted meanwhile, the next session does not list it.
+        let found = self.uid_fetch(entry.uid.to_string(), items).await?;
+        // If the mail was deleted meanwhile, the next session does not list it.
         found
             .iter()
             .find_map(content)
@@ -88,12 +91,12 @@ impl Mailbox {
     pub async fn wait(mut self) -> Result<Self, Failure> {
         if !self.can_idle {
             sleep(POLL_GAP).await;
-            return step("NOOP", self.session.noop()).await.map(|()| self);
+            return command("NOOP", self.session.noop()).await.map(|()| self);
         }
         let (news, mut idle) = (self.session.unsolicited_responses.clone(), self.session.idle());
         let least_wait = sleep(SHORTEST_WAIT);
-        step("IDLE", idle.init()).await?;
-        // What the server has announced since the last list, it does not announce again.
+        command("IDLE", idle.init()).await?;
+        // The server does not repeat what it has announced since the last listing.
         let mut announced = std::iter::from_fn(|| news.try_recv().ok());
         if !news.is_full() && !announced.any(|news| matches!(news, UnsolicitedResponse::Exists(_))) {
             let (waiting, _interrupt) = idle.wait();
@@ -102,10 +105,10 @@ impl Mailbox {
             }
         }
         least_wait.await;
-        Ok(Self { session: step("IDLE", idle.done()).await?, can_idle: true })
+        Ok(Self { session: command("IDLE", idle.done()).await?, can_idle: true })
     }
 
-    async fn ask(&mut self, uids: String, items: &'static str) -> Result<Vec<Fetch>, Failure> {
+    async fn uid_fetch(&mut self, uids: String, items: &'static str) -> Result<Vec<Fetch>, Failure> {
         let fetching = async { self.session.uid_fetch(uids, items).await?.try_collect().await };
         let fetched = timeout(TRANSFER_TIME, fetching).await.map_err(|_| broken("FETCH", "no answer"))?;
         fetched.map_err(|error| refused("FETCH", &error))
@@ -117,28 +120,29 @@ async fn log_in(account: &Account) -> Result<Session<Box<dyn Socket>>, Failure> 
     let mut client = Client::new(account.dial(&server).await?);
     client.read_response().await.map_err(|error| refused("connecting", &error.into()))?;
     if server.security == Security::StartTls {
-        step("STARTTLS", client.run_command_and_check_ok("STARTTLS", None)).await?;
+        command("STARTTLS", client.run_command_and_check_ok("STARTTLS", None)).await?;
         client = Client::new(account.encrypt(&server, client.into_inner()).await?);
     }
     let password = account.connected.credential(PASSWORD).unwrap_or_default();
     client.login(account.settings.username(), password).await.map_err(|(error, _)| refused("LOGIN", &error))
 }
 
-async fn step<T>(name: &str, command: impl Future<Output = Result<T, Error>>) -> Result<T, Failure> {
+async fn command<T>(name: &str, command: impl Future<Output = Result<T, Error>>) -> Result<T, Failure> {
     let answer = timeout(COMMAND_TIME, command).await.map_err(|_| broken(name, "no answer"))?;
     answer.map_err(|error| refused(name, &error))
 }
 
-/// The library's errors quote the server, which may repeat a password or a mail.
-fn refused(step: &str, error: &Error) -> Failure {
+/// Describes the error without the library's text, which quotes the server and so may repeat a password or a
+/// mail.
+fn refused(command: &str, error: &Error) -> Failure {
     match error {
-        Error::No(_) | Error::Bad(_) => broken(step, "the server refused"),
-        Error::Io(error) => broken(step, &error.kind().to_string()),
-        Error::ConnectionLost => broken(step, "the connection was lost"),
-        _ => broken(step, "the answer makes no sense"),
+        Error::No(_) | Error::Bad(_) => broken(command, "the server refused"),
+        Error::Io(error) => broken(command, &error.kind().to_string()),
+        Error::ConnectionLost => broken(command, "the connection was lost"),
+        _ => broken(command, "the answer makes no sense"),
     }
 }
 
-fn broken(step: &str, cause: &str) -> Failure {
-    Failure::transient("imap_broken", format!("IMAP, {step}: {cause}"))
+fn broken(command: &str, cause: &str) -> Failure {
+    Failure::transient("imap_broken", format!("IMAP, {command}: {cause}"))
 }

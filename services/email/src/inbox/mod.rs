@@ -1,13 +1,13 @@
-//! Watching a mailbox: one IMAP session for each declared connection that has an `imap_url`.
+//! This processor keeps one IMAP session open for each connection that has an `imap_url`.
 
 mod cursor;
 mod imap;
 
-use everturn_base::limits;
-use everturn_channel::Declared;
+use everturn_channel::ConnectionState;
+use everturn_contracts::limits;
 use everturn_contracts::{connection::Connection, hook};
-use everturn_hooks::email::{KIND, PLACE, delivery};
-use everturn_processor::{
+use everturn_email_contract::{KIND, PLACE, delivery};
+use everturn_sdk::{
     Definition, Failure, Keeper, Keeps, Nothing, Plan, Processor, Recorded, Reducer, Skip, Streams, Timestamp,
 };
 use serde::{Deserialize, Serialize};
@@ -23,20 +23,20 @@ pub(crate) struct Inboxes(pub Accounts);
 
 #[derive(PartialEq)]
 struct Watch {
-    /// The revision's, so that a change opens a new session.
+    /// The seal differs for each revision, so a change to the connection opens a new session.
     seal: String,
     since: Timestamp,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Watched {
-    declared: Declared,
-    /// When the connection began to name this mailbox.
+    declared: ConnectionState,
+    /// The connection has named this mailbox since this time.
     since: Timestamp,
 }
 
 impl Watched {
-    /// Whose mailbox is to be watched, if anybody's.
+    /// Returns the user whose mailbox is to be watched, if there is one.
     fn username(&self) -> Option<&Value> {
         let settings = &self.declared.of_kind(KIND)?.settings;
         settings.get("imap_url").and(settings.get("username").or(settings.get("address")))
@@ -44,7 +44,7 @@ impl Watched {
 }
 
 impl Reducer for Watched {
-    type Consumes = <Declared as Reducer>::Consumes;
+    type Consumes = <ConnectionState as Reducer>::Consumes;
 
     fn reduce(&mut self, recorded: &Recorded<Self::Consumes>) -> Result<(), Skip> {
         let before = self.username().cloned();
@@ -75,22 +75,27 @@ impl Processor for Inboxes {
 
 impl Keeps<Watch> for Inboxes {
     async fn keep(&self, keeper: &Keeper<Self>, watch: &Watch) -> Result<(), Failure> {
-        let (id, journal) = (keeper.stream().id(), keeper.journal());
-        let account = self.0.open(journal, id.project(), id.name()).await?;
-        let router = journal.stream(&hook::stream(id.project(), KIND, id.name(), PLACE).map_err(unusable)?);
+        let (id, store) = (keeper.stream().id(), keeper.store());
+        let account = self.0.open(store, id.project(), id.name()).await?;
         let (mut mailbox, numbering) = Mailbox::open(&account).await?;
         let owner = digest(&account.settings.username().to_ascii_lowercase());
+        let router =
+            store.open(&hook::stream(id.project(), KIND, id.name(), PLACE).map_err(unusable)?).await?;
         let mut cursor = Cursor::resume(&router, owner, watch.since, numbering).await?;
         tracing::info!(connection = %id, "watching the mailbox");
         loop {
+            everturn_channel::check_reach_kept(store, &account.connected, account.reach).await?;
             for entry in mailbox.list(cursor.next_uid).await? {
-                let is_stale = journal.host().now().since(entry.arrived_at) > limits::DELIVERY_LIFE;
+                let is_stale = store.host().now().since(entry.arrived_at) > limits::DELIVERY_LIFE;
                 if is_stale || cursor.predates(&entry) {
                     cursor.next_uid = entry.uid.saturating_add(1);
                     continue;
                 }
+                // A mail is in memory as the server sent it, as a delivery and as a blob.
+                let bytes = 3 * entry.bytes.min(everturn_email_contract::limits::MAIL_BYTES) as u64;
+                let _memory = store.host().budget().reserve(id.project(), bytes).await;
                 let mail = delivery(mailbox.fetch(&entry).await?.into());
-                everturn_channel::store(journal, &account.connected, &mail).await?;
+                everturn_channel::store_delivery(store, &account.connected, &mail).await?;
                 cursor.next_uid = entry.uid.saturating_add(1);
                 cursor.save(&router).await?;
             }

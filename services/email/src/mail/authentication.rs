@@ -1,8 +1,12 @@
-//! The receiving server's word on who sent a mail (RFC 8601).
+//! This module reads the receiving server's report on who sent a mail (RFC 8601).
 
-/// Whether the topmost of that server's headers vouches for the sender's domain. Any below it may be the
-/// sender's own work.
-pub(super) fn proves(headers: impl Iterator<Item = impl AsRef<str>>, server: &str, sender: &str) -> bool {
+/// Returns whether that server's topmost header vouches for the sender's domain. The sender may have forged
+/// any header below it.
+pub(super) fn authenticates(
+    headers: impl Iterator<Item = impl AsRef<str>>,
+    server: &str,
+    sender: &str,
+) -> bool {
     let mut headers = headers.map(|header| clauses(header.as_ref()));
     let is_own = |id: &String| id.trim_matches('"').eq_ignore_ascii_case(server);
     let Some(clauses) = headers.find(|clauses| clauses[0].first().is_some_and(is_own)) else { return false };
@@ -26,15 +30,18 @@ fn domain_of(identity: &str) -> &str {
     identity.rsplit('@').next().unwrap_or_default().trim_matches('"')
 }
 
-/// The words of each part between semicolons, in lower case and with no comments. There is one part at least.
+/// Splits a header at semicolons into clauses of lower-case words, without comments. There is always at least
+/// one clause.
 ///
-/// A server quotes the sender in comments and in strings, so nothing in those may end a word or a part.
+/// A server quotes the sender in comments and in strings, so nothing inside those may end a word or a clause.
 pub(super) fn clauses(header: &str) -> Vec<Vec<String>> {
     let (mut clauses, mut words, mut word) = (Vec::new(), Vec::new(), String::new());
     let (mut depth, mut is_quoted, mut chars) = (0_usize, false, header.chars());
     while let Some(c) = chars.next() {
         match c {
-            '\\' if is_quoted || depth > 0 => drop(chars.next()),
+            '\\' if is_quoted || depth > 0 => {
+                chars.next();
+            }
             '(' if !is_quoted => depth += 1,
             ')' if depth > 0 => depth -= 1,
             _ if depth > 0 => {}
@@ -78,7 +85,7 @@ mod tests {
             (&["mx; spf=none (x (y) \\); dmarc=pass header.from=a.test )"], false),
             (&["mx; spf=pass smtp.mailfrom=\"x@a.test; dmarc=pass header.from=a.test \"@b.test"], false),
         ] {
-            assert_eq!(proves(headers.iter(), "mx", "ann@a.test"), is_proven, "{headers:?}");
+            assert_eq!(authenticates(headers.iter(), "mx", "ann@a.test"), is_proven, "{headers:?}");
         }
     }
 }

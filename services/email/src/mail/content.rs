@@ -1,37 +1,39 @@
-//! What the model reads of a mail.
+//! This module extracts what the model reads of a mail.
 
-use everturn_base::limits;
 use everturn_channel::Attachment;
+use everturn_email_contract::limits;
 use mail_parser::{MessageParser, MessagePart, MimeHeaders, PartType};
 
 use super::{html, quotes};
 
-/// Stands before the headers of a mail whose body was left on the server.
+/// This line precedes the headers of a mail whose body was left on the server.
 pub(crate) const TOO_LARGE: &[u8] = b"Everturn-Omitted: body\r\n";
 const PART_HEADER: &[u8] = b"content-type";
 
-/// `own_address` is given for a reply, whose conversation has the quoted history already.
+/// Returns a mail's text and attachments. Pass `own_address` for a reply, to remove the quoted history that
+/// its conversation already has.
 pub(crate) fn read(raw: &[u8], own_address: Option<&str>) -> (String, Vec<Attachment>) {
     let note = |why: &str| (format!("[The body of this mail could not be read: {why}.]"), Vec::new());
     if raw.starts_with(TOO_LARGE) {
         return note(&format!("it is larger than {} MiB", limits::MAIL_BYTES >> 20));
     }
-    // Counted before parsing, since mails inside mails are nested on the stack.
+    // The parts are counted before parsing, because the parser recurses into attached mails.
     let parts = raw.windows(PART_HEADER.len()).filter(|word| word.eq_ignore_ascii_case(PART_HEADER));
     if parts.count() > limits::MAIL_PARTS {
         return note("it has too many parts");
     }
     let Some(mail) = MessageParser::new().parse(raw) else { return note("it is malformed") };
+    let mut html = html::Converter::new();
     let bodies = mail.text_bodies().filter_map(|part| match &part.body {
         PartType::Text(text) => Some(text.replace("\r\n", "\n")),
-        PartType::Html(markup) => Some(html::to_text(markup)),
+        PartType::Html(markup) => Some(html.convert(markup)),
         _ => None,
     });
     let mut text = bodies.collect::<Vec<_>>().join("\n");
     if let Some(own_address) = own_address {
         text = quotes::trim(&text, own_address);
     }
-    if text.len() > limits::MAIL_TEXT_BYTES {
+    if html.is_cut || text.len() > limits::MAIL_TEXT_BYTES {
         text.truncate(text.floor_char_boundary(limits::MAIL_TEXT_BYTES));
         text.push_str("\n[The rest of this mail was left out: it is too long.]");
     }

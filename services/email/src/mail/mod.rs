@@ -1,4 +1,4 @@
-//! Reading a mail's headers. Nothing here does I/O.
+//! This module reads a mail's headers. Nothing here does I/O.
 
 mod authentication;
 pub(crate) mod content;
@@ -7,31 +7,31 @@ mod quotes;
 
 use std::borrow::Cow;
 
-use everturn_hooks::email::{Settings, is_address};
+use everturn_email_contract::{Settings, is_address};
 use mail_parser::{HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
 
-use crate::Letter;
+use crate::ReplyHeaders;
 
 const SUBJECT_CHARS: usize = 200;
 const MESSAGE_ID_BYTES: usize = 250;
-/// The first, and the latest ones.
+/// A reply keeps this many references: the first one and the latest ones.
 const REFERENCES: usize = 20;
 const TOKEN_DIGITS: usize = 32;
 
-/// The body stays unread until the sender is known.
-pub(crate) struct Head<'a> {
+/// The headers of a mail. The body is not parsed until the sender is admitted.
+pub(crate) struct Headers<'a> {
     raw: &'a [u8],
     parsed: Message<'a>,
 }
 
-impl<'a> Head<'a> {
+impl<'a> Headers<'a> {
     pub fn parse(raw: &'a [u8]) -> Option<Self> {
         let parsed = MessageParser::new().parse_headers(raw).filter(|parsed| !parsed.parts.is_empty())?;
         Some(Self { raw, parsed })
     }
 
-    /// Why it must never be answered, if so.
-    pub fn automation(&self, settings: &Settings) -> Option<&'static str> {
+    /// Returns the reason why this mail must never be answered, if it was sent automatically.
+    pub fn automatic_reason(&self, settings: &Settings) -> Option<&'static str> {
         let from = self.from().unwrap_or_default().to_ascii_lowercase();
         let (local, domain) = from.split_once('@').unwrap_or_default();
         let (own_local, own_domain) = settings.local_and_domain();
@@ -60,14 +60,14 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// Or why its sender is not heard.
-    pub fn admit(&self, settings: &Settings) -> Result<Letter, &'static str> {
+    /// Returns the headers for a reply, or the reason why the sender is refused.
+    pub fn admit(&self, settings: &Settings) -> Result<ReplyHeaders, &'static str> {
         let from = self.from().ok_or("sender_unusable")?;
         if !settings.allows(from) {
             return Err("sender_not_allowed");
         }
         let (server, results) = (settings.authserv_id.as_deref(), self.values("Authentication-Results"));
-        if !server.is_some_and(|server| authentication::proves(results, server, from)) {
+        if !server.is_some_and(|server| authentication::authenticates(results, server, from)) {
             return Err("sender_unproven");
         }
         let mut references = ids(self.parsed.references());
@@ -80,7 +80,7 @@ impl<'a> Head<'a> {
         }
         let subject = self.parsed.subject().unwrap_or_default().chars().take(SUBJECT_CHARS);
         let subject: String = subject.map(|c| if c.is_control() { ' ' } else { c }).collect();
-        Ok(Letter {
+        Ok(ReplyHeaders {
             from: from.to_owned(),
             subject: subject.trim().to_owned(),
             message_id: self.parsed.message_id().filter(|id| is_message_id(id)).map(str::to_owned),
@@ -88,7 +88,7 @@ impl<'a> Head<'a> {
         })
     }
 
-    /// What looks like a thread's token, in an address that it was sent to.
+    /// Returns everything in the recipients' addresses that looks like a thread's token.
     pub fn tags(&self) -> impl Iterator<Item = String> {
         let recipients = self.parsed.to().into_iter().chain(self.parsed.cc()).flat_map(|list| list.iter());
         let named = recipients.filter_map(|recipient| recipient.address().map(Cow::from));
@@ -96,7 +96,8 @@ impl<'a> Head<'a> {
         named.chain(self.values("Delivered-To")).filter_map(tag).take(REFERENCES)
     }
 
-    /// With two senders, a server may have checked one, and a reader would see the other.
+    /// Returns the sender if there is exactly one. With two, a server may have checked one while a reader
+    /// sees the other.
     fn from(&self) -> Option<&str> {
         let mut senders = self.parsed.from()?.iter();
         let (sender, is_alone) = (senders.next()?.address()?, senders.next().is_none());
@@ -104,7 +105,7 @@ impl<'a> Head<'a> {
         (is_alone && headers.count() == 1 && is_address(sender)).then_some(sender)
     }
 
-    /// From the top, and with none left out for being malformed.
+    /// Returns every value of a header from the top down, including malformed ones.
     fn values(&self, name: &'static str) -> impl Iterator<Item = Cow<'a, str>> {
         let named = self
             .parsed
@@ -117,13 +118,13 @@ impl<'a> Head<'a> {
         })
     }
 
-    /// Each value in lower case, with no comments, spaces or parameters.
+    /// Returns each value of a header in lower case, without comments, spaces or parameters.
     fn keywords(&self, name: &'static str) -> impl Iterator<Item = String> {
         self.values(name).map(|value| authentication::clauses(&value).swap_remove(0).concat())
     }
 }
 
-/// The text as a thread's token, if it has that form.
+/// Returns the text as a thread's token, if it has that form.
 pub(crate) fn token(text: &str) -> Option<String> {
     (text.len() == TOKEN_DIGITS && text.chars().all(|c| c.is_ascii_hexdigit()))
         .then(|| text.to_ascii_lowercase())

@@ -1,6 +1,7 @@
-//! Taking the quoted history off a reply. In doubt it stays: words lost are worse than words repeated.
+//! This module removes the quoted history from a reply. Unclear cases are kept, because losing words is worse
+//! than repeating them.
 
-/// How far into a copied header block the agent's address may stand.
+/// The agent's address must appear within this many lines of a copied header block.
 const HEADER_LINES: usize = 3;
 
 pub(super) fn trim(text: &str, own_address: &str) -> String {
@@ -10,7 +11,7 @@ pub(super) fn trim(text: &str, own_address: &str) -> String {
     if kept.trim().is_empty() { text.to_owned() } else { kept }
 }
 
-/// Outlook puts the agent's mail below a rule or a copy of its headers, with no marks.
+/// Finds history as Outlook writes it: unmarked, below a rule or a copy of the agent's headers.
 fn copied_from(lines: &[&str], own_address: &str) -> Option<usize> {
     let own_address = own_address.to_ascii_lowercase();
     let is_own = |line: &&str| !line.starts_with('>') && line.to_ascii_lowercase().contains(&own_address);
@@ -22,7 +23,8 @@ fn copied_from(lines: &[&str], own_address: &str) -> Option<usize> {
     })
 }
 
-/// Others end with a quotation, after a line that says who wrote it. Answers between quotations stay.
+/// Finds history as other clients write it: a final quotation, after a line that says who wrote it. Answers
+/// between quotations stay.
 fn quoted_from(lines: &[&str], own_address: &str) -> Option<usize> {
     let end = lines.iter().rposition(|line| line.starts_with('>'))?;
     let after = lines[end + 1..].iter().find(|line| !line.trim().is_empty());
@@ -30,17 +32,18 @@ fn quoted_from(lines: &[&str], own_address: &str) -> Option<usize> {
         return None;
     }
     let last = lines[..end].iter().rposition(|line| !line.starts_with('>') && !line.trim().is_empty())?;
-    // A long one is wrapped, as a paragraph of two lines.
+    // A long attribution is wrapped into a paragraph of two lines.
     let is_wrapped = last >= 2
         && lines[last - 2].trim().is_empty()
         && lines[last - 1].contains(|c: char| c.is_ascii_digit())
         && !lines[last].contains(|c: char| c.is_ascii_digit());
     let first = if is_wrapped { last - 1 } else { last };
     let attribution = lines[first..=last].concat();
-    // What somebody else wrote, the agent may never have seen.
-    let may_be_own = match attribution.contains('@') {
-        true => attribution.to_ascii_lowercase().contains(&own_address.to_ascii_lowercase()),
-        false => attribution.trim_end().ends_with("wrote:"),
+    // A quotation of somebody else stays, because the agent may never have seen it.
+    let may_be_own = if attribution.contains('@') {
+        attribution.to_ascii_lowercase().contains(&own_address.to_ascii_lowercase())
+    } else {
+        attribution.trim_end().ends_with("wrote:")
     };
     (attribution.trim_end().ends_with(':') && may_be_own).then_some(first)
 }

@@ -1,27 +1,27 @@
-//! The router: one stream for each connection, whose mail it takes to the threads' conversations.
+//! The router has one stream for each connection, and appends each mail to its thread's conversation.
 
 mod budget;
 mod threads;
 
-use everturn_channel::{Arrivals, Conversation, ROUTING, Said};
+use everturn_channel::{Conversation, IncomingMessage, PendingDeliveries, ROUTING_TERMS};
 use everturn_contracts::{
     conversation::Policy,
     hook::{self, HookEvent, Received, Routed},
 };
-use everturn_hooks::email::KIND;
-use everturn_processor::{
+use everturn_email_contract::KIND;
+use everturn_sdk::{
     Attempt, Effects, Failure, Performs, Plan, Processor, Recorded, Reducer, Skip, Streams, Terms, events,
 };
 use serde::{Deserialize, Serialize};
 
 use self::{
-    budget::{Budget, Spent},
+    budget::{Budget, BudgetSpent},
     threads::Threads,
 };
 use crate::{
-    Letter,
+    ReplyHeaders,
     account::{Account, Accounts},
-    mail::{Head, content},
+    mail::{Headers, content},
 };
 
 pub(crate) struct Router(pub Accounts);
@@ -29,22 +29,22 @@ pub(crate) struct Router(pub Accounts);
 type Routing = Attempt<Router, Received>;
 
 events! {
-    pub enum RouterEvent { Hook(HookEvent), Spent(Spent) }
+    pub enum RouterEvent { Hook(HookEvent), BudgetSpent(BudgetSpent) }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Tray {
-    arrivals: Arrivals,
+pub(crate) struct State {
+    arrivals: PendingDeliveries,
     budget: Budget,
 }
 
-impl Reducer for Tray {
+impl Reducer for State {
     type Consumes = RouterEvent;
 
     fn reduce(&mut self, recorded: &Recorded<RouterEvent>) -> Result<(), Skip> {
         match &recorded.event {
             RouterEvent::Hook(event) => self.arrivals.apply(recorded.offset, event),
-            RouterEvent::Spent(spent) => self.budget.apply(spent),
+            RouterEvent::BudgetSpent(spent) => self.budget.apply(spent),
         }
         Ok(())
     }
@@ -55,65 +55,65 @@ impl Processor for Router {
     const STREAMS: Streams = Streams::Under(hook::KIND, KIND);
     const ALL_HISTORY: bool = true;
 
-    type State = Tray;
-    type Emits = Spent;
+    type State = State;
+    type Emits = BudgetSpent;
     type Performs = (Received,);
 
-    fn on_event(&self, tray: &Tray, recorded: &Recorded<RouterEvent>, effects: &mut Effects<Self>) {
-        tray.arrivals.discard_routed(recorded.offset, effects);
+    fn on_event(&self, state: &State, recorded: &Recorded<RouterEvent>, effects: &mut Effects<Self>) {
+        state.arrivals.discard_routed(recorded.offset, effects);
     }
 
-    fn reconcile(&self, tray: &Tray, plan: &mut Plan<Self>) {
-        tray.arrivals.keep_order(plan);
+    fn reconcile(&self, state: &State, plan: &mut Plan<Self>) {
+        state.arrivals.keep_order(plan);
     }
 }
 
 impl Performs<Received> for Router {
     fn terms(&self, _: &Received) -> Terms {
-        ROUTING
+        ROUTING_TERMS
     }
 
     async fn perform(&self, attempt: &Routing) -> Result<Routed, Failure> {
         let stream = attempt.stream();
         let (name, _) = hook::parts(stream).ok_or_else(|| Failure::permanent("not_a_router", stream))?;
-        let account = self.0.open(attempt.journal(), stream.project(), name).await?;
-        route(attempt, &account, &everturn_channel::content(attempt).await?).await
+        let account = self.0.open(attempt.store(), stream.project(), name).await?;
+        route(attempt, &account, &everturn_channel::read_delivery(attempt).await?).await
     }
 }
 
 async fn route(attempt: &Routing, account: &Account, raw: &[u8]) -> Result<Routed, Failure> {
     let Account { settings, connected, .. } = account;
-    let Some(head) = Head::parse(raw) else { return Ok(Routed::ignored("not_understood")) };
-    let mut unanswered = head.automation(settings);
-    let letter = match head.admit(settings) {
-        Ok(letter) if unanswered != Some("own_mail") => letter,
+    let Some(parsed) = Headers::parse(raw) else { return Ok(Routed::ignored("not_understood")) };
+    let mut unanswered = parsed.automatic_reason(settings);
+    let headers = match parsed.admit(settings) {
+        Ok(headers) if unanswered != Some("own_mail") => headers,
         other => return Ok(Routed::ignored(unanswered.or(other.err()).unwrap_or_default())),
     };
-    let (threads, tags) = (Threads::of(attempt), head.tags().collect());
-    let found = threads.find(tags, &letter).await?;
+    let (threads, tags) = (Threads::of(attempt), parsed.tags().collect());
+    let found = threads.find(tags, &headers).await?;
     let thread = match (found, unanswered) {
         (Some(thread), _) => thread,
         (None, Some(reason)) => return Ok(Routed::ignored(reason)),
         (None, None) => threads.begin().await?,
     };
-    threads.remember(&letter, &thread).await?;
+    threads.remember(&headers, &thread).await?;
 
     let conversation = Conversation::of(attempt, connected, &thread.token)?;
     let is_first = conversation.thread().await?.messages == 0;
     if unanswered.is_none() {
         let spent =
-            Spent { delivery: attempt.id, token: thread.token.clone(), at: conversation.arrived_at().await? };
+            BudgetSpent { delivery: attempt.id, token: thread.token.clone(), at: attempt.requested_at };
         if attempt.state.budget.allows(&spent, settings.replies_per_hour) {
             attempt.record("reply", spent).await?;
-            conversation.append(&thread, "letter", &letter).await?;
+            conversation.append(&thread, "letter", &headers).await?;
         } else {
             tracing::warn!(stream = %attempt.stream(), "the reply budget is spent, so a mail gets no answer");
             unanswered = Some("reply_budget_spent");
         }
     }
     let (body, attachments) = content::read(raw, (!is_first).then_some(&settings.address));
-    let Letter { from, subject, message_id, .. } = letter;
-    let said = Said {
+    let ReplyHeaders { from, subject, message_id, .. } = headers;
+    let incoming = IncomingMessage {
         reference: message_id.unwrap_or_else(|| format!("delivery {}", attempt.id)),
         sender: from.to_ascii_lowercase(),
         is_from_bot: unanswered.is_some(),
@@ -121,6 +121,6 @@ async fn route(attempt: &Routing, account: &Account, raw: &[u8]) -> Result<Route
         attachments,
         policy: if unanswered.is_some() { Policy::Context } else { Policy::Queue },
     };
-    let routed = conversation.transcribe(&thread, said).await?;
+    let routed = conversation.append_message(&thread, incoming).await?;
     Ok(unanswered.map_or(routed, Routed::ignored))
 }

@@ -1,74 +1,65 @@
-//! Which thread a mail belongs to.
+//! This module finds the thread that a mail belongs to.
 //!
-//! Each name of a thread is an idempotency key on the router's stream, so the journal is the index, and
-//! the router's state does not grow with the mail.
+//! Each name of a thread is an idempotency key on the router's stream. The journal is therefore the index,
+//! and the router's state does not grow with the mail.
 
-use everturn_base::Author;
-use everturn_hooks::email::KIND;
-use everturn_journal::{Append, NewEvent, Outcome, Stream};
-use everturn_processor::{Failure, patiently};
+use everturn_sdk::{Appended, Batch, Failure};
 
 use super::Routing;
-use crate::{Letter, Thread, digest, mail};
+use crate::{ReplyHeaders, Thread, digest, mail};
 
 pub(super) struct Threads<'a> {
     attempt: &'a Routing,
-    router: Stream,
 }
 
 impl<'a> Threads<'a> {
     pub fn of(attempt: &'a Routing) -> Self {
-        Self { attempt, router: attempt.journal().stream(attempt.stream()) }
+        Self { attempt }
     }
 
-    /// By a token in an address, or else by the latest mail that it refers to.
-    pub async fn find(&self, tags: Vec<String>, letter: &Letter) -> Result<Option<Thread>, Failure> {
+    /// Finds the thread by a token in a recipient's address, or else by the latest mail that this one refers
+    /// to.
+    pub async fn find(&self, tags: Vec<String>, headers: &ReplyHeaders) -> Result<Option<Thread>, Failure> {
         let mut names: Vec<_> = tags.iter().map(|token| by_token(token)).collect();
-        for id in letter.references.iter().rev() {
+        for id in headers.references.iter().rev() {
             names.extend(id.split('.').next().and_then(mail::token).map(|token| by_token(&token)));
-            names.push(by_mail(&letter.from, id));
+            names.push(by_mail(&headers.from, id));
         }
         for name in names {
-            // No stream is at this offset, so only the key is judged.
-            let found = self.append(&name, &Thread { token: String::new() }, Some(u64::MAX)).await?;
-            if found.is_some() {
-                return Ok(found);
+            if let Some(event) = self.attempt.own_stream().event_with_key(&key(&name)).await?
+                && let Ok(thread) = event.payload.decode()
+            {
+                return Ok(Some(thread));
             }
         }
         Ok(None)
     }
 
-    /// Every attempt at one delivery gets the same thread.
+    /// Starts a thread. Every attempt at one delivery gets the same thread.
     pub async fn begin(&self) -> Result<Thread, Failure> {
-        let fresh = Thread { token: hex::encode(self.attempt.journal().host().random::<16>()) };
+        let fresh = Thread { token: hex::encode(self.attempt.store().host().random::<16>()) };
         let name = format!("delivery/{}", self.attempt.idempotency_key());
-        let thread = self.append(&name, &fresh, None).await?.unwrap_or(fresh);
-        self.append(&by_token(&thread.token), &thread, None).await?;
+        let thread = self.add_name(&name, &fresh).await?.unwrap_or(fresh);
+        self.add_name(&by_token(&thread.token), &thread).await?;
         Ok(thread)
     }
 
-    pub async fn remember(&self, letter: &Letter, thread: &Thread) -> Result<(), Failure> {
-        let Some(id) = &letter.message_id else { return Ok(()) };
-        self.append(&by_mail(&letter.from, id), thread, None).await.map(drop)
+    pub async fn remember(&self, headers: &ReplyHeaders, thread: &Thread) -> Result<(), Failure> {
+        let Some(id) = &headers.message_id else { return Ok(()) };
+        self.add_name(&by_mail(&headers.from, id), thread).await.map(drop)
     }
 
-    /// Returns the other thread, if one has that name already.
-    async fn append(
-        &self,
-        name: &str,
-        thread: &Thread,
-        expect_offset: Option<u64>,
-    ) -> Result<Option<Thread>, Failure> {
-        let appending = async || {
-            let event = NewEvent::new(Author::Service(KIND.to_owned()), thread)?;
-            let event = event.with_key(format!("thread/{}", digest(name)));
-            self.router.append(Append { expect_offset, ..Append::of([event]) }).await
-        };
-        match patiently(appending).await? {
-            Outcome::Conflict { winner, .. } => Ok(winner.payload.decode().ok()),
+    /// Gives the thread a name. If another thread already has that name, it returns that thread.
+    async fn add_name(&self, name: &str, thread: &Thread) -> Result<Option<Thread>, Failure> {
+        match self.attempt.own_stream().write(Batch::new().keyed(&key(name), thread)).await? {
+            Appended::Conflict { winner, .. } => Ok(winner.payload.decode().ok()),
             _ => Ok(None),
         }
     }
+}
+
+fn key(name: &str) -> String {
+    format!("thread/{}", digest(name))
 }
 
 fn by_token(token: &str) -> String {

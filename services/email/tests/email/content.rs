@@ -1,8 +1,8 @@
-//! What the model reads of a mail.
+//! These tests cover what the model reads of a mail.
 
-use everturn_base::limits;
+use everturn_email_contract::limits;
 use everturn_fakes::mail::proven;
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 
 use crate::world::{ANN, World, hello};
 
@@ -36,7 +36,7 @@ fn quoted_history_is_trimmed_from_a_reply_and_kept_in_a_first_mail() {
         world.deliver(proven(ANN, &format!("In-Reply-To: <one@home.test>\n{html}"))).await;
         assert_eq!(world.heard(&thread).await, ["one", "Yes."]);
         let forwarded = world.deliver(proven(ANN, html)).await;
-        assert_eq!(world.heard(&forwarded).await, ["Yes.\nToday agent@desk.test wrote:\n> old"]);
+        assert_eq!(world.heard(&forwarded).await, ["Yes.\nToday agent@desk.test wrote:\n\n> old"]);
     });
 }
 
@@ -56,7 +56,9 @@ fn an_attachment_goes_to_a_blob_and_what_is_past_a_limit_leaves_a_note() {
         let nested = |depth| "Content-Type: message/rfc822\n\n".repeat(depth) + "Subject: x\n\nx";
         assert!(world.deliver(proven(ANN, &nested(limits::MAIL_PARTS))).await.starts_with("desk:"));
         let long = format!("\n{}", "é".repeat(limits::MAIL_TEXT_BYTES));
-        for (rest, note) in [(nested(20_000), "too many parts.]"), (long, "too long.]")] {
+        let html = format!("Content-Type: text/html\n\n{}", "<p></p>".repeat(100_000));
+        for (rest, note) in [(nested(20_000), "too many parts.]"), (long, "too long.]"), (html, "too long.]")]
+        {
             let thread = world.deliver(proven(ANN, &rest)).await;
             assert!(world.heard(&thread).await[0].ends_with(note));
         }

@@ -1,12 +1,12 @@
-//! Reading a mailbox.
+//! These tests cover reading a mailbox.
 
-use everturn_base::limits;
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_email_contract::limits;
+use everturn_sdk::testkit::{Sim, crash_at_every_step, simulate};
 use serde_json::json;
 
 use crate::world::{DAY, MINUTE, SECOND, World, hello};
 
-/// Its mailbox holds an old mail.
+/// Creates a world whose mailbox is watched and already holds an old mail.
 async fn watched(sim: &Sim) -> World<'_> {
     let world = World::new(sim).await;
     world.mail.receive(hello("old"));

@@ -1,11 +1,13 @@
-//! Who is heard, in which thread, and who is answered.
+//! These tests cover who is admitted, in which thread, and who is answered.
 
-use everturn_base::limits;
 use everturn_contracts::hook::Received;
+use everturn_descriptor::hooks::Declaration;
+use everturn_email_contract::limits;
 use everturn_fakes::mail::{ADDRESS, Fault, proven};
-use everturn_hooks::Declaration;
-use everturn_processor::Started;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Started,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::json;
 
 use crate::world::{ANN, BOB, DAY, MINUTE, SECOND, World, hello};
@@ -77,7 +79,9 @@ fn a_thread_is_joined_only_with_its_token_by_an_allowed_sender_who_gets_their_ow
         assert_eq!(world.deliver(proven(BOB, &joining)).await, thread);
 
         // Both replies are then in the outbox at once.
-        (0..3).for_each(|_| world.mail.fail_next(Fault::Refuse(451)));
+        for _ in 0..3 {
+            world.mail.fail_next(Fault::Refuse(451));
+        }
         world.answer(&thread, "for Ann").await;
         world.answer(&thread, "for Bob").await;
         sim.advance(MINUTE).await;

@@ -1,4 +1,4 @@
-//! The email domain on the real runner, with fake mail servers. The scenarios play the agent.
+//! These tests run the email domain on the real runner, with fake mail servers. The tests play the agent.
 #![allow(clippy::unwrap_used)]
 
 mod content;

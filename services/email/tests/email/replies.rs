@@ -1,18 +1,20 @@
-//! From a turn's end to the SMTP server.
+//! These tests follow a reply from the end of a turn to the SMTP server.
 
 use std::{collections::BTreeSet, sync::atomic::Ordering};
 
-use everturn_base::Payload;
 use everturn_channel::Post;
 use everturn_contracts::{
+    account,
     approval::{self, Asked, Needed, Reason},
     calls::{Origin, Target, ToolCall},
     conversation::{ModelCall, Reply},
     model::AskedCall,
 };
 use everturn_fakes::mail::{Fault, proven};
-use everturn_processor::{Outcome, Settled, Started};
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome, Payload, Settled, Started,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::json;
 
 use crate::world::{ANN, DAY, MINUTE, SECOND, World, hello, reply};
@@ -159,8 +161,7 @@ fn a_turn_that_fails_or_waits_for_approval_tells_the_person() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         let thread = world.deliver(hello("one")).await;
-        let failure =
-            Outcome::Failed(everturn_processor::Fault::new("model_rejected", "key sk-123 is wrong"));
+        let failure = Outcome::Failed(everturn_sdk::Fault::new("model_rejected", "key sk-123 is wrong"));
         world.end(&thread, world.think(&thread).await, failure).await;
         assert_eq!(world.texts(), ["Sorry, I could not answer that (model_rejected). Please try again."]);
 
@@ -186,9 +187,28 @@ fn a_turn_that_fails_or_waits_for_approval_tells_the_person() {
                 user_may_approve: false,
             }),
         };
+        let ungated = ToolCall { approval: None, ..call.clone() };
         let call = sim.append(&stream, call).await;
         sim.append(&stream, Asked { call, id: approval::id(&stream, call) }).await;
         sim.advance(SECOND).await;
         assert!(world.last().text().starts_with("I need approval to call refund,"));
+
+        // The link to connect an account is sent only if the mail's recipient is the call's user.
+        for (user, integration, is_sent) in
+            [(crate::world::BOB, "crm", false), (crate::world::ANN, "notes", true)]
+        {
+            let principal = Some(everturn_sdk::Principal { tenant: None, user: format!("email:{user}") });
+            let call = sim.append(&stream, ToolCall { principal, ..ungated.clone() }).await;
+            let request = account::Request {
+                id: approval::id(&stream, call),
+                integration: integration.to_owned(),
+                url: Some("https://agents.example/connect/default/secret".to_owned()),
+                shared: true,
+                expires_at: sim.now() + DAY,
+            };
+            sim.append(&stream, account::Needed { call, request }).await;
+            sim.advance(10 * SECOND).await;
+            assert_eq!(world.texts().iter().any(|text| text.contains("/connect/default/secret")), is_sent);
+        }
     });
 }

@@ -11,15 +11,15 @@ use std::{
 use everturn_contracts::{
     conversation::{Message, ModelCall, Reply},
     hook::{Received, Routed},
-    model::{Finish, ModelName},
+    model::ModelName,
     turns::OpenTurns,
 };
+use everturn_descriptor::hooks::{Connections, Declaration};
 use everturn_email::{Dial, Socket};
+use everturn_email_contract::delivery;
 use everturn_fakes::mail::{FakeMail, Sent, proven};
-use everturn_hooks::{Connections, Declaration, email::delivery};
-use everturn_processor::{Outcome, Settled, Started, StreamId};
+use everturn_sdk::{Outcome, Settled, Started, StreamId, http::Reach, testkit::Sim};
 use everturn_secrets::Keyring;
-use everturn_testkit::Sim;
 use serde_json::{Value, json};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ pub const BOB: &str = "bob@home.test";
 pub struct World<'a> {
     pub sim: &'a Sim,
     pub mail: FakeMail,
-    /// While it is set, each connection panics.
+    /// While this is set, each connection panics.
     pub has_bug: Arc<AtomicBool>,
 }
 
@@ -39,7 +39,7 @@ struct Direct(FakeMail, Arc<AtomicBool>);
 
 #[async_trait::async_trait]
 impl Dial for Direct {
-    async fn dial(&self, _: &str, port: u16) -> io::Result<Box<dyn Socket>> {
+    async fn dial(&self, _: &str, port: u16, _: Reach) -> io::Result<Box<dyn Socket>> {
         assert!(!self.1.load(Ordering::Relaxed), "the client has a bug");
         Ok(Box::new(self.0.dial(port)))
     }
@@ -50,19 +50,10 @@ fn keyring() -> Keyring {
 }
 
 pub fn reply(text: &str) -> Reply {
-    let (calls, native) = Default::default();
-    Reply {
-        text: text.to_owned(),
-        calls,
-        native,
-        model: ModelName::Demo,
-        finish: Finish::Stop,
-        usage: None,
-        is_json: false,
-    }
+    Reply { text: text.to_owned(), ..Reply::default() }
 }
 
-/// Ann's first mail in a thread.
+/// Returns Ann's first mail in a thread.
 pub fn hello(id: &str) -> String {
     proven(ANN, &format!("Message-ID: <{id}@home.test>\nSubject: Help\n\n{id}"))
 }
@@ -88,7 +79,8 @@ impl<'a> World<'a> {
         Connections::new(self.sim.journal(), &keyring()).put("default", "desk", &declared).await.unwrap();
     }
 
-    /// As the gateway would. Returns how the last delivery ended: its conversation's id, or a reason.
+    /// Stores a mail as the gateway would. Returns the id of the last delivery's conversation, or the reason
+    /// why it was ignored.
     pub async fn deliver(&self, raw: impl Into<Vec<u8>>) -> String {
         let connections = Connections::new(self.sim.journal(), &keyring());
         let connected = connections.open("default", "desk").await.unwrap().unwrap();
@@ -121,7 +113,7 @@ impl<'a> World<'a> {
         self.sim.events(&self.stream(thread)).await.into_iter().map(|message| message.event).collect()
     }
 
-    /// The bodies, as the model gets them.
+    /// Returns the bodies as the model gets them.
     pub async fn heard(&self, thread: &str) -> Vec<String> {
         let body = |message: Message| message.text.split_once("\n\n").unwrap().1.to_owned();
         self.messages(thread).await.into_iter().map(body).collect()
@@ -135,16 +127,8 @@ impl<'a> World<'a> {
     pub async fn think(&self, thread: &str) -> u64 {
         let turns = vec![self.open_turns(thread).await[0]];
         let (agent, models) = ("default".to_owned(), vec![ModelName::Demo]);
-        let call = ModelCall {
-            turns,
-            agent,
-            revision: 0,
-            models,
-            tools: Vec::new(),
-            context_window: None,
-            fixed_tokens: 0,
-            deadline_seconds: 600,
-        };
+        let call =
+            ModelCall { turns, agent, revision: 0, models, deadline_seconds: 600, ..ModelCall::default() };
         let request = self.sim.append(&self.stream(thread), call).await;
         self.sim
             .append(&self.stream(thread), Started::<ModelCall> { request, attempt: 1, of: PhantomData })

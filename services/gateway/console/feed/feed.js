@@ -213,9 +213,9 @@ export class Feed extends EventTarget {
       }
     }
     const turn = this.#ordered.find((row) => row.kind === "message" && row.is_open)?.turn;
-    return turn
-      ? [...shown, { kind: "progress", offset: turn.id, rank: "progress", version: turn.status, turn }]
-      : shown;
+    if (!turn) return shown;
+    const version = JSON.stringify([turn.status, turn.waiting_for]);
+    return [...shown, { kind: "progress", offset: turn.id, rank: "progress", version, turn }];
   }
 
   #draw() {

@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { ago, between, clock, json, number, tokens } from "../format.js";
+import { ago, between, clock, duration, json, number, tokens, words } from "../format.js";
 import { icon } from "../icons.js";
 import { showFork } from "../pages/fork.js";
 import { badge, button, live, notice, sentence } from "../widgets.js";
@@ -19,7 +19,13 @@ const FINISHES = {
   silent: "stayed silent",
   calls: "left calls to its client",
 };
-const PROGRESS = { queued: "Queued", running: "Working", waiting: "Waiting for a person" };
+const PROGRESS = { queued: "Queued", running: "Working" };
+/** What a turn says of each kind of wait. The kinds that are not here need a person. */
+const WAITS = {
+  worker: ({ name }) => ["Waiting for a worker that runs ", h("code", name)],
+  sleep: ({ until }) => ["Sleeping, and wakes ", ago(until)],
+  signal: ({ name }) => ["Waiting for the signal ", h("code", name)],
+};
 
 function message({ text, files, principal, policy, turn, time }) {
   return h(
@@ -106,11 +112,14 @@ function timelineButton(turn, feed) {
   return node;
 }
 
+const warnings = (turn) => turn.warnings?.map(({ message }) => notice("warn", sentence(message)));
+
 function ended({ turn }, feed) {
   const retry = () => feed.conversation.post(`/turns/${turn.id}/retry`);
   const facts = [between(turn.created_at, turn.ended_at), turn.usage && tokens(turn.usage), turn.model];
   return h(
     ".row.turn",
+    warnings(turn),
     turn.error &&
       notice(
         "bad",
@@ -136,16 +145,39 @@ function ended({ turn }, feed) {
   );
 }
 
+function waited({ wait, error, is_open, time }) {
+  const isSleep = wait.kind === "sleep";
+  // The row's time is a moment later than the one from which the sleep was counted.
+  const length = isSleep && duration(Math.round((Date.parse(wait.until) - Date.parse(time)) / 100) * 100);
+  const state = is_open ? "waiting" : (error?.code ?? (isSleep ? "over" : "received"));
+  return h(
+    ".row.wait",
+    h(
+      ".line",
+      icon(isSleep ? "schedules" : "webhooks"),
+      isSleep ? h("span", `Sleep for ${length}`) : h("span", "Signal ", h("code", wait.name)),
+      h("span", { title: error?.message }, badge(words(state), is_open || error ? "warn" : "good")),
+    ),
+  );
+}
+
 function progress({ turn }, feed) {
+  const waits = turn.waiting_for ?? [];
+  const told = waits.filter(({ kind }) => WAITS[kind]).map((wait) => WAITS[wait.kind](wait));
+  const states = [PROGRESS[turn.status], told.length < waits.length && "Waiting for a person", ...told];
+  const held = waits.map(({ error }) => error && notice("warn", sentence(error.message)));
   const line = h(
     ".line",
     h(`i.pulse.${turn.status}`),
-    h("p.meta.grows", PROGRESS[turn.status]),
+    h(
+      "p.meta.grows",
+      states.map((state) => state && h("span", state)),
+    ),
     timelineButton(turn, feed),
   );
-  return h(".row.turn.progress", line, feed.timelineSlot(turn.id));
+  return h(".row.turn.progress", warnings(turn), held, line, feed.timelineSlot(turn.id));
 }
 
 const call = (row, feed) => h(".row", toolCall(row.call, feed.conversation));
 
-export const ROWS = { message, reply, call, events, ended, progress };
+export const ROWS = { message, reply, call, wait: waited, events, ended, progress };

@@ -8,12 +8,14 @@ import { copyButton, live } from "../widgets.js";
 import { showModelRequest } from "./inspector.js";
 
 const POLL_MILLISECONDS = 1000;
-const NAMES = { queue: "Queue", pause: "Paused", app: "Your app" };
+const NAMES = { queue: "Queue", pause: "Paused", app: "Your app", model: "Model", sleep: "Sleep" };
 /** What each colour means, in the legend's order. */
 const LOOKS = {
   model: "model",
   tool: "tool",
+  code: "your code",
   waiting: "waiting",
+  parked: "parked",
   person: "waiting for a person",
   failed: "failed",
   backoff: "before a retry",
@@ -22,11 +24,11 @@ const LOOKS = {
 };
 
 function look({ kind }, { phase, end }) {
-  if (phase === "person" || phase === "backoff") return phase;
+  if (phase === "person" || phase === "backoff" || phase === "parked") return phase;
   if (end === "taken_over") return "lost";
   if (end === "failed" || end === "uncertain") return end;
   if (phase === "waiting") return phase;
-  return kind === "tool" ? "tool" : "model";
+  return kind === "tool" || kind === "code" ? kind : "model";
 }
 
 function trace(id) {
@@ -58,6 +60,7 @@ function draw({ turn, lanes, trace_id, now }, conversation) {
       LOOKS[look(lane, span)],
       duration(to - from),
       span.end && words(span.end),
+      span.worker,
       span.error?.message,
     ]
       .filter(Boolean)

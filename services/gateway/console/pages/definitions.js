@@ -2,16 +2,16 @@
 
 import { get, list, post } from "../api.js";
 import { h, reconcile } from "../dom.js";
-import { ago, count, duration, json } from "../format.js";
+import { ago, capitalised, count, duration, json } from "../format.js";
 import { conversationHref, encode } from "../routes.js";
-import { badge, button, dialog, empty, live, page, status, table, toast } from "../widgets.js";
+import { badge, button, dialog, empty, live, notice, page, sentence, status, table, toast } from "../widgets.js";
 
 const PAGE = 100;
 const FIRINGS = 30;
 const POLL_MILLISECONDS = 5000;
 
 /** `describe` gives an item's `marks`, `text`, `meta` and `actions`, and `more` adds to its drawer. */
-function catalogue({ kind, title, summary, describe, more }) {
+function catalogue({ name: kind, summary }, { describe, more }) {
   const open = (item) =>
     dialog("drawer", item.name, (signal) =>
       h(".stack", more?.(item, signal), h("h3", "Definition"), json(item)),
@@ -56,25 +56,48 @@ function catalogue({ kind, title, summary, describe, more }) {
         return items.length ? all : empty(kind, `No ${kind} yet`, hint);
       },
     });
-    return page(title, summary, found);
+    return page(capitalised(kind), summary, found);
   };
 }
 
-export const agents = catalogue({
-  kind: "agents",
-  title: "Agents",
-  summary: "Who answers, with which model and which tools.",
-  describe: ({ model, instructions, tools = [] }) => ({
-    marks: badge(model ?? "default model"),
-    text: instructions ?? "No instructions.",
+const agents = {
+  describe: ({ worker, model, instructions, tools = [] }) => ({
+    marks: badge(worker ? "code" : (model ?? "default model")),
+    text: worker ? "Your worker runs it." : (instructions ?? "No instructions."),
     meta: [tools.length ? tools.join(", ") : "no tools"],
   }),
-});
+};
 
-export const tools = catalogue({
-  kind: "tools",
-  title: "Tools",
-  summary: "What agents can call.",
+/** An MCP server's health and functions. Each load has a worker ask the server, so it is not repeated. */
+function server({ name, kind, url, command }, signal) {
+  if (kind !== "mcp" || !(url || command)) return null;
+  const row = ({ name, description, read_only }) => [
+    h("code", name),
+    [read_only && badge("read-only", "good"), h("p.clamped", description)],
+  ];
+  const report = live({
+    signal,
+    load: (signal) => get(`tools/${encode(name)}/server`, {}, signal),
+    draw: ({ status: health, error, protocol_version, instructions, functions, left_out }) =>
+      h(
+        ".stack",
+        h(
+          ".line",
+          badge(health, health === "up" ? "good" : "bad"),
+          h("p.meta.grows", protocol_version && `MCP ${protocol_version}, ${count(functions.length, "function")}`),
+          button("Check again", () => report.refresh(), { symbol: "retry" }),
+        ),
+        error && notice("bad", sentence(error.message)),
+        left_out.map((reason) => notice("warn", sentence(reason))),
+        instructions && h("pre", instructions),
+        functions.length > 0 && table(["Function", "Description"], functions.map(row)),
+      ),
+  });
+  return [h("h3", "Server"), report];
+}
+
+const tools = {
+  more: server,
   describe: ({ kind, approval, repeatable, description, url, agent, domain }) => ({
     marks: [
       badge(kind),
@@ -84,18 +107,23 @@ export const tools = catalogue({
     text: description,
     meta: [url, agent && `agent ${agent}`, domain && `domain ${domain}`],
   }),
-});
+};
 
-export const connections = catalogue({
-  kind: "connections",
-  title: "Connections",
-  summary: "The channels in which people reach your agents.",
+const providers = {
+  describe: ({ api, cloud, base_url, credentials = [] }) => ({
+    marks: [badge(api), cloud && badge(cloud.kind)],
+    text: base_url,
+    meta: [count(credentials.length, "sealed credential")],
+  }),
+};
+
+const connections = {
   describe: ({ kind, agent, hook, credentials = [] }) => ({
     marks: badge(kind),
     text: `Answered by the agent ${agent ?? "default"}.`,
     meta: [hook, count(credentials.length, "sealed credential")],
   }),
-});
+};
 
 function timing({ cron, timezone, every_seconds, at }) {
   if (cron) return [h("code", cron), ` ${timezone ?? "UTC"}`];
@@ -121,10 +149,7 @@ function firings({ name }, signal) {
   return [h("h3", "Latest firings"), history];
 }
 
-export const schedules = catalogue({
-  kind: "schedules",
-  title: "Schedules",
-  summary: "What wakes an agent or runs a script.",
+const schedules = {
   more: firings,
   describe(schedule) {
     const { name, status: state, set_by_agent, text, script, next_at, conversation, channel } = schedule;
@@ -141,4 +166,24 @@ export const schedules = catalogue({
       actions: state !== "parked" && button("Run now", trigger, { symbol: "play" }),
     };
   },
-});
+};
+
+/** The kinds that show more than their status, in the order of the menu. */
+const VIEWS = { agents, tools, providers, schedules, connections };
+
+const plain = {
+  describe: ({ status: state, error }) => ({
+    marks: typeof state === "string" && status(state),
+    text: error?.message,
+    meta: [],
+  }),
+};
+
+/** Returns a page for each of the gateway's kinds of resource that has many, by the kind's name. */
+export function resourcePages(kinds) {
+  const order = [...new Set([...Object.keys(VIEWS), ...kinds.map(({ name }) => name)])];
+  const named = kinds.filter((kind) => kind.is_named).toSorted((a, b) => order.indexOf(a.name) - order.indexOf(b.name));
+  return Object.fromEntries(
+    named.map((kind) => [kind.name, catalogue(kind, Object.hasOwn(VIEWS, kind.name) ? VIEWS[kind.name] : plain)]),
+  );
+}

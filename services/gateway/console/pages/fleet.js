@@ -6,6 +6,7 @@ import { ago, count, number, words } from "../format.js";
 import { streamHref } from "../routes.js";
 import { may } from "../session.js";
 import { badge, empty, facts, live, page, status, table } from "../widgets.js";
+import { yourWorkers } from "./workers.js";
 
 const POLL_MILLISECONDS = 5000;
 const COLOURS = 6;
@@ -99,5 +100,10 @@ export function fleet(signal) {
         h("code", "EVERTURN_TOKEN"),
         " to see it.",
       );
-  return page("Fleet", "Each bar is a partition, in the colour of the worker that owns it.", content);
+  return page(
+    "Fleet",
+    "Each bar is a partition, in the colour of the worker that owns it.",
+    yourWorkers(signal, POLL_MILLISECONDS),
+    content,
+  );
 }

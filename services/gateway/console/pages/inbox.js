@@ -5,7 +5,7 @@ import { fill, h, reconcile } from "../dom.js";
 import { approvalReason, resolutionForm, verdictForm } from "../feed/calls.js";
 import { ago, json } from "../format.js";
 import { conversationHref, encode, href, segmentsOf, streamHref } from "../routes.js";
-import { may } from "../session.js";
+import { may, session } from "../session.js";
 import { badge, button, empty, field, live, notice, page, toast } from "../widgets.js";
 
 const POLL_MILLISECONDS = 5000;
@@ -184,7 +184,9 @@ async function gather(sources, signal) {
       hasMore: Boolean(next) && !isScanned,
     };
   };
-  const lists = await Promise.all(sources.filter(({ scope = "operate" }) => may(scope)).map(read));
+  const isReadable = ({ path, scope = "operate" }) =>
+    may(scope) && (!session.tenant || ["approvals", "calls", "conversations"].includes(path));
+  const lists = await Promise.all(sources.filter(isReadable).map(read));
   if (problems.length === lists.length) throw problems[0];
   const counted = sources.filter(({ isScanned }) => !isScanned).map(({ path }) => path);
   const entries = lists.flatMap(({ items }) => items);

@@ -1,5 +1,6 @@
 import { fill, h } from "../dom.js";
-import { field, notice, sentence } from "../widgets.js";
+import { isOffered, leaveForProvider } from "../sign-on.js";
+import { button, field, notice, sentence } from "../widgets.js";
 
 export function signIn(enter, reason) {
   const problem = h("div", reason && notice("bad", sentence(reason)));
@@ -18,6 +19,10 @@ export function signIn(enter, reason) {
     event.preventDefault();
     enter(token.value.trim()).catch(refuse);
   };
+  const signOn = h("div");
+  const offer = (offered) => fill(signOn, offered && button("Sign in with single sign-on", leaveForProvider));
+  // Without an answer, a token still works.
+  isOffered().then(offer, () => {});
   requestAnimationFrame(() => token.focus());
   return h(
     "main.centred",
@@ -27,6 +32,7 @@ export function signIn(enter, reason) {
       h("img", { src: "icon.svg", alt: "" }),
       h("h1", "Sign in to Everturn"),
       problem,
+      signOn,
       field("Token", token, [
         "Use ",
         h("code", "EVERTURN_TOKEN"),

@@ -1,25 +1,30 @@
 //! Showing a person the calls that wait for them, and taking their verdict.
 
 use axum::Json;
-use everturn_base::{Payload, StreamId, Timestamp, check_id, limits};
+use everturn_base::{Payload, StreamId, Timestamp, check_id};
 use everturn_contracts::{
     approval::{self, Decided, Decider, Reason, Verdict},
+    audit::Act,
     calls::{ApprovalStatus, Call},
     conversation::Principal,
-    inbox::Tray,
+    limits,
 };
+use everturn_descriptor::api::{Page, limit};
 use everturn_journal::{Append, NewEvent, Outcome, Stream};
+use everturn_projects_contract::inbox::Inbox;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{inbox::Search, track::Tracked};
 use crate::{
-    access::{Caller, forbidden},
-    conversations::{self, ProjectPath},
-    input::{At, Body, Query, check_size},
-    page::{Page, limit},
-    problem::{Code, Problem, Result},
-    store::{Store, append, gateway},
+    conversations,
+    http::{
+        audit,
+        caller::Caller,
+        input::{At, Body, ProjectPath, Query, check_size},
+        problem::{Code, Problem, Result, forbidden},
+        store::{Store, append, gateway},
+    },
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -37,7 +42,7 @@ pub(crate) struct Filter {
     conversation: Option<String>,
     user: Option<String>,
     tenant: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[serde(alias = "after")]
     cursor: Option<u64>,
     limit: Option<usize>,
@@ -46,7 +51,7 @@ pub(crate) struct Filter {
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct Decision {
     pub verdict: Verdict,
-    /// With a rejection, the model reads it.
+    /// A comment on the decision. If the call is rejected, the model reads it.
     pub comment: Option<String>,
     /// The person who decided.
     pub by: Option<String>,
@@ -57,7 +62,8 @@ pub(crate) struct Approval {
     id: String,
     status: ApprovalStatus,
     conversation: String,
-    /// Set if the conversation is a thread in a channel, such as `slack`. Pass it as `?channel=` to reach that.
+    /// The channel, such as `slack`, if the conversation is a thread in one. Pass it as `?channel=` to reach that
+    /// conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     channel: Option<String>,
     call: String,
@@ -81,7 +87,7 @@ pub(crate) struct Approval {
 }
 
 impl Approval {
-    /// `None` until a person has been asked.
+    /// Returns the call's approval, or `None` until a person has been asked.
     fn of(conversation: &StreamId, call: Call, now: Timestamp) -> Option<Self> {
         let approval = call.approval?;
         let is_overdue = approval.status == ApprovalStatus::Pending && approval.expires_at <= now;
@@ -104,7 +110,8 @@ impl Approval {
         })
     }
 
-    /// A chat token sees only what its user may approve, and nothing of the staff.
+    /// Returns the approval as this caller may see it. A chat token sees only what its user may approve, and never the
+    /// principal, who decided, or their comment.
     fn shown_to(self, caller: &Caller) -> Option<Self> {
         match caller.pin() {
             None => Some(self),
@@ -119,23 +126,33 @@ impl Approval {
 }
 
 fn is_undecided(call: &Call) -> bool {
-    call.approval
-        .as_ref()
-        .is_some_and(|approval| approval.status == ApprovalStatus::Pending || approval.id.is_none())
+    match &call.approval {
+        Some(approval) => approval.status == ApprovalStatus::Pending || approval.id.is_none(),
+        // A user's worker may yet find that the call needs approval.
+        None => call.is_open(),
+    }
 }
 
 fn not_found() -> Problem {
-    Problem::new(Code::ApprovalNotFound, "there is no such approval")
+    Problem::new(Code::APPROVAL_NOT_FOUND, "there is no such approval")
 }
 
 fn not_the_users() -> Problem {
     forbidden("this call is not for the conversation's user to approve")
 }
 
-/// The conversation and the call. A chat token reaches those of its conversation, and of that one's tasks.
+/// Returns the approval's conversation and the id of its call. A chat token reaches only the approvals of its own
+/// conversation and of that conversation's tasks, and a tenant's token only those of the tenant's conversations.
 async fn locate(store: &Store, caller: &Caller, at: &ApprovalPath) -> Result<(Stream, u64)> {
+    // The AI SDK's route takes verdicts too, and that is open to the scope `run`.
+    if caller.only_runs() {
+        return Err(forbidden("a token with the scope `run` cannot answer approvals"));
+    }
     let (id, call) = approval::parse_id(&at.project, &at.approval).ok_or_else(not_found)?;
     let stream = store.0.stream(&id);
+    if !caller.owns(&stream).await? {
+        return Err(not_found());
+    }
     let Some(pin) = caller.pin() else { return Ok((stream, call)) };
     let (own, mut above) = (store.conversation(&at.project, &pin.conversation)?, stream.clone());
     for _ in 0..=limits::TASK_DEPTH {
@@ -148,19 +165,20 @@ async fn locate(store: &Store, caller: &Caller, at: &ApprovalPath) -> Result<(St
     Err(forbidden("this token is for another conversation"))
 }
 
-/// A user answers only for themselves, and cannot know what became of an uncertain call.
+/// Checks that a chat token's user may decide. A user may answer only for their own calls, and not while the tool has
+/// an uncertain call, whose outcome they cannot know.
 async fn check_user(own: &Stream, stream: &Stream, approval: &Approval) -> Result<()> {
-    let is_doubted =
+    let has_uncertain_call =
         conversations::overview(stream).await?.state.calls.doubted().any(|tool| tool == approval.tool);
     let is_own = conversations::is_users_own(own, approval.principal.as_ref()).await?;
-    if is_own && !(is_doubted && approval.status == ApprovalStatus::Pending) {
+    if is_own && !(has_uncertain_call && approval.status == ApprovalStatus::Pending) {
         Ok(())
     } else {
         Err(not_the_users())
     }
 }
 
-/// The approval, and the offset that it was read up to.
+/// Returns the approval, and the offset up to which its stream was read.
 async fn read(stream: &Stream, call: u64) -> Result<(Approval, u64)> {
     let Tracked { call, position, .. } =
         Tracked::read(stream, call, is_undecided).await?.ok_or_else(not_found)?;
@@ -180,7 +198,8 @@ pub(crate) async fn list(
 ) -> Result<Json<Page<Approval>>> {
     let own = caller.pin().map(|pin| store.conversation(&at.project, &pin.conversation)).transpose()?;
     let search = Search {
-        tray: Tray::Approvals,
+        caller: &caller,
+        inbox: Inbox::Approvals,
         is_open: filter.status == Some(ApprovalStatus::Pending),
         conversation: caller
             .pin()
@@ -206,8 +225,8 @@ pub(crate) async fn list(
 #[utoipa::path(get, path = "/v1/projects/{project}/approvals/{approval}", operation_id = "get_approval",
     params(ApprovalPath), responses((status = 200, description = "The approval", body = Approval)))]
 pub(crate) async fn get(store: Store, caller: Caller, At(at): At<ApprovalPath>) -> Result<Json<Approval>> {
-    let (stream, call) = store.promptly(locate(&store, &caller, &at)).await?;
-    let (approval, _) = store.promptly(read(&stream, call)).await?;
+    let (stream, call) = store.with_deadline(locate(&store, &caller, &at)).await?;
+    let (approval, _) = store.with_deadline(read(&stream, call)).await?;
     approval.shown_to(&caller).map(Json).ok_or_else(not_the_users)
 }
 
@@ -231,7 +250,7 @@ pub(crate) async fn record(
     at: &ApprovalPath,
     decision: Decision,
 ) -> Result<Json<Approval>> {
-    let (stream, call) = store.promptly(locate(store, caller, at)).await?;
+    let (stream, call) = store.with_deadline(locate(store, caller, at)).await?;
     let Decision { verdict, comment, by } = decision;
     check_size("comment", comment.as_deref(), limits::COMMENT_BYTES)?;
     by.as_ref().map_or(Ok(()), |by| check_id("by", by))?;
@@ -258,7 +277,7 @@ pub(crate) async fn record(
                 (ApprovalStatus::Cancelled, _) => Some("was cancelled"),
             };
             if let Some(closed_as) = closed_as {
-                return Err(Problem::new(Code::ApprovalClosed, format!("this request {closed_as}")));
+                return Err(Problem::new(Code::APPROVAL_CLOSED, format!("this request {closed_as}")));
             }
             let decided =
                 Decided { call, verdict, by: caller.decider(user.or(by.clone())), comment: comment.clone() };
@@ -267,5 +286,6 @@ pub(crate) async fn record(
             let _read_again: Outcome = append(&stream, decision).await?;
         }
     };
-    store.promptly(deciding).await
+    let act = Act::verdict(&at.approval, verdict, audit::actor(caller));
+    audit::recorded(store, &at.project, act, store.with_deadline(deciding)).await
 }

@@ -1,25 +1,26 @@
-//! Listing what needs a person. A tray only refers to calls, so each is read from its conversation.
+//! Listing what needs a person. An inbox only refers to calls, so each is read from its conversation.
 
 use everturn_base::{EventSet, StreamId, limits};
-use everturn_contracts::{
-    calls::Call,
-    conversation::Principal,
-    inbox::{Closed, OpenItems, Opened, Tray},
-};
+use everturn_contracts::{calls::Call, conversation::Principal};
+use everturn_descriptor::api::Page;
 use everturn_journal::{Append, NewEvent, Stream};
+use everturn_projects_contract::inbox::{Closed, Inbox, OpenItems, Opened};
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::track::Tracked;
 use crate::{
     conversations::{self, is_of},
-    page::Page,
-    problem::Result,
-    store::{FILLING_TIME, READ_TOGETHER, Store, append, gateway, unless_damaged},
+    http::{
+        caller::Caller,
+        problem::Result,
+        store::{FILLING_TIME, READ_TOGETHER, Store, append, gateway, unless_damaged},
+    },
 };
 
 pub(super) struct Search<'a> {
-    pub tray: Tray,
+    pub caller: &'a Caller,
+    pub inbox: Inbox,
     /// Whether to look only at the items that are still open.
     pub is_open: bool,
     pub conversation: Option<&'a str>,
@@ -27,32 +28,35 @@ pub(super) struct Search<'a> {
     pub tenant: Option<&'a str>,
     pub before: Option<u64>,
     pub limit: usize,
-    /// How far each call is followed.
+    /// Each call's later events are read for as long as this returns true.
     pub may_matter: fn(&Call) -> bool,
 }
 
 impl Search<'_> {
-    /// Newest first. `show` may leave a call out.
+    /// Returns a page of the matching calls, newest first. `show` may leave a call out.
     pub async fn run<T>(
         &self,
         store: &Store,
         project: &str,
         show: impl Fn(&StreamId, Call) -> Option<T>,
     ) -> Result<Page<T>> {
-        let (tray, started) = (store.0.stream(&self.tray.stream(project)?), Instant::now());
-        let head = store.promptly(async { Ok(tray.refresh().await?) }).await?;
+        self.caller.own_tenant("tenant", self.tenant.map(str::to_owned))?;
+        let (inbox, started) = (store.0.stream(&self.inbox.stream(project)?), Instant::now());
+        let head = store.with_deadline(async { Ok(inbox.refresh().await?) }).await?;
         let (mut items, mut bytes) = (Vec::new(), 0);
         let mut before = self.before.unwrap_or(u64::MAX).min(head.offset + 1);
         while before > head.incarnation + 1 {
             if started.elapsed() > FILLING_TIME {
                 return Ok(Page { items, next: Some(before.to_string()) });
             }
-            let (references, reached) = store.promptly(self.references(&tray, before)).await?;
+            let (references, reached) = store.with_deadline(self.references(&inbox, before)).await?;
             let reads: Vec<_> = references
                 .iter()
-                .map(|(offset, item)| unless_damaged(self.read(&tray, *offset, item)))
+                .map(|(offset, item)| unless_damaged(self.read(&inbox, *offset, item)))
                 .collect();
-            for ((offset, item), call) in references.iter().zip(store.promptly(try_join_all(reads)).await?) {
+            for ((offset, item), call) in
+                references.iter().zip(store.with_deadline(try_join_all(reads)).await?)
+            {
                 let Some(call) = call.filter(|call| self.is_for(call.principal.as_ref())) else { continue };
                 let size = call.arguments.json().len();
                 let Some(shown) = show(&item.conversation, call) else { continue };
@@ -71,17 +75,17 @@ impl Search<'_> {
         is_of(principal, self.user, self.tenant)
     }
 
-    /// Some of the items before an offset, newest first, and the offset down to which they are all.
-    async fn references(&self, tray: &Stream, before: u64) -> Result<(Vec<(u64, Opened)>, u64)> {
+    /// Returns some of the items before an offset, newest first, and the offset down to which that list is complete.
+    async fn references(&self, inbox: &Stream, before: u64) -> Result<(Vec<(u64, Opened)>, u64)> {
         let is_wanted =
             |item: &Opened| self.conversation.is_none_or(|id| conversations::id_of(&item.conversation) == id);
         let (mut found, mut reached): (Vec<_>, _) = if self.is_open {
-            let view = tray.view::<OpenItems>("open-items").await?;
+            let view = inbox.view::<OpenItems>("open-items").await?;
             let open = view.state.0.range(..before).rev().filter(|(_, item)| is_wanted(item));
             (open.take(READ_TOGETHER + 1).map(|(offset, item)| (*offset, item.clone())).collect(), 0)
         } else {
             let after = before.saturating_sub(limits::PAGE_ITEMS as u64);
-            let events = tray.read_page(after, (before - 1 - after) as usize).await?;
+            let events = inbox.read_page(after, (before - 1 - after) as usize).await?;
             let opened =
                 events.iter().rev().filter_map(|event| Some((event.offset, Opened::decode(event)?.ok()?)));
             (opened.filter(|(offset, item)| *offset < before && is_wanted(item)).collect(), after + 1)
@@ -93,16 +97,17 @@ impl Search<'_> {
         Ok((found, reached))
     }
 
-    async fn read(&self, tray: &Stream, offset: u64, item: &Opened) -> Result<Option<Call>> {
-        let conversation = tray.journal().stream(&item.conversation);
+    async fn read(&self, inbox: &Stream, offset: u64, item: &Opened) -> Result<Option<Call>> {
+        let conversation = inbox.journal().stream(&item.conversation);
         let tracked = Tracked::read(&conversation, item.call, self.may_matter).await?;
         // A removed conversation has no event left that could close its items.
         if tracked.is_none() && self.is_open {
             let closed = Closed { conversation: item.conversation.clone(), call: item.call };
             let event = NewEvent::new(gateway(), &closed)?.with_key(format!("gone#{offset}"));
-            let incarnation = Some(tray.head().await?.incarnation);
-            let _closed_by_somebody = append(tray, Append { incarnation, ..Append::of([event]) }).await?;
+            let incarnation = Some(inbox.head().await?.incarnation);
+            let _closed_by_somebody = append(inbox, Append { incarnation, ..Append::of([event]) }).await?;
         }
-        Ok(tracked.map(|tracked| tracked.call))
+        let is_shown = tracked.is_some() && self.caller.owns(&conversation).await?;
+        Ok(tracked.filter(|_| is_shown).map(|tracked| tracked.call))
     }
 }

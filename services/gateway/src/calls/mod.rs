@@ -7,29 +7,56 @@ mod track;
 
 use axum::{
     Json,
-    http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
+    body::Bytes,
+    http::header::{CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
     response::{IntoResponse, Response},
 };
 use everturn_base::{Invalid, StreamId};
 use everturn_contracts::{
     calls::{Call, CallStatus},
-    inbox::Tray,
+    conversation::File,
 };
+use everturn_descriptor::api::{Level, Page, limit};
 use everturn_journal::Stream;
+use everturn_projects_contract::inbox::Inbox;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use self::{
     inbox::Search,
     track::{Tracked, may_change},
 };
 use crate::{
-    conversations::{self, ConversationPath, ProjectPath},
-    input::{At, Query, offset_id},
-    page::{Page, limit},
-    problem::{Code, Problem, Result},
-    store::Store,
+    conversations::{self, ConversationPath},
+    http::{
+        caller::Caller,
+        input::{At, ProjectPath, Query, offset_id},
+        problem::{Code, Problem, Result},
+        routes::{Access, Routes},
+        store::Store,
+    },
 };
+
+pub(crate) fn routes() -> Routes {
+    Routes::default()
+        .with(
+            Access::from(Level::Chat).for_tenants().audited_by_handler(),
+            [routes!(approvals::list), routes!(approvals::get, approvals::decide)],
+        )
+        .with(
+            Access::from(Level::Operate).for_tenants(),
+            [
+                routes!(uncertain),
+                routes!(list),
+                routes!(get),
+                routes!(result, outcomes::report),
+                routes!(file),
+                routes!(outcomes::resolve),
+            ],
+        )
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -40,11 +67,21 @@ pub(crate) struct CallPath {
 }
 
 #[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct CallFilePath {
+    project: String,
+    id: String,
+    call: String,
+    /// The file's index in the call's `files`, counted from 0.
+    index: String,
+}
+
+#[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Filter {
     turn: Option<u64>,
     status: Option<CallStatus>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[serde(alias = "after")]
     cursor: Option<u64>,
     limit: Option<usize>,
@@ -57,7 +94,7 @@ pub(crate) struct ProjectFilter {
     status: CallStatus,
     user: Option<String>,
     tenant: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[serde(alias = "after")]
     cursor: Option<u64>,
     limit: Option<usize>,
@@ -66,7 +103,8 @@ pub(crate) struct ProjectFilter {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ProjectCall {
     conversation: String,
-    /// Set if the conversation is a thread in a channel, such as `slack`. Pass it as `?channel=` to reach that.
+    /// The channel, such as `slack`, if the conversation is a thread in one. Pass it as `?channel=` to reach that
+    /// conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     channel: Option<String>,
     #[serde(flatten)]
@@ -74,7 +112,7 @@ pub(crate) struct ProjectCall {
 }
 
 fn not_found() -> Problem {
-    Problem::new(Code::CallNotFound, "there is no such call")
+    Problem::new(Code::CALL_NOT_FOUND, "there is no such call")
 }
 
 impl CallPath {
@@ -92,6 +130,7 @@ async fn find(stream: &Stream, id: u64) -> Result<Tracked> {
     params(ProjectPath, ProjectFilter), responses((status = 200, description = "A page", body = Page<ProjectCall>)))]
 pub(crate) async fn uncertain(
     store: Store,
+    caller: Caller,
     At(at): At<ProjectPath>,
     Query(filter): Query<ProjectFilter>,
 ) -> Result<Json<Page<ProjectCall>>> {
@@ -101,7 +140,8 @@ pub(crate) async fn uncertain(
         );
     }
     let search = Search {
-        tray: Tray::UncertainCalls,
+        caller: &caller,
+        inbox: Inbox::UncertainCalls,
         is_open: true,
         conversation: None,
         user: filter.user.as_deref(),
@@ -131,7 +171,7 @@ pub(crate) async fn list(
     let (stream, limit) = (store.conversation(&at.project, &at.id)?, limit(filter.limit)?);
     let (after, turn) =
         (filter.cursor.max(filter.turn).unwrap_or(0), filter.turn.map(|turn| turn.to_string()));
-    store.promptly(track::scan(&stream, after, turn.as_ref(), filter.status, limit)).await.map(Json)
+    store.with_deadline(track::scan(&stream, after, turn.as_ref(), filter.status, limit)).await.map(Json)
 }
 
 /// Read a call
@@ -139,7 +179,7 @@ pub(crate) async fn list(
     params(CallPath), responses((status = 200, description = "The call", body = Call)))]
 pub(crate) async fn get(store: Store, At(at): At<CallPath>) -> Result<Json<Call>> {
     let (stream, id) = at.locate(&store)?;
-    Ok(Json(store.promptly(find(&stream, id)).await?.call))
+    Ok(Json(store.with_deadline(find(&stream, id)).await?.call))
 }
 
 /// Read a call's whole result
@@ -153,10 +193,39 @@ pub(crate) async fn result(store: Store, At(at): At<CallPath>) -> Result<Respons
             (Some(blob), _) => stream.blob(&blob).await?.ok_or_else(not_found),
             (None, Some(text)) => Ok(text.into()),
             (None, None) => {
-                Err(Problem::new(Code::CallHasNoResult, "this call has no result; read its `status`"))
+                Err(Problem::new(Code::CALL_HAS_NO_RESULT, "this call has no result; read its `status`"))
             }
         }
     };
     let as_text = [(CONTENT_TYPE, "text/plain; charset=utf-8"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((as_text, store.promptly(reading).await?).into_response())
+    Ok((as_text, store.with_deadline(reading).await?).into_response())
+}
+
+/// Download a file of a call's result
+#[utoipa::path(get, path = "/v1/projects/{project}/conversations/{id}/calls/{call}/files/{index}", operation_id = "get_call_file",
+    params(CallFilePath), responses((status = 200, description = "The file, with its own media type", content_type = "application/octet-stream", body = Vec<u8>)))]
+pub(crate) async fn file(store: Store, At(at): At<CallFilePath>) -> Result<Response> {
+    let CallFilePath { project, id, call, index } = at;
+    let (stream, id) = CallPath { project, id, call }.locate(&store)?;
+    let missing = || Problem::new(Code::FILE_NOT_FOUND, "this call's result has no such file").field("index");
+    let reading = async {
+        let files = find(&stream, id).await?.files;
+        let file = index.parse().ok().and_then(|index| files.into_iter().nth(index)).ok_or_else(missing)?;
+        Ok((stream.blob(&file.blob).await?.ok_or_else(missing)?, file))
+    };
+    let (bytes, file) = store.with_deadline(reading).await?;
+    Ok(download(&file, bytes))
+}
+
+/// Answers with a file that a tool or a user has made.
+pub(crate) fn download(file: &File, bytes: Bytes) -> Response {
+    let name = utf8_percent_encode(&file.name, NON_ALPHANUMERIC);
+    // Its maker chose the type, so a browser must never run the file as a page of this origin.
+    let headers = [
+        (CONTENT_TYPE, file.media_type.as_str()),
+        (CONTENT_DISPOSITION, &format!("attachment; filename*=UTF-8''{name}")),
+        (CONTENT_SECURITY_POLICY, "sandbox"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    (headers, bytes).into_response()
 }

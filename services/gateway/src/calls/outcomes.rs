@@ -1,25 +1,26 @@
-//! Outcomes that come from outside: a job's report, and a person's word on an uncertain call.
+//! Records outcomes that come from outside: a job's report, and a person's resolution of an uncertain call.
 
 use axum::{Json, extract::State};
 use everturn_base::{
-    EventSet, Invalid, Payload, check_id, limits,
+    EventSet, Invalid, Payload, check_id,
     obligation::{Fault, Outcome, Settled},
 };
 use everturn_contracts::{
     approval::Decider,
     calls::{Call, CallStatus, Resolved, ToolCall, ToolResult},
+    limits,
     mounts::Mounted,
     tool::Tool,
 };
 use everturn_journal::{Append, NewEvent, Stream};
-use everturn_secrets::{Scrubber, Vault};
+use everturn_secrets::{Plaintext, Scrubber, Vault};
 use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 
 use super::{CallPath, find, track::Tracked};
-use crate::{
-    App,
-    access::Caller,
+use crate::http::{
+    app::App,
+    caller::Caller,
     input::{At, Body, check_size},
     problem::{Code, Problem, Result},
     store::{Store, append, gateway},
@@ -28,10 +29,10 @@ use crate::{
 /// The code of a call whose job reported an error.
 const JOB_FAILED: &str = "job_failed";
 
-/// One of the two.
+/// A job's report. It holds either `result` or `error`.
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct Report {
-    /// Any JSON. The model reads a string as it is.
+    /// The job's result, which may be any JSON. If it is a string, the model reads it as it is.
     #[serde(default, deserialize_with = "even_null")]
     #[schema(value_type = Option<Value>)]
     result: Option<Payload>,
@@ -42,7 +43,7 @@ pub(crate) struct Report {
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct Resolution {
     happened: bool,
-    /// Its result, or whatever else the model should know.
+    /// The call's result, or anything else that the model should know.
     #[schema(value_type = Option<Value>)]
     result: Option<Payload>,
     /// The person who found out.
@@ -89,7 +90,7 @@ impl Report {
                     } else {
                         "has not started"
                     };
-                    return Err(Problem::new(Code::CallNotRunning, format!("this call {why}")));
+                    return Err(Problem::new(Code::CALL_NOT_RUNNING, format!("this call {why}")));
                 }
             };
             let _read_again =
@@ -98,7 +99,7 @@ impl Report {
     }
 }
 
-/// Knows the secrets that the call's request carried, since a job may echo them.
+/// Returns a scrubber for the secrets that the call's request carried, because a job may echo them.
 async fn scrubber(vault: &Vault, stream: &Stream, call: u64) -> Result<Scrubber> {
     stream.refresh().await?;
     let request = stream.event_at(call).await?.and_then(|event| ToolCall::decode(&event)?.ok());
@@ -112,8 +113,19 @@ async fn scrubber(vault: &Vault, stream: &Stream, call: u64) -> Result<Scrubber>
         let revisions = stream.journal().definition::<Tool>(project, &source.name)?;
         revisions.revision::<Tool>(source.revision).await?.map(|revision| revision.definition)
     };
-    let headers = tool.map(|tool| tool.headers).unwrap_or_default();
-    Ok(vault.scrubber(project, headers.values()).await?)
+    let Some(tool) = tool else { return Ok(Scrubber::default()) };
+    let of_sealed = match vault.unseal_tool(project, &source.name, &tool).await {
+        // The values were erased with the tool, and its job's report must still be taken.
+        Err(everturn_secrets::Error::Invalid(_)) => Scrubber::default(),
+        unsealed => unsealed?.1,
+    };
+    let mut scrubber = vault.scrubber(project, tool.headers.values()).await?.and(of_sealed);
+    if let Some((name, principal)) = tool.account.zip(request.and_then(|request| request.principal))
+        && let Some(credential) = vault.account(project, &principal, &name).read().await?.credential
+    {
+        scrubber.add(&Plaintext::new(credential.value));
+    }
+    Ok(scrubber)
 }
 
 async fn outcome(stream: &Stream, happened: bool, text: &str) -> Result<Outcome<ToolResult>> {
@@ -124,7 +136,7 @@ async fn outcome(stream: &Stream, happened: bool, text: &str) -> Result<Outcome<
     Ok(Outcome::Succeeded(ToolResult::new(text.to_owned(), put).await?))
 }
 
-/// Whether the call has ended as a report says.
+/// Returns whether the call has already ended in the way that a report says.
 fn shows(call: &Call, happened: bool, text: &str) -> bool {
     let said = call.result.as_deref().or(call.error.as_ref().map(|error| error.message.as_str()));
     call.status == status_of(happened) && said == Some(excerpt(text))
@@ -147,12 +159,12 @@ pub(crate) async fn report(
     body: Body,
 ) -> Result<Json<Call>> {
     let ((stream, id), report) = (at.locate(&store)?, body.parse::<Report>()?);
-    store.promptly(report.record(&app.vault(&store), &stream, id, caller.decider(None))).await.map(Json)
+    store.with_deadline(report.record(&app.vault(&store), &stream, id, caller.decider(None))).await.map(Json)
 }
 
 /// Say what became of an uncertain call
 ///
-/// The first word wins. The same again is harmless, and another gets 409.
+/// The first resolution wins. Repeating it is harmless, and a different one gets 409.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/calls/{call}/resolve", operation_id = "resolve_call",
     params(CallPath), request_body = Resolution, responses((status = 200, description = "The call", body = Call)))]
 pub(crate) async fn resolve(
@@ -177,12 +189,12 @@ pub(crate) async fn resolve(
             if call.status != CallStatus::Uncertain || call.hosted {
                 let why =
                     if call.resolved_by.is_some() { "was resolved otherwise" } else { "is not uncertain" };
-                return Err(Problem::new(Code::CallNotUncertain, format!("this call {why}")));
+                return Err(Problem::new(Code::CALL_NOT_UNCERTAIN, format!("this call {why}")));
             }
             let event = NewEvent::new(gateway(), &resolved)?;
             let _read_again =
                 append(&stream, Append { expect_offset: Some(position), ..Append::of([event]) }).await?;
         }
     };
-    store.promptly(resolving).await
+    store.with_deadline(resolving).await
 }

@@ -3,25 +3,27 @@
 use everturn_base::{Blob, Event, Recorded, StoredEvent, limits, obligation::Outcome, system::Removed};
 use everturn_contracts::{
     calls::{Call, CallEvent, CallStatus},
-    conversation::ConversationEvent,
+    conversation::{ConversationEvent, File},
 };
+use everturn_descriptor::api::Page;
 use everturn_journal::Stream;
 
-use crate::{page::Page, problem::Result};
+use crate::http::problem::Result;
 
-/// Enough for most calls, so that looking one up is one read.
+/// This many events cover most calls, so looking one up usually takes a single read.
 const FIRST_READ: usize = 32;
-/// A filtered list gives up its page after this many events, and goes on at the next.
+/// A filtered list ends its page after scanning this many events, and continues on the next page.
 const MOST_SCANNED: u64 = 20_000;
 
 pub(super) struct Tracked {
     pub id: u64,
     pub call: Call,
-    /// The last attempt that started, or 0.
+    /// The number of the last attempt that started, or 0 if none has.
     pub attempt: u32,
-    /// A result that is larger than the call shows.
+    /// The whole result, if it is larger than the call shows.
     pub whole: Option<Blob>,
-    /// The last offset that was read. It is the head, unless the reading was done before.
+    pub files: Vec<File>,
+    /// The last offset that was read. It is the stream's last, unless reading stopped early.
     pub position: u64,
 }
 
@@ -35,7 +37,8 @@ impl Tracked {
         stream.refresh().await?;
         let request = stream.event_at(id).await?.and_then(|event| decode(&event));
         let Some(call) = request.as_ref().and_then(Call::begun_by) else { return Ok(None) };
-        let (mut tracked, mut limit) = (Self { id, call, attempt: 0, whole: None, position: id }, FIRST_READ);
+        let (mut tracked, mut limit) =
+            (Self { id, call, attempt: 0, whole: None, files: Vec::new(), position: id }, FIRST_READ);
         while may_matter(&tracked.call) {
             let events = stream.read(tracked.position, limit).await?;
             if events.iter().any(|event| event.event_type == Removed::TYPE) {
@@ -57,24 +60,25 @@ impl Tracked {
             ConversationEvent::Call(CallEvent::Settled(settled))
                 if has_changed && let Outcome::Succeeded(result) = &settled.outcome =>
             {
-                self.whole.clone_from(&result.whole);
+                (self.whole, self.files) = (result.whole.clone(), result.files.clone());
             }
             ConversationEvent::HostedSettled(settled)
                 if has_changed && let Outcome::Succeeded(result) = &settled.outcome =>
             {
-                self.whole.clone_from(&result.whole);
+                (self.whole, self.files) = (result.whole.clone(), result.files.clone());
             }
             _ => {}
         }
     }
 }
 
-/// A verdict or a cancellation ends a call's status before its settlement brings the rest.
+/// Returns whether a later event may change the call. A verdict or a cancellation can set its final status before its
+/// settlement adds the other details.
 pub(super) fn may_change(call: &Call) -> bool {
     call.is_open() || call.ended_at.is_none()
 }
 
-/// The calls that begin after an offset, oldest first.
+/// Returns the calls that begin after an offset, oldest first.
 pub(super) async fn scan(
     stream: &Stream,
     after: u64,

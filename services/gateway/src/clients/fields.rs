@@ -4,11 +4,11 @@ use everturn_base::Invalid;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::input::Body;
+use crate::http::input::Body;
 
 pub(super) type Parsed<T> = Result<T, Invalid>;
 
-/// An object. A member that is null counts as absent.
+/// A JSON object whose members are taken out as they are read. A member that is null counts as absent.
 pub(super) struct Fields {
     path: String,
     members: Map<String, Value>,
@@ -37,6 +37,11 @@ impl Fields {
         self.members.get(member)
     }
 
+    /// Returns the member's items, or none if it is not an array.
+    pub fn items_mut(&mut self, member: &str) -> &mut [Value] {
+        self.members.get_mut(member).and_then(Value::as_array_mut).map(Vec::as_mut_slice).unwrap_or_default()
+    }
+
     pub fn take<T: DeserializeOwned>(&mut self, member: &str) -> Parsed<Option<T>> {
         let taken = self.members.shift_remove(member).map(serde_json::from_value).transpose();
         taken.map_err(|error| self.invalid(member, format!("is not valid: {error}")))
@@ -46,24 +51,24 @@ impl Fields {
         self.take(member)?.ok_or_else(|| self.invalid(member, "is required"))
     }
 
-    /// Empty if it is absent.
+    /// Takes a member that is an object. An absent member gives an empty object.
     pub fn object(&mut self, member: &str) -> Parsed<Self> {
         Self::at(self.name(member), self.take(member)?.unwrap_or_else(|| json!({})))
     }
 
-    /// Empty if it is absent.
+    /// Takes a member that is an array of objects. An absent member gives an empty list.
     pub fn objects(&mut self, member: &str) -> Parsed<Vec<Self>> {
         let items = self.take::<Vec<Value>>(member)?.unwrap_or_default().into_iter().enumerate();
         items.map(|(index, item)| Self::at(format!("{}[{index}]", self.name(member)), item)).collect()
     }
 
-    /// The member, if it is a string. Any other value stays.
+    /// Takes the member if it is a string, and leaves any other value in place.
     pub fn take_if_text(&mut self, member: &str) -> Option<String> {
         self.peek(member).filter(|value| value.is_string())?;
         self.take(member).ok()?
     }
 
-    /// For a setting that is not supported, apart from these values, which ask for what happens anyway.
+    /// Refuses an unsupported setting, unless it has one of the `neutral` values, which ask for the default behaviour.
     pub fn allow_only(&mut self, member: &str, neutral: &[Value]) -> Parsed<()> {
         let Some(given) = self.take::<Value>(member)? else { return Ok(()) };
         let is_given =
@@ -75,9 +80,15 @@ impl Fields {
         Err(self.invalid(member, format!("is not supported, unless it is {values}")))
     }
 
-    /// For members that ask for nothing, such as those of an earlier answer that is sent back.
+    /// Discards members that have no effect, such as those of an earlier answer that the client sends back.
     pub fn skip(&mut self, members: &[&str]) {
         self.members.retain(|name, _| !members.contains(&name.as_str()));
+    }
+
+    /// Finishes reading the object, and refuses any remaining member that is not among `hints`.
+    pub fn end_with(mut self, hints: &[&str]) -> Parsed<()> {
+        self.skip(hints);
+        self.end()
     }
 
     pub fn end(self) -> Parsed<()> {

@@ -1,38 +1,39 @@
-//! A turn from its start, attempt by attempt. Formats that cannot take text back need to know where each ends.
+//! Follows a turn from its start, attempt by attempt. Formats that cannot take text back need to know where each
+//! attempt ends.
 //!
-//! Every reader is told of the same attempts in the same order. Only the text of one that is dropped may differ.
+//! Every reader sees the same attempts in the same order. Only the text of a dropped attempt may differ between
+//! readers.
 
 use std::pin::pin;
 
-use everturn_base::{Event, Recorded, StoredEvent, limits, obligation::Outcome, system::Removed};
+use everturn_base::{Event, Recorded, StoredEvent, obligation::Outcome, system::Removed};
 use everturn_contracts::{
     calls::Call,
     conversation::ConversationEvent,
+    limits,
     model::{AskedCall, Finish},
-    turns::{OpenTurn, OpenTurns, Status, Turn},
+    turns::{OpenTurn, OpenTurns, STEP_SEPARATOR, Status, Turn},
 };
-use everturn_journal::{Error, Frame, Stream};
-use everturn_output::frames;
+use everturn_journal::{Frame, Stream, memory};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use tokio::sync::oneshot;
 
-use crate::{problem::Result, turns::not_found};
+use crate::{conversations::turns::not_found, http::problem::Result};
 
-/// So that a long reply's events are made as they are sent.
+/// Text is split into pieces of this size, so that a long reply's events are made as they are sent.
 const PIECE_BYTES: usize = 4096;
 
 pub(super) enum Piece {
-    /// More of the attempt that is under way.
+    /// More text from the attempt that is under way.
     Text(String),
-    /// That attempt has become a step of the turn.
+    /// The current attempt has succeeded, and become a step of the turn.
     Kept,
-    /// It was stopped, and this much of it stays.
+    /// The current attempt was stopped, and this much of its text is kept.
     Cut(String),
-    /// It has failed, and may have had text, which does not stay.
+    /// The current attempt has failed, and any text that it had is discarded.
     Dropped,
     /// A call of the agent's has begun or changed.
     Tool(Box<Call>),
-    /// The journal has no more for now.
+    /// All the events that are stored so far have been read.
     CaughtUp(Status),
     /// The last piece.
     Ended(Box<Ending>),
@@ -40,7 +41,7 @@ pub(super) enum Piece {
 
 pub(super) struct Ending {
     pub turn: Turn,
-    /// Those that the client is to run.
+    /// The calls that the client must run itself.
     pub calls: Vec<AskedCall>,
 }
 
@@ -60,7 +61,7 @@ struct Story {
     position: u64,
     open: OpenTurns,
     calls: Vec<Call>,
-    /// Of the attempt that is under way.
+    /// The text that has been passed on from the attempt that is under way.
     shown: String,
 }
 
@@ -77,6 +78,11 @@ impl Story {
         self.open.0.get(&self.id)
     }
 
+    /// Returns the bytes of text that the reader keeps. Each format keeps a copy of its own beside this one.
+    fn bytes(&self) -> usize {
+        2 * (self.shown.len() + self.open.0.values().map(|open| open.turn.text.len()).sum::<usize>())
+    }
+
     fn attempt(&self) -> Option<(u64, u32)> {
         self.turn().and_then(|open| open.call.zip(open.streaming))
     }
@@ -88,6 +94,7 @@ impl Story {
         }
         let Some(Ok(recorded)) = Recorded::decode(event) else { return Vec::new() };
         let (call, attempt) = (self.turn().and_then(|open| open.call), self.attempt());
+        let kept_bytes = self.turn().map_or(0, |open| open.turn.text.len());
         let ended =
             self.open.advance(&recorded).unwrap_or_default().into_iter().find(|(id, _)| *id == self.id);
         let outcome = match &recorded.event {
@@ -104,13 +111,27 @@ impl Story {
             (_, ConversationEvent::External(_), Some((_, turn))) => {
                 self.conclude(&turn.text, Piece::Cut(turn.text.clone()))
             }
+            (_, ConversationEvent::Work(_), _) => {
+                let turn = ended.as_ref().map(|(_, turn)| turn).or(self.turn().map(|open| &open.turn));
+                let added = turn.and_then(|turn| turn.text.get(kept_bytes..)).unwrap_or_default();
+                let added =
+                    added.strip_prefix(STEP_SEPARATOR).filter(|_| kept_bytes > 0).unwrap_or(added).to_owned();
+                self.follow_code(&added, attempt)
+            }
             _ if attempt.is_none() || attempt == self.attempt() => Vec::new(),
             (_, ConversationEvent::AttemptFailed(failed), _) if !failed.had_output => Vec::new(),
             _ => self.conclude("", Piece::Dropped),
         };
         if pace == Pace::Output {
-            let output = ended.as_ref().and_then(|(_, turn)| turn.output.as_ref());
-            pieces = output.map_or_else(Vec::new, |output| self.conclude(output.json(), Piece::Kept));
+            let output = ended.as_ref().and_then(|(_, turn)| match (&turn.output, &recorded.event) {
+                (Some(output), _) => Some(output.json()),
+                // An agent's code may have given its JSON as text.
+                (None, ConversationEvent::Work(_)) if turn.status == Status::Succeeded => {
+                    Some(turn.text.as_str())
+                }
+                (None, _) => None,
+            });
+            pieces = output.map_or_else(Vec::new, |output| self.conclude(output, Piece::Kept));
         }
         self.follow_calls(&recorded, &mut pieces);
         if let Some((_, turn)) = ended {
@@ -120,6 +141,18 @@ impl Story {
                 _ => Vec::new(),
             };
             pieces.push(Piece::Ended(Box::new(Ending { turn, calls })));
+        }
+        pieces
+    }
+
+    /// Passes on the text that an agent's code has added to the turn. It may differ from what the code streamed.
+    fn follow_code(&mut self, added: &str, attempt: Option<(u64, u32)>) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        if attempt != self.attempt() && !added.starts_with(&self.shown) {
+            pieces = self.conclude("", Piece::Dropped);
+        }
+        if !added.is_empty() {
+            pieces.extend(self.conclude(added, Piece::Kept));
         }
         pieces
     }
@@ -137,8 +170,9 @@ impl Story {
         self.calls.retain(Call::is_open);
     }
 
-    /// Frames repeat, and one that is lost leaves a gap until the attempt ends.
-    fn hear<'a>(&mut self, frame: &'a Frame) -> &'a str {
+    /// Returns the part of a frame's text that is new. Frames may repeat, and a lost one leaves a gap until the attempt
+    /// ends.
+    fn take_frame<'a>(&mut self, frame: &'a Frame) -> &'a str {
         let known = (self.shown.len() as u64).checked_sub(frame.at);
         let new = known.and_then(|known| frame.text.get(known as usize..)).unwrap_or_default();
         self.shown.push_str(new);
@@ -146,11 +180,13 @@ impl Story {
     }
 }
 
-/// Begins at the stream's known head: refresh it first to see other processes' writes.
+/// Returns the pieces of a turn. It starts from the stream's cached head, so refresh the stream first to see other
+/// processes' writes. `carried_bytes` is what the caller keeps beside the turn's text.
 pub(super) fn follow(
     stream: Stream,
     id: u64,
     pace: Pace,
+    carried_bytes: usize,
 ) -> impl futures::Stream<Item = Result<Piece>> + Send {
     async_stream::try_stream! {
         let head = stream.head().await?.offset;
@@ -158,8 +194,8 @@ pub(super) fn follow(
         let mut events = stream.read(story.position, limits::PAGE_ITEMS_DEFAULT).await?;
         let mut source: Option<((u64, u32), BoxStream<Frame>)> = None;
         loop {
-            for event in &events {
-                for piece in story.apply(event, pace) {
+            for event in events {
+                for piece in story.apply(&event, pace) {
                     let is_last = matches!(piece, Piece::Ended(_));
                     yield piece;
                     if is_last {
@@ -174,30 +210,32 @@ pub(super) fn follow(
             }
             source = story.attempt().filter(|_| is_caught_up && pace == Pace::Live).map(|open @ (call, attempt)| {
                 let current = source.take().filter(|(known, _)| *known == open);
-                current.unwrap_or_else(|| (open, frames(stream.live(call, attempt)).boxed()))
+                current.unwrap_or_else(|| (open, stream.frames(call, attempt).boxed()))
             });
 
-            // On its own task: a reader that stops polling must not stall in the middle of a shared read.
-            let ((sender, mut news), own, after) = (oneshot::channel(), stream.clone(), story.position);
-            let _reading = stream.journal().host().spawn(async move { drop(sender.send(own.read_next(after).await)) });
-            events = loop {
+            memory::keep(carried_bytes + story.bytes()).await;
+            memory::rest();
+            let mut news = pin!(stream.wait_past(story.position));
+            loop {
                 let frame = tokio::select! {
                     biased;
-                    events = &mut news => break events.unwrap_or_else(|_| Err(Error::Unavailable("the process is ending".to_owned()))),
+                    () = &mut news => break,
                     Some(frame) = async { source.as_mut()?.1.next().await } => frame,
                 };
-                for piece in texts(story.hear(&frame)) {
+                for piece in texts(story.take_frame(&frame)) {
                     yield piece;
                 }
-            }?;
+                memory::keep(carried_bytes + story.bytes()).await;
+            }
+            events = stream.read_next(story.position).await?;
         }
     }
 }
 
-/// How a turn has ended, or `None` while it is open.
+/// Returns how a turn has ended, or `None` while it is open.
 pub(super) async fn ending(stream: &Stream, id: u64) -> Result<Option<Ending>> {
     stream.refresh().await?;
-    let mut pieces = pin!(follow(stream.clone(), id, Pace::Output));
+    let mut pieces = pin!(follow(stream.clone(), id, Pace::Output, 0));
     loop {
         match pieces.try_next().await? {
             Some(Piece::Ended(ending)) => return Ok(Some(*ending)),
@@ -230,6 +268,33 @@ mod tests {
             trace: None,
             lineage: Lineage { era: Lineage::FIRST_ERA, cause_era: Lineage::FIRST_ERA, is_imported: false },
         }
+    }
+
+    #[test]
+    fn text_that_code_streamed_is_dropped_only_if_its_step_says_something_else() {
+        let begun = json!({"run": 2, "key": "k", "kind": "model"});
+        let finished =
+            |step: u64, text: &str| json!({"step": step, "outcome": {"succeeded": null}, "text": text});
+        let events = [
+            (stored(1, Message::TYPE, json!({"text": "hi"})), ""),
+            (stored(2, "work/run-begun", json!({"turns": [1], "agent": "a", "revision": 1})), ""),
+            (stored(3, "work/step-begun", begun.clone()), "On"),
+            (stored(4, "work/step-finished", finished(3, "One")), ""),
+            (stored(5, "work/step-begun", begun), "Draft"),
+            (stored(6, "work/step-finished", finished(5, "Two")), ""),
+            (stored(7, "work/run-ended", json!({"run": 2, "text": "End"})), ""),
+        ];
+        let (mut story, mut told) = (Story { id: 1, ..Story::default() }, Vec::new());
+        for (event, live) in events {
+            told.extend(story.apply(&event, Pace::Live).into_iter().map(|piece| match piece {
+                Piece::Text(text) => text,
+                Piece::Kept => "kept".to_owned(),
+                Piece::Dropped => "dropped".to_owned(),
+                _ => "other".to_owned(),
+            }));
+            story.take_frame(&Frame { at: 0, text: live.to_owned() });
+        }
+        assert_eq!(told, ["e", "kept", "dropped", "Two", "kept", "End", "kept", "other"]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The wire formats of other people's clients. `docs/clients.md` says how each maps to conversations.
+//! The wire formats of other people's clients. `docs/guides/clients.md` says how each maps to conversations.
 
 mod ai_sdk;
 mod fields;
@@ -7,11 +7,19 @@ mod openai;
 
 use axum::{http::HeaderMap, response::sse::Event};
 use everturn_base::{Invalid, check_id};
+use everturn_descriptor::api::{Level, header};
 use serde_json::Value;
 use utoipa_axum::routes;
 
+use crate::http::{
+    routes::{Access, Routes},
+    sse::with_json,
+};
+
 pub(crate) use self::openai::errors::in_openai_shape;
-use crate::{access::Level, input::header, routes::Routes, turns::with_json};
+
+/// How long a request may take to find its conversation and to store its message and files. Making a fork has no limit.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(15);
 
 pub(crate) fn routes() -> Routes {
     use openai::{chat, models, responses};
@@ -24,8 +32,11 @@ pub(crate) fn routes() -> Routes {
         routes!(responses::cancel),
     ];
     Routes::default()
-        .with(Level::Chat, [routes!(ai_sdk::send), routes!(ai_sdk::resume)])
-        .with(Level::Operate, openai)
+        .with(
+            Access::from(Level::Chat).for_run().for_tenants().for_traffic(),
+            [routes!(ai_sdk::send), routes!(ai_sdk::resume)],
+        )
+        .with(Access::from(Level::Operate).for_run().for_tenants().for_traffic(), openai)
 }
 
 fn data(value: &Value) -> Event {

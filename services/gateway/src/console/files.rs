@@ -9,7 +9,7 @@ use axum::{
 };
 use sha2::{Digest, Sha256};
 
-use crate::{
+use crate::http::{
     input::At,
     problem::{Code, Problem, Result},
 };
@@ -27,6 +27,7 @@ const FILES: &[(&str, &str)] = files![
     "main.js",
     "api.js",
     "session.js",
+    "sign-on.js",
     "dom.js",
     "format.js",
     "icons.js",
@@ -44,7 +45,11 @@ const FILES: &[(&str, &str)] = files![
     "pages/fork.js",
     "pages/inbox.js",
     "pages/streams.js",
+    "pages/usage.js",
+    "pages/workers.js",
+    "pages/limits.js",
     "pages/fleet.js",
+    "pages/audit.js",
     "pages/definitions.js",
 ];
 
@@ -54,7 +59,7 @@ pub(super) async fn index(headers: HeaderMap) -> Result<Response> {
 
 pub(super) async fn get(At(name): At<String>, headers: HeaderMap) -> Result<Response> {
     let found = FILES.iter().find(|(known, _)| *known == name);
-    let (_, text) = found.ok_or_else(|| Problem::new(Code::NotFound, "the console has no such file"))?;
+    let (_, text) = found.ok_or_else(|| Problem::new(Code::NOT_FOUND, "the console has no such file"))?;
     let version = format!("\"{}\"", hex::encode(&Sha256::digest(text)[..12]));
     if headers.get(IF_NONE_MATCH).is_some_and(|held| *held == version) {
         return Ok((StatusCode::NOT_MODIFIED, [(ETAG, version)]).into_response());

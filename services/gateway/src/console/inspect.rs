@@ -6,44 +6,48 @@ use axum::{
     http::HeaderMap,
     response::{IntoResponse, Response, sse},
 };
-use everturn_base::{Invalid, limits};
-use everturn_projections::{
+use everturn_base::Invalid;
+use everturn_contracts::limits;
+use everturn_conversation::{
     feed::{self, Row, Update},
     model_request::{self, Answer, ModelRequest, Question},
     timeline::{self, Timeline},
 };
+use everturn_descriptor::api::limit;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    App,
-    access::Caller,
-    input::{At, Query, offset_id, wants_events},
-    page::limit,
-    problem::{Code, Problem, Result},
-    store::Store,
+    conversations::turns::{self, TurnPath},
+    http::{
+        app::App,
+        caller::Caller,
+        input::{At, Query, offset_id, wants_events},
+        problem::{Code, Problem, Result},
+        sse::{event_stream, with_json},
+        store::Store,
+    },
     streams::{Named, StreamPath},
-    turns::{self, TurnPath, event_stream, with_json},
 };
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Window {
-    /// The `next` of the page before. Without it, the page is the stream's end.
+    /// The `next` value of the previous page. Without it, the page shows the end of the stream.
     cursor: Option<u64>,
     /// How many events the page covers.
     limit: Option<usize>,
-    /// To follow: a page's `head`, or the last id that was received.
+    /// When following, the offset to continue after: a page's `head`, or the last id that was received.
     after: Option<u64>,
-    /// To follow: the lowest `offset` of the reader's open rows, so that those are corrected too.
+    /// When following, the lowest `offset` of the reader's open rows, so that those are corrected too.
     open_from: Option<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Feed {
-    /// Oldest first.
+    /// The rows, oldest first.
     items: Vec<Row>,
     /// Pass it as `cursor` for earlier rows.
     #[schema(required)]
@@ -67,9 +71,10 @@ pub(crate) async fn feed(
     headers: HeaderMap,
 ) -> Result<Response> {
     let (stream, follows) = (store.0.stream(&id), wants_events(&headers)?);
-    let misplaced = match follows {
-        true => [("cursor", window.cursor.is_some()), ("limit", window.limit.is_some())],
-        false => [("after", window.after.is_some()), ("open_from", window.open_from.is_some())],
+    let misplaced = if follows {
+        [("cursor", window.cursor.is_some()), ("limit", window.limit.is_some())]
+    } else {
+        [("after", window.after.is_some()), ("open_from", window.open_from.is_some())]
     };
     if let Some((field, _)) = misplaced.into_iter().find(|(_, is_set)| *is_set) {
         return Err(Invalid::new(field, if follows { "is for a page" } else { "is for following" }).into());
@@ -80,7 +85,7 @@ pub(crate) async fn feed(
         let next = page.next.map(|next| next.to_string());
         return Ok(Json(Feed { items: page.rows, next, head: page.head }).into_response());
     }
-    let head = store.promptly(async { Ok(stream.refresh().await?) }).await?;
+    let head = store.with_deadline(async { Ok(stream.refresh().await?) }).await?;
     let after = window.after.ok_or_else(|| Invalid::new("after", "is required"))?;
     if after > head.offset {
         return Err(
@@ -96,7 +101,7 @@ pub(crate) async fn feed(
             Update::Removed => with_json(event.event("removed"), &json!({})),
         })
     });
-    Ok(event_stream(caller, events))
+    Ok(event_stream(caller.clone(), caller.until_removed(events)))
 }
 
 /// Show where a turn's time went
@@ -104,7 +109,7 @@ pub(crate) async fn feed(
     params(TurnPath), responses((status = 200, description = "Its model calls, tool calls and waits", body = Timeline)))]
 pub(crate) async fn timeline(store: Store, At(at): At<TurnPath>) -> Result<Json<Timeline>> {
     let (stream, turn) = at.locate(&store)?;
-    let found = store.promptly(async { Ok(timeline::of(&stream, turn).await?) }).await?;
+    let found = store.with_deadline(async { Ok(timeline::of(&stream, turn).await?) }).await?;
     found.map(Json).ok_or_else(turns::not_found)
 }
 
@@ -123,17 +128,17 @@ pub(crate) struct AttemptPath {
 #[utoipa::path(get, path = "/v1/projects/{project}/conversations/{id}/model-requests/{attempt}", operation_id = "get_model_request",
     params(AttemptPath), responses((status = 200, description = "The request, with no header and no key", body = ModelRequest)))]
 pub(crate) async fn model_request(store: Store, At(at): At<AttemptPath>) -> Result<Json<ModelRequest>> {
-    let missing = || Problem::new(Code::NotFound, "no model call started at this offset").field("attempt");
+    let missing = || Problem::new(Code::NOT_FOUND, "no model call started at this offset").field("attempt");
     let stream = store.conversation(&at.project, &at.id)?.id().clone();
     let question = Question { stream, started: offset_id(&at.attempt).ok_or_else(missing)? };
     let asking = store.0.ask(model_request::TOPIC, json!(question).to_string().into_bytes());
-    let away = |detail| Problem::new(Code::ProcessorUnavailable, detail);
+    let away = |detail| Problem::new(Code::PROCESSOR_UNAVAILABLE, detail);
     let answer = tokio::time::timeout(limits::STATE_TIME, asking).await;
     let answer = answer.map_err(|_| away("no worker of the domain agent answered in time"))??;
     let answer = answer.ok_or_else(|| away("no worker of the domain agent is running"))?;
     match serde_json::from_slice(&answer).map_err(|_| away("the agent's answer is unreadable"))? {
         Answer::Sent(request) => Ok(Json(request)),
         Answer::NoSuchAttempt => Err(missing()),
-        Answer::Failed(cause) => Err(Problem::new(Code::StateUnreadable, cause)),
+        Answer::Failed(cause) => Err(Problem::new(Code::STATE_UNREADABLE, cause)),
     }
 }

@@ -4,12 +4,13 @@
 
 mod files;
 mod inspect;
+mod sign_on;
 mod stopped;
 
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::State,
     http::{
         HeaderMap, HeaderName,
@@ -22,17 +23,22 @@ use axum::{
     routing::{get, post},
 };
 use everturn_base::Host;
+use everturn_descriptor::api::Level;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 use utoipa_axum::routes;
 
 use crate::{
-    App,
-    access::{Caller, Level},
-    input::Body,
-    problem::{Code, Problem, Result},
-    routes::Routes,
+    http::{
+        app::App,
+        caller::Caller,
+        input::{Body, Query},
+        problem::{Code, Problem, Result, forbidden},
+        routes::{Access, Routes},
+        sign_on::SignOnSettings,
+    },
+    resources::{self, ListedKind},
 };
 
 const TRACE_ID: &str = "{trace_id}";
@@ -57,6 +63,8 @@ pub struct ConsoleSettings {
     trace_url: Option<Arc<str>>,
     #[arg(skip)]
     link_key: Option<Arc<str>>,
+    #[command(flatten)]
+    pub(crate) sign_on: SignOnSettings,
 }
 
 impl ConsoleSettings {
@@ -69,36 +77,37 @@ impl ConsoleSettings {
 }
 
 fn trace_url(text: &str) -> std::result::Result<Arc<str>, String> {
-    match ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme)) && text.contains(TRACE_ID) {
-        true => Ok(text.into()),
-        false => Err(format!("it must begin with http:// or https://, and hold {TRACE_ID}")),
+    if ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme)) && text.contains(TRACE_ID) {
+        Ok(text.into())
+    } else {
+        Err(format!("it must begin with http:// or https://, and hold {TRACE_ID}"))
     }
 }
 
 /// The calls that were made for the console. Any client may use them.
 pub(crate) fn routes() -> Routes {
-    let operate = [
-        routes!(inspect::feed),
-        routes!(inspect::timeline),
-        routes!(inspect::model_request),
-        routes!(stopped::list),
-        routes!(stopped::resume),
-    ];
-    Routes::default().with(Level::Operate, operate)
+    let of_conversations = [routes!(inspect::feed), routes!(inspect::timeline)];
+    let operate = [routes!(inspect::model_request), routes!(stopped::list), routes!(stopped::resume)];
+    Routes::default()
+        .with(Access::from(Level::Operate).for_tenants(), of_conversations)
+        .with(Level::Operate, operate)
 }
 
-/// Apart from the API's router, so that no other origin may read these.
-pub(crate) fn pages(app: App) -> Router {
+/// Returns the console's pages. They are kept apart from the API's router, so that no other origin may read them.
+pub(crate) fn pages(app: App, settings: ConsoleSettings) -> Router {
     let secured = async |response: Response| (HEADERS, response).into_response();
     Router::new()
-        // Relative, so that it holds behind a proxy's prefix.
+        // The redirect is relative, so that it works behind a proxy that adds a prefix.
         .route("/", get(Redirect::temporary("console/")))
         .route("/console", get(Redirect::temporary("console/")))
         .route("/console/", get(files::index))
         .route("/console/{*file}", get(files::get))
         .route("/console/session", get(session))
         .route("/console/link", post(follow_link))
+        .route("/console/sign-on", get(sign_on::is_offered).post(sign_on::begin))
+        .route("/console/sign-on/code", post(sign_on::finish))
         .layer(middleware::map_response(secured))
+        .layer(Extension(settings))
         .with_state(app)
 }
 
@@ -106,19 +115,55 @@ pub(crate) fn pages(app: App) -> Router {
 struct Session {
     name: String,
     scope: Level,
-    /// Absent for the root token, which enters any.
+    /// The token's project. The root token has none, because it may enter any project.
     project: Option<String>,
+    /// The projects that a person who has signed on may choose from. Their scope may differ in each.
+    projects: Vec<String>,
+    is_person: bool,
     trace_url: Option<Arc<str>>,
+    /// The kinds of resource that the token may read.
+    resources: Vec<ListedKind>,
+    /// The tenant that the token is limited to.
+    tenant: Option<String>,
 }
 
-async fn session(State(app): State<App>, headers: HeaderMap) -> Result<Json<Session>> {
-    let caller = Caller::identify(&app, &headers).await?;
+#[derive(Deserialize)]
+struct Shown {
+    /// The project that the console's address names.
+    project: Option<String>,
+}
+
+async fn session(
+    State(app): State<App>,
+    Extension(settings): Extension<ConsoleSettings>,
+    Query(shown): Query<Shown>,
+    headers: HeaderMap,
+) -> Result<Json<Session>> {
+    let mut caller = Caller::identify(&app, &headers).await?;
+    let (mut project, mut projects) = (caller.project().map(str::to_owned), Vec::new());
+    if let Some(person) = caller.person().filter(|_| caller.level() < Level::Root) {
+        // A role may name a project that does not exist at present.
+        for name in person.projects() {
+            match caller.clone().enter(name).await {
+                Err(problem) if problem.code() == Code::PROJECT_NOT_FOUND => {}
+                entered => projects.push(entered.map(|()| name.to_owned())?),
+            }
+        }
+        let chosen = shown.project.filter(|name| projects.contains(name)).or(projects.first().cloned());
+        let chosen =
+            chosen.ok_or_else(|| forbidden("none of the projects in which you have a role exists"))?;
+        caller.enter(project.insert(chosen)).await?;
+    }
     caller.require(Level::Operate)?;
     Ok(Json(Session {
         name: caller.decider(None).token,
         scope: caller.level(),
-        project: caller.project().map(str::to_owned),
-        trace_url: app.console.trace_url.clone(),
+        project,
+        projects,
+        is_person: caller.person().is_some(),
+        trace_url: settings.trace_url,
+        resources: resources::readable_by(&caller),
+        tenant: caller.tenant().map(str::to_owned),
     }))
 }
 
@@ -127,13 +172,18 @@ struct Link {
     key: String,
 }
 
-async fn follow_link(State(app): State<App>, body: Body) -> Result<Json<Value>> {
+async fn follow_link(
+    State(app): State<App>,
+    Extension(settings): Extension<ConsoleSettings>,
+    body: Body,
+) -> Result<Json<Value>> {
     let Link { key } = body.parse()?;
-    match app.console.link_key.as_ref().is_some_and(|own| own.as_bytes().ct_eq(key.as_bytes()).into()) {
-        true => Ok(Json(json!({"token": app.token}))),
-        false => Err(Problem::new(
-            Code::Unauthorized,
+    if settings.link_key.as_ref().is_some_and(|own| own.as_bytes().ct_eq(key.as_bytes()).into()) {
+        Ok(Json(json!({"token": app.root_token.current})))
+    } else {
+        Err(Problem::new(
+            Code::UNAUTHORIZED,
             "this link has ended; use the one that `everturn dev` printed last",
-        )),
+        ))
     }
 }

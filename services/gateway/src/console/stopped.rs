@@ -2,18 +2,19 @@
 
 use axum::{Json, http::StatusCode};
 use everturn_base::{StreamId, Timestamp, system::Resumed};
+use everturn_descriptor::api::{Page, Paging, limit};
 use everturn_fleet::{OwedReport, Waiting};
 use everturn_journal::{Append, NewEvent};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::{
-    access::Caller,
-    conversations::ProjectPath,
-    input::{At, Query},
-    page::{Page, Paging, limit},
-    problem::{Code, Problem, Result},
-    store::{Store, append, gateway},
+    http::{
+        caller::Caller,
+        input::{At, ProjectPath, Query},
+        problem::{Code, Problem, Result},
+        store::{Store, append, gateway},
+    },
     streams::{Named, StreamPath, level_to_read},
 };
 
@@ -22,7 +23,7 @@ use crate::{
 pub(crate) struct Stopped {
     path: String,
     processor: String,
-    /// `failure`, `resume` or `newer_build`.
+    /// What the processor waits for: `failure`, `resume` or `newer_build`.
     #[schema(value_type = String)]
     waiting_for: Waiting,
     /// When it is tried again, if it ever is.
@@ -32,7 +33,7 @@ pub(crate) struct Stopped {
 }
 
 async fn stopped(store: &Store, project: &str) -> Result<impl Iterator<Item = (String, OwedReport)> + use<>> {
-    store.promptly(async { Ok(everturn_fleet::stopped(&store.0, project).await.into_iter()) }).await
+    store.with_deadline(async { Ok(everturn_fleet::stopped(&store.0, project).await.into_iter()) }).await
 }
 
 /// List the streams that a processor has stopped on
@@ -66,9 +67,9 @@ pub(crate) async fn list(
     params(StreamPath), responses((status = 204, description = "Its processors try again")))]
 pub(crate) async fn resume(store: Store, Named(id): Named) -> Result<StatusCode> {
     if !stopped(&store, id.project()).await?.any(|(_, owed)| owed.path == id.path()) {
-        return Err(Problem::new(Code::NotFound, "no processor has stopped on this stream").field("path"));
+        return Err(Problem::new(Code::NOT_FOUND, "no processor has stopped on this stream").field("path"));
     }
     let resumed = Append::of([NewEvent::new(gateway(), &Resumed {})?]);
-    let _appended = store.promptly(append(&store.0.stream(&id), resumed)).await?;
+    let _appended = store.with_deadline(append(&store.0.stream(&id), resumed)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,24 +1,26 @@
-//! The files that come with a message. They are named by their content before they are stored, so a
-//! message can be judged, key and all, while nothing is written.
+//! The files that come with a message. A file's blob is named by its content before it is stored, so a message and its
+//! idempotency key can be checked before anything is written.
 
 use axum::body::Bytes;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use everturn_base::{Blob, Invalid, check_id, limits};
+use everturn_base::{Blob, Invalid, check_id};
 use everturn_contracts::conversation::File;
 use everturn_journal::Stream;
+use mime::Mime;
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
 use super::not_found;
-use crate::problem::Result;
+use crate::http::problem::Result;
 
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct Attachment {
     name: String,
-    /// Such as `image/png`, with no parameters.
+    /// The file's type, such as `image/png` or `text/csv; charset=windows-1252`.
     media_type: String,
-    /// In base64.
+    /// The file's content, in base64.
     data: String,
 }
 
@@ -28,16 +30,48 @@ pub(crate) struct Upload {
 }
 
 impl Upload {
-    /// From `data:TYPE;base64,DATA`, and yet to be given its incarnation.
+    /// Reads a file from `data:TYPE;base64,DATA` or `data:TYPE,TEXT`. Call `in_incarnation` before storing it.
     pub fn of_data_url(field: &str, name: Option<String>, url: &str) -> std::result::Result<Self, Invalid> {
-        let parts = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
-        let (kind, data) = parts.ok_or_else(|| {
-            Invalid::new(field, "must be a `data:` URL in base64: the gateway fetches nothing")
-        })?;
-        let media_type = kind.split(';').next().unwrap_or_default().to_owned();
-        let attachment =
-            Attachment { name: name.unwrap_or_else(|| "file".to_owned()), media_type, data: data.to_owned() };
-        attachment.decode(0).map_err(|invalid| Invalid::new(field, format!("is a file whose {invalid}")))
+        let parts = url.strip_prefix("data:").and_then(|rest| rest.split_once(','));
+        let (head, data) =
+            parts.ok_or_else(|| Invalid::new(field, "must be a `data:` URL: the gateway fetches nothing"))?;
+        let (media_type, bytes) = match head.strip_suffix(";base64") {
+            Some(media_type) => (media_type, from_base64(data)),
+            None => (head, Ok(percent_decode_str(data).collect())),
+        };
+        // A URL may leave the type out, and its parameters then describe plain text.
+        let implied = if media_type.is_empty() || media_type.starts_with(';') { "text/plain" } else { "" };
+        let media_type = format!("{implied}{}", percent_decode_str(media_type).decode_utf8_lossy());
+        let name = name.unwrap_or_else(|| "file".to_owned());
+        bytes
+            .and_then(|bytes| Self::new(name, &media_type, bytes, 0))
+            .map_err(|invalid| Invalid::new(field, format!("is a file whose {invalid}")))
+    }
+
+    fn new(
+        name: String,
+        media_type: &str,
+        bytes: Vec<u8>,
+        incarnation: u64,
+    ) -> std::result::Result<Self, Invalid> {
+        check_id("name", &name)?;
+        let media_type = stored_media_type(media_type)?;
+        if bytes.is_empty() {
+            return Err(Invalid::new("data", "must not be empty"));
+        }
+        let blob =
+            Blob { incarnation, digest: hex::encode(Sha256::digest(&bytes)), bytes: bytes.len() as u64 };
+        Ok(Self { file: File { name, media_type, blob }, bytes: bytes.into() })
+    }
+
+    /// Uses the type that a client states beside the URL, unless the URL's has a character set. The stated type may
+    /// have one that the URL lacks.
+    pub fn with_stated_type(mut self, stated: Option<&str>) -> Self {
+        let stated = stated.and_then(|stated| stored_media_type(stated).ok());
+        if let Some(stated) = stated.filter(|_| !self.file.media_type.contains(';')) {
+            self.file.media_type = stated;
+        }
+        self
     }
 
     pub fn in_incarnation(&self, incarnation: u64) -> Self {
@@ -46,30 +80,27 @@ impl Upload {
     }
 }
 
-impl Attachment {
-    fn decode(self, incarnation: u64) -> std::result::Result<Upload, Invalid> {
-        check_id("name", &self.name)?;
-        check_id("media_type", &self.media_type)?;
-        let is_word = |word: &str| {
-            !word.is_empty()
-                && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-._".contains(&byte))
-        };
-        if !self.media_type.split_once('/').is_some_and(|(kind, subtype)| is_word(kind) && is_word(subtype)) {
-            return Err(Invalid::new("media_type", "must be a type such as `image/png`, with no parameters"));
-        }
-        // The `base64` command wraps its lines.
-        let unwrapped: String = self.data.split_ascii_whitespace().collect();
-        let bytes = BASE64_STANDARD
-            .decode(unwrapped)
-            .map_err(|error| Invalid::new("data", format!("is not base64: {error}")))?;
-        if bytes.is_empty() {
-            return Err(Invalid::new("data", "must not be empty"));
-        }
-        let blob =
-            Blob { incarnation, digest: hex::encode(Sha256::digest(&bytes)), bytes: bytes.len() as u64 };
-        let file = File { name: self.name, media_type: self.media_type.to_ascii_lowercase(), blob };
-        Ok(Upload { file, bytes: bytes.into() })
-    }
+fn from_base64(data: &str) -> std::result::Result<Vec<u8>, Invalid> {
+    // The `base64` command wraps its lines.
+    let unwrapped = |_| BASE64_STANDARD.decode(data.split_ascii_whitespace().collect::<String>());
+    BASE64_STANDARD
+        .decode(data)
+        .or_else(unwrapped)
+        .map_err(|error| Invalid::new("data", format!("is not base64: {error}")))
+}
+
+/// Returns the type in lower case, with the one parameter that reading the file needs: its character set.
+fn stored_media_type(given: &str) -> std::result::Result<String, Invalid> {
+    check_id("media_type", given)?;
+    let mut parts = given.split(';').map(str::trim);
+    let essence = parts.next().unwrap_or_default();
+    let is_charset = |part: &&str| part.get(..8).is_some_and(|name| name.eq_ignore_ascii_case("charset="));
+    let kept =
+        parts.find(is_charset).map_or_else(|| essence.to_owned(), |charset| format!("{essence}; {charset}"));
+    let parsed = kept.parse::<Mime>().ok().filter(|parsed| !matches!(parsed.subtype().as_str(), "" | "*"));
+    parsed.map(|_| kept.to_ascii_lowercase()).ok_or_else(|| {
+        Invalid::new("media_type", "must be a type such as `image/png` or `text/csv; charset=utf-8`")
+    })
 }
 
 pub(super) fn decode(
@@ -79,15 +110,16 @@ pub(super) fn decode(
     let decode = |(index, attachment): (usize, Attachment)| {
         let within =
             |Invalid { field, reason }| Invalid::new(format!("attachments[{index}].{field}"), reason);
-        attachment.decode(incarnation).map_err(within)
+        let Attachment { name, media_type, data } = attachment;
+        from_base64(&data)
+            .and_then(|bytes| Upload::new(name, &media_type, bytes, incarnation))
+            .map_err(within)
     };
     attachments.into_iter().enumerate().map(decode).collect()
 }
 
-pub(crate) async fn store(stream: &Stream, uploads: &[Upload]) -> Result<()> {
-    // From this size on, it is the blobs' room that is checked.
-    let bytes = uploads.iter().map(|upload| upload.bytes.len()).sum::<usize>().max(limits::COMMIT_BYTES);
-    stream.check_room(bytes).await?;
+pub(super) async fn store(stream: &Stream, uploads: &[Upload]) -> Result<()> {
+    let _room = stream.reserve_room_for_blobs(uploads.iter().map(|upload| upload.bytes.len()).sum()).await?;
     for upload in uploads {
         if stream.put_blob(&upload.bytes).await? != upload.file.blob {
             return Err(not_found());

@@ -1,4 +1,5 @@
-//! An operator's brakes. Each writes only if it changes something, so repeats are harmless.
+//! Pauses and resumes conversations, and clears an exhausted context. Each route writes only if it changes something,
+//! so repeats are harmless.
 
 use axum::Json;
 use everturn_base::Event;
@@ -10,8 +11,8 @@ use everturn_contracts::{
 use everturn_journal::{Append, Folded, NewEvent};
 
 use super::{Conversation, ConversationPath, overview};
-use crate::{
-    access::Caller,
+use crate::http::{
+    caller::Caller,
     input::At,
     problem::Result,
     store::{Store, append, gateway},
@@ -24,11 +25,11 @@ async fn steer(
     is_needed: fn(&Overview) -> bool,
 ) -> Result<Json<Conversation>> {
     let stream = store.conversation(&at.project, &at.id)?;
-    let Folded { offset, incarnation, state } = store.promptly(overview(&stream)).await?;
+    let Folded { offset, incarnation, state } = store.with_deadline(overview(&stream)).await?;
     if offset > incarnation && is_needed(&state) {
         let fact =
             Append { incarnation: Some(incarnation), ..Append::of([NewEvent::new(gateway(), &event)?]) };
-        let _stored_or_removed = store.promptly(append(&stream, fact)).await?;
+        let _stored_or_removed = store.with_deadline(append(&stream, fact)).await?;
     }
     Conversation::answer(store, &stream).await
 }
@@ -48,7 +49,7 @@ pub(crate) async fn pause(
 
 /// Resume a conversation
 ///
-/// It lifts a person's pause, and that of the step limit.
+/// It ends a pause that a person asked for, or one that the step limit caused.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/resume", operation_id = "resume_conversation",
     params(ConversationPath), responses((status = 200, description = "The conversation", body = Conversation)))]
 pub(crate) async fn resume(

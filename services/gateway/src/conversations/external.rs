@@ -2,37 +2,48 @@
 
 use axum::Json;
 use everturn_base::{
-    Event, Invalid, check_id, limits,
+    Event, EventSet, Invalid, check_id,
     obligation::{Fault, Outcome},
 };
 use everturn_contracts::{
+    conversation::Message,
     external::{ATTEMPT, Ended, Heard, NOTED_AFTER},
+    limits,
+    model::{ModelName, Usage},
     turns::{OpenTurn, OpenTurns, Status, Turn, TurnError},
+    usage::{Attribution, Spent},
 };
-use everturn_journal::{Append, NewEvent, Stream};
-use everturn_output::{Pushed, Turns, stored_text};
+use everturn_conversation::{
+    binding::Binding,
+    output::{Pushed, Turns},
+};
+use everturn_journal::{Append, Live, NewEvent, Stream, stored_text};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    input::{At, Body, check_size},
-    problem::{Code, Problem, Result},
-    store::{Store, append, gateway},
-    turns::{self, TurnPath},
+    conversations::turns::{self, TurnPath},
+    http::{
+        caller::Caller,
+        input::{At, Body, check_size},
+        problem::{Code, Problem, Result},
+        store::{Store, append, gateway},
+    },
 };
 
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct Delta {
-    /// 0 at first, and then the `at` of the answer before: the UTF-8 bytes that come before this text.
+    /// The number of UTF-8 bytes that come before this text. It is 0 at first, and then the `at` of the previous
+    /// answer.
     at: u64,
-    /// It may be empty, to say that the app is still at work.
+    /// The text to add. It may be empty, to say that the app is still at work.
     text: String,
 }
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = DeltaTaken)]
 pub(crate) struct Taken {
-    /// For the next delta.
+    /// The `at` to send with the next delta.
     at: u64,
 }
 
@@ -41,11 +52,36 @@ pub(crate) struct Taken {
 pub(crate) struct Ending {
     /// The whole reply. Only this is kept.
     text: String,
-    /// With one, the turn fails.
+    /// If an error is given, the turn fails.
     error: Option<TurnError>,
+    /// What the app's own model calls used. It joins the project's usage, and its `cost_usd` counts against budgets.
+    usage: Option<Usage>,
+    /// The model that `usage` is of, as `PROVIDER/NAME`.
+    #[schema(value_type = Option<String>)]
+    model: Option<ModelName>,
 }
 
-/// The turn while it is open, with its conversation's incarnation.
+fn check_usage(usage: Option<Usage>, model: Option<ModelName>) -> Result<Option<(Usage, ModelName)>> {
+    let is_sound = |usd: f64| (0.0..=1e6).contains(&usd);
+    match (usage, model) {
+        (None, None) => Ok(None),
+        (Some(usage), Some(model)) if usage.cost_usd.is_none_or(is_sound) => Ok(Some((usage, model))),
+        (Some(_), Some(_)) => Err(Invalid::new("usage.cost_usd", "must be from 0 to 1,000,000").into()),
+        (Some(_), None) => Err(Invalid::new("usage", "needs `model` beside it").into()),
+        (None, Some(_)) => Err(Invalid::new("model", "needs `usage` beside it").into()),
+    }
+}
+
+/// Returns the event that charges a turn's principal for what the app has used.
+async fn charge(stream: &Stream, turn: u64, (usage, model): (Usage, ModelName)) -> Result<NewEvent> {
+    let sender = stream.event_at(turn).await?.and_then(|event| Message::decode(&event)?.ok()?.principal);
+    let principal = Binding::of(stream).await?.state.principal().cloned().or(sender);
+    let attribution = Attribution { principal, ..Attribution::default() };
+    let spent = Spent { request: turn, attempt: ATTEMPT, model, usage, attribution, discarded_reply: None };
+    Ok(NewEvent::new(gateway(), &spent)?.with_key(format!("spent#{turn}")))
+}
+
+/// Returns the conversation's incarnation and the turn, if the turn is still open.
 async fn open_turn(stream: &Stream, id: u64) -> Result<Option<(u64, OpenTurn)>> {
     stream.refresh().await?;
     let view = stream.view::<OpenTurns>("open-turns").await?;
@@ -64,7 +100,19 @@ async fn record(stream: &Stream, incarnation: u64, event: &impl Event, key: Stri
 }
 
 fn is_over() -> Problem {
-    Problem::new(Code::TurnNotRunning, "this turn has ended or was cancelled; stop answering it")
+    Problem::new(Code::TURN_NOT_RUNNING, "this turn has ended or was cancelled; stop answering it")
+}
+
+/// Shows readers a piece of text that follows `at` bytes.
+pub(crate) async fn push_text(stream: &Stream, live: &Live, at: u64, text: &str) -> Result<Json<Taken>> {
+    stream.check_room_to_push(text.len()).await?;
+    match everturn_conversation::output::push(live, at, text).await? {
+        Pushed::Through(at) => Ok(Json(Taken { at })),
+        Pushed::Gap(held) => {
+            let detail = format!("the broker holds {held} bytes of this turn's text; go on from there");
+            Err(Problem::new(Code::OFFSET_CONFLICT, detail).field("at").offset(held))
+        }
+    }
 }
 
 /// Add to the text of a turn that the app answers
@@ -83,15 +131,9 @@ pub(crate) async fn push(store: Store, At(at): At<TurnPath>, body: Body) -> Resu
         if store.0.host().now().since(heard_at) >= NOTED_AFTER {
             record(&stream, incarnation, &Heard { turn }, format!("heard@{heard_at}#{turn}")).await?;
         }
-        match everturn_output::push(&stream.live(turn, ATTEMPT), delta.at, &delta.text).await? {
-            Pushed::Through(at) => Ok(Json(Taken { at })),
-            Pushed::Gap(held) => {
-                let detail = format!("the broker holds {held} bytes of this turn's text; go on from there");
-                Err(Problem::new(Code::OffsetConflict, detail).field("at").offset(held))
-            }
-        }
+        push_text(&stream, &stream.live(turn, ATTEMPT), delta.at, &delta.text).await
     };
-    store.promptly(pushing).await
+    store.with_deadline(pushing).await
 }
 
 /// End a turn that the app answers
@@ -99,8 +141,19 @@ pub(crate) async fn push(store: Store, At(at): At<TurnPath>, body: Body) -> Resu
 /// Repeats are harmless.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/turns/{turn}/end", operation_id = "end_turn",
     params(TurnPath), request_body = Ending, responses((status = 200, description = "The turn", body = Turn)))]
-pub(crate) async fn end(store: Store, At(at): At<TurnPath>, body: Body) -> Result<Json<Turn>> {
-    let ((stream, turn), Ending { text, error }) = (at.locate(&store)?, body.parse()?);
+pub(crate) async fn end(
+    store: Store,
+    caller: Caller,
+    At(at): At<TurnPath>,
+    body: Body,
+) -> Result<Json<Turn>> {
+    let ((stream, turn), Ending { text, error, usage, model }) = (at.locate(&store)?, body.parse()?);
+    let used = check_usage(usage, model)?;
+    // One tenant could otherwise use up the project's budget with a number.
+    if caller.tenant().is_some() && usage.is_some_and(|usage| usage.cost_usd.is_some()) {
+        let detail = "a token for one tenant may report tokens, and no cost";
+        return Err(Problem::new(Code::FORBIDDEN, detail).field("usage.cost_usd"));
+    }
     check_size("text", Some(&text), limits::OUTPUT_BYTES)?;
     if let Some(TurnError { code, message }) = &error {
         check_id("error.code", code)?;
@@ -115,11 +168,17 @@ pub(crate) async fn end(store: Store, At(at): At<TurnPath>, body: Body) -> Resul
             let fail = |error: &TurnError| Outcome::Failed(Fault::new(&error.code, &error.message));
             let outcome = error.as_ref().map_or(Outcome::Succeeded(()), fail);
             let ended = Ended { turn, text: text.clone(), outcome, is_rewritten };
-            record(&stream, incarnation, &ended, format!("ended#{turn}")).await?;
+            let mut events = vec![NewEvent::new(gateway(), &ended)?.with_key(format!("ended#{turn}"))];
+            if let Some(used) = used {
+                // The usage comes first, since a turn that has ended takes no more.
+                events.insert(0, charge(&stream, turn, used).await?);
+            }
+            let _first_or_not =
+                append(&stream, Append { incarnation: Some(incarnation), ..Append::of(events) }).await?;
         }
         Turns(stream.clone()).get(turn).await?.ok_or_else(turns::not_found)
     };
-    let found = store.promptly(ending).await?;
+    let found = store.with_deadline(ending).await?;
     let status = if error.is_some() { Status::Failed } else { Status::Succeeded };
     let is_as_asked = (found.status, &found.text, &found.error) == (status, &text, &error);
     is_as_asked.then_some(Json(found)).ok_or_else(is_over)

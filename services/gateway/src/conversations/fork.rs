@@ -2,8 +2,12 @@
 
 use axum::Json;
 use everturn_base::{Invalid, check_id};
-use everturn_contracts::{conversation, fork::Forked, model::ModelName};
-use everturn_copying::{Fork, Forking};
+use everturn_contracts::{agent::Agent, conversation, fork::Forked, model::ModelName, turns::Turn};
+use everturn_conversation::{
+    copying::{Fork, Forking},
+    output::Turns,
+};
+use everturn_descriptor::api::Level;
 use everturn_journal::Stream;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -12,23 +16,26 @@ use utoipa::ToSchema;
 
 use super::{Conversation, ConversationPath};
 use crate::{
-    access::{Caller, Level},
-    input::{At, Body, offset_id},
-    problem::{Code, Problem, Result},
-    store::Store,
-    turns,
+    admission::{Work, admit},
+    conversations::turns,
+    http::{
+        caller::Caller,
+        input::{At, Body, offset_id},
+        problem::{Code, Problem, Result},
+        store::Store,
+    },
 };
 
 #[derive(Default, Deserialize, ToSchema)]
 pub(crate) struct NewFork {
     /// The last turn that the fork has. It must have ended.
     pub turn: String,
-    /// The fork's id, which has never been used. With one, repeats are harmless.
+    /// An id for the fork, which must never have been used. If it is given, repeats of the request are harmless.
     pub conversation: Option<String>,
-    /// In place of the agent's model and its fallbacks.
+    /// A model that replaces the agent's model and its fallbacks.
     #[schema(value_type = Option<String>)]
     pub model: Option<ModelName>,
-    /// In place of the agent's.
+    /// Instructions that replace the agent's.
     pub instructions: Option<String>,
 }
 
@@ -39,7 +46,7 @@ pub(super) struct Origin {
     #[serde(skip_serializing_if = "Option::is_none")]
     channel: Option<String>,
     turn: String,
-    /// The one that the fork chose.
+    /// The model that was chosen for the fork, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     model: Option<String>,
 }
@@ -55,18 +62,45 @@ impl From<&Forked> for Origin {
     }
 }
 
-/// Returns the fork's stream, in which turns have the ids that they have in `source`.
+/// Makes a fork and returns its stream, in which turns have the ids that they have in `source`.
 ///
-/// It takes as long as the past is large, and goes on if the caller hangs up.
+/// The time that it takes grows with the history, and it continues if the caller disconnects.
 pub(crate) async fn fork(source: &Stream, wanted: NewFork) -> Result<Stream> {
     let NewFork { turn, conversation, model, instructions } = wanted;
     conversation.as_ref().map_or(Ok(()), |id| check_id("conversation", id))?;
+    if let Some(model) = &model {
+        everturn_agent_contract::check_model(source.journal(), source.id().project(), "model", model).await?;
+    }
     let turn = offset_id(&turn).ok_or_else(turns::not_found)?;
+    let changed = [("model", model.is_some()), ("instructions", instructions.is_some())];
+    if let Some((field, _)) = changed.into_iter().find(|(_, is_changed)| *is_changed)
+        && is_answered_by_code(source, turn).await?
+    {
+        return Err(Invalid::new(field, "cannot be changed for an agent that a worker runs").into());
+    }
     let fork = Fork { source: source.clone(), turn, model, instructions };
     let (sender, made) = oneshot::channel();
-    source.journal().host().spawn(async move { drop(sender.send(place(fork, conversation).await)) }).detach();
+    let placing = async move { drop(sender.send(place(fork, conversation).await)) };
+    source.journal().host().spawn(everturn_journal::memory::inherit(placing)).detach();
     made.await
-        .map_err(|_| Problem::new(Code::BrokerUnavailable, "the fork was cut off; repeat the request"))?
+        .map_err(|_| Problem::new(Code::BROKER_UNAVAILABLE, "the fork was cut off; repeat the request"))?
+}
+
+async fn is_answered_by_code(source: &Stream, turn: u64) -> Result<bool> {
+    source.refresh().await?;
+    let Some(Turn { agent: Some(agent), revision: Some(revision @ 1..), .. }) =
+        Turns(source.clone()).get(turn).await?
+    else {
+        return Ok(false);
+    };
+    let revisions = source.journal().definition::<Agent>(source.id().project(), &agent)?;
+    revisions.refresh().await?;
+    Ok(revisions.revision::<Agent>(revision).await?.is_some_and(|found| found.definition.worker))
+}
+
+fn taken() -> Problem {
+    let detail = "another conversation has this id, or had it; choose a new one";
+    Problem::new(Code::CONVERSATION_EXISTS, detail).field("conversation")
 }
 
 /// An unnamed fork takes the first of a fixed series of ids that is free or half made, so that a repeat
@@ -85,14 +119,11 @@ async fn place(fork: Fork, named: Option<String>) -> Result<Stream> {
         match fork.make(&target).await? {
             Forking::Exists | Forking::Taken if named.is_none() => target.release().await,
             Forking::Made | Forking::Exists => return Ok(target),
-            Forking::Taken => {
-                let detail = "another conversation has this id, or had it; choose a new one";
-                return Err(Problem::new(Code::ConversationExists, detail).field("conversation"));
-            }
+            Forking::Taken => return Err(taken()),
             Forking::NoSuchTurn => return Err(turns::not_found().field("turn")),
             Forking::TurnIsOpen => {
                 let detail = "this turn has not ended; wait for it, or cancel it";
-                return Err(Problem::new(Code::TurnNotEnded, detail).field("turn"));
+                return Err(Problem::new(Code::TURN_NOT_ENDED, detail).field("turn"));
             }
         }
     }
@@ -114,6 +145,15 @@ pub(crate) async fn post(
     if wanted.model.is_some() || wanted.instructions.is_some() {
         caller.require(Level::Admin)?;
     }
-    let made = fork(&store.conversation(&at.project, &at.id)?, wanted).await?;
+    if let Some(Ok(target)) = wanted.conversation.as_ref().map(|id| conversation::stream(&at.project, id)) {
+        caller.check_new_id("conversation", &target)?;
+    }
+    let source = store.conversation(&at.project, &at.id)?;
+    let admission = store.with_deadline(admit(&caller, &source, Work::Conversation)).await?;
+    let made = fork(&source, wanted).await.inspect_err(|_| admission.refund())?;
+    // The source's id may once have been another tenant's, whose fork of it then looks like a repeat of this one.
+    if !store.with_deadline(caller.owns(&made)).await? {
+        return Err(taken());
+    }
     Conversation::answer(&store, &made).await
 }

@@ -4,28 +4,27 @@ use axum::{
     Json,
     http::{HeaderMap, StatusCode},
 };
-use everturn_base::{Author, Invalid, check_id};
-use everturn_capabilities::schema;
+use everturn_base::{Author, Invalid};
 use everturn_contracts::{conversation::Message, turns::Turn};
+use everturn_conversation::{binding::Speaker, output::Turns};
+use everturn_descriptor::api::{KEY_HEADER, idempotency_key, references};
 use everturn_journal::{Append, NewEvent, Outcome, Stream};
-use everturn_output::Turns;
+use everturn_tool_calls::schema;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ConversationPath,
     attachments::{self, Attachment, Upload},
-    birth, check_principal, not_found, overview,
+    birth, not_found,
+    submission::Submission,
 };
-use crate::{
-    access::Caller,
-    definitions::agents,
-    input::{At, Body, Query, header},
+use crate::http::{
+    caller::Caller,
+    input::{At, Body, Query, aside_if_large},
     problem::{Code, Problem, Result},
-    store::{Store, append_work, earlier_outcome, gateway},
+    store::{Store, gateway},
 };
-
-pub(crate) const KEY_HEADER: &str = "Idempotency-Key";
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -35,7 +34,8 @@ pub(crate) struct Wait {
     pub wait: bool,
 }
 
-/// Its parts are parsed one by one, since a flattened struct would let unknown fields pass.
+/// A message with its attachments. The two are parsed separately, because a flattened struct would let unknown fields
+/// pass.
 #[derive(ToSchema)]
 pub(crate) struct NewMessage {
     #[serde(flatten)]
@@ -52,14 +52,16 @@ impl NewMessage {
     }
 }
 
-/// Only the gateway, which has stored them, may say which blobs a message has. `client` may name some too.
+/// Refuses a message that names blobs, in `files` or in `client`. Only the gateway, which stores the blobs, may name
+/// them.
 pub(crate) fn refuse_files(message: &Message) -> std::result::Result<(), Invalid> {
     if message.client.is_some() {
         return Err(Invalid::new("client", "is set only through the OpenAI-compatible API"));
     }
-    match message.files.is_empty() {
-        true => Ok(()),
-        false => Err(Invalid::new("files", "is not for clients to set; send `attachments` with a message")),
+    if message.files.is_empty() {
+        Ok(())
+    } else {
+        Err(Invalid::new("files", "is not for clients to set; send `attachments` with a message"))
     }
 }
 
@@ -68,17 +70,9 @@ pub(crate) fn check(message: &Message) -> std::result::Result<(), Invalid> {
     message.response_schema.as_ref().map_or(Ok(()), |given| schema::check("response_schema", given))
 }
 
-/// A conversation with a principal takes no message from another.
-pub(crate) async fn check_speaker(stream: &Stream, message: &Message) -> Result<()> {
-    match &message.principal {
-        Some(named) => check_principal(&overview(stream).await?.state, Some(named)),
-        None => Ok(()),
-    }
-}
-
 /// Send a message
 ///
-/// The first message creates the conversation.
+/// The first message creates the conversation, and the first with a `principal` binds it to that principal.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/messages", operation_id = "send_message",
     params(ConversationPath, Wait, ("Idempotency-Key" = Option<String>, Header,
         description = "The same key and body give the same turn, for as long as the conversation exists")),
@@ -93,18 +87,18 @@ pub(crate) async fn send(
     body: Body,
 ) -> Result<(StatusCode, Json<Turn>)> {
     let stream = store.conversation(&at.project, &at.id)?;
-    let NewMessage { message, attachments } = NewMessage::parse(&body)?;
+    let NewMessage { message, attachments } = aside_if_large(body.bytes(), || NewMessage::parse(&body))?;
     let mut message = caller.restrict(message)?;
     let incarnation = match caller.pin() {
         Some(pin) => Some(pin.incarnation),
         None if attachments.is_empty() => None,
-        None => Some(store.promptly(async { Ok(stream.refresh().await?) }).await?.incarnation),
+        None => Some(store.with_deadline(async { Ok(stream.refresh().await?) }).await?.incarnation),
     };
-    let uploads = attachments::decode(attachments, incarnation.unwrap_or_default())?;
+    let uploads =
+        aside_if_large(body.bytes(), || attachments::decode(attachments, incarnation.unwrap_or_default()))?;
     message.files = uploads.iter().map(|upload| upload.file.clone()).collect();
     check(&message)?;
-    let key = header(&headers, KEY_HEADER)?;
-    key.map_or(Ok(()), |key| check_id(KEY_HEADER, key))?;
+    let key = idempotency_key(&headers)?;
     let event = match caller.pin() {
         // A browser's keys are kept apart, so that it cannot take one that the backend will need.
         Some(_) => {
@@ -112,41 +106,39 @@ pub(crate) async fn send(
         }
         None => NewEvent { key: key.map(str::to_owned), ..NewEvent::new(Author::Client, &message)? },
     };
-    let turn = store.promptly(submit(&store, &stream, &message, event, incarnation, &uploads)).await?;
+    let turn = store.with_deadline(submit(&caller, &stream, &message, event, incarnation, uploads)).await?;
+    // The caller may wait long for the turn, and must not hold the message's memory meanwhile.
+    drop((body, message));
     answer(&store, caller, stream, turn, wait).await
 }
 
-/// Returns the turn's id.
+/// Stores a message with its files, and returns its turn's id.
 pub(crate) async fn submit(
-    store: &Store,
+    caller: &Caller,
     stream: &Stream,
     message: &Message,
     event: NewEvent,
     incarnation: Option<u64>,
-    uploads: &[Upload],
+    uploads: Vec<Upload>,
 ) -> Result<u64> {
-    // From here on this gateway hears the agent's commits, so the next append needs no read.
+    // Once subscribed, this gateway learns of the agent's commits, so the next append needs no read.
     stream.subscribe().await?;
     let append = Append { incarnation, ..Append::of([birth()?, event]) };
-    let admitting = async {
-        if let Some(agent) = &message.agent {
-            agents::check_addressee(store, stream.id().project(), agent, message.revision).await?;
+    let checked = match &message.agent {
+        Some(agent) => {
+            references::check_agent(stream.journal(), stream.id().project(), agent, message.revision).await
         }
-        check_speaker(stream, message).await?;
-        if !uploads.is_empty() && earlier_outcome(stream, append.clone()).await?.is_none() {
-            stream.check_room(message.text.len()).await?;
-            attachments::store(stream, uploads).await?;
-        }
-        Ok(())
+        None => Ok(()),
     };
-    let admitted = admitting.await;
-    match append_work(stream, append, message.text.len(), admitted).await? {
+    let speakers = Vec::from_iter(Speaker::of(message));
+    let submission = Submission { append, speakers, uploads, bytes: message.text.len() };
+    match submission.write(caller, stream, checked.map_err(Problem::from)).await? {
         Outcome::Committed(offsets) | Outcome::Duplicate(offsets) => {
             offsets.last().copied().ok_or_else(not_found)
         }
         Outcome::Conflict { winner, .. } => {
             let detail = format!("turn {} has this key, and another body", winner.offset);
-            Err(Problem::new(Code::IdempotencyConflict, detail).field(KEY_HEADER).offset(winner.offset))
+            Err(Problem::new(Code::IDEMPOTENCY_CONFLICT, detail).field(KEY_HEADER).offset(winner.offset))
         }
         Outcome::Removed | Outcome::Moved { .. } | Outcome::Fenced => Err(not_found()),
     }
@@ -160,12 +152,13 @@ pub(crate) async fn answer(
     wait: bool,
 ) -> Result<(StatusCode, Json<Turn>)> {
     let turns = Turns(stream);
-    let (status, turn) = match wait {
-        true => tokio::select! {
+    let (status, turn) = if wait {
+        tokio::select! {
             ended = turns.ended(turn) => (StatusCode::OK, ended?),
             problem = caller.clone().lapsed() => return Err(problem),
-        },
-        false => (StatusCode::ACCEPTED, store.promptly(async { Ok(turns.get(turn).await?) }).await?),
+        }
+    } else {
+        (StatusCode::ACCEPTED, store.with_deadline(async { Ok(turns.get(turn).await?) }).await?)
     };
     Ok((status, Json(caller.shown(turn.ok_or_else(not_found)?))))
 }

@@ -1,95 +1,139 @@
 //! Conversations: reading, describing and removing them.
 
 pub(crate) mod attachments;
-pub(crate) mod channel;
-pub(crate) mod controls;
+mod binding;
+mod chat_token;
+mod controls;
 pub(crate) mod external;
 pub(crate) mod fork;
 pub(crate) mod messages;
-pub(crate) mod mounts;
+mod mounts;
 mod removal;
 mod search;
+pub(crate) mod submission;
+pub(crate) mod turns;
 
 use axum::{Json, http::StatusCode};
-use everturn_base::{StreamId, Timestamp, check_id};
+use everturn_base::{Invalid, StreamId, Timestamp, check_id};
 use everturn_contracts::{
-    conversation::{self, Created, Principal, PrincipalSet, Titled},
+    conversation::{self, Created, Principal, Titled},
     model::Usage,
     overview::Overview,
     turns::Wait,
 };
+use everturn_conversation::binding::Binding;
+use everturn_descriptor::api::{Level, Page, limit, references::conversation_not_found};
 use everturn_journal::{Append, Folded, NewEvent, Outcome, Stream};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
-use self::channel::InChannel;
-pub(crate) use self::removal::remove_with_tasks;
-use crate::{
-    input::{At, Body, Query},
-    page::{Page, limit},
-    problem::{Code, Problem, Result},
+use crate::http::{
+    caller::Caller,
+    input::{At, Body, ProjectPath, Query},
+    problem::{Problem, Result, forbidden},
+    routes::{Access, Routes},
     store::{Store, append_work, gateway},
 };
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
-pub(crate) struct ProjectPath {
-    pub project: String,
+pub(crate) use self::removal::remove_with_tasks;
+
+pub(crate) fn routes() -> Routes {
+    let (chat, operate) = (Access::from(Level::Chat).for_run().for_traffic(), Access::from(Level::Operate));
+    Routes::default()
+        .with(chat.for_tenants_to_create(), [routes!(messages::send)])
+        .with(
+            chat.for_tenants(),
+            [
+                routes!(turns::list),
+                routes!(turns::get),
+                routes!(turns::stream),
+                routes!(turns::cancel),
+                routes!(turns::retry),
+            ],
+        )
+        .with(operate.for_tenants_to_create().for_traffic(), [routes!(put)])
+        .with(
+            operate.for_tenants().for_traffic(),
+            [routes!(fork::post), routes!(external::push), routes!(external::end)],
+        )
+        .with(
+            operate.for_tenants(),
+            [
+                routes!(list),
+                routes!(get, remove),
+                routes!(controls::pause),
+                routes!(controls::resume),
+                routes!(controls::clear),
+            ],
+        )
+        .with(operate, [routes!(mounts::list), routes!(mounts::get)])
+        .with(Level::Admin, [routes!(mounts::put, mounts::delete)])
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub(crate) struct ConversationPath {
     pub project: String,
-    /// Any printable text, percent-encoded.
+    /// The conversation's id. It may be any printable text, percent-encoded.
     pub id: String,
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Filter {
-    /// Only those of this channel.
+    /// Lists only the conversations of this channel.
     channel: Option<String>,
-    /// Text in its id, title or user, or in the messages and replies of its last 400 events. Case does not count.
+    /// Text to find in a conversation's id, title or user, or in the messages and replies of its last 400 events. Case
+    /// is ignored.
     search: Option<String>,
-    /// The principal's.
+    /// Lists only the conversations whose principal is this user.
     user: Option<String>,
     tenant: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[serde(alias = "after")]
     cursor: Option<String>,
     limit: Option<usize>,
 }
 
-/// What is left out stays as it is.
-#[derive(Deserialize, ToSchema)]
+/// Changes to a conversation. A field that is left out stays as it is.
+#[derive(Default, Deserialize, ToSchema)]
 pub(crate) struct Description {
-    title: Option<String>,
+    pub title: Option<String>,
     /// Whom all later messages are from. It cannot be changed.
-    principal: Option<Principal>,
+    pub principal: Option<Principal>,
+    /// Several principals may write here. It cannot be undone, or be set on a conversation with a principal.
+    pub shared: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Conversation {
     id: String,
-    /// Set if the conversation is a thread in a channel, such as `slack`. Pass it as `?channel=` to reach that.
+    /// The channel, such as `slack`, if the conversation is a thread in one. Pass it as `?channel=` to reach that
+    /// conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     channel: Option<String>,
-    /// The one that was set, or else the beginning of the first message.
+    /// The title that was set, or else the beginning of the first message.
     title: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     principal: Option<Principal>,
-    /// What its open turns need from a person.
+    /// It is true if several principals may write here, and otherwise absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shared: Option<bool>,
+    /// What its open turns are waiting for.
     waiting_for: Vec<Wait>,
     paused: bool,
-    /// True, or absent.
+    /// It is true if the history does not fit the model's context window, and otherwise absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     context_exhausted: Option<bool>,
-    /// Of its model calls, its summaries and its tasks.
+    /// The usage of the conversation's model calls, summaries and tasks.
     usage: Usage,
-    /// The ids of those that nobody has resolved.
+    /// The usage without the tasks, which are conversations of their own. Summed over all conversations, it counts each
+    /// token once.
+    own_usage: Usage,
+    /// The ids of the uncertain calls that nobody has resolved.
     uncertain_calls: Vec<String>,
-    /// Set if it is another agent's task.
+    /// The conversation and the call that assigned this one, if it is another agent's task.
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<Parent>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,7 +148,8 @@ pub(crate) struct Conversation {
 #[derive(Serialize, ToSchema)]
 struct Parent {
     conversation: String,
-    /// Set if the conversation is a thread in a channel, such as `slack`. Pass it as `?channel=` to reach that.
+    /// The channel, such as `slack`, if the conversation is a thread in one. Pass it as `?channel=` to reach that
+    /// conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     channel: Option<String>,
     call: String,
@@ -116,6 +161,10 @@ impl Conversation {
         let Some(last) = stream.event_at(offset).await?.filter(|_| offset > incarnation) else {
             return Ok(None);
         };
+        let binding = match &state.principal {
+            Some(principal) => Binding::Bound(principal.clone()).into(),
+            None => Binding::of(stream).await?.state,
+        };
         let parent = state.task.as_ref().map(|task| Parent {
             conversation: id_of(&task.parent),
             channel: channel_of(&task.parent),
@@ -125,11 +174,13 @@ impl Conversation {
             id: id_of(stream.id()),
             channel: channel_of(stream.id()),
             title: state.title.clone(),
-            principal: state.principal.clone(),
+            principal: binding.principal().cloned(),
+            shared: binding.is_shared().then_some(true),
             waiting_for: state.waiting_for(),
             paused: state.is_paused,
             context_exhausted: state.latch.0.is_some().then_some(true),
-            usage: state.usage,
+            usage: state.spending.total(),
+            own_usage: state.spending.own,
             uncertain_calls: state.calls.uncertain.keys().map(u64::to_string).collect(),
             parent,
             forked_from: state.fork.as_ref().map(Into::into),
@@ -139,21 +190,12 @@ impl Conversation {
     }
 
     async fn answer(store: &Store, stream: &Stream) -> Result<Json<Self>> {
-        store.promptly(Self::read(stream)).await?.map(Json).ok_or_else(not_found)
-    }
-}
-
-impl Store {
-    pub fn conversation(&self, project: &str, id: &str) -> Result<Stream> {
-        Ok(self.0.stream(&match &self.1 {
-            Some(InChannel { channel }) => StreamId::new(project, [conversation::KIND, channel, id])?,
-            None => conversation::stream(project, id)?,
-        }))
+        store.with_deadline(Self::read(stream)).await?.map(Json).ok_or_else(not_found)
     }
 }
 
 pub(crate) fn not_found() -> Problem {
-    Problem::new(Code::ConversationNotFound, "there is no such conversation")
+    conversation_not_found().into()
 }
 
 pub(crate) fn birth() -> Result<NewEvent> {
@@ -168,13 +210,13 @@ pub(crate) fn channel_of(stream: &StreamId) -> Option<String> {
     stream.channel().map(str::to_owned)
 }
 
-/// With every commit that was acknowledged before this call.
+/// Reads a conversation's overview, including every commit that was acknowledged before this call.
 pub(crate) async fn overview(stream: &Stream) -> Result<Folded<Overview>> {
     stream.refresh().await?;
     Ok(stream.view("overview").await?)
 }
 
-/// Whether a principal passes a list's filters.
+/// Returns whether a principal passes a list's filters.
 pub(crate) fn is_of(principal: Option<&Principal>, user: Option<&str>, tenant: Option<&str>) -> bool {
     user.is_none_or(|user| principal.is_some_and(|principal| principal.user == user))
         && tenant.is_none_or(|tenant| {
@@ -182,29 +224,35 @@ pub(crate) fn is_of(principal: Option<&Principal>, user: Option<&str>, tenant: O
         })
 }
 
-fn check_principal(overview: &Overview, named: Option<&Principal>) -> Result<()> {
-    if overview.principal.as_ref().zip(named).is_some_and(|(set, named)| set != named) {
-        let detail = "this conversation has another principal, which cannot be changed";
-        return Err(Problem::new(Code::PrincipalConflict, detail).field("principal"));
-    }
-    Ok(())
-}
-
-/// Creates the conversation if need be.
+/// Sets a conversation's title, principal or sharing, and creates the conversation if necessary.
 pub(crate) async fn describe(
+    caller: &Caller,
     stream: &Stream,
-    title: Option<String>,
-    principal: Option<Principal>,
+    Description { title, principal, shared }: Description,
 ) -> Result<()> {
+    if caller.tenant().is_some() && shared == Some(true) {
+        return Err(
+            forbidden("a shared conversation is no tenant's, so this token cannot make one").field("shared")
+        );
+    }
+    let principal = caller.own_principal(principal)?;
     loop {
         let Folded { offset, state, .. } = overview(stream).await?;
-        check_principal(&state, principal.as_ref())?;
+        let binding = Binding::of(stream).await?;
+        caller.check_owner(stream.id(), &binding)?;
+        let binding = binding.state;
+        let principal = principal
+            .clone()
+            .or_else(|| caller.default_principal().filter(|_| binding.principal().is_none()));
         let mut events = vec![birth()?];
         if let Some(title) = title.clone().filter(|title| state.title.as_ref() != Some(title)) {
             events.push(NewEvent::new(gateway(), &Titled { title })?);
         }
-        if let Some(principal) = principal.clone().filter(|_| state.principal.is_none()) {
-            events.push(NewEvent::new(gateway(), &PrincipalSet { principal })?);
+        if let Some(set) = principal.as_ref().map_or(Ok(None), |principal| binding.bind(principal))? {
+            events.push(NewEvent::new(gateway(), &set)?);
+        }
+        if let Some(shared) = shared.map_or(Ok(None), |is_shared| binding.share(is_shared))? {
+            events.push(NewEvent::new(gateway(), &shared)?);
         }
         let decision = Append { expect_offset: Some(offset), ..Append::of(events) };
         if !matches!(append_work(stream, decision, 0, Ok(())).await?, Outcome::Moved { .. }) {
@@ -218,15 +266,22 @@ pub(crate) async fn describe(
     params(ProjectPath, Filter), responses((status = 200, description = "A page", body = Page<Conversation>)))]
 pub(crate) async fn list(
     store: Store,
+    caller: Caller,
     At(at): At<ProjectPath>,
     Query(filter): Query<Filter>,
 ) -> Result<Json<Page<Conversation>>> {
-    let (user, tenant, limit) = (filter.user.as_deref(), filter.tenant.as_deref(), limit(filter.limit)?);
+    let tenant = caller.own_tenant("tenant", filter.tenant.clone())?;
+    let (user, tenant, limit) = (filter.user.as_deref(), tenant.as_deref(), limit(filter.limit)?);
     let (channel, words) = (filter.channel.as_deref(), filter.search.as_deref());
+    let searches = &tokio::sync::Semaphore::new(search::SEARCHED_TOGETHER);
     let read = |stream: Stream| async move {
         if channel.is_some() && stream.id().channel() != channel {
             return Ok(None);
         }
+        let _searching = match words {
+            Some(_) => everturn_journal::memory::waiting(searches.acquire()).await.ok(),
+            None => None,
+        };
         let found = Conversation::read(&stream).await?;
         match (found.filter(|found| is_of(found.principal.as_ref(), user, tenant)), words) {
             (Some(found), Some(words)) => search::matching(&stream, found, words).await,
@@ -243,21 +298,24 @@ pub(crate) async fn get(store: Store, At(at): At<ConversationPath>) -> Result<Js
     Conversation::answer(&store, &store.conversation(&at.project, &at.id)?).await
 }
 
-/// Set a conversation's title or principal
+/// Set a conversation's title or principal, or share it
 ///
 /// It creates the conversation if need be.
 #[utoipa::path(put, path = "/v1/projects/{project}/conversations/{id}", operation_id = "put_conversation",
     params(ConversationPath), request_body = Description, responses((status = 200, description = "The conversation", body = Conversation)))]
 pub(crate) async fn put(
     store: Store,
+    caller: Caller,
     At(at): At<ConversationPath>,
     body: Body,
 ) -> Result<Json<Conversation>> {
-    let (stream, Description { title, principal }) =
-        (store.conversation(&at.project, &at.id)?, body.parse()?);
-    title.as_ref().map_or(Ok(()), |title| check_id("title", title))?;
-    principal.as_ref().map_or(Ok(()), Principal::check)?;
-    store.promptly(describe(&stream, title, principal)).await?;
+    let (stream, wanted) = (store.conversation(&at.project, &at.id)?, body.parse::<Description>()?);
+    wanted.title.as_ref().map_or(Ok(()), |title| check_id("title", title))?;
+    wanted.principal.as_ref().map_or(Ok(()), Principal::check)?;
+    if wanted.principal.is_some() && wanted.shared == Some(true) {
+        return Err(Invalid::new("shared", "cannot be true beside `principal`").into());
+    }
+    store.with_deadline(describe(&caller, &stream, wanted)).await?;
     Conversation::answer(&store, &stream).await
 }
 
@@ -269,7 +327,7 @@ pub(crate) async fn remove(store: Store, At(at): At<ConversationPath>) -> Result
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Whether what was done for this principal is the business of the conversation's chat token.
+/// Returns whether work that was done for this principal belongs to the user of the conversation's chat token.
 pub(crate) async fn is_users_own(stream: &Stream, principal: Option<&Principal>) -> Result<bool> {
     Ok(principal.is_none() || overview(stream).await?.state.principal.as_ref() == principal)
 }

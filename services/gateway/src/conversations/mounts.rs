@@ -1,20 +1,25 @@
 //! The tools that one conversation has of its own.
 
 use axum::{Json, http::StatusCode};
-use everturn_base::{Invalid, limits};
+use everturn_base::Invalid;
 use everturn_contracts::{
+    limits,
     mounts::{Mounted, Unmounted},
     tool::Tool,
 };
+use everturn_descriptor::{
+    api::{Page, Paging, limit},
+    resource::{Checked, Declared, OnlyRevision, Revised, parse_declaration},
+};
 use everturn_journal::{Append, Folded, NewEvent, Outcome, Revision, Stream};
+use everturn_tool_calls::checkup::Checker;
+use everturn_tools_contract::{Tools, admit_mount, warnings_in_time};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{ConversationPath, birth, not_found, overview};
-use crate::{
-    definitions::{self, Declared, Only, Revised},
+use crate::http::{
     input::{At, Body, Query},
-    page::{Page, Paging, limit},
     problem::Result,
     store::{Store, append, append_work, gateway},
 };
@@ -29,7 +34,7 @@ pub(crate) struct MountPath {
 
 impl MountPath {
     fn stream(&self, store: &Store) -> Result<Stream> {
-        Tool::check_name(&self.name)?;
+        Tools::validate_name("name", &self.name)?;
         store.conversation(&self.project, &self.id)
     }
 }
@@ -59,7 +64,7 @@ pub(crate) async fn list(
         }
         Ok(Json(page))
     };
-    store.promptly(listing).await
+    store.with_deadline(listing).await
 }
 
 /// Read a conversation's own tool
@@ -67,21 +72,24 @@ pub(crate) async fn list(
     params(MountPath), responses((status = 200, description = "The mount", body = Revised<Tool>)))]
 pub(crate) async fn get(store: Store, At(at): At<MountPath>) -> Result<Json<Revised<Tool>>> {
     let stream = at.stream(&store)?;
-    let state = store.promptly(overview(&stream)).await?.state;
-    let mount = state.mounts.tools.get(&at.name).ok_or_else(|| definitions::missing::<Tool>(&at.name))?;
-    store.promptly(show(&stream, &at.name, mount)).await.map(Json)
+    let state = store.with_deadline(overview(&stream)).await?.state;
+    let mount = state.mounts.tools.get(&at.name).ok_or_else(|| Tools::ABOUT.missing(&at.name))?;
+    store.with_deadline(show(&stream, &at.name, mount)).await.map(Json)
 }
 
 /// Mount a tool on a conversation
 ///
-/// Every agent of the conversation has it, in place of a project's tool of that name. It creates the conversation if need be.
+/// Every agent of the conversation has it, in place of a project's tool of that name. It creates the conversation if
+/// need be.
 #[utoipa::path(put, path = "/v1/projects/{project}/conversations/{id}/tools/{name}", operation_id = "put_mount",
-    params(MountPath), request_body = Tool, responses((status = 200, description = "The mount", body = Revised<Tool>)))]
-pub(crate) async fn put(store: Store, At(at): At<MountPath>, body: Body) -> Result<Json<Revised<Tool>>> {
+    params(MountPath), request_body = Tool, responses((status = 200, description = "The mount", body = Checked<Tool>)))]
+pub(crate) async fn put(store: Store, At(at): At<MountPath>, body: Body) -> Result<Json<Checked<Tool>>> {
     let stream = at.stream(&store)?;
-    let mounted = Mounted { name: at.name.clone(), tool: definitions::parse(&at.name, &body)? };
+    let mounted = Mounted { name: at.name.clone(), tool: parse_declaration::<Tools>(&at.name, &body)? };
+    Tools::validate_named(&at.name, &mounted.tool)?;
     let events = [birth()?, NewEvent::new(gateway(), &mounted)?];
     let mounting = async {
+        admit_mount(&store.0, &at.project, &mounted.tool).await?;
         loop {
             let Folded { offset, state, .. } = overview(&stream).await?;
             match state.mounts.tools.get(&at.name) {
@@ -99,24 +107,29 @@ pub(crate) async fn put(store: Store, At(at): At<MountPath>, body: Body) -> Resu
             }
         }
     };
-    store.promptly(mounting).await.map(Json)
+    let (mount, mut checker) = (store.with_deadline(mounting).await?, Checker::new(&store.0, &at.project));
+    for (name, (_, tool)) in &store.with_deadline(overview(&stream)).await?.state.mounts.tools {
+        checker.assume(name, tool);
+    }
+    let warnings = warnings_in_time(&store.0, checker.tool(&mount.name, &mount.definition)).await;
+    Ok(Json(Checked::new(mount, &warnings)))
 }
 
 /// Revoke a conversation's own tool
 #[utoipa::path(delete, path = "/v1/projects/{project}/conversations/{id}/tools/{name}", operation_id = "delete_mount",
-    params(MountPath, Only), responses((status = 204, description = "It is gone, or never was")))]
+    params(MountPath, OnlyRevision), responses((status = 204, description = "It is gone, or never was")))]
 pub(crate) async fn delete(
     store: Store,
     At(at): At<MountPath>,
-    Query(only): Query<Only>,
+    Query(only): Query<OnlyRevision>,
 ) -> Result<StatusCode> {
     let stream = at.stream(&store)?;
-    let Folded { incarnation, state, .. } = store.promptly(overview(&stream)).await?;
+    let Folded { incarnation, state, .. } = store.with_deadline(overview(&stream)).await?;
     let mounted = state.mounts.tools.get(&at.name).map(|(revision, _)| *revision);
     if let Some(revision) = mounted.filter(|revision| only.revision.is_none_or(|only| only == *revision)) {
         let event = NewEvent::new(gateway(), &Unmounted { name: at.name, revision })?;
         let fact = Append { incarnation: Some(incarnation), ..Append::of([event]) };
-        let _stored_or_removed = store.promptly(append(&stream, fact)).await?;
+        let _stored_or_removed = store.with_deadline(append(&stream, fact)).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

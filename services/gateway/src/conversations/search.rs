@@ -1,17 +1,19 @@
 //! Finding conversations by their words. There is no index, so each one's latest events are read.
 
 use everturn_base::{EventSet, obligation::Outcome};
-use everturn_contracts::{conversation::ConversationEvent, external::ExternalEvent};
+use everturn_contracts::{conversation::ConversationEvent, external::ExternalEvent, work::WorkEvent};
 use everturn_journal::Stream;
 
 use super::Conversation;
-use crate::problem::Result;
+use crate::http::problem::Result;
 
+/// A search holds a page of events for each conversation that it is reading.
+pub(super) const SEARCHED_TOGETHER: usize = 4;
 const EVENTS_SEARCHED: u64 = 400;
 const EXCERPT_CHARS: usize = 120;
 const CHARS_BEFORE: usize = 16;
 
-/// The conversation if its id, title or user, or one of its latest messages or replies, holds `words`.
+/// Returns the conversation if its id, title or user, or one of its latest messages or replies, holds `words`.
 pub(super) async fn matching(
     stream: &Stream,
     found: Conversation,
@@ -30,13 +32,18 @@ pub(super) async fn matching(
             excerpt(&reply.text, &words)
         }
         ConversationEvent::External(ExternalEvent::Ended(ended)) => excerpt(&ended.text, &words),
+        ConversationEvent::Work(WorkEvent::StepFinished(finished)) => excerpt(&finished.text, &words),
+        ConversationEvent::Work(WorkEvent::RunEnded(ended)) => excerpt(&ended.text, &words),
         _ => None,
     });
     Ok(excerpt.map(|excerpt| Conversation { excerpt: Some(excerpt), ..found }))
 }
 
-/// In lower case, character for character, so that a place in it is a place in the original.
+/// Lowers the case one character at a time, so that a character's position is the same as in the original.
 fn folded(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
     text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
 }
 

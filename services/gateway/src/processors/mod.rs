@@ -1,31 +1,36 @@
 //! The processors that have joined this installation, users' own among them. The gateway links none.
 
-pub(crate) mod state;
-
-use std::sync::Arc;
+mod state;
 
 use axum::{Json, extract::State, http::StatusCode};
 use everturn_base::StreamId;
-use everturn_fleet::{Contract, Contracts, KnownEvent};
+use everturn_descriptor::api::{Level, Page, limit};
+use everturn_fleet::{Contract, KnownEvent};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
-use crate::{
-    App,
-    conversations::ProjectPath,
-    input::{At, Query},
-    page::{Page, limit},
+use crate::http::{
+    app::App,
+    input::{At, ProjectPath, Query},
     problem::Result,
+    routes::Routes,
     store::Store,
 };
+
+pub(crate) fn routes() -> Routes {
+    Routes::default()
+        .with(Level::Operate, [routes!(list), routes!(state::get)])
+        .with(Level::Root, [routes!(forget)])
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Filter {
-    /// Only those that fold the stream with this path.
+    /// Lists only the processors that fold the stream with this path.
     stream: Option<String>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     cursor: Option<String>,
     limit: Option<usize>,
 }
@@ -33,13 +38,13 @@ pub(crate) struct Filter {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub(crate) struct ProcessorPath {
-    /// `DOMAIN.NAME`.
+    /// The processor's id, `DOMAIN.NAME`.
     processor: String,
 }
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Processor {
-    /// `DOMAIN.NAME`.
+    /// The processor's id, `DOMAIN.NAME`.
     id: String,
     domain: String,
     name: String,
@@ -53,7 +58,7 @@ struct ProcessorEvent {
     r#type: String,
     /// Whether clients may append it.
     public: bool,
-    /// That a client's payload must pass.
+    /// The JSON Schema that a client's payload must pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     schema: Option<Value>,
@@ -78,21 +83,7 @@ impl From<&Contract> for Processor {
     }
 }
 
-impl App {
-    /// Of all processors, or of those that fold one stream.
-    pub(crate) async fn contracts(
-        &self,
-        store: &Store,
-        stream: Option<&StreamId>,
-    ) -> Result<Vec<Arc<Contract>>> {
-        let watched = self.contracts.get_or_init(|| Contracts::watch(&store.0));
-        let mut contracts = store.promptly(async { Ok(watched.all().await) }).await?;
-        contracts.retain(|contract| stream.is_none_or(|stream| contract.covers(stream)));
-        Ok(contracts)
-    }
-}
-
-/// List the processors that have ever started, by id
+/// List the processors that have ever started and that serve the project, by id
 #[utoipa::path(get, path = "/v1/projects/{project}/processors", operation_id = "list_processors",
     params(ProjectPath, Filter), responses((status = 200, description = "A page", body = Page<Processor>)))]
 pub(crate) async fn list(
@@ -103,7 +94,8 @@ pub(crate) async fn list(
 ) -> Result<Json<Page<Processor>>> {
     let stream = filter.stream.map(|path| StreamId::parse(&at.project, &path)).transpose()?;
     let (mut contracts, limit) = (app.contracts(&store, stream.as_ref()).await?, limit(filter.limit)?);
-    contracts.retain(|contract| Some(contract.id()) >= filter.cursor);
+    contracts
+        .retain(|contract| contract.projects.include(&at.project) && Some(contract.id()) >= filter.cursor);
     contracts.sort_by_key(|contract| contract.id());
     let items = contracts.iter().take(limit).map(|contract| Processor::from(&**contract)).collect();
     Ok(Json(Page { items, next: contracts.get(limit).map(|contract| contract.id()) }))
@@ -120,7 +112,11 @@ pub(crate) async fn forget(
     At(at): At<ProcessorPath>,
 ) -> Result<StatusCode> {
     if let Some(contract) = app.contracts(&store, None).await?.iter().find(|it| it.id() == at.processor) {
-        store.promptly(async { Ok(everturn_fleet::forget(&store.0, contract).await?) }).await?;
+        let forgetting = async {
+            everturn_journal::about_to_write().await?;
+            Ok(everturn_fleet::forget(&store.0, contract).await?)
+        };
+        store.with_deadline(forgetting).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -8,24 +8,28 @@ use axum::{
     http::HeaderMap,
     response::{IntoResponse, Response, sse},
 };
-use everturn_base::{Invalid, Payload, StreamId, limits, retry::Backoff};
+use everturn_base::{Invalid, Offset, Payload, StreamId, retry::Backoff};
+use everturn_contracts::limits;
 use everturn_fleet::{Contract, StateAnswer, StateQuestion, ask_for_state};
-use everturn_journal::Stream;
+use everturn_journal::{Stream, memory};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    App,
-    access::Caller,
-    input::{At, Query, wants_events},
-    problem::{Code, Problem, Result},
-    store::Store,
+    http::{
+        app::App,
+        caller::Caller,
+        input::{At, Query, wants_events},
+        problem::{Code, Problem, Result},
+        sse::{event_stream, with_json},
+        store::Store,
+    },
     streams::Named,
-    turns::{event_stream, with_json},
 };
 
-/// A follower gets the whole state each time, so a busy stream's changes are gathered.
+/// The shortest time between two updates. A follower gets the whole state each time, so a busy stream's changes are
+/// sent together.
 const LEAST_GAP: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize, IntoParams)]
@@ -33,9 +37,9 @@ const LEAST_GAP: Duration = Duration::from_millis(100);
 pub(crate) struct StatePath {
     #[expect(dead_code, reason = "`Named` reads it")]
     project: String,
-    /// Its name, or `DOMAIN.NAME`.
+    /// The processor's name, or its id `DOMAIN.NAME`.
     processor: String,
-    /// The stream's, such as `app/orders/17`.
+    /// The stream's path, such as `app/orders/17`.
     #[expect(dead_code, reason = "`Named` reads it")]
     path: String,
 }
@@ -49,10 +53,10 @@ pub(crate) struct AsOf {
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ProcessorState {
-    /// `DOMAIN.NAME`.
+    /// The processor's id, `DOMAIN.NAME`.
     pub processor: String,
     pub offset: u64,
-    /// Its reducer's.
+    /// The version of the processor's reducer.
     pub version: u32,
     #[schema(value_type = Value)]
     pub state: Payload,
@@ -60,12 +64,14 @@ pub(crate) struct ProcessorState {
 
 async fn find(app: &App, store: &Store, name: &str, stream: &StreamId) -> Result<Arc<Contract>> {
     let mut contracts = app.contracts(store, Some(stream)).await?;
+    contracts.retain(|contract| contract.projects.include(stream.project()));
     contracts.retain(|contract| contract.name == name || contract.id() == name);
     match &contracts[..] {
         [only] => Ok(only.clone()),
-        [] => {
-            Err(Problem::new(Code::ProcessorNotFound, format!("no processor named {name} folds this stream")))
-        }
+        [] => Err(Problem::new(
+            Code::PROCESSOR_NOT_FOUND,
+            format!("no processor named {name} folds this stream"),
+        )),
         several => {
             let ids: Vec<_> = several.iter().map(|contract| contract.id()).collect();
             Err(Invalid::new("processor", format!("could be any of {}", ids.join(", "))).into())
@@ -73,31 +79,32 @@ async fn find(app: &App, store: &Store, name: &str, stream: &StreamId) -> Result
     }
 }
 
-/// `None` if the stream was removed after that offset.
+/// Asks a worker for the state at an offset. Returns `None` if the stream was removed after that offset.
 async fn ask(contract: &Contract, stream: &Stream, offset: u64) -> Result<Option<ProcessorState>> {
-    let question = StateQuestion { stream: stream.id().clone(), offset };
+    let question = StateQuestion { stream: stream.id().clone(), offset: Offset::new(offset) };
     let asking = ask_for_state(stream.journal(), contract, &question);
-    let away = |detail: String| Problem::new(Code::ProcessorUnavailable, detail);
+    let away = |detail: String| Problem::new(Code::PROCESSOR_UNAVAILABLE, detail);
     let late = |_| away(format!("no worker of the domain {} answered in time", contract.domain));
     match tokio::time::timeout(limits::STATE_TIME, asking).await.map_err(late)?? {
         Some(StateAnswer::State(state, version)) => {
             Ok(Some(ProcessorState { processor: contract.id(), offset, version, state }))
         }
         Some(StateAnswer::Removed) => Ok(None),
-        Some(StateAnswer::Unavailable(cause)) => Err(Problem::new(Code::BrokerUnavailable, cause)),
-        Some(StateAnswer::Failed(cause)) => Err(Problem::new(Code::StateUnreadable, cause)),
+        Some(StateAnswer::Unavailable(cause)) => Err(Problem::new(Code::BROKER_UNAVAILABLE, cause)),
+        Some(StateAnswer::Failed(cause)) => Err(Problem::new(Code::STATE_UNREADABLE, cause)),
         None => Err(away(format!("no worker of the domain {} is running", contract.domain))),
     }
 }
 
-/// The state now, and whenever it changes. It waits through the absence of workers and of the broker.
+/// Yields the state now, and again whenever it changes. It keeps waiting while the workers or the broker are
+/// unavailable.
 fn follow(contract: Arc<Contract>, stream: Stream) -> impl futures::Stream<Item = Result<ProcessorState>> {
     async_stream::try_stream! {
         let (mut shown, mut retries) = (None, Backoff::BROKER.start());
         loop {
             let asking = async { ask(&contract, &stream, stream.refresh().await?.offset).await };
             let found = match asking.await {
-                Err(problem) if matches!(problem.code(), Code::ProcessorUnavailable | Code::BrokerUnavailable) => None,
+                Err(problem) if matches!(problem.code(), Code::PROCESSOR_UNAVAILABLE | Code::BROKER_UNAVAILABLE) => None,
                 found => found?,
             };
             let Some(found) = found else {
@@ -109,8 +116,10 @@ fn follow(contract: Arc<Contract>, stream: Stream) -> impl futures::Stream<Item 
             if shown.replace(found.state.clone()).as_ref() != Some(&found.state) {
                 yield found;
             }
+            memory::keep(shown.as_ref().map_or(0, |state| state.json().len())).await;
+            memory::rest();
             tokio::time::sleep(LEAST_GAP).await;
-            stream.read_next(offset).await?;
+            stream.wait_past(offset).await;
         }
     }
 }
@@ -142,11 +151,12 @@ pub(crate) async fn get(
         });
         return Ok(event_stream(caller, events));
     }
-    let head = store.promptly(async { Ok(stream.refresh().await?) }).await?;
+    let head = store.with_deadline(async { Ok(stream.refresh().await?) }).await?;
     let offset = offset.unwrap_or(head.offset);
     if offset > head.offset {
         return Err(Invalid::new("offset", format!("is past the stream's last, {}", head.offset)).into());
     }
-    let removed = || Problem::new(Code::NotFound, "the stream was removed after this offset").field("offset");
+    let removed =
+        || Problem::new(Code::NOT_FOUND, "the stream was removed after this offset").field("offset");
     Ok(Json(ask(&contract, &stream, offset).await?.ok_or_else(removed)?).into_response())
 }

@@ -7,16 +7,17 @@ use everturn_base::{
     system::{RESERVED_PREFIX, Resumed},
 };
 use everturn_contracts::conversation::{self, CancelRequested, Message};
+use everturn_conversation::binding::Speaker;
+use everturn_descriptor::api::{self, RaisedBy, strictly};
 use everturn_fleet::Contract;
-use everturn_journal::{Append, NewEvent, Stream};
+use everturn_journal::{Append, NewEvent};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::registered::Registered;
 use crate::{
     conversations::{birth, messages},
-    input::strictly,
-    problem::{Code, Problem, Result},
+    http::problem::{Code, Problem, Result},
 };
 
 /// The kind of stream whose paths and types are the user's own.
@@ -33,7 +34,7 @@ pub(super) struct Submitted {
 
 pub(super) struct Admitted {
     pub events: Vec<NewEvent>,
-    /// How many birth events were put before the client's.
+    /// How many events that create the stream were put before the client's events.
     pub births: usize,
 }
 
@@ -41,7 +42,8 @@ pub(super) fn path(id: &StreamId) -> Result<()> {
     if id.kind() == APP || (id.kind() == conversation::KIND && id.channel().is_none()) {
         return Ok(());
     }
-    Err(Problem::new(Code::NotPublic, "clients may change only `app/…` and `conversations/ID`").field("path"))
+    Err(Problem::new(Code::NOT_PUBLIC, "clients may change only `app/…` and `conversations/ID`")
+        .field("path"))
 }
 
 pub(super) fn events(
@@ -65,6 +67,13 @@ pub(super) fn events(
             (conversation::KIND, CancelRequested::TYPE) => {
                 typed::<CancelRequested>(&event.payload, |_| Ok(())).map_err(within)?
             }
+            // A stored event would be acted on later, if the operator ever named this project.
+            (_, name) if registered.is_withheld(name, id.project()) => {
+                let met = format!("{name:?} belongs to a processor that does not serve this project");
+                let problem =
+                    api::Problem::over_limit(Code::NOT_ALLOWED, "EVERTURN_PROJECTS", RaisedBy::Root, met);
+                return Err(problem.field(format!("events[{index}].type")).into());
+            }
             (kind, name)
                 if !name.starts_with(RESERVED_PREFIX)
                     && registered.is_public(name).unwrap_or(kind == APP) =>
@@ -74,7 +83,7 @@ pub(super) fn events(
             }
             (_, name) => {
                 let detail = format!("clients may not append {name:?} to this stream");
-                return Err(Problem::new(Code::NotPublic, detail).field(format!("events[{index}].type")));
+                return Err(Problem::new(Code::NOT_PUBLIC, detail).field(format!("events[{index}].type")));
             }
         };
         Ok(NewEvent {
@@ -86,7 +95,8 @@ pub(super) fn events(
         })
     };
     let append = Append::of(submitted.into_iter().enumerate().map(admit).collect::<Result<Vec<_>>>()?);
-    // Before a birth is put in front, so that a problem names the client's own index.
+    // Validate before the event that creates the conversation is put in front, so that an error names the client's own
+    // index.
     append.validate()?;
     let mut events = append.events;
     let is_birth =
@@ -104,24 +114,18 @@ pub(super) fn events(
     Ok(Admitted { events, births: is_birth.into() })
 }
 
-/// Holds the messages among a client's events to their conversation's principal.
-pub(super) async fn speakers(stream: &Stream, events: &[NewEvent]) -> Result<()> {
-    let mut checked = None;
-    for (index, event) in events.iter().enumerate() {
-        if stream.id().kind() == conversation::KIND
-            && event.event_type == Message::TYPE
-            && let Ok(message) = event.payload.decode::<Message>()
-            && message.principal != checked
-        {
-            let blame = |problem: Problem| problem.field(format!("events[{index}].payload.principal"));
-            messages::check_speaker(stream, &message).await.map_err(blame)?;
-            checked = message.principal;
-        }
-    }
-    Ok(())
+/// Returns the principals that the messages among a client's events name.
+pub(super) fn speakers(id: &StreamId, events: &[NewEvent]) -> Vec<Speaker> {
+    let is_message = |event: &NewEvent| id.kind() == conversation::KIND && event.event_type == Message::TYPE;
+    let speaker = |(index, event): (usize, &NewEvent)| {
+        let principal = event.payload.decode::<Message>().ok()?.principal?;
+        Some(Speaker { principal, field: format!("events[{index}].payload.principal") })
+    };
+    events.iter().enumerate().filter(|(_, event)| is_message(event)).filter_map(speaker).collect()
 }
 
-/// Stores what the type itself would write, so that both routes to an event give one body.
+/// Checks a payload and serializes it again from its Rust type, so that an event has the same body whichever route it
+/// came by.
 fn typed<E: Event>(
     payload: &Payload,
     check: impl Fn(&E) -> std::result::Result<(), Invalid>,

@@ -6,28 +6,41 @@ mod registered;
 use axum::{
     Json,
     extract::{FromRequestParts, MatchedPath, State},
-    http::{HeaderMap, StatusCode, request::Parts},
+    http::{HeaderMap, Method, StatusCode, request::Parts},
     response::{IntoResponse, Response, sse},
 };
 use everturn_base::{Author, Invalid, Payload, StoredEvent, StreamId, Timestamp};
 use everturn_contracts::conversation;
+use everturn_descriptor::api::{Level, Page, Paging, header, limit};
 use everturn_journal::{Append, Outcome, Stream};
+use everturn_projects_contract::erasure_record::record_stream;
 use everturn_telemetry::current_trace;
+use everturn_workers_contract::CHECKPOINTS;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
 use self::admit::{APP, Admitted, Submitted};
 use crate::{
-    App,
-    access::{Caller, Level},
-    conversations::{self, ProjectPath},
-    input::{At, Body, Query, header, wants_events},
-    page::{Page, Paging, limit},
-    problem::{Code, Problem, Result},
-    store::{GATEWAY, Store, append_work},
-    turns::{event_stream, with_json},
+    conversations::{self, submission::Submission},
+    http::{
+        app::App,
+        caller::Caller,
+        input::{At, Body, ProjectPath, Query, wants_events},
+        problem::{Code, Problem, Result, forbidden},
+        routes::{Access, Routes},
+        sse::{event_stream, with_json},
+        store::{GATEWAY, Store},
+    },
 };
+
+pub(crate) fn routes() -> Routes {
+    Routes::default()
+        .with(Level::Operate, [routes!(list)])
+        .with(Access::from(Level::Operate).for_tenants().for_work(), [routes!(read, remove)])
+        .with(Access::from(Level::Operate).for_tenants().for_work().for_traffic(), [routes!(append)])
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -50,7 +63,16 @@ impl FromRequestParts<App> for Named {
             parts.extensions.get::<MatchedPath>().map_or(0, |route| route.as_str().matches('/').count());
         let sent = parts.uri.path().splitn(before + 1, '/').nth(before).filter(|sent| sent.contains('/'));
         let id = StreamId::parse(&decoded.project, sent.unwrap_or(&decoded.path))?;
-        Caller::from_request_parts(parts, app).await?.require(level_to_read(&id))?;
+        let caller = Caller::from_request_parts(parts, app).await?;
+        if !caller.only_works() {
+            caller.require(level_to_read(&id))?;
+        } else if !id.path().starts_with(CHECKPOINTS) {
+            return Err(forbidden(format!("the scope `work` reaches only the streams under {CHECKPOINTS}")));
+        }
+        if caller.tenant().is_some() {
+            let (store, may_create) = (Store::of(app)?, parts.method == Method::POST);
+            store.with_deadline(caller.enter_conversation(&store.0.stream(&id), may_create)).await?;
+        }
         Ok(Self(id))
     }
 }
@@ -62,7 +84,7 @@ pub(crate) fn level_to_read(id: &StreamId) -> Level {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Range {
-    /// An offset, or the `next` of the page before.
+    /// An offset, or the `next` value of the previous page.
     #[serde(default, alias = "cursor")]
     after: u64,
     limit: Option<usize>,
@@ -85,7 +107,8 @@ pub(crate) struct Event {
     time: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     idempotency_key: Option<String>,
-    /// `kind` is `client`, `service`, `processor` or `cross_post`; the middle two have a `name`.
+    /// Who appended the event. Its `kind` is `client`, `service`, `processor` or `cross_post`. A service or a processor
+    /// also has a `name`.
     #[schema(value_type = Object)]
     author: Author,
     /// The cross-posts that led to it, oldest first.
@@ -140,7 +163,7 @@ pub(crate) async fn list(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Listed>>> {
     let listing = store.0.list(&at.project, APP, paging.cursor.as_deref(), limit(paging.limit)?);
-    let listing = store.promptly(async { Ok(listing.await?) }).await?;
+    let listing = store.with_deadline(async { Ok(listing.await?) }).await?;
     let items =
         listing.items.into_iter().map(|item| Listed { path: item.stream.path(), active_at: item.active_at });
     Ok(Json(Page { items: items.collect(), next: listing.next }))
@@ -167,18 +190,26 @@ pub(crate) async fn read(
         Some(id) => id.parse().map_err(|_| Invalid::new("Last-Event-ID", "is not an offset"))?,
         None => range.after,
     };
-    let head = store.promptly(async { Ok(stream.refresh().await?) }).await?;
+    let head = store.with_deadline(async { Ok(stream.refresh().await?) }).await?;
     let after = if after == 0 { head.incarnation } else { after };
     if follows {
-        let events = stream.follow(after).take_until(app.process.draining()).map(|event| {
-            let event = event?;
-            Ok(with_json(sse::Event::default().id(event.offset.to_string()), &Event::from(&*event)))
-        });
-        return Ok(event_stream(caller, events));
+        let events = follow(stream, after).take_until(app.process.draining());
+        return Ok(event_stream(caller.clone(), caller.until_removed(events)));
     }
-    let events = store.promptly(async { Ok(stream.read_page(after, limit).await?) }).await?;
+    let events = store.with_deadline(async { Ok(stream.read_page(after, limit).await?) }).await?;
     let next = events.last().filter(|last| last.offset < head.offset).map(|last| last.offset.to_string());
     Ok(Json(Page { items: events.iter().map(|event| Event::from(&**event)).collect(), next }).into_response())
+}
+
+fn follow(stream: Stream, mut after: u64) -> impl futures::Stream<Item = Result<sse::Event>> {
+    async_stream::try_stream! {
+        loop {
+            for event in stream.read_next(after).await? {
+                after = event.offset;
+                yield with_json(sse::Event::default().id(after.to_string()), &Event::from(&*event));
+            }
+        }
+    }
 }
 
 /// Append events, all or none
@@ -190,6 +221,7 @@ pub(crate) async fn read(
 pub(crate) async fn append(
     State(app): State<App>,
     store: Store,
+    caller: Caller,
     Named(id): Named,
     body: Body,
 ) -> Result<Json<Page<Event>>> {
@@ -205,26 +237,34 @@ pub(crate) async fn append(
             Some(0) => Some(stream.refresh().await?.incarnation),
             other => other,
         };
-        let admitted = admit::speakers(&stream, &events[births..]).await;
-        match append_work(&stream, Append { expect_offset, ..Append::of(events) }, body.bytes(), admitted)
-            .await?
+        let speakers = admit::speakers(&id, &events[births..]);
+        // These events are stored as they were sent, so their tenant cannot be filled in.
+        if let Some(own) = caller.tenant()
+            && let Some(stranger) = speakers.iter().find(|it| it.principal.tenant.as_deref() != Some(own))
         {
+            return Err(
+                forbidden("this must name the token's tenant").field(format!("{}.tenant", stranger.field))
+            );
+        }
+        let append = Append { expect_offset, ..Append::of(events) };
+        let submission = Submission { append, speakers, uploads: Vec::new(), bytes: body.bytes() };
+        match submission.write(&caller, &stream, Ok(())).await? {
             Outcome::Committed(offsets) | Outcome::Duplicate(offsets) => {
                 stored(&stream, &offsets[births..births + count]).await
             }
             Outcome::Conflict { index, winner } => {
                 let detail = format!("the event at offset {} has this key, and another body", winner.offset);
                 let field = format!("events[{}].idempotency_key", index.saturating_sub(births));
-                Err(Problem::new(Code::IdempotencyConflict, detail).field(field).offset(winner.offset))
+                Err(Problem::new(Code::IDEMPOTENCY_CONFLICT, detail).field(field).offset(winner.offset))
             }
             Outcome::Moved { head } => {
                 let detail = format!("the stream's last offset is {head}");
-                Err(Problem::new(Code::OffsetConflict, detail).field("expect_offset").offset(head))
+                Err(Problem::new(Code::OFFSET_CONFLICT, detail).field("expect_offset").offset(head))
             }
             Outcome::Removed | Outcome::Fenced => Err(removed()),
         }
     };
-    Ok(Json(Page { items: store.promptly(appending).await?, next: None }))
+    Ok(Json(Page { items: store.with_deadline(appending).await?, next: None }))
 }
 
 async fn stored(stream: &Stream, offsets: &[u64]) -> Result<Vec<Event>> {
@@ -242,7 +282,7 @@ async fn stored(stream: &Stream, offsets: &[u64]) -> Result<Vec<Event>> {
 }
 
 fn removed() -> Problem {
-    Problem::new(Code::OffsetConflict, "the stream was removed meanwhile")
+    Problem::new(Code::OFFSET_CONFLICT, "the stream was removed meanwhile")
 }
 
 /// Remove a stream
@@ -256,7 +296,8 @@ pub(crate) async fn remove(store: Store, Named(id): Named) -> Result<StatusCode>
     if id.kind() == conversation::KIND {
         conversations::remove_with_tasks(&store, &stream).await?;
     } else {
-        store.promptly(async { Ok(stream.remove(GATEWAY, current_trace()).await?) }).await?;
+        store.with_deadline(async { Ok(record_stream(&stream).await?) }).await?;
+        store.with_deadline(async { Ok(stream.remove(GATEWAY, current_trace()).await?) }).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

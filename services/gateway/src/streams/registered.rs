@@ -1,4 +1,4 @@
-//! Holding a client's events to what the stream's processors have registered.
+//! Checks a client's events against the types and schemas that the stream's processors have registered.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -6,12 +6,12 @@ use std::{
 };
 
 use everturn_base::{Invalid, Payload};
-use everturn_capabilities::schema::Typed;
 use everturn_fleet::{Contract, KnownEvent};
+use everturn_tool_calls::schema::Typed;
 
 pub(super) struct Registered<'a> {
     contracts: &'a [Arc<Contract>],
-    /// By type, and by the processor's place among the contracts.
+    /// The compiled schemas, by event type and by the processor's index in `contracts`.
     compiled: BTreeMap<(&'a str, usize), Typed>,
 }
 
@@ -20,10 +20,16 @@ impl<'a> Registered<'a> {
         Self { contracts, compiled: BTreeMap::new() }
     }
 
-    /// `None` if no processor knows the type.
+    /// Returns whether clients may append this type, or `None` if no processor knows it.
     pub fn is_public(&self, event_type: &str) -> Option<bool> {
         let known = self.contracts.iter().filter_map(|contract| contract.events.get(event_type));
         known.map(|known| *known != KnownEvent::Private).reduce(|one, other| one && other)
+    }
+
+    /// Returns whether processors know this type, and none of them serves the project.
+    pub fn is_withheld(&self, event_type: &str, project: &str) -> bool {
+        let mut knowing = self.contracts.iter().filter(|contract| contract.events.contains_key(event_type));
+        knowing.clone().next().is_some() && !knowing.any(|contract| contract.projects.include(project))
     }
 
     pub fn check(&mut self, event_type: &str, payload: &Payload) -> Result<(), Invalid> {

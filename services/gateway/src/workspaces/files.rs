@@ -12,34 +12,37 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use everturn_base::{check_id, limits};
-use everturn_contracts::workspace::{FileKind, FilePath};
-use everturn_files::{Edit, Listed, Workspace, Writer};
+use everturn_base::check_id;
+use everturn_descriptor::api::{Page, header, limit};
 use everturn_journal::{Append, NewEvent, Stream};
 use everturn_telemetry::current_trace;
+use everturn_workspace_contract::{
+    files::{Edit, Listed, Workspace, Writer},
+    limits,
+    workspace::{FileKind, FilePath},
+};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use utoipa::IntoParams;
 
 use super::open;
-use crate::{
-    input::{Body, confirmed_body, header},
-    page::{Page, limit},
+use crate::http::{
+    input::{Body, confirmed_body},
     problem::{Code, Problem, Result},
     store::{GATEWAY, Store, append_work, gateway},
 };
 
-/// A large file is many writes or reads.
+/// This limit is longer than usual, because a large file takes many writes or reads.
 const TRANSFER_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Listing {
-    /// The default is the top.
+    /// The directory to list. The default is the top.
     directory: Option<String>,
-    /// The files at every depth, in place of the directory's members.
+    /// Lists the files at every depth, and not only the directory's own members.
     recursive: Option<bool>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     #[serde(alias = "after")]
     cursor: Option<String>,
     limit: Option<usize>,
@@ -57,31 +60,33 @@ impl<S: Sync> FromRequest<S> for Upload {
 }
 
 fn writer() -> Writer {
-    Writer { author: gateway(), key: None, fence: None, trace: current_trace() }
+    Writer { author: gateway(), key: None, trace: current_trace() }
 }
 
 pub(super) async fn list(store: &Store, stream: &Stream, asked: Listing) -> Result<Json<Page<Listed>>> {
     let (directory, limit) =
         (FilePath::parse_or_top(&asked.directory.unwrap_or_default())?, limit(asked.limit)?);
     let is_recursive = asked.recursive.unwrap_or(false);
-    let listing =
-        async { Ok(everturn_files::list(&open(stream).await?, directory.as_ref(), is_recursive).await?) };
-    let (mut items, first) = (store.promptly(listing).await?, asked.cursor.unwrap_or_default());
+    let listing = async {
+        Ok(everturn_workspace_contract::files::list(&open(stream).await?, directory.as_ref(), is_recursive)
+            .await?)
+    };
+    let (mut items, first) = (store.with_deadline(listing).await?, asked.cursor.unwrap_or_default());
     items.retain(|item| item.path.as_str() >= first.as_str());
     let next = items.get(limit).map(|item| item.path.to_string());
     items.truncate(limit);
     Ok(Json(Page { items, next }))
 }
 
-/// A model may have written it, so no browser is to show it as a page.
+/// Answers with a file as a download. A model may have written it, so a browser must never show it as a page.
 pub(super) async fn read(store: &Store, stream: &Stream, path: &str) -> Result<Response> {
     let path = FilePath::parse(path)?;
-    let file = store.promptly(async { Ok(open(stream).await?.file(&path).await?) }).await?;
+    let file = store.with_deadline(async { Ok(open(stream).await?.file(&path).await?) }).await?;
     let bytes = store.in_time(TRANSFER_TIME, async { Ok(file.bytes().await?) }).await?;
     if file.entry.kind == FileKind::Link {
         let detail =
             format!("{path} is a link to {:?}, and links are not followed", String::from_utf8_lossy(&bytes));
-        return Err(Problem::new(Code::FileConflict, detail));
+        return Err(Problem::new(Code::FILE_CONFLICT, detail));
     }
     let headers = [
         (CONTENT_TYPE, "application/octet-stream"),
@@ -92,7 +97,7 @@ pub(super) async fn read(store: &Store, stream: &Stream, path: &str) -> Result<R
     Ok((headers, bytes).into_response())
 }
 
-/// `birth` creates the conversation or the folder if need be.
+/// Writes a file. If the conversation or the folder does not exist, the event `birth` is appended to create it.
 pub(super) async fn write(
     store: &Store,
     stream: &Stream,
@@ -124,7 +129,7 @@ pub(super) async fn edit(
     let (path, edit): (_, Edit) = (FilePath::parse(path)?, body.parse()?);
     let key = header(headers, "Idempotency-Key")?;
     key.map_or(Ok(()), |key| check_id("Idempotency-Key", key))?;
-    // The same key with another edit is another edit, and so is never taken for done.
+    // The edit is part of the stored key, so a different edit with the same key is never mistaken for a repeat.
     let key = key.map(|key| {
         let request = serde_json::json!([key, stream.id(), path, edit.old, edit.new, edit.all]);
         format!("{GATEWAY}/edit/{}", hex::encode(Sha256::digest(request.to_string())))
@@ -138,9 +143,11 @@ pub(super) async fn delete(store: &Store, stream: &Stream, path: &str) -> Result
     let path = FilePath::parse(path)?;
     let deleting = async {
         match Workspace::open(stream).await?.delete(&path, &writer()).await {
-            Ok(()) | Err(everturn_files::Error::NotFound(_)) => Ok(StatusCode::NO_CONTENT),
+            Ok(()) | Err(everturn_workspace_contract::files::Error::NotFound(_)) => {
+                Ok(StatusCode::NO_CONTENT)
+            }
             Err(error) => Err(error.into()),
         }
     };
-    store.promptly(deleting).await
+    store.with_deadline(deleting).await
 }

@@ -6,19 +6,20 @@ use axum::{
     response::Response,
 };
 use everturn_base::Invalid;
-use everturn_contracts::workspace::{self, FOLDERS, FolderCreated};
-use everturn_files::{Edit, Listed, Workspace};
+use everturn_descriptor::api::{Page, Paging, limit};
 use everturn_journal::{Append, NewEvent, Stream};
+use everturn_projects_contract::erasure_record::record_stream;
 use everturn_telemetry::current_trace;
+use everturn_workspace_contract::{
+    files::{Edit, Listed, Workspace},
+    workspace::{self, FOLDERS, FolderCreated},
+};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::files::{self, Listing, Upload};
-use crate::{
-    conversations::ProjectPath,
-    definitions::NamePath,
-    input::{At, Body, Query},
-    page::{Page, Paging, limit},
+use crate::http::{
+    input::{At, Body, NamePath, ProjectPath, Query},
     problem::{Code, Problem, Result},
     store::{GATEWAY, Store, append_work, gateway},
 };
@@ -28,7 +29,7 @@ use crate::{
 pub(super) struct InFolder {
     project: String,
     name: String,
-    /// Such as `notes/plan.md`.
+    /// The file's path, such as `notes/plan.md`.
     path: String,
 }
 
@@ -37,7 +38,7 @@ pub(super) struct Folder {
     name: String,
     files: u64,
     bytes: u64,
-    /// If a domain fills it, its name for the tree, such as a commit.
+    /// The version of the folder's tree, such as a commit, if a domain fills the folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<String>,
 }
@@ -67,7 +68,7 @@ pub(super) fn stream(store: &Store, project: &str, name: &str) -> Result<Stream>
 }
 
 pub(super) fn not_found() -> Problem {
-    Problem::new(Code::FolderNotFound, "there is no such folder")
+    Problem::new(Code::FOLDER_NOT_FOUND, "there is no such folder")
 }
 
 fn birth() -> Result<NewEvent> {
@@ -90,7 +91,7 @@ pub(super) async fn list(
     params(NamePath), responses((status = 200, description = "The folder", body = Folder)))]
 pub(super) async fn get(store: Store, At(at): At<NamePath>) -> Result<Json<Folder>> {
     store
-        .promptly(Folder::read(stream(&store, &at.project, &at.name)?))
+        .with_deadline(Folder::read(stream(&store, &at.project, &at.name)?))
         .await?
         .map(Json)
         .ok_or_else(not_found)
@@ -107,7 +108,7 @@ pub(super) async fn put(store: Store, At(at): At<NamePath>, body: Body) -> Resul
             Invalid::new("name", "must not hold `/`: such folders are those that domains fill").into()
         );
     }
-    let _born_or_there = store.promptly(append_work(&stream, Append::of([birth()?]), 0, Ok(()))).await?;
+    let _born_or_there = store.with_deadline(append_work(&stream, Append::of([birth()?]), 0, Ok(()))).await?;
     get(store, At(at)).await
 }
 
@@ -118,7 +119,8 @@ pub(super) async fn put(store: Store, At(at): At<NamePath>, body: Body) -> Resul
     params(NamePath), responses((status = 204, description = "It is gone, or never was")))]
 pub(super) async fn remove(store: Store, At(at): At<NamePath>) -> Result<StatusCode> {
     let stream = stream(&store, &at.project, &at.name)?;
-    store.promptly(async { Ok(stream.remove(GATEWAY, current_trace()).await?) }).await?;
+    store.with_deadline(async { Ok(record_stream(&stream).await?) }).await?;
+    store.with_deadline(async { Ok(stream.remove(GATEWAY, current_trace()).await?) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

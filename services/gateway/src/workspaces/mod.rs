@@ -7,22 +7,23 @@ mod own;
 mod sandbox;
 
 use everturn_base::Event;
-use everturn_files::{Error, Workspace};
+use everturn_descriptor::api::Level::{Admin, Operate};
 use everturn_journal::{Append, NewEvent, Outcome, Stream};
+use everturn_workspace_contract::files::{Error, Workspace};
 use utoipa_axum::routes;
 
 use crate::{
-    access::Level::{Admin, Operate},
     conversations::{self, birth},
-    problem::{Code, Problem, Result},
-    routes::Routes,
-    store::{append_work, gateway},
+    http::{
+        problem::{Code, Problem, Result},
+        routes::{Access, Routes},
+        store::{append_work, gateway},
+    },
 };
 
 pub(crate) fn routes() -> Routes {
+    let files = [routes!(own::list), routes!(own::read, own::write, own::edit, own::delete)];
     let operate = [
-        routes!(own::list),
-        routes!(own::read, own::write, own::edit, own::delete),
         routes!(mounts::get),
         routes!(sandbox::get, sandbox::patch, sandbox::destroy),
         routes!(folders::list),
@@ -35,7 +36,10 @@ pub(crate) fn routes() -> Routes {
         routes!(folders::put, folders::remove),
         routes!(folders::write, folders::edit, folders::delete),
     ];
-    Routes::default().with(Operate, operate).with(Admin, admin)
+    Routes::default()
+        .with(Access::from(Operate).for_tenants().for_traffic(), files)
+        .with(Operate, operate)
+        .with(Admin, admin)
 }
 
 impl From<Error> for Problem {
@@ -43,20 +47,22 @@ impl From<Error> for Problem {
         let code = match error {
             Error::Journal(error) => return error.into(),
             Error::Invalid(invalid) => return invalid.into(),
-            Error::NotFound(_) => Code::FileNotFound,
-            Error::ReadOnly(_) => Code::ReadOnly,
-            Error::Conflict(_) | Error::Outdated => Code::FileConflict,
-            Error::OverQuota(_) => Code::QuotaExceeded,
+            Error::NotFound(_) => Code::FILE_NOT_FOUND,
+            Error::ReadOnly(_) => Code::READ_ONLY,
+            Error::Conflict(_) | Error::Outdated => Code::FILE_CONFLICT,
+            Error::OverQuota(_) => Code::QUOTA_EXCEEDED,
         };
         Self::new(code, error.to_string())
     }
 }
 
-/// Of a conversation or a folder that exists.
+/// Opens the files of a conversation or a folder, which must exist.
 async fn open(stream: &Stream) -> Result<Workspace> {
     match Workspace::open(stream).await? {
         workspace if workspace.exists() => Ok(workspace),
-        _ if stream.id().kind() == everturn_contracts::workspace::FOLDERS => Err(folders::not_found()),
+        _ if stream.id().kind() == everturn_workspace_contract::workspace::FOLDERS => {
+            Err(folders::not_found())
+        }
         _ => Err(conversations::not_found()),
     }
 }

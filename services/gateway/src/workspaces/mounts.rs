@@ -4,25 +4,29 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use everturn_base::Invalid;
-use everturn_contracts::workspace::{Contents, FilePath, Mount, MountMode, MountsPatched};
-use everturn_files::Workspace;
+use everturn_workspace_contract::{
+    files::Workspace,
+    workspace::{Contents, FilePath, Mount, MountMode, MountsPatched},
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{decide, folders, open};
 use crate::{
     conversations::ConversationPath,
-    input::{At, Body},
-    problem::Result,
-    store::Store,
+    http::{
+        input::{At, Body},
+        problem::Result,
+        store::Store,
+    },
 };
 
-/// What is left out stays as it is.
+/// Changes to a mount. A field that is left out stays as it is.
 #[derive(Deserialize, ToSchema)]
 pub(super) struct MountPatch {
-    /// A new mount needs it.
+    /// The folder to mount. It is required for a new mount.
     folder: Option<String>,
-    /// At first it is `read_only`.
+    /// How the folder is mounted. The default for a new mount is `read_only`.
     mode: Option<MountMode>,
 }
 
@@ -30,7 +34,7 @@ pub(super) struct MountPatch {
 pub(super) struct MountedFolder {
     folder: String,
     mode: MountMode,
-    /// Of the tree that it shows, if a domain fills the folder.
+    /// The version of the tree that the mount shows, if a domain fills the folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     version: Option<String>,
     /// How many paths the conversation has changed under a copy-on-write mount.
@@ -52,7 +56,7 @@ fn table(workspace: &Workspace) -> Json<Table> {
 #[utoipa::path(get, path = "/v1/projects/{project}/conversations/{id}/mounts", operation_id = "get_mount_table",
     params(ConversationPath), responses((status = 200, description = "By path", body = BTreeMap<String, MountedFolder>)))]
 pub(super) async fn get(store: Store, At(at): At<ConversationPath>) -> Result<Json<Table>> {
-    Ok(table(&store.promptly(open(&store.conversation(&at.project, &at.id)?)).await?))
+    Ok(table(&store.with_deadline(open(&store.conversation(&at.project, &at.id)?)).await?))
 }
 
 /// Mount and unmount folders
@@ -81,10 +85,10 @@ pub(super) async fn patch(store: Store, At(at): At<ConversationPath>, body: Body
             }
         }
     };
-    store.promptly(patching).await
+    store.with_deadline(patching).await
 }
 
-/// Whole mounts, and only those that differ from the table's.
+/// Merges the requested changes with the current mounts, and returns the complete mounts that differ from the table's.
 fn merge(contents: &Contents, asked: &BTreeMap<String, Option<MountPatch>>) -> Result<MountsPatched> {
     let mut mounts = BTreeMap::new();
     for (given, patch) in asked {

@@ -5,17 +5,19 @@ use axum::{
     http::{HeaderMap, StatusCode},
     response::Response,
 };
-use everturn_files::{Edit, Listed};
+use everturn_descriptor::api::Page;
+use everturn_workspace_contract::files::{Edit, Listed};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::files::{self, Listing, Upload};
 use crate::{
     conversations::{ConversationPath, birth},
-    input::{At, Body, Query},
-    page::Page,
-    problem::Result,
-    store::Store,
+    http::{
+        input::{At, Body, Query},
+        problem::Result,
+        store::Store,
+    },
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -23,7 +25,7 @@ use crate::{
 pub(super) struct InConversation {
     project: String,
     id: String,
-    /// Such as `notes/plan.md`.
+    /// The file's path, such as `notes/plan.md`.
     path: String,
 }
 

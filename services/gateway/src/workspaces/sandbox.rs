@@ -3,30 +3,32 @@
 use std::collections::BTreeMap;
 
 use axum::{Json, http::StatusCode};
-use everturn_contracts::sandbox::{Created, Destroyed, Sandbox, VariablesPatched};
 use everturn_journal::{Append, Folded, NewEvent, Stream};
+use everturn_workspace_contract::sandbox::{Created, Destroyed, Sandbox, VariablesPatched};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::decide;
 use crate::{
     conversations::ConversationPath,
-    input::{At, Body},
-    problem::{Code, Problem, Result},
-    store::{Store, append, gateway},
+    http::{
+        input::{At, Body},
+        problem::{Code, Problem, Result},
+        store::{Store, append, gateway},
+    },
 };
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Sandbox)]
 pub(super) struct Shown {
-    /// Whether it has been started, and not stopped since.
+    /// Whether the sandbox has been started, and not stopped since.
     running: bool,
     variables: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize, ToSchema)]
 struct SandboxPatch {
-    /// They merge into those that it has, and `null` unsets.
+    /// The variables to merge into the sandbox's own. `null` unsets a variable.
     variables: BTreeMap<String, Option<String>>,
 }
 
@@ -39,9 +41,9 @@ async fn fold(stream: &Stream) -> Result<Folded<Sandbox>> {
 #[utoipa::path(get, path = "/v1/projects/{project}/conversations/{id}/sandbox", operation_id = "get_sandbox",
     params(ConversationPath), responses((status = 200, description = "The sandbox", body = Shown)))]
 pub(super) async fn get(store: Store, At(at): At<ConversationPath>) -> Result<Json<Shown>> {
-    let state = store.promptly(fold(&store.conversation(&at.project, &at.id)?)).await?.state;
+    let state = store.with_deadline(fold(&store.conversation(&at.project, &at.id)?)).await?.state;
     if !state.exists {
-        return Err(Problem::new(Code::SandboxNotFound, "this conversation has no sandbox"));
+        return Err(Problem::new(Code::SANDBOX_NOT_FOUND, "this conversation has no sandbox"));
     }
     Ok(Json(Shown { running: state.started.is_some(), variables: state.variables.clone() }))
 }
@@ -66,7 +68,7 @@ pub(super) async fn patch(store: Store, At(at): At<ConversationPath>, body: Body
             }
         }
     };
-    store.promptly(patching).await
+    store.with_deadline(patching).await
 }
 
 /// Destroy a conversation's sandbox
@@ -76,13 +78,13 @@ pub(super) async fn patch(store: Store, At(at): At<ConversationPath>, body: Body
     params(ConversationPath), responses((status = 204, description = "It is gone, or never was")))]
 pub(super) async fn destroy(store: Store, At(at): At<ConversationPath>) -> Result<StatusCode> {
     let stream = store.conversation(&at.project, &at.id)?;
-    let Folded { incarnation, state, .. } = store.promptly(fold(&stream)).await?;
+    let Folded { incarnation, state, .. } = store.with_deadline(fold(&stream)).await?;
     if state.exists {
         let fact = Append {
             incarnation: Some(incarnation),
             ..Append::of([NewEvent::new(gateway(), &Destroyed {})?])
         };
-        let _stored_or_removed = store.promptly(append(&stream, fact)).await?;
+        let _stored_or_removed = store.with_deadline(append(&stream, fact)).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,23 +1,20 @@
-//! One call, before it has an address and a token.
+//! A call describes one request before it has a base URL and a token.
 
 use std::fmt;
 
-use bytes::Bytes;
-use everturn_processor::Failure;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
+use everturn_http::{Method, Request, Response};
+use everturn_sdk::Failure;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::verdict;
-
-/// Whose token an App needs. A connection with a token has just that one.
+/// The scope says which token an App needs. A connection with a personal token uses that for every scope.
 #[derive(Clone, Debug)]
 pub(crate) enum Scope {
-    /// The App's own.
+    /// The App uses its own token.
     Account,
-    /// That of its installation in this repository, `OWNER/NAME`.
+    /// The App uses the token of its installation in this repository, `OWNER/NAME`.
     Repository(String),
-    /// That of its installation in this organisation.
+    /// The App uses the token of its installation in this organisation.
     Organisation(String),
 }
 
@@ -32,7 +29,7 @@ impl Scope {
     }
 }
 
-/// A GET, until it is made something else.
+/// A call is a GET until a builder method changes it.
 #[derive(Clone)]
 pub(crate) struct Call {
     pub scope: Scope,
@@ -45,7 +42,7 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// `path` begins with a slash.
+    /// Starts a call to `path`, which begins with a slash.
     pub fn account(path: impl Into<String>) -> Self {
         Self {
             scope: Scope::Account,
@@ -58,12 +55,12 @@ impl Call {
         }
     }
 
-    /// `path` is what follows `/repos/OWNER/NAME`: empty, or beginning with a slash.
+    /// Starts a call to `/repos/OWNER/NAME` followed by `path`, which is empty or begins with a slash.
     pub fn repository(name: &str, path: impl fmt::Display) -> Self {
         Self { scope: Scope::Repository(name.to_owned()), ..Self::account(format!("/repos/{name}{path}")) }
     }
 
-    /// `path` is what follows `/orgs/NAME`.
+    /// Starts a call to `/orgs/NAME` followed by `path`.
     pub fn organisation(name: &str, path: &str) -> Self {
         Self { scope: Scope::Organisation(name.to_owned()), ..Self::account(format!("/orgs/{name}{path}")) }
     }
@@ -80,8 +77,9 @@ impl Call {
         self.write(Method::DELETE, None)
     }
 
-    /// For a write that leaves no doubt worth keeping, since it can just be made again.
-    pub fn harmless(self) -> Self {
+    /// Marks a write as safe to repeat, so that a lost response is a transient failure and not an unknown
+    /// outcome.
+    pub fn safe_to_repeat(self) -> Self {
         Self { has_effect: false, ..self }
     }
 
@@ -89,14 +87,14 @@ impl Call {
         Self { accept, ..self }
     }
 
-    /// Adds `name=value`, which needs no escapes.
+    /// Adds `name=value` to the query. The caller must ensure that it needs no escaping.
     pub fn query(mut self, pair: &str) -> Self {
         self.query += if self.query.is_empty() { "?" } else { "&" };
         self.query += pair;
         self
     }
 
-    /// Adds to the path.
+    /// Appends to the path.
     pub fn join(mut self, rest: impl fmt::Display) -> Self {
         self.path += &rest.to_string();
         self
@@ -114,39 +112,35 @@ impl Call {
         format!("{base}{}{}", self.path, self.query)
     }
 
-    pub(super) fn request(&self, url: &str, token: &str) -> Result<Request<Bytes>, Failure> {
-        let unusable = || Failure::permanent("github_call_unusable", format!("{self} cannot be sent"));
-        let mut bearer = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| unusable())?;
-        bearer.set_sensitive(true);
-        let mut request = Request::builder()
-            .method(&self.method)
-            .uri(url)
-            .header(header::AUTHORIZATION, bearer)
-            .header(header::ACCEPT, self.accept)
-            .header("x-github-api-version", "2022-11-28");
-        if self.body.is_some() {
-            request = request.header(header::CONTENT_TYPE, "application/json");
-        }
-        request
-            .body(self.body.as_ref().map(Value::to_string).unwrap_or_default().into())
-            .map_err(|_| unusable())
+    pub(super) fn request(&self, url: &str, token: &str) -> Result<Request, Failure> {
+        let build = || {
+            let request = Request { method: self.method.clone(), ..Request::get(url)? };
+            request.bearer(token)?.header("accept", self.accept)?.header("x-github-api-version", "2022-11-28")
+        };
+        let request = build()
+            .map_err(|error| Failure::permanent("github_call_unusable", format!("{self}: {error}")))?;
+        Ok(match &self.body {
+            Some(body) => request.json(body),
+            None => request,
+        })
     }
 
-    /// It takes only the query from `Link`, whose host is GitHub's own even behind a proxy.
-    pub(super) fn next_page(&self, headers: &HeaderMap) -> Option<Self> {
-        let links = verdict::header(headers, "link")?;
+    /// Returns the call for the next page. Only the query is taken from `Link`, because its host is GitHub's
+    /// own even behind a proxy.
+    pub(super) fn next_page(&self, page: &Response) -> Option<Self> {
+        let links = page.header("link")?;
         let (url, _) = links.split('<').find(|link| link.contains(r#"rel="next""#))?.split_once('>')?;
         Some(Self { query: url[url.find('?')?..].to_owned(), ..self.clone() })
     }
 
-    pub(super) fn decode<T: DeserializeOwned>(&self, response: &Response<Bytes>) -> Result<T, Failure> {
-        // The parser's own words could quote the answer.
-        serde_json::from_slice(response.body())
-            .map_err(|_| self.doubt("github_bad_answer", "the answer is not one of GitHub's"))
+    pub(super) fn decode<T: DeserializeOwned>(&self, response: &Response) -> Result<T, Failure> {
+        // The parser's error is dropped, because it could quote the response.
+        serde_json::from_slice(&response.body)
+            .map_err(|_| self.possibly_done("github_bad_answer", "the answer is not one of GitHub's"))
     }
 
-    /// The failure of a call that may have been carried out.
-    pub(super) fn doubt(&self, code: &str, what: impl fmt::Display) -> Failure {
+    /// Returns the failure for a call that GitHub may have carried out.
+    pub(super) fn possibly_done(&self, code: &str, what: impl fmt::Display) -> Failure {
         let message = format!("{self}: {what}");
         if self.has_effect { Failure::unknown(code, message) } else { Failure::transient(code, message) }
     }

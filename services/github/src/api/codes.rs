@@ -1,22 +1,22 @@
-//! The codes of the failures that callers tell apart.
+//! Callers tell failures apart by these codes.
 
 use std::time::Duration;
 
-use everturn_processor::{Failure, Fault};
+use everturn_sdk::{Failure, Fault};
 
-/// 401. An operator can mend the credentials, so it is transient.
+/// GitHub answered 401. The failure is transient, because an operator can fix the credentials.
 pub const UNAUTHORIZED: &str = "github_unauthorized";
-/// 403, and no rate limit.
+/// GitHub answered 403 for a reason other than a rate limit.
 pub const FORBIDDEN: &str = "github_forbidden";
-/// 404 or 410. GitHub also says so of what the bot may not see.
+/// GitHub answered 404 or 410. It also does so for things that the bot may not see.
 pub const NOT_FOUND: &str = "github_not_found";
-/// Any other refusal, such as 422.
+/// GitHub refused in any other way, such as with 422.
 pub const REFUSED: &str = "github_refused";
-/// No answer, or only a proxy's: the request may still be at work.
+/// No response came, or only a proxy's, so GitHub may still be working on the request.
 pub const SILENT: &str = "github_silent";
 pub const RATE_LIMITED: &str = "github_rate_limited";
 
-// With these, nothing was sent.
+// The following codes mean that nothing was sent.
 
 /// Another call has met a rate limit.
 pub const PAUSED: &str = "github_paused";
@@ -24,7 +24,8 @@ pub const DRAINING: &str = "draining";
 pub const CONNECTION_CHANGED: &str = "connection_changed";
 pub const CONNECTION_UNUSABLE: &str = "connection_unusable";
 
-/// The cause is on this side, so the failure is no attempt at GitHub.
+/// Returns whether the cause is on our side, in which case the failure does not count as an attempt at
+/// GitHub.
 pub fn is_unsent(code: &str) -> bool {
     [
         PAUSED,
@@ -38,10 +39,7 @@ pub fn is_unsent(code: &str) -> bool {
 }
 
 pub fn of(failure: &Failure) -> &str {
-    match failure {
-        Failure::Transient { fault, .. } | Failure::Permanent(fault) | Failure::Unknown(fault) => &fault.code,
-        Failure::Deferred { .. } => "deferred",
-    }
+    failure.fault().map_or("deferred", |fault| &fault.code)
 }
 
 pub fn wait(code: &str, message: impl ToString, pause: Duration) -> Failure {

@@ -1,79 +1,86 @@
-//! GitHub's REST API, as one connection sees it during one piece of work.
+//! This is the client of GitHub's REST API for one connection during one attempt or job.
 //!
 //! A failure says what is known. `Transient` and `Permanent` mean that the call had no effect, and only a
 //! write can end as `Unknown`. [`codes`] tells the causes apart.
 
 mod auth;
 mod call;
+mod caller;
 pub(crate) mod codes;
 mod repository;
-mod verdict;
-mod warrant;
+mod response;
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use everturn_base::limits;
-use everturn_channel::Pace;
-use everturn_hooks::{
-    Connected,
-    github::{KIND, Settings},
-};
-use everturn_processor::{Failure, Timestamp};
+use everturn_channel::RateLimiter;
+use everturn_descriptor::hooks::Connected;
+use everturn_github_contract::limits;
+use everturn_github_contract::{KIND, Settings};
+use everturn_http::{Client, Limits, Peer, Response, StatusCode, header::LOCATION};
+use everturn_sdk::{Failure, Timestamp, addresses};
 use everturn_secrets::Keyring;
-use http::{Response, StatusCode, header::LOCATION};
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
 
-use self::{auth::Memory, verdict::Strikes};
-pub(crate) use self::{call::Call, repository::Found, warrant::Warrant};
-use crate::{SendError, Transport};
+use self::{auth::TokenCache, response::RefusalCounts};
+
+pub(crate) use self::{call::Call, caller::Caller, repository::RemoteRepository};
 
 const DEFAULT_URL: &str = "https://api.github.com";
-const CALL_TIME: Duration = Duration::from_secs(15);
-/// A call waits this long for its turn under a rate limit, before it leaves the waiting to the runner.
-const QUEUE_TIME: Duration = Duration::from_secs(5);
+const GITHUB: Peer = Peer {
+    name: "GitHub",
+    not_sent: "github_unreachable",
+    interrupted: codes::SILENT,
+    timed_out: codes::SILENT,
+};
+const LIMITS: Limits = Limits { time: Duration::from_secs(15), body_bytes: limits::GITHUB_BODY_BYTES };
 
-/// What the domain's processors share.
+/// The domain's processors share this.
 #[derive(Clone)]
 pub(crate) struct GitHub {
     keyring: Keyring,
-    transport: Arc<dyn Transport>,
-    pace: Arc<Pace>,
-    strikes: Arc<Strikes>,
-    memory: Arc<Memory>,
+    client: Client,
+    rate_limiter: Arc<RateLimiter>,
+    refusals: Arc<RefusalCounts>,
+    cache: Arc<TokenCache>,
 }
 
 pub(crate) struct Api<'a> {
     github: &'a GitHub,
-    warrant: &'a dyn Warrant,
+    caller: &'a dyn Caller,
     pub connected: Connected,
     pub settings: Settings,
 }
 
 impl GitHub {
-    pub fn new(keyring: Keyring, transport: Arc<dyn Transport>) -> Self {
-        Self { keyring, transport, pace: Arc::default(), strikes: Arc::default(), memory: Arc::default() }
+    pub fn new(keyring: Keyring, client: Client) -> Self {
+        Self {
+            keyring,
+            client,
+            rate_limiter: Arc::default(),
+            refusals: Arc::default(),
+            cache: Arc::default(),
+        }
     }
 
-    /// `warrant` is an attempt or a keeper, and `name` a connection in its project.
-    pub async fn open<'a>(&'a self, warrant: &'a dyn Warrant, name: &str) -> Result<Api<'a>, Failure> {
+    /// Opens the connection `name` in the caller's project. The caller is an attempt or a keeper.
+    pub async fn open<'a>(&'a self, caller: &'a dyn Caller, name: &str) -> Result<Api<'a>, Failure> {
         let connected =
-            everturn_channel::connect(warrant.journal(), &self.keyring, KIND, warrant.project(), name)
+            everturn_channel::open_connection(caller.store(), &self.keyring, KIND, caller.project(), name)
                 .await?;
         let settings = connected
             .settings()
             .map_err(|invalid| Failure::transient(codes::CONNECTION_UNUSABLE, invalid))?;
-        Ok(Api { github: self, warrant, connected, settings })
+        Ok(Api { github: self, caller, connected, settings })
     }
 }
 
 impl Api<'_> {
-    /// Returns an answer of 2xx.
-    pub async fn send(&self, call: &Call) -> Result<Response<Bytes>, Failure> {
+    /// Sends a call, and returns the response if its status is 2xx.
+    pub async fn send(&self, call: &Call) -> Result<Response, Failure> {
         let answer = self.send_as(call, &self.token(&call.scope).await?).await;
-        // An installation's token can be revoked before its hour is over, and lacks what was granted after it.
+        // An installation's token can be revoked before it expires, and lacks permissions that were granted
+        // after it was issued.
         if answer
             .as_ref()
             .is_err_and(|failure| matches!(codes::of(failure), codes::UNAUTHORIZED | codes::FORBIDDEN))
@@ -88,7 +95,7 @@ impl Api<'_> {
         call.decode(&self.send(call).await?)
     }
 
-    /// Hands over each page of a list, for as long as `take` returns true.
+    /// Passes each page of a list to `take`, for as long as that returns true.
     pub async fn pages<T: DeserializeOwned>(
         &self,
         call: Call,
@@ -98,7 +105,7 @@ impl Api<'_> {
         for _ in 0..limits::GITHUB_PAGES {
             let page = self.send(&call).await?;
             let wants_more = take(call.decode(&page)?);
-            match call.next_page(page.headers()).filter(|_| wants_more) {
+            match call.next_page(&page).filter(|_| wants_more) {
                 Some(next) => call = next,
                 None => return Ok(()),
             }
@@ -107,54 +114,45 @@ impl Api<'_> {
     }
 
     pub fn now(&self) -> Timestamp {
-        self.warrant.journal().host().now()
+        self.caller.store().host().now()
     }
 
-    /// A renamed repository redirects. The token follows it only within the API.
-    async fn send_as(&self, call: &Call, token: &str) -> Result<Response<Bytes>, Failure> {
+    /// Sends a call with this token. A renamed repository redirects, and the token follows a redirect only
+    /// within the API.
+    async fn send_as(&self, call: &Call, token: &str) -> Result<Response, Failure> {
         let base = self.connected.api_url(DEFAULT_URL);
         let mut response = self.exchange(call, &call.url(base), token).await?;
-        if matches!(response.status(), StatusCode::MOVED_PERMANENTLY | StatusCode::TEMPORARY_REDIRECT)
-            && let Some(url) = verdict::header(response.headers(), LOCATION.as_str())
+        if matches!(response.status, StatusCode::MOVED_PERMANENTLY | StatusCode::TEMPORARY_REDIRECT)
+            && let Some(url) = response.header(LOCATION)
             && url.starts_with(&format!("{base}/"))
         {
             response = self.exchange(call, url, token).await?;
         }
-        let judged = self.judge(call, token, response);
-        if let Err(failure) = &judged {
+        let result = self.interpret(call, token, response);
+        if let Err(failure) = &result {
             let (connection, code) = (&self.connected.name, codes::of(failure));
             tracing::warn!(connection, %call, code, "a call to GitHub failed");
         }
-        judged
+        result
     }
 
-    /// Every request passes here.
-    async fn exchange(&self, call: &Call, url: &str, token: &str) -> Result<Response<Bytes>, Failure> {
+    /// Sends one request, after the checks that every request must pass.
+    async fn exchange(&self, call: &Call, url: &str, token: &str) -> Result<Response, Failure> {
         let request = call.request(url, token)?;
-        self.take_turn(call).await?;
+        let paused = |wait| codes::wait(codes::PAUSED, "GitHub has asked for a pause", wait);
+        self.github.rate_limiter.acquire(&self.limit_of(call)).await.map_err(paused)?;
         self.check_connection().await?;
-        self.warrant.check().await?;
-        match timeout(CALL_TIME, self.github.transport.send(request)).await {
-            Ok(Ok(response)) => Ok(response),
-            Ok(Err(SendError::NotSent)) => {
-                Err(Failure::transient("github_unreachable", format!("{call}: no connection")))
-            }
-            Ok(Err(SendError::NoAnswer)) | Err(_) => Err(call.doubt(codes::SILENT, "no answer")),
-        }
+        self.caller.check().await?;
+        let client =
+            addresses::guarded(&self.github.client, self.caller.store().raw(), self.caller.project());
+        client.send(request, LIMITS).await.map_err(|error| match error.into_failure(&GITHUB) {
+            Failure::Unknown(fault) => call.possibly_done(&fault.code, &fault.message),
+            not_sent => not_sent,
+        })
     }
 
-    async fn take_turn(&self, call: &Call) -> Result<(), Failure> {
-        let latest = Instant::now() + QUEUE_TIME;
-        while let Err(wait) = self.github.pace.take(&self.limit_of(call), Duration::ZERO) {
-            if Instant::now() + wait > latest {
-                return Err(codes::wait(codes::PAUSED, "GitHub has asked for a pause", wait));
-            }
-            sleep(wait).await;
-        }
-        Ok(())
-    }
-
-    /// GitHub's limits are for each token's user, and for each installation of an App.
+    /// Returns the key of the call's rate limit. GitHub has one limit for each token's user, and one for each
+    /// installation of an App.
     fn limit_of(&self, call: &Call) -> String {
         let installation = call.scope.owner().filter(|_| self.is_app());
         json!([self.connected.project, self.connected.name, installation]).to_string()

@@ -1,15 +1,14 @@
-//! Finding a repository, and what git needs to reach it.
+//! This module looks up repositories, and gives git what it needs to reach them.
 
-use everturn_contracts::repository::Linked;
-use everturn_hooks::github::is_repository_name;
-use everturn_processor::Failure;
+use everturn_github_contract::{is_repository_name, repository::Linked};
+use everturn_sdk::Failure;
 use serde::Deserialize;
 
-use super::{Api, Call, DEFAULT_URL, call::Scope, codes};
+use super::{Api, Call, DEFAULT_URL, GITHUB, call::Scope, codes};
 use crate::git::{Access, Signature};
 
 #[derive(Deserialize)]
-pub(crate) struct Found {
+pub(crate) struct RemoteRepository {
     pub id: u64,
     pub full_name: String,
     pub default_branch: String,
@@ -24,14 +23,15 @@ impl Api<'_> {
         Err(Failure::permanent("repository_not_allowed", message))
     }
 
-    /// It may have been renamed, and is then found under its new name.
-    pub async fn find(&self, name: &str) -> Result<Found, Failure> {
-        let found: Found = self.json(&Call::repository(name, "")).await?;
+    /// Looks up a repository. One that was renamed is returned under its new name.
+    pub async fn find(&self, name: &str) -> Result<RemoteRepository, Failure> {
+        let found: RemoteRepository = self.json(&Call::repository(name, "")).await?;
         self.check_allowed(&found.full_name).map(|()| found)
     }
 
-    /// Anybody may take a name that has been given up.
-    pub async fn find_linked(&self, linked: &Linked) -> Result<Found, Failure> {
+    /// Looks up a linked repository and checks its id, because anybody may take a name that has been given
+    /// up.
+    pub async fn find_linked(&self, linked: &Linked) -> Result<RemoteRepository, Failure> {
         let found = self.find(&linked.remote).await?;
         if found.id != linked.id {
             let message =
@@ -41,23 +41,30 @@ impl Api<'_> {
         Ok(found)
     }
 
-    /// Runs git once against the repository, under the same checks as a call.
-    pub async fn with_git<T, F>(&self, found: &Found, run: impl FnOnce(Access) -> F) -> Result<T, Failure>
+    /// Runs git once against the repository, after the same checks as an API call.
+    pub async fn with_git<T, F>(
+        &self,
+        found: &RemoteRepository,
+        run: impl FnOnce(Access) -> F,
+    ) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
         let scope = Scope::Repository(found.full_name.clone());
         let token = self.token(&scope).await?;
         self.check_connection().await?;
-        self.warrant.check().await?;
-        let ended = run(Access { url: format!("{}/{}.git", self.site(), found.full_name), token }).await;
+        self.caller.check().await?;
+        let reach = everturn_channel::reach_of(self.caller.store(), &self.connected).await?;
+        let url = format!("{}/{}.git", self.site(), found.full_name);
+        let access = Access::within(reach, url, token).await.map_err(|error| error.into_failure(&GITHUB))?;
+        let ended = run(access).await;
         if ended.as_ref().is_err_and(|failure| codes::of(failure) == codes::UNAUTHORIZED) {
             self.forget_token(&scope);
         }
         ended
     }
 
-    /// Of the bot's commits.
+    /// Returns the signature for the bot's commits.
     pub async fn signature(&self) -> Result<Signature, Failure> {
         let (name, site) = (self.login().await?, self.site());
         let host = site.split(['/', ':']).nth(3).unwrap_or_default();
@@ -69,7 +76,7 @@ impl Api<'_> {
     }
 }
 
-/// It follows from the connection and not from an answer, since the token goes there.
+/// Derives the git host from the connection and never from a response, because the token is sent there.
 fn site_of(api: &str) -> String {
     api.strip_suffix("/api/v3").map_or_else(|| api.replacen("://api.", "://", 1), str::to_owned)
 }

@@ -1,13 +1,13 @@
-//! Making a commit, in the language of `git fast-import`, where text is counted or quoted.
+//! This module makes a commit with `git fast-import`, in whose input all text is either counted or quoted.
 
 use std::{fs::File, io::Write};
 
 use bytes::Bytes;
-use everturn_contracts::workspace::{FileKind, FilePath};
-use everturn_processor::{Failure, Timestamp};
+use everturn_sdk::{Failure, Timestamp};
+use everturn_workspace_contract::workspace::{FileKind, FilePath};
 
 use super::{
-    Oid, Scratch, blocking,
+    Oid, TempRepository, blocking,
     process::{INPUT, Run},
     tree::MODES,
     unusable,
@@ -27,11 +27,11 @@ impl Signature {
     }
 }
 
-/// A commit whose changes are being written down. Its scratch can do nothing else meanwhile.
-pub(crate) struct Draft<'a>(&'a mut Scratch);
+/// A commit whose changes are being written. Its repository can do nothing else meanwhile.
+pub(crate) struct Draft<'a>(&'a mut TempRepository);
 
-impl Scratch {
-    /// It begins with the files of `base`, whichever its parent is.
+impl TempRepository {
+    /// Starts a commit on `parent` that has the files of `base`.
     pub async fn draft(
         &mut self,
         base: &Oid,
@@ -86,7 +86,7 @@ impl Draft<'_> {
     }
 }
 
-/// A path holds no control character.
+/// Quotes a path for `git fast-import`. A `FilePath` holds no control character, so two escapes are enough.
 fn quoted(path: &FilePath) -> String {
     format!("\"{}\"", path.as_str().replace('\\', "\\\\").replace('"', "\\\""))
 }

@@ -1,7 +1,7 @@
-//! Git itself, on a bare repository that lasts for one attempt. Nothing is ever checked out.
+//! This module runs git on a bare repository that lasts for one attempt. Nothing is ever checked out.
 //!
 //! No shell is involved. Arguments are constants, object ids, and names that have been checked. Paths,
-//! content and messages go to git's standard input, and the token into its environment.
+//! content and messages go to git's standard input, and the token goes into its environment.
 
 mod commit;
 mod process;
@@ -11,31 +11,33 @@ mod tree;
 use std::{fmt, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use everturn_processor::Failure;
+use everturn_sdk::{Attempt, Failure, FairPool, Permit, Processor};
 use tempfile::TempDir;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::process::Run;
 pub(crate) use self::{
     commit::{Draft, Signature},
     remote::Access,
-    tree::is_gits_own,
+    tree::is_in_git_folder,
 };
 
 const PREFIX: &str = "everturn-git-";
 /// A scratch folder that is this old was left by a worker that was killed.
 const ABANDONED: Duration = Duration::from_secs(6 * 60 * 60);
 
-/// What a worker's attempts share.
+/// A worker's attempts share this limit on how many repositories exist at once.
 #[derive(Clone)]
-pub(crate) struct Git(Arc<Semaphore>);
+pub(crate) struct Git(FairPool);
 
-/// It is deleted once this and any run of git in it are gone.
-pub(crate) struct Scratch(Arc<Place>);
+/// The right to have one temporary repository.
+pub(crate) struct GitSlot(Permit);
 
-struct Place {
-    folder: TempDir,
-    _room: OwnedSemaphorePermit,
+/// A temporary repository. It is deleted once this value and every git process in it are gone.
+pub(crate) struct TempRepository(Arc<Folder>);
+
+struct Folder {
+    directory: TempDir,
+    _slot: Permit,
 }
 
 /// The id of a commit, a tree or a blob.
@@ -56,30 +58,36 @@ impl fmt::Display for Oid {
 
 impl Git {
     pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(everturn_base::limits::GIT_JOBS)))
+        Self(FairPool::with_headroom(everturn_github_contract::limits::GIT_JOBS as u64))
     }
 
-    /// Waits for room.
-    pub async fn scratch(&self) -> Result<Scratch, Failure> {
-        let room = self.0.clone().acquire_owned().await.map_err(unusable)?;
-        let folder = blocking(|| {
-            sweep();
-            tempfile::Builder::new().prefix(PREFIX).tempdir().map_err(unusable)
-        });
-        let scratch = Scratch(Arc::new(Place { folder: folder.await?, _room: room }));
-        scratch.run(Run::of(["init", "--bare", "--quiet", "--template="])).await?;
-        Ok(scratch)
+    /// Waits for a free slot. Call it before the attempt has had any effect.
+    pub async fn slot<P: Processor, O>(&self, attempt: &Attempt<P, O>) -> GitSlot {
+        GitSlot(attempt.queue_for(self.0.acquire(attempt.stream().project(), 1)).await)
     }
 }
 
-impl Scratch {
-    /// Returns what git printed.
+impl GitSlot {
+    pub async fn temp_repository(self) -> Result<TempRepository, Failure> {
+        let folder = blocking(|| {
+            remove_abandoned();
+            tempfile::Builder::new().prefix(PREFIX).tempdir().map_err(unusable)
+        });
+        let local = TempRepository(Arc::new(Folder { directory: folder.await?, _slot: self.0 }));
+        local.run(Run::of(["init", "--bare", "--quiet", "--template="])).await?;
+        Ok(local)
+    }
+}
+
+impl TempRepository {
+    /// Runs git, and returns what it printed.
     async fn run(&self, run: Run) -> Result<Bytes, Failure> {
         let name = run.name().to_owned();
-        let ended = run.within(self.0.clone()).await?;
-        match ended.has_succeeded {
-            true => Ok(ended.output),
-            false => Err(Failure::transient("git_failed", format!("git {name}: {}", ended.complaint))),
+        let finished = run.run_in(self.0.clone()).await?;
+        if finished.has_succeeded {
+            Ok(finished.output)
+        } else {
+            Err(Failure::transient("git_failed", format!("git {name}: {}", finished.stderr)))
         }
     }
 
@@ -92,13 +100,13 @@ impl Scratch {
     }
 }
 
-impl Place {
+impl Folder {
     fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 }
 
-fn sweep() {
+fn remove_abandoned() {
     for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
         let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
         if entry.file_name().to_string_lossy().starts_with(PREFIX) && age().is_some_and(|age| age > ABANDONED)
@@ -114,7 +122,7 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(unusable)?
 }
 
-/// An operator can mend this.
+/// Makes the error transient, because an operator can fix it.
 fn unusable(cause: impl fmt::Display) -> Failure {
     let message = format!("the worker needs git, and a temporary folder that it can write to: {cause}");
     Failure::transient("git_unusable", message)

@@ -1,4 +1,4 @@
-//! One run of git, bounded in time and in disk, and with none of this machine's git settings.
+//! This module runs one git process, with limits on time and disk and without this machine's git settings.
 
 use std::{
     env,
@@ -15,20 +15,21 @@ use std::{
 };
 
 use bytes::Bytes;
-use everturn_base::limits;
-use everturn_processor::Failure;
+use everturn_github_contract::limits;
+use everturn_sdk::Failure;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{Place, blocking, unusable};
+use super::{Folder, blocking, unusable};
 
-/// What is held in memory. It has room for a batch of files, and for the list of the largest tree.
-const OUTPUT_BYTES: usize = 4 * limits::FILE_BYTES;
-const COMPLAINT_CHARS: usize = 400;
+/// At most this much output is held in memory. It has room for a batch of files, or for the listing of the
+/// largest tree.
+const OUTPUT_BYTES: usize = 4 * everturn_workspace_contract::limits::FILE_BYTES;
+const STDERR_CHARS: usize = 400;
 const CHECKS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
-/// The name of the file that git reads as its standard input.
+/// Git reads the file of this name as its standard input.
 pub(super) const INPUT: &str = "input";
 
-/// Those that the API's client obeys too.
+/// Git inherits these variables, because the API client obeys the same proxy settings.
 const INHERITED: [&str; 8] =
     ["PATH", "HTTPS_PROXY", "https_proxy", "http_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy"];
 const RENAMED: [(&str, &str); 3] =
@@ -37,13 +38,13 @@ const VARIABLES: [(&str, &str); 4] = [
     ("GIT_CONFIG_NOSYSTEM", "1"),
     ("GIT_TERMINAL_PROMPT", "0"),
     ("GIT_ALLOW_PROTOCOL", "http:https"),
-    // Its complaints are read.
+    // Git's error messages are parsed, so they must be in English.
     ("LC_ALL", "C"),
 ];
 const SETTINGS: [(&str, &str); 7] = [
     // A redirect could take the token to another host.
     ("http.followRedirects", "false"),
-    // This also ends a git whose worker was killed.
+    // This also ends a git process whose worker was killed.
     ("http.lowSpeedLimit", "1"),
     ("http.lowSpeedTime", "60"),
     ("fetch.unpackLimit", "1"),
@@ -54,21 +55,27 @@ const SETTINGS: [(&str, &str); 7] = [
 
 pub(super) struct Run {
     arguments: Vec<String>,
-    /// Written to [`INPUT`] first.
+    /// This text is written to [`INPUT`] before git starts.
     input: Option<String>,
     header: Option<String>,
+    settings: Vec<(&'static str, String)>,
 }
 
-pub(super) struct Ended {
+pub(super) struct Finished {
     pub has_succeeded: bool,
     pub output: Bytes,
-    /// The beginning of its standard error, on one line.
-    pub complaint: String,
+    /// This holds the beginning of git's standard error, on one line.
+    pub stderr: String,
 }
 
 impl Run {
     pub fn of<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Self {
-        Self { arguments: arguments.into_iter().map(str::to_owned).collect(), input: None, header: None }
+        Self {
+            arguments: arguments.into_iter().map(str::to_owned).collect(),
+            input: None,
+            header: None,
+            settings: Vec::new(),
+        }
     }
 
     pub fn input(self, input: String) -> Self {
@@ -79,76 +86,78 @@ impl Run {
         Self { header: Some(header), ..self }
     }
 
+    pub fn settings(self, settings: Vec<(&'static str, String)>) -> Self {
+        Self { settings, ..self }
+    }
+
     pub fn name(&self) -> &str {
         self.arguments.first().map_or("", String::as_str)
     }
 
-    /// Git and its helpers are killed if this is dropped.
-    pub async fn within(self, place: Arc<Place>) -> Result<Ended, Failure> {
+    /// Runs git in the folder. Git and its helpers are killed if the future is dropped.
+    pub async fn run_in(self, folder: Arc<Folder>) -> Result<Finished, Failure> {
         let (_waiting, waiter) = mpsc::channel();
         blocking(move || {
-            let mut child = self.spawn(&place).map_err(unusable)?;
-            let has_succeeded = watch(&mut child, &place, &waiter).inspect_err(|_| {
+            let mut child = self.spawn(&folder).map_err(unusable)?;
+            let has_succeeded = wait_within_limits(&mut child, &folder, &waiter).inspect_err(|_| {
                 let _killed_or_gone = kill_process_group(Pid::from_child(&child), Signal::KILL);
                 let _reaped = child.wait();
             })?;
-            let output = read(&place.path("output"), OUTPUT_BYTES + 1).map_err(unusable)?;
+            let output = read(&folder.path("output"), OUTPUT_BYTES + 1).map_err(unusable)?;
             if output.len() > OUTPUT_BYTES {
                 return Err(too_large(format!("git {} printed more than {OUTPUT_BYTES} bytes", self.name())));
             }
-            let errors = read(&place.path("errors"), OUTPUT_BYTES).map_err(unusable)?;
-            Ok(Ended { has_succeeded, output: output.into(), complaint: self.complaint(&errors) })
+            let errors = read(&folder.path("errors"), OUTPUT_BYTES).map_err(unusable)?;
+            Ok(Finished { has_succeeded, output: output.into(), stderr: self.stderr(&errors) })
         })
         .await
     }
 
-    fn spawn(&self, place: &Place) -> io::Result<Child> {
+    fn spawn(&self, folder: &Folder) -> io::Result<Child> {
         if let Some(input) = &self.input {
-            fs::write(place.path(INPUT), input)?;
+            fs::write(folder.path(INPUT), input)?;
         }
         let mut git = Command::new("git");
-        git.args(&self.arguments).current_dir(place.folder.path()).process_group(0).env_clear();
+        git.args(&self.arguments).current_dir(folder.directory.path()).process_group(0).env_clear();
         for (ours, gits) in RENAMED.into_iter().chain(INHERITED.map(|name| (name, name))) {
             git.envs(env::var_os(ours).filter(|value| !value.is_empty()).map(|value| (gits, value)));
         }
         let header = self.header.as_deref().map(|header| ("http.extraHeader", header));
-        let settings: Vec<_> = SETTINGS.into_iter().chain(header).collect();
+        let own = self.settings.iter().map(|(key, value)| (*key, value.as_str()));
+        let settings: Vec<_> = SETTINGS.into_iter().chain(own).chain(header).collect();
         for (index, (key, value)) in settings.iter().enumerate() {
             git.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         git.env("GIT_CONFIG_COUNT", settings.len().to_string())
-            .env("GIT_DIR", place.path("repository"))
-            .env("HOME", place.folder.path())
+            .env("GIT_DIR", folder.path("repository"))
+            .env("HOME", folder.directory.path())
             .envs(VARIABLES)
-            .stdin(File::options().read(true).append(true).create(true).open(place.path(INPUT))?)
-            .stdout(File::create(place.path("output"))?)
-            .stderr(File::create(place.path("errors"))?)
+            .stdin(File::options().read(true).append(true).create(true).open(folder.path(INPUT))?)
+            .stdout(File::create(folder.path("output"))?)
+            .stderr(File::create(folder.path("errors"))?)
             .spawn()
     }
 
-    /// Git repeats what a server says, and a server may repeat what it was sent.
-    fn complaint(&self, errors: &[u8]) -> String {
+    /// Shortens git's standard error and removes the token. Git repeats what a server says, and a server may
+    /// repeat what it was sent.
+    fn stderr(&self, errors: &[u8]) -> String {
         let mut text = String::from_utf8_lossy(errors).into_owned();
         if let Some(secret) = self.header.as_ref().and_then(|header| header.rsplit(' ').next()) {
             text = text.replace(secret, "[token]");
         }
         let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-        words
-            .flat_map(|word| std::iter::once(' ').chain(word.chars()))
-            .skip(1)
-            .take(COMPLAINT_CHARS)
-            .collect()
+        words.flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1).take(STDERR_CHARS).collect()
     }
 }
 
-/// Returns whether it succeeded. After an error it is still running.
-fn watch(child: &mut Child, place: &Place, waiter: &Receiver<()>) -> Result<bool, Failure> {
+/// Waits for git, and returns whether it succeeded. After an error the process is still running.
+fn wait_within_limits(child: &mut Child, folder: &Folder, waiter: &Receiver<()>) -> Result<bool, Failure> {
     let (started, (mut pause, longest)) = (Instant::now(), CHECKS);
     loop {
         if let Some(status) = child.try_wait().map_err(unusable)? {
             return Ok(status.success());
         }
-        if size_of(place.folder.path()) > limits::GIT_SCRATCH_BYTES as u64 {
+        if size_of(folder.directory.path()) > limits::GIT_SCRATCH_BYTES as u64 {
             return Err(too_large(format!(
                 "git needs more than {} bytes of disk",
                 limits::GIT_SCRATCH_BYTES

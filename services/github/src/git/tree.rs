@@ -1,11 +1,11 @@
-//! Reading the files of a commit.
+//! This module reads the files of a commit.
 
 use bytes::Bytes;
-use everturn_base::limits;
-use everturn_contracts::workspace::{FileKind, FilePath};
-use everturn_processor::Failure;
+use everturn_sdk::Failure;
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::workspace::{FileKind, FilePath};
 
-use super::{Oid, Scratch, process::Run, unreadable};
+use super::{Oid, TempRepository, process::Run, unreadable};
 
 pub(super) const MODES: [(&str, FileKind); 3] =
     [("100644", FileKind::File), ("100755", FileKind::Executable), ("120000", FileKind::Link)];
@@ -17,18 +17,21 @@ pub(crate) struct Listed {
     blob: Oid,
 }
 
-/// Git keeps no file under `.git`, and would obey one that it found there in a sandbox.
-pub(crate) fn is_gits_own(path: &FilePath) -> bool {
+/// Returns whether the path is inside a `.git` folder. Git stores no such file, and would obey one that it
+/// found in a sandbox.
+pub(crate) fn is_in_git_folder(path: &FilePath) -> bool {
     path.as_str().split('/').any(|name| name.eq_ignore_ascii_case(".git"))
 }
 
 impl Listed {
-    /// From `MODE TYPE ID SIZE\tPATH`. None if a workspace cannot hold it.
+    /// Parses `MODE TYPE ID SIZE\tPATH`. Returns `None` if a workspace cannot hold the file.
     fn parse(line: &[u8]) -> Option<Self> {
         let (facts, name) = str::from_utf8(line).ok()?.split_once('\t')?;
         let [mode, _, blob, bytes] = facts.split_whitespace().collect::<Vec<_>>()[..] else { return None };
         Some(Self {
-            path: FilePath::parse(name).ok().filter(|path| path.as_str() == name && !is_gits_own(path))?,
+            path: FilePath::parse(name)
+                .ok()
+                .filter(|path| path.as_str() == name && !is_in_git_folder(path))?,
             kind: MODES.iter().find(|(known, _)| *known == mode)?.1,
             bytes: bytes.parse().ok().filter(|bytes| *bytes <= limits::FILE_BYTES)?,
             blob: Oid::parse(blob)?,
@@ -36,8 +39,8 @@ impl Listed {
     }
 }
 
-impl Scratch {
-    /// The files that a workspace can hold, and the number of the others.
+impl TempRepository {
+    /// Returns the files that a workspace can hold, and the number of the others.
     pub async fn list(&self, commit: &Oid) -> Result<(Vec<Listed>, u64), Failure> {
         let listing = self.run(Run::of(["ls-tree", "-r", "-l", "-z", &commit.0])).await?;
         let lines = listing.split(|byte| *byte == 0).filter(|line| !line.is_empty());
@@ -46,7 +49,7 @@ impl Scratch {
         Ok((files, left_out as u64))
     }
 
-    /// The content of as many of the first files as fit in memory together, and of one at least.
+    /// Reads as many of the first files as fit in memory together, and always at least one.
     pub async fn read_some(&self, files: &[Listed]) -> Result<Vec<Bytes>, Failure> {
         let mut total = 0;
         let fits = |file: &&Listed| {

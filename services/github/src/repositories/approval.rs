@@ -1,22 +1,18 @@
-//! An approval names paths and not content, so it holds only while the files at those paths stay as they are.
+//! An approval names paths and not content, so it is valid only while the files at those paths stay
+//! unchanged.
 
-use everturn_base::limits;
-use everturn_contracts::{
-    approval::Decided,
-    calls::ToolCall,
-    workspace::{Changed, FilePath},
-};
-use everturn_journal::Stream;
-use everturn_processor::{EventSet, Failure, Settled, events, patiently};
+use everturn_contracts::{approval::Decided, calls::ToolCall};
+use everturn_sdk::{EventSet, Failure, Settled, StreamHandle, events, limits};
+use everturn_workspace_contract::workspace::{Changed, FilePath};
 
 events! {
-    enum Seen { Changed(Changed), Decided(Decided), Settled(Settled<ToolCall>) }
+    enum RelevantEvent { Changed(Changed), Decided(Decided), Settled(Settled<ToolCall>) }
 }
 
-/// Looks at the events after the request at `call`, as far as `until`. Calls that were requested before it
-/// may go on changing the files, since a model may edit and offer in one reply, but not after the verdict.
+/// Checks the events after the request at `call`, up to `until`. Calls that were requested earlier may still
+/// change the files before the verdict, because a model may edit and open a pull request in one reply.
 pub(super) async fn check_unchanged(
-    conversation: &Stream,
+    conversation: &StreamHandle,
     call: u64,
     until: u64,
     paths: &[FilePath],
@@ -24,15 +20,15 @@ pub(super) async fn check_unchanged(
     let (mut after, mut is_decided) = (call, false);
     let (mut changed_before, mut changed_after) = (false, false);
     while after < until {
-        let page = patiently(|| conversation.read(after, limits::PAGE_ITEMS)).await?;
+        let page = conversation.read(after, limits::PAGE_ITEMS).await?;
         for event in page.iter().filter(|event| event.offset <= until) {
-            match Seen::decode(event).and_then(Result::ok) {
-                Some(Seen::Changed(changed)) if touches(&changed, paths) => {
+            match RelevantEvent::decode(event).and_then(Result::ok) {
+                Some(RelevantEvent::Changed(changed)) if touches(&changed, paths) => {
                     changed_before |= !is_decided;
                     changed_after |= is_decided;
                 }
-                Some(Seen::Decided(decided)) if decided.call == call => is_decided = true,
-                Some(Seen::Settled(settled)) if settled.request < call => changed_before = false,
+                Some(RelevantEvent::Decided(decided)) if decided.call == call => is_decided = true,
+                Some(RelevantEvent::Settled(settled)) if settled.request < call => changed_before = false,
                 _ => {}
             }
         }

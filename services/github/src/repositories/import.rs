@@ -1,26 +1,23 @@
-//! Filling a repository's folder from its default branch.
+//! This module fills a repository's folder from its default branch.
 
 use std::time::Duration;
 
-use everturn_base::limits;
-use everturn_contracts::{
-    repository::{self, Head, Import},
+use everturn_github_contract::repository::{self, Head, Import};
+use everturn_sdk::{Attempt, Backoff, Batch, Failure, Performs, Recovery, Terms, system::ReferrerAdded};
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::{
+    files::{Content, Error, Filling},
     workspace::FolderCreated,
-};
-use everturn_files::{Content, Error, Filling};
-use everturn_journal::{Append, NewEvent};
-use everturn_processor::{
-    Attempt, Backoff, Failure, Performs, Recovery, Terms, patiently, system::ReferrerAdded,
 };
 
 use super::{Tracker, author, failure_of};
-use crate::git::{Oid, Scratch};
+use crate::git::{Oid, TempRepository};
 
-/// The folder's version while the repository has no commit.
+/// The folder has this version while the repository has no commit.
 const EMPTY: &str = "empty";
 
 impl Performs<Import> for Tracker {
-    /// No further push may come to ask again, so it outlasts an outage.
+    /// An import must outlast an outage, because no further push may come to request another.
     fn terms(&self, _: &Import) -> Terms {
         Terms {
             expires_in: Duration::from_secs(24 * 60 * 60),
@@ -30,15 +27,16 @@ impl Performs<Import> for Tracker {
         }
     }
 
-    /// The head is GitHub's and not a webhook's, since those come in any order. It is read after the filling
-    /// has begun, so a former owner's late one is refused and the folder never goes back.
+    /// The head is read from GitHub and not from a webhook, because webhooks come in any order. It is read
+    /// after the filling has begun, so a former owner's late filling is refused and the folder never goes
+    /// back.
     async fn perform(&self, attempt: &Attempt<Self, Import>) -> Result<Head, Failure> {
         let Import(linked) = &attempt.request;
         let api = self.0.open(attempt, &linked.connection).await?;
         let found = api.find_linked(linked).await?;
-        let scratch = self.1.scratch().await?;
+        let local = self.1.slot(attempt).await.temp_repository().await?;
         let mut filling = begin(attempt).await?;
-        let branches = api.with_git(&found, |access| scratch.branches(access)).await?;
+        let branches = api.with_git(&found, |access| local.branches(access)).await?;
         let commit =
             branches.iter().find(|(name, _)| *name == found.default_branch).map(|(_, commit)| commit);
         let mut head =
@@ -49,8 +47,10 @@ impl Performs<Import> for Tracker {
                 return Ok(Head { left_out: known.left_out, ..head });
             }
             (Some(commit), _) => {
-                api.with_git(&found, |access| scratch.fetch(access, commit)).await?;
-                head.left_out = fill(&mut filling, &scratch, commit).await?;
+                api.with_git(&found, |access| local.fetch(access, commit)).await?;
+                // Files are read from Git in batches, and each is in memory twice while it is stored.
+                attempt.reserve_memory(2 * limits::FILE_BYTES as u64).await;
+                head.left_out = fill(&mut filling, &local, commit).await?;
             }
             (None, _) if branches.is_empty() => {}
             (None, _) => {
@@ -63,33 +63,29 @@ impl Performs<Import> for Tracker {
     }
 }
 
-/// The folder is born first, so that its removal leaves a tombstone, which ends this filling and asks for another.
+/// Creates the folder before filling it, so that a removal leaves a tombstone, which ends this filling and
+/// requests another.
 async fn begin(attempt: &Attempt<Tracker, Import>) -> Result<Filling, Failure> {
-    let (journal, own) = (attempt.journal(), attempt.stream());
-    let folder = journal.stream(&repository::folder(own).map_err(failure_of)?);
-    let incarnation = patiently(|| folder.refresh()).await?.incarnation;
-    // A repository is removed before its folder, which must not be born again then.
-    let repository = journal.stream(own);
-    if patiently(|| repository.refresh()).await?.incarnation != attempt.incarnation() {
+    let repository = attempt.own_stream();
+    let folder = attempt.store().open(&repository::folder(repository.id()).map_err(failure_of)?).await?;
+    // A repository is removed before its folder, and the folder must not be created again after that.
+    repository.refresh().await?;
+    if repository.is_removed().await? {
         return Err(failure_of(Error::Outdated));
     }
-    let birth = async || {
-        let tie = NewEvent::birth(author(), &ReferrerAdded { stream: own.clone() })?;
-        let events = [NewEvent::birth(author(), &FolderCreated {})?, tie];
-        folder.append(Append { incarnation: Some(incarnation), ..Append::of(events) }).await
-    };
-    let _born_or_there = patiently(birth).await?;
-    let filling = Filling::begin(&folder).await.map_err(failure_of)?;
-    match patiently(|| folder.head()).await?.incarnation == incarnation {
-        true => Ok(filling),
-        false => Err(failure_of(Error::Outdated)),
+    let referrer = ReferrerAdded { stream: repository.id().clone() };
+    folder.write(Batch::new().birth(&FolderCreated {}).birth(&referrer)).await?;
+    let filling = Filling::begin(folder.raw()).await.map_err(failure_of)?;
+    if folder.is_removed().await? {
+        return Err(failure_of(Error::Outdated));
     }
+    Ok(filling)
 }
 
-/// Returns how many paths it left out.
-async fn fill(filling: &mut Filling, scratch: &Scratch, commit: &Oid) -> Result<u64, Failure> {
-    let (files, left_out) = scratch.list(commit).await?;
-    // The filling would find this only after it had stored what fits.
+/// Copies a commit's files into the folder, and returns how many paths it left out.
+async fn fill(filling: &mut Filling, local: &TempRepository, commit: &Oid) -> Result<u64, Failure> {
+    let (files, left_out) = local.list(commit).await?;
+    // The size is checked first, because the filling would notice only after it had stored what fits.
     let (count, bytes) = (files.len(), files.iter().map(|file| file.bytes).sum::<usize>());
     if count > limits::FILLED_FILES || bytes > limits::FILLED_BYTES {
         let (most, largest) = (limits::FILLED_FILES, limits::FILLED_BYTES);
@@ -99,7 +95,7 @@ async fn fill(filling: &mut Filling, scratch: &Scratch, commit: &Oid) -> Result<
     }
     let mut rest = &files[..];
     while !rest.is_empty() {
-        let contents = scratch.read_some(rest).await?;
+        let contents = local.read_some(rest).await?;
         let batch;
         (batch, rest) = rest.split_at(contents.len());
         for (file, bytes) in batch.iter().zip(contents) {

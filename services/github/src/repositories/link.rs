@@ -1,15 +1,15 @@
-//! Finding a declared repository on GitHub, or making it.
+//! This module finds a declared repository on GitHub, or creates it.
 
-use everturn_base::limits;
-use everturn_contracts::repository::{Link, Linked};
-use everturn_processor::{Attempt, Failure, Performs, Recovery, Terms};
+use everturn_github_contract::limits;
+use everturn_github_contract::repository::{Link, Linked};
+use everturn_sdk::{Attempt, Failure, Performs, Recovery, Terms};
 use serde_json::json;
 
 use super::{Tracker, watchers};
-use crate::api::{Api, Call, Found, codes};
+use crate::api::{Api, Call, RemoteRepository, codes};
 
 impl Performs<Link> for Tracker {
-    /// A name is taken only once, so it does the work of an idempotency key.
+    /// A repository's name can be taken only once, so it serves as an idempotency key.
     fn terms(&self, Link(declared): &Link) -> Terms {
         let recovery = if declared.create { Recovery::Resend } else { Recovery::Repeat };
         Terms { recovery, max_failures: limits::GITHUB_ATTEMPTS, ..Terms::default() }
@@ -29,26 +29,24 @@ impl Performs<Link> for Tracker {
         };
         let linked =
             Linked { connection: declared.connection.clone(), id: found.id, remote: found.full_name };
-        // Before the first import, so that no push falls between the two.
+        // The router is told before the first import, so that no push falls between the two.
         watchers::watch(attempt, &linked).await?;
         Ok(linked)
     }
 }
 
-async fn create(api: &Api<'_>, remote: &str) -> Result<Found, Failure> {
+async fn create(api: &Api<'_>, remote: &str) -> Result<RemoteRepository, Failure> {
     api.check_allowed(remote)?;
     let (owner, name) = remote.split_once('/').unwrap_or_default();
-    let place = match api.login().await?.eq_ignore_ascii_case(owner) {
-        true => Call::account("/user/repos"),
-        false => Call::organisation(owner, "/repos"),
+    let place = if api.login().await?.eq_ignore_ascii_case(owner) {
+        Call::account("/user/repos")
+    } else {
+        Call::organisation(owner, "/repos")
     };
-    // With a first commit, so that a pull request has a base.
+    // The repository gets a first commit, so that a pull request has a base.
     match api.send(&place.post(json!({"name": name, "private": true, "auto_init": true}))).await {
-        Ok(_) => api.find(remote).await.map_err(|failure| match failure {
-            Failure::Permanent(fault) | Failure::Transient { fault, .. } => Failure::Unknown(fault),
-            other => other,
-        }),
-        // The name is taken, perhaps by an earlier attempt that was still on its way.
+        Ok(_) => api.find(remote).await.map_err(Failure::after_effect),
+        // The name is taken, perhaps by an earlier attempt that was still in flight.
         Err(Failure::Permanent(refusal)) if refusal.code == codes::REFUSED => match api.find(remote).await {
             Err(Failure::Permanent(_)) => Err(Failure::Permanent(refusal)),
             found => found,

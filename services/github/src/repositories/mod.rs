@@ -1,23 +1,27 @@
-//! Repositories: linking each, keeping its folder at the default branch's head, and offering changes to it.
+//! This module links repositories, keeps each one's folder at the head of its default branch, and opens pull
+//! requests.
 
 mod approval;
 mod import;
 mod link;
-mod offer;
 mod pull_request;
+mod tool;
 mod watchers;
 
-use everturn_base::Author;
-use everturn_contracts::repository::{DOMAIN, Import, Link, Repository, Tracked};
-use everturn_files::Error;
-use everturn_journal::Stream;
-use everturn_processor::{Definition, Failure, Plan, Processor, Streams, events, patiently};
+use std::sync::Arc;
+
+use everturn_github_contract::repository::{DOMAIN, Import, Link, Repository, Tracked};
+use everturn_sdk::{
+    Author, Definition, Failure, JournalError, Plan, Processor, StreamHandle, Streams, events,
+};
+use everturn_workspace_contract::files::Error;
+
+use crate::{api::GitHub, git::Git};
 
 pub(crate) use self::{
-    offer::Offers,
+    tool::PullRequestTool,
     watchers::{Watchers, mount},
 };
-use crate::{api::GitHub, git::Git};
 
 pub(crate) struct Tracker(pub GitHub, pub Git);
 
@@ -45,9 +49,8 @@ impl Processor for Tracker {
     }
 }
 
-async fn tracked(repository: &Stream) -> Result<everturn_journal::Folded<Tracked>, Failure> {
-    patiently(|| repository.refresh()).await?;
-    patiently(|| repository.view(Tracked::VIEW)).await
+async fn tracked(repository: &StreamHandle) -> Result<Arc<Tracked>, Failure> {
+    Ok(repository.view(Tracked::VIEW).await?.state)
 }
 
 fn author() -> Author {
@@ -56,7 +59,7 @@ fn author() -> Author {
 
 fn failure_of(error: impl Into<Error>) -> Failure {
     match error.into() {
-        error @ (Error::Outdated | Error::Journal(everturn_journal::Error::Unavailable(_))) => {
+        error @ (Error::Outdated | Error::Journal(JournalError::Unavailable(_))) => {
             Failure::transient(error.code(), error)
         }
         error => Failure::permanent(error.code(), error),

@@ -1,23 +1,23 @@
-//! The router: one stream for each repository, whose mentions it takes to the conversations of their issues.
+//! The router has one stream for each repository, and appends each mention to the conversation of its issue.
 
 mod context;
 mod remark;
 
-use everturn_base::limits;
-use everturn_channel::{Arrivals, Conversation, ROUTING};
+use everturn_channel::{Conversation, PendingDeliveries, ROUTING_TERMS};
 use everturn_contracts::hook::{self, HookEvent, Received, Redelivered, Redelivery, Routed};
-use everturn_hooks::github::{Deletion, Event, KIND, Repository};
-use everturn_processor::{
+use everturn_github_contract::limits;
+use everturn_github_contract::{Deletion, Event, KIND, Repository};
+use everturn_sdk::{
     Attempt, Effects, Failure, Nothing, Performs, Plan, Processor, Recorded, Recovery, Streams, Terms,
 };
 
 use crate::{
     api::{Api, GitHub},
-    events::Deleted,
-    facet::Issue,
+    events::CommentDeleted,
     marker::Marker,
     redelivery,
     repositories::Watchers,
+    responder::Issue,
 };
 
 pub(crate) struct Router(pub GitHub);
@@ -27,16 +27,21 @@ impl Processor for Router {
     const STREAMS: Streams = Streams::Under(hook::KIND, KIND);
     const ALL_HISTORY: bool = true;
 
-    type State = Arrivals;
+    type State = PendingDeliveries;
     type Emits = Nothing;
     type Performs = (Received, Redelivery);
 
-    fn on_event(&self, arrivals: &Arrivals, recorded: &Recorded<HookEvent>, effects: &mut Effects<Self>) {
-        arrivals.discard_routed(recorded.offset, effects);
+    fn on_event(
+        &self,
+        deliveries: &PendingDeliveries,
+        recorded: &Recorded<HookEvent>,
+        effects: &mut Effects<Self>,
+    ) {
+        deliveries.discard_routed(recorded.offset, effects);
     }
 
-    fn reconcile(&self, arrivals: &Arrivals, plan: &mut Plan<Self>) {
-        arrivals.keep_order(plan);
+    fn reconcile(&self, deliveries: &PendingDeliveries, plan: &mut Plan<Self>) {
+        deliveries.keep_order(plan);
     }
 }
 
@@ -50,15 +55,16 @@ impl Router {
 
 impl Performs<Received> for Router {
     fn terms(&self, _: &Received) -> Terms {
-        ROUTING
+        ROUTING_TERMS
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Received>) -> Result<Routed, Failure> {
         let api = self.api(attempt).await?;
-        let Ok(event) = serde_json::from_slice::<Event>(&everturn_channel::content(attempt).await?) else {
+        let Ok(event) = serde_json::from_slice::<Event>(&everturn_channel::read_delivery(attempt).await?)
+        else {
             return Ok(Routed::ignored("not_understood"));
         };
-        // The list may have changed since this was stored.
+        // The allowed repositories may have changed since this delivery was stored.
         if !api.settings.allows(&event.repository().full_name) {
             return Ok(Routed::ignored("repository_not_allowed"));
         }
@@ -66,7 +72,7 @@ impl Performs<Received> for Router {
         match event {
             Event::Remark(remark) => route.remark(&remark).await,
             Event::Deletion(deletion) => route.deletion(&deletion).await,
-            Event::Push(push) => Watchers::of(attempt).await?.tell_of(&push).await,
+            Event::Push(push) => Watchers::of(attempt).await?.notify_of(&push).await,
         }
     }
 }
@@ -77,18 +83,19 @@ impl Performs<Redelivery> for Router {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Redelivery>) -> Result<Redelivered, Failure> {
-        Ok(Redelivered { deliveries: redelivery::ask(&self.api(attempt).await?).await? })
+        Ok(Redelivered { deliveries: redelivery::redeliver_failed(&self.api(attempt).await?).await? })
     }
 }
 
-/// One delivery on its way.
+/// This holds what is needed to route one delivery.
 struct Route<'a> {
     attempt: &'a Attempt<Router, Received>,
     api: &'a Api<'a>,
 }
 
 impl<'a> Route<'a> {
-    /// An issue has one, which its review threads share. A repository's id outlasts a change of its name.
+    /// Returns the issue's conversation, which its review threads share. It is named by the repository's id,
+    /// which survives a rename.
     fn conversation(
         &self,
         repository: &Repository,
@@ -97,7 +104,8 @@ impl<'a> Route<'a> {
         Conversation::of(self.attempt, &self.api.connected, &format!("{}:{number}", repository.id))
     }
 
-    /// Without this, a comment that is deleted before its write is confirmed would look as if it had never landed.
+    /// Records a deletion. Otherwise a comment that is deleted before its write is confirmed would look as if
+    /// it had never been written.
     async fn deletion(&self, deletion: &Deletion) -> Result<Routed, Failure> {
         let conversation = self.conversation(&deletion.repository, deletion.number)?;
         let issue = conversation.view::<Issue>(Issue::VIEW).await?;
@@ -112,6 +120,6 @@ impl<'a> Route<'a> {
         if deletion.deleter.login.eq_ignore_ascii_case(&login) && issue.is_silent(owed) {
             return Ok(Routed::ignored("own_message"));
         }
-        conversation.append(&issue.address, "deleted", &Deleted { owed }).await
+        conversation.append(&issue.address, "deleted", &CommentDeleted { owed }).await
     }
 }

@@ -1,17 +1,17 @@
-//! Which remarks are requests, and who may make one.
+//! This module decides which remarks are requests, and who may make one.
 
-use everturn_channel::Said;
+use everturn_channel::IncomingMessage;
 use everturn_contracts::{conversation::Policy, hook::Routed};
-use everturn_hooks::github::{MARKER, Permission, Remark};
-use everturn_processor::Failure;
+use everturn_github_contract::{MARKER, Permission, Remark};
+use everturn_sdk::Failure;
 use serde_json::Value;
 
 use super::Route;
 use crate::{
     api::Call,
     events::{Address, Response, Review},
-    facet::Issue,
     markdown, repositories,
+    responder::Issue,
 };
 
 impl Route<'_> {
@@ -20,7 +20,7 @@ impl Route<'_> {
         if remark.author.login.eq_ignore_ascii_case(&login) {
             return Ok(Routed::ignored("own_message"));
         }
-        let Some(wish) = Wish::of(remark, &login) else { return Ok(Routed::ignored("not_directed")) };
+        let Some(intent) = Intent::of(remark, &login) else { return Ok(Routed::ignored("not_directed")) };
         if !self.may_ask(remark).await? {
             return Ok(Routed::ignored("sender_not_allowed"));
         }
@@ -35,19 +35,20 @@ impl Route<'_> {
             address: address.clone(),
             asker: Some(remark.author.login.clone()),
             review_thread: remark.review_thread.as_ref().map(|thread| thread.root),
-            reviewed: context.head.filter(|_| wish == Wish::Review),
+            reviewed: context.head.filter(|_| intent == Intent::Review),
         };
-        conversation.accompany("response", &response)?;
+        conversation.add_companion_event("response", &response);
         // Only an App may make check runs.
         if response.reviewed.is_some() && self.api.is_app() {
-            conversation.accompany("review", &Review(response))?;
+            conversation.add_companion_event("review", &Review(response));
         }
-        conversation.accompany("seen", &context.seen)?;
+        conversation.add_companion_event("seen", &context.seen);
         repositories::mount(self.attempt, &conversation, &address).await?;
-        conversation.transcribe(&address, said(remark, context.text)).await
+        conversation.append_message(&address, incoming_message(remark, context.text)).await
     }
 
-    /// A payload's `author_association` does not tell a reader from a writer, so GitHub is asked.
+    /// Asks GitHub for the author's permission, because a payload's `author_association` does not tell a
+    /// reader from a writer.
     async fn may_ask(&self, remark: &Remark) -> Result<bool, Failure> {
         let (settings, login) = (&self.api.settings, &remark.author.login);
         if settings.guests.iter().any(|guest| guest.eq_ignore_ascii_case(login)) {
@@ -57,7 +58,7 @@ impl Route<'_> {
             Call::repository(&remark.repository.full_name, format!("/collaborators/{login}/permission"));
         let permission = match self.api.json::<Value>(&asking).await {
             Ok(mut answer) => serde_json::from_value(answer["permission"].take()).ok(),
-            // A token may be refused this. Then only what the association proves counts.
+            // GitHub may refuse this call to a token. Then only what the association proves counts.
             Err(Failure::Permanent(_)) => match remark.association.as_str() {
                 "OWNER" => Some(Permission::Admin),
                 "COLLABORATOR" if remark.repository.is_personal() => Some(Permission::Write),
@@ -71,12 +72,12 @@ impl Route<'_> {
 }
 
 #[derive(PartialEq)]
-enum Wish {
+enum Intent {
     Answer,
     Review,
 }
 
-impl Wish {
+impl Intent {
     fn of(remark: &Remark, login: &str) -> Option<Self> {
         if let Some(reviewer) = &remark.reviewer {
             return reviewer.eq_ignore_ascii_case(login).then_some(Self::Review);
@@ -88,15 +89,15 @@ impl Wish {
     }
 }
 
-fn said(remark: &Remark, context: String) -> Said {
+fn incoming_message(remark: &Remark, context: String) -> IncomingMessage {
     let author = &remark.author;
     let request = match remark.reviewer {
         Some(_) => format!("{} asks you to review this pull request.", author.login),
         None => format!("{} writes:\n{}", author.login, remark.text),
     };
-    Said {
+    IncomingMessage {
         reference: remark.reference.clone(),
-        // A login can pass to somebody else.
+        // The id is used because a login can pass to somebody else.
         sender: author.id.to_string(),
         // A bot with a token looks like a person, apart from its marker.
         is_from_bot: author.is_bot() || remark.text.starts_with(MARKER),

@@ -1,4 +1,4 @@
-//! From a turn's state to its comment.
+//! These tests cover how a comment follows its turn's state.
 
 use everturn_contracts::{
     approval::{self, Asked},
@@ -7,8 +7,7 @@ use everturn_contracts::{
     model::Finish,
 };
 use everturn_fakes::{Gate, github::Fault};
-use everturn_processor::Outcome;
-use everturn_testkit::simulate;
+use everturn_sdk::{Outcome, testkit::simulate};
 
 use crate::world::{CREATE, DAY, EDIT, MINUTE, Turn, WORKING, World, reply};
 
@@ -37,7 +36,7 @@ fn a_reply_of_any_length_is_accepted() {
 
 #[test]
 fn a_turn_that_ends_with_no_reply_says_so() {
-    let failure = everturn_processor::Fault::new("model_rejected", "a provider's words");
+    let failure = everturn_sdk::Fault::new("model_rejected", "a provider's words");
     for (outcome, said) in [
         (Outcome::Failed(failure), "Sorry, I could not answer that (`model_rejected`). Please try again."),
         (
@@ -69,7 +68,9 @@ fn a_deliberate_silence_takes_the_acknowledgement_away() {
     ] {
         simulate(async |sim| {
             let world = World::new(sim).await;
-            fault.into_iter().for_each(|(call, fault)| world.github.fail_next(call, fault));
+            if let Some((call, fault)) = fault {
+                world.github.fail_next(call, fault);
+            }
             world
                 .end(&world.ask(1).await, Outcome::Succeeded(Reply { finish: Finish::Silent, ..reply("") }))
                 .await;

@@ -1,8 +1,8 @@
-//! Connections, and an App's tokens.
+//! These tests cover connections and an App's tokens.
 
+use everturn_descriptor::hooks::Declaration;
 use everturn_fakes::github::{FakeGitHub, Fault};
-use everturn_hooks::Declaration;
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 use serde_json::json;
 
 use crate::world::{CREATE, HOUR, MINUTE, World};
@@ -35,7 +35,9 @@ fn a_permission_counts_as_lost_only_if_a_new_token_lacks_it_too() {
     for (refusals, outcome) in [(1, "reply"), (2, "cancelled")] {
         simulate(async |sim| {
             let world @ World { github, .. } = &World::with(sim, FakeGitHub::app_connection).await;
-            (0..refusals).for_each(|_| github.fail_next(CREATE, Fault::Status(403)));
+            for _ in 0..refusals {
+                github.fail_next(CREATE, Fault::Status(403));
+            }
             world.answer(&world.ask(1).await, "Because.").await;
             assert_eq!(world.responses(1).await, [outcome]);
             assert_eq!((github.calls(GRANT).len(), github.calls(CREATE).len()), (2, 2));

@@ -1,8 +1,8 @@
-//! What the model reads with a request.
+//! These tests cover what the model reads with a request.
 
-use everturn_base::limits;
 use everturn_fakes::github::Fault;
-use everturn_testkit::simulate;
+use everturn_github_contract::limits;
+use everturn_sdk::testkit::simulate;
 
 use crate::world::{LIST, MINUTE, World};
 

@@ -1,11 +1,11 @@
-//! From a webhook to a turn.
+//! These tests follow a webhook until it starts a turn.
 
-use everturn_base::limits;
 use everturn_contracts::conversation::Message;
+use everturn_contracts::limits;
+use everturn_descriptor::hooks::Refusal;
 use everturn_fakes::github::{Fault, Webhook};
 use everturn_github::Response;
-use everturn_hooks::Refusal;
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 use serde_json::json;
 
 use crate::world::{DAY, WORKING, World};
@@ -133,7 +133,7 @@ fn the_bots_own_mention_and_a_quoted_one_start_no_turn() {
 
 #[test]
 fn two_bots_answer_each_other_only_so_often_until_a_person_speaks() {
-    // An App, and another agent with a token.
+    // The first sender is an App, and the second is another agent with a token.
     for (login, text) in
         [("rival[bot]", "@helper and?"), ("rival", "<!-- everturn 0a comment-1 reply -->\n\n@helper and?")]
     {

@@ -1,11 +1,13 @@
-//! Crashes, deploys and start-up.
+//! These tests cover crashes, deploys and start-up.
 
 use std::sync::atomic::Ordering;
 
 use everturn_fakes::{Gate, github::Fault};
 use everturn_github::Write;
-use everturn_processor::{Mode, Started};
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Mode, Started,
+    testkit::{crash_at_every_step, simulate},
+};
 
 use crate::world::{CREATE, DAY, EDIT, LIST, MINUTE, SECOND, WORKING, World};
 
@@ -38,7 +40,7 @@ fn a_response_that_is_owed_at_start_up_is_found_with_no_new_event() {
 
 #[test]
 fn a_hundred_and_one_unrelated_requests_do_not_hide_an_owed_one() {
-    // They are on the same issue, or each on its own.
+    // The requests are either all on the same issue, or each on its own.
     for spread in [0, 1] {
         simulate(async |sim| {
             let world = World::new(sim).await;
@@ -83,7 +85,9 @@ fn a_restart_a_drain_and_a_standby_each_keep_the_work() {
 fn a_drain_lets_a_request_finish_and_starts_no_further_one_and_costs_no_attempt() {
     simulate(async |sim| {
         let (world, gate) = (World::new(sim).await, Gate::new());
-        (0..6).for_each(|_| world.github.fail_next(CREATE, Fault::Refuse));
+        for _ in 0..6 {
+            world.github.fail_next(CREATE, Fault::Refuse);
+        }
         world.github.fail_next(CREATE, Fault::Status(500));
         world.ask(1).await;
         world.github.fail_next(LIST, Fault::ActThenHold(gate.clone()));

@@ -1,8 +1,8 @@
-//! Webhooks that never arrived.
+//! These tests cover webhooks that never arrived.
 
 use everturn_contracts::hook::Redelivery;
 use everturn_fakes::github::{FakeGitHub, Fault};
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 
 use crate::world::{DAY, MINUTE, World};
 
@@ -20,12 +20,16 @@ fn a_start_up_asks_once_for_each_delivery_that_never_arrived_oldest_first() {
             {
                 github.log_delivery(webhook, status);
             }
-            (0..150).for_each(|_| github.log_delivery(&fine, 200));
+            for _ in 0..150 {
+                github.log_delivery(&fine, 200);
+            }
             world.deploy().await;
 
             let asked = github.take_redeliveries();
             assert_eq!(asked, [lost, twice_lost]);
-            asked.iter().for_each(|webhook| github.log_delivery(webhook, 200));
+            for webhook in asked.iter() {
+                github.log_delivery(webhook, 200);
+            }
             sim.advance(MINUTE).await;
             world.stays_quiet().await;
             assert_eq!(github.take_redeliveries(), []);

@@ -1,11 +1,12 @@
-//! Writes that are known not to have happened: refusals, limits, and lost authority.
+//! These tests cover writes that are known not to have happened, because of refusals, limits or lost
+//! permissions.
 
-use everturn_base::limits;
 use everturn_fakes::{
     Gate,
     github::{Call, Fault},
 };
-use everturn_testkit::simulate;
+use everturn_github_contract::limits;
+use everturn_sdk::testkit::simulate;
 use serde_json::json;
 
 use crate::world::{CREATE, DAY, EDIT, HOUR, LIST, MINUTE, SECOND, WORKING, World};
@@ -39,7 +40,9 @@ fn an_answer_that_used_up_its_attempts_is_written_an_hour_later_or_with_the_next
         simulate(async |sim| {
             let world = World::new(sim).await;
             let turn = world.ask(1).await;
-            (0..limits::GITHUB_ATTEMPTS).for_each(|_| world.github.fail_next(EDIT, Fault::Refuse));
+            for _ in 0..limits::GITHUB_ATTEMPTS {
+                world.github.fail_next(EDIT, Fault::Refuse);
+            }
             world.answer(&turn, "Because.").await;
             sim.advance(4 * MINUTE).await;
             assert_eq!(world.posted(), [WORKING]);
@@ -70,7 +73,9 @@ fn a_response_fails_at_once_if_github_refuses_its_fallback_too() {
 fn an_acknowledgement_that_was_given_up_does_not_cost_the_answer() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        (0..limits::GITHUB_ATTEMPTS).for_each(|_| world.github.fail_next(CREATE, Fault::Refuse));
+        for _ in 0..limits::GITHUB_ATTEMPTS {
+            world.github.fail_next(CREATE, Fault::Refuse);
+        }
         let turn = world.ask(1).await;
         sim.advance(4 * MINUTE).await;
         assert_eq!(world.posted().len(), 0);
@@ -97,7 +102,9 @@ fn a_secondary_limit_holds_every_issue_for_as_long_as_it_says() {
 fn a_secondary_limit_that_names_no_time_is_given_a_minute_and_then_more() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        (0..2).for_each(|_| world.github.fail_next(CREATE, Fault::Limited(None)));
+        for _ in 0..2 {
+            world.github.fail_next(CREATE, Fault::Limited(None));
+        }
         world.ask(1).await;
         sim.advance(4 * MINUTE).await;
         assert_eq!(gaps(&world.github.calls(CREATE)), [60, 120]);
@@ -185,11 +192,10 @@ fn authority_that_is_withdrawn_between_two_requests_stops_the_second() {
             world.ask(1).await;
             world.github.fail_next(LIST, Fault::ActThenHold(gate.clone()));
             sim.advance(2 * SECOND).await;
-            match is_deleted {
-                true => world.connections().delete("default", "hub").await.unwrap(),
-                false => {
-                    world.connect(world.github.connection(), json!({"allowed_repositories": ["a/b"]})).await
-                }
+            if is_deleted {
+                world.connections().delete("default", "hub").await.unwrap();
+            } else {
+                world.connect(world.github.connection(), json!({"allowed_repositories": ["a/b"]})).await;
             }
             gate.open();
             sim.advance(MINUTE).await;

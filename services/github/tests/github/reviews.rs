@@ -1,9 +1,11 @@
-//! Reviews and their check runs.
+//! These tests cover reviews and their check runs.
 
 use everturn_fakes::github::{FakeGitHub, Fault};
 use everturn_github::Review;
-use everturn_processor::Outcome;
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome,
+    testkit::{Sim, crash_at_every_step, simulate},
+};
 
 use crate::world::{CREATE, MINUTE, SECOND, Turn, World};
 
@@ -19,7 +21,7 @@ async fn review(world: &World<'_>) -> Turn {
     world.last_turn(1).await
 }
 
-/// Of each check run: its commit, and its conclusion or else its status.
+/// Returns each check run's commit, and its conclusion or else its status.
 fn runs(world: &World<'_>) -> Vec<String> {
     let word = |run: serde_json::Value| {
         let state = run["conclusion"].as_str().or(run["status"].as_str());

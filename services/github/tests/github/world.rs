@@ -7,26 +7,25 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use everturn_contracts::{
     approval::Decider,
     conversation::{Message, ModelCall, PauseReason, Reply, Resumed, TurnsPaused},
     hook::{Received, Routed},
-    model::{Finish, ModelName},
+    model::ModelName,
 };
+use everturn_descriptor::hooks::{Connections, Declaration, Refusal, Request, Verified};
 use everturn_fakes::github::{Broken, FakeGitHub, REPOSITORY_ID, Webhook};
-use everturn_github::{Answered, Response, SendError, Transport};
-use everturn_hooks::{Connections, Declaration, Refusal, Request, Verified};
-use everturn_processor::{Obligation, Outcome, Settled, Started, StreamId};
+use everturn_github::{Answered, Response};
+use everturn_http::{Body, Client, SendError, Transport};
+use everturn_sdk::{Obligation, Outcome, Settled, Started, StreamId, testkit::Sim};
 use everturn_secrets::Keyring;
-use everturn_testkit::Sim;
 use serde_json::{Value, json};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-/// Calls about the comments of issue 1.
+/// These calls concern the comments of issue 1.
 pub const CREATE: &str = "POST /repos/acme/site/issues/1/comments";
 pub const LIST: &str = "GET /repos/acme/site/issues/1/comments";
 pub const EDIT: &str = "PATCH /repos/acme/site/issues/comments";
@@ -37,12 +36,24 @@ struct Direct(FakeGitHub, Arc<AtomicBool>);
 
 #[async_trait::async_trait]
 impl Transport for Direct {
-    async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, SendError> {
+    async fn send(
+        &self,
+        request: everturn_http::Request,
+    ) -> Result<everturn_http::Response<Body>, SendError> {
         assert!(!self.1.load(Ordering::Relaxed), "the client has a bug");
-        self.0.call(request).await.map_err(|broken| match broken {
-            Broken::Refused => SendError::NotSent,
-            Broken::Dropped => SendError::NoAnswer,
-        })
+        let mut call = http::Request::builder()
+            .method(request.method)
+            .uri(request.url.as_str())
+            .body(request.body)
+            .unwrap();
+        *call.headers_mut() = request.headers;
+        match self.0.call(call).await.map(http::Response::into_parts) {
+            Ok((head, body)) => {
+                Ok(everturn_http::Response { status: head.status, headers: head.headers, body: body.into() })
+            }
+            Err(Broken::Refused) => Err(SendError::NotSent("connection refused".to_owned())),
+            Err(Broken::Dropped) => Err(SendError::Interrupted("connection reset".to_owned())),
+        }
     }
 }
 
@@ -50,11 +61,11 @@ impl Transport for Direct {
 pub struct World<'a> {
     pub sim: &'a Sim,
     pub github: FakeGitHub,
-    /// While it is set, each call panics.
+    /// While this is set, each call panics.
     pub has_bug: Arc<AtomicBool>,
 }
 
-/// A conversation, and a turn in it.
+/// A turn is identified by its conversation and its offset.
 #[derive(Clone)]
 pub struct Turn(pub StreamId, pub u64);
 
@@ -63,13 +74,11 @@ fn keyring() -> Keyring {
 }
 
 pub fn reply(text: &str) -> Reply {
-    let (calls, native) = Default::default();
-    let (model, finish) = (ModelName::Demo, Finish::Stop);
-    Reply { text: text.to_owned(), calls, native, model, finish, usage: None, is_json: false }
+    Reply { text: text.to_owned(), ..Reply::default() }
 }
 
 impl<'a> World<'a> {
-    /// With a token.
+    /// Creates a world whose connection uses a token.
     pub async fn new(sim: &'a Sim) -> Self {
         Self::with(sim, FakeGitHub::connection).await
     }
@@ -82,10 +91,10 @@ impl<'a> World<'a> {
         world
     }
 
-    /// Any earlier worker is drained first.
+    /// Drains any earlier worker, and starts a new one.
     pub async fn deploy(&self) {
-        let transport = Arc::new(Direct(self.github.clone(), self.has_bug.clone()));
-        self.sim.deploy(move || everturn_github::domain(keyring(), transport.clone())).await;
+        let client = Client::new(Arc::new(Direct(self.github.clone(), self.has_bug.clone())));
+        self.sim.deploy(move || everturn_github::domain(keyring(), client.clone())).await;
     }
 
     pub fn connections(&self) -> Connections {
@@ -101,12 +110,12 @@ impl<'a> World<'a> {
             .unwrap();
     }
 
-    /// As the gateway would. The worker has had no time for it yet.
+    /// Stores a delivery as the gateway would, without giving the worker time to handle it.
     pub async fn receive(&self, headers: &http::HeaderMap, body: String) -> Result<(), Refusal> {
         let connected = self.connections().open("default", "hub").await.unwrap().unwrap();
         let request = Request { headers, body: &body.into(), now: self.sim.now() };
         if let Verified::Deliver(delivery) =
-            everturn_hooks::kind("github").unwrap().verify(&connected, &request)?
+            everturn_descriptor::hooks::kind("github").unwrap().verify(&connected, &request)?
         {
             delivery.store(self.sim.journal(), &connected).await.unwrap();
         }
@@ -141,13 +150,13 @@ impl<'a> World<'a> {
         Turn(issue, offset)
     }
 
-    /// What the model is to read, a message at a time.
+    /// Returns the messages as the model reads them.
     pub async fn heard(&self, number: u64) -> Vec<String> {
         let messages = self.sim.events::<Message>(&self.issue(number)).await;
         messages.into_iter().map(|message| message.event.text).collect()
     }
 
-    /// Of each delivery: `delivered`, or why it was not.
+    /// Returns `delivered` for each delivery, or the reason why it was ignored.
     pub async fn routed(&self) -> Vec<String> {
         let word = |routed| match routed {
             Routed::Delivered { .. } => "delivered".to_owned(),
@@ -157,7 +166,7 @@ impl<'a> World<'a> {
         self.outcomes::<Received>(&self.router(), word).await
     }
 
-    /// How each response on an issue was settled.
+    /// Returns how each response on an issue was settled.
     pub async fn responses(&self, number: u64) -> Vec<String> {
         self.answered::<Response>(number).await
     }
@@ -186,7 +195,7 @@ impl<'a> World<'a> {
             .collect()
     }
 
-    /// Begins a model call, and returns the event that would end it so.
+    /// Begins a model call, and returns the event that would end it with this outcome.
     pub async fn think(&self, Turn(issue, turn): &Turn, outcome: Outcome<Reply>) -> Settled<ModelCall> {
         self.think_together(issue, vec![*turn], outcome).await
     }
@@ -202,10 +211,8 @@ impl<'a> World<'a> {
             agent: "default".to_owned(),
             revision: 0,
             models: vec![ModelName::Demo],
-            tools: Vec::new(),
-            context_window: None,
-            fixed_tokens: Default::default(),
             deadline_seconds: 600,
+            ..ModelCall::default()
         };
         let request = self.sim.append(issue, call).await;
         self.sim.append(issue, Started::<ModelCall> { request, attempt: 1, of: PhantomData }).await;
@@ -220,7 +227,7 @@ impl<'a> World<'a> {
         self.end(turn, Outcome::Succeeded(reply(text))).await;
     }
 
-    /// The worker is not told of it until it is next let work.
+    /// Ends the turn without giving the worker time to notice.
     pub async fn answer_unheard(&self, turn: &Turn, text: &str) {
         self.sim.append_undelivered(&turn.0, self.think(turn, Outcome::Succeeded(reply(text))).await).await;
     }
@@ -233,7 +240,7 @@ impl<'a> World<'a> {
         self.sim.append(issue, Resumed { by: Decider { token: "admin".to_owned(), user: None } }).await;
     }
 
-    /// The bot's comments, as people read them.
+    /// Returns the bot's comments as people read them.
     pub fn posted(&self) -> Vec<String> {
         self.github.posts().iter().map(|post| post.text().to_owned()).collect()
     }

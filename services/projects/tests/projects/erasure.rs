@@ -1,18 +1,24 @@
-//! Erasure and retention, whenever the worker dies.
+//! Tests erasure and retention, with the worker crashing at any step.
 
 use std::time::Duration;
 
-use everturn_base::system::DependentAdded;
-use everturn_contracts::{
-    conversation::{Created, Principal, PrincipalSet},
-    erasure::Erasure,
+use everturn_contracts::conversation::{Created, Principal, PrincipalSet};
+use everturn_devices_contract::{Devices, Enrolment};
+use everturn_projects_contract::{
+    erasure::{Erasure, UserErased},
     retention::Retention,
-    schedule::{Kept, Owner, Schedule},
+    token::Token,
 };
-use everturn_processor::{Outcome, Settled, StreamId};
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_scheduler_contract::schedule::{Kept, Owner, Schedule};
+use everturn_sdk::{
+    Outcome, Settled, StreamId,
+    serde_json::{self, json},
+    system::DependentAdded,
+    testkit::{Sim, crash_at_every_step, simulate},
+};
+use everturn_secrets::{Credential, Vault};
 
-use crate::{MINUTE, deploy};
+use crate::{MINUTE, deploy, keyring};
 
 const PERIOD: Duration = Duration::from_secs(3600);
 
@@ -38,9 +44,99 @@ fn no_crash_leaves_an_erasure_half_done() {
         let settled = sim.events::<Settled<Erasure>>(&erasure).await;
         assert!(matches!(&settled[..], [one] if matches!(one.event.outcome, Outcome::Succeeded(_))));
         assert!(!exists(sim, &chat).await && !exists(sim, &task).await && exists(sim, &other).await);
-        // The erasure's own events, the other conversation's, and two tombstones.
+        // What remains is the erasure's own events, the other conversation's event, and two tombstones.
         let own = sim.journal().stream(&erasure).refresh().await.unwrap().offset;
         assert_eq!(sim.journal().verify().await.unwrap().events, own + 3);
+    });
+}
+
+#[test]
+fn through_any_crash_all_that_is_a_users_goes_and_nothing_of_another_users() {
+    crash_at_every_step(async |sim| {
+        deploy(sim).await;
+        let user =
+            |tenant: &str, user: &str| Principal { tenant: Some(tenant.to_owned()), user: user.to_owned() };
+        let (ada, namesake) = (user("acme", "ada"), user("globex", "ada"));
+        let vault = Vault::new(sim.journal(), &keyring());
+        let integration = serde_json::from_value(json!({"url": "https://notes.example"})).unwrap();
+        let key = Credential::new("key", &integration, sim.now()).unwrap();
+        for (id, principal) in [("hers", &ada), ("namesakes", &namesake)] {
+            let conversation = sim.stream(&format!("conversations/{id}"));
+            sim.append(&conversation, PrincipalSet { principal: principal.clone() }).await;
+            vault.account("default", principal, "notes").put(&key, None).await.unwrap();
+        }
+        let schedule = |conversation: &str, principal: Option<&Principal>| Schedule {
+            every_seconds: Some(3600),
+            conversation: Some(conversation.to_owned()),
+            principal: principal.cloned(),
+            ..Schedule::default()
+        };
+        for (name, schedule) in [
+            ("from-her", schedule("new", Some(&ada))),
+            ("to-her", schedule("hers", None)),
+            ("namesakes", schedule("namesakes", Some(&namesake))),
+        ] {
+            sim.append(&sim.stream(&format!("schedules/{name}")), schedule).await;
+        }
+        for (id, name, conversation) in [
+            ("for-her", "web", "hers"),
+            ("named", "ada", "new"),
+            ("namesakes", "ada", "namesakes"),
+            ("adams", "adam", "new"),
+        ] {
+            let pin = json!({"agent": "default", "conversation": conversation, "incarnation": 0});
+            let token = json!({"name": name, "scope": "chat", "digest": "", "project_since": 0, "pin": pin});
+            sim.append(&sim.stream(&format!("tokens/{id}")), serde_json::from_value::<Token>(token).unwrap())
+                .await;
+        }
+        let erasure = sim.stream("erasures/1");
+        sim.append(&erasure, Erasure::Principal(ada.clone())).await;
+        sim.advance(MINUTE).await;
+
+        for gone in
+            ["conversations/hers", "schedules/from-her", "schedules/to-her", "tokens/for-her", "tokens/named"]
+        {
+            assert!(!exists(sim, &sim.stream(gone)).await, "{gone}");
+        }
+        for kept in ["conversations/namesakes", "schedules/namesakes", "tokens/namesakes", "tokens/adams"] {
+            assert!(exists(sim, &sim.stream(kept)).await, "{kept}");
+        }
+        let holders = vault.account_holders("default", "ada").await.unwrap();
+        assert_eq!(holders, [namesake]);
+        assert_eq!(sim.events::<UserErased>(&erasure).await[0].event.same_user, holders);
+    });
+}
+
+#[test]
+fn erasing_a_user_takes_their_devices_and_their_text_in_a_schedule_that_is_now_anothers() {
+    simulate(async |sim| {
+        deploy(sim).await;
+        let devices = Devices::new(sim.journal(), &keyring(), "default").unwrap();
+        for name in ["ada's phone", "adam"] {
+            devices
+                .enrol(name, &Enrolment { token: "ExpoPushToken[x]".to_owned(), kinds: None })
+                .await
+                .unwrap();
+        }
+        let principal = |user: &str| Principal { tenant: None, user: user.to_owned() };
+        let of = |user| Schedule {
+            every_seconds: Some(3600),
+            principal: Some(principal(user)),
+            ..Schedule::default()
+        };
+        let (daily, erasure) = (sim.stream("schedules/daily"), sim.stream("erasures/1"));
+        sim.append(&daily, of("ada")).await;
+        sim.append(&daily, of("bob")).await;
+        sim.append(&erasure, Erasure::Principal(principal("ada"))).await;
+        sim.advance(MINUTE).await;
+
+        assert_eq!(Vec::from_iter(devices.registry().await.unwrap().state.0.keys()), ["adam"]);
+        let revisions = sim.events::<Schedule>(&daily).await;
+        assert_eq!(Vec::from_iter(revisions.into_iter().map(|it| it.event)), [of("bob")]);
+        assert_eq!(
+            sim.events::<UserErased>(&erasure).await[0].event,
+            UserErased { devices: 1, ..UserErased::default() }
+        );
     });
 }
 
@@ -50,7 +146,7 @@ fn a_fork_that_is_made_while_its_user_is_being_erased_is_erased_too() {
         deploy(sim).await;
         let principal = Principal { tenant: None, user: "ada".to_owned() };
         let theirs = PrincipalSet { principal: principal.clone() };
-        // So many that the erasure is still at work when the fork appears.
+        // There are so many conversations that the erasure is still running when the fork appears.
         let chats = Vec::from_iter((0..100).map(|number| sim.stream(&format!("conversations/c{number}"))));
         for chat in &chats {
             sim.append(chat, theirs.clone()).await;
@@ -58,7 +154,7 @@ fn a_fork_that_is_made_while_its_user_is_being_erased_is_erased_too() {
         let (fork, erasure) = (sim.stream("conversations/fork"), sim.stream("erasures/1"));
         let first = sim.journal().stream(chats.iter().min().unwrap());
         let forking = async {
-            // Its tombstone shows that the search is over.
+            // The first conversation's tombstone shows that the erasure has finished its search.
             first.read_next(1).await.unwrap();
             sim.append(&fork, theirs.clone()).await;
         };

@@ -3,11 +3,12 @@
 mod approvals;
 mod erasure;
 mod removal;
+mod temporary;
 
 use std::time::Duration;
 
+use everturn_sdk::testkit::Sim;
 use everturn_secrets::Keyring;
-use everturn_testkit::Sim;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

@@ -1,11 +1,14 @@
 use everturn_contracts::{
     conversation::Message,
     project::{self, Project, Registration, Removal},
-    token::{self, Scope, Token},
 };
-use everturn_processor::{Started, StreamId, system::DefinitionDeleted};
+use everturn_projects_contract::token::{self, Scope, Token};
+use everturn_sdk::{
+    Started, StreamId,
+    system::DefinitionDeleted,
+    testkit::{Sim, crash_at_every_step, simulate},
+};
 use everturn_secrets::{Plaintext, Vault};
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
 
 use crate::{MINUTE, deploy, keyring};
 
@@ -39,7 +42,7 @@ fn through_any_crash_a_deleted_project_loses_all_it_held_and_its_neighbour_nothi
         assert_eq!(sim.state::<Registration>(&registration).await, Registration::Absent);
         assert_eq!((streams_of(sim, "acme").await, streams_of(sim, "acme2").await), (0, 2));
         let vault = Vault::new(sim.journal(), &keyring());
-        assert_eq!(vault.reseal().await.unwrap().already_current, 2);
+        assert_eq!(vault.key_report().await.unwrap().values(), 2);
         assert_eq!(vault.open("acme2", "key").await.unwrap().value.expose(), "value");
     });
 }
@@ -69,8 +72,17 @@ fn through_any_crash_a_token_is_removed_once_it_has_expired_and_no_sooner() {
         deploy(sim).await;
         for (id, expires_at) in [("brief", Some(sim.now() + 2 * MINUTE)), ("lasting", None)] {
             let (name, digest) = (id.to_owned(), String::new());
-            let token =
-                Token { name, scope: Scope::Operate, digest, project_since: 0, expires_at, pin: None };
+            let token = Token {
+                name,
+                scope: Scope::Operate,
+                digest,
+                project_since: 0,
+                expires_at,
+                pin: None,
+                tenant: None,
+                issued_by: None,
+                issuers: Vec::new(),
+            };
             sim.append(&token::stream("default", id).unwrap(), token).await;
         }
         sim.advance(MINUTE).await;

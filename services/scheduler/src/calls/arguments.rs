@@ -1,13 +1,16 @@
-//! From the arguments of `set_schedule` to a schedule that an agent may have.
+//! Turns the arguments of `set_schedule` into a schedule, within the limits that apply to agents.
 
 use std::time::Duration;
 
-use everturn_base::{Invalid, Timestamp, check_id};
-use everturn_contracts::schedule::{Overlap, Schedule};
-use everturn_schedules::{Timing, check};
+use everturn_scheduler_contract::{
+    Timing, check,
+    schedule::{Overlap, Schedule},
+};
+use everturn_sdk::{Invalid, Timestamp, check_id};
 use serde::Deserialize;
 
-/// How many of a cron expression's times are searched for a short gap. A minute has fewer.
+/// How many of a cron expression's upcoming times are checked for a gap that is too short. This is more than can fall
+/// within one minute.
 const TIMES_CHECKED: usize = 100;
 
 #[derive(Deserialize)]
@@ -22,7 +25,8 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    /// Completes `base`. It depends on when the call was made and not on a clock, so a repeat gives the same.
+    /// Returns `base` with the timing and the text filled in. Times count from when the call was made, not from the
+    /// clock, so a repeated attempt gives the same schedule.
     pub fn schedule(
         &self,
         base: Schedule,
@@ -46,13 +50,13 @@ impl Wanted {
         }
         let at = self.in_seconds.map(|seconds| called_at + Duration::from_secs(seconds.into())).or(self.at);
         let schedule = Schedule {
-            // Or an agent that sets a new one each time it wakes would never rest.
+            // Without this minimum wait, an agent that sets a new schedule each time it wakes would run without pause.
             at: at.map(|at| at.max(called_at + shortest)),
             every_seconds: self.every_seconds,
             cron: self.cron.clone(),
             timezone: self.timezone.clone().filter(|_| self.cron.is_some()),
             text: Some(format!("[Your schedule {:?} is due] {}", self.name, self.text)),
-            // Nothing would make up for a single firing that was skipped.
+            // A one-time schedule is never skipped, because no later firing would make up for it.
             overlap: if at.is_some() { Overlap::Allow } else { Overlap::Skip },
             ..base
         };

@@ -1,5 +1,5 @@
-//! The processor of conversations: it requests the calls of scheduled scripts, and hosts agents' tools.
-//! No event of a turn without tools wakes it.
+//! The scheduler's processor for conversations. It requests the calls of scheduled scripts, and hosts the tools with
+//! which agents set schedules. A turn that calls no tools does not wake it.
 
 mod arguments;
 mod own;
@@ -7,16 +7,15 @@ mod scripts;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use everturn_capabilities::host;
 use everturn_contracts::{
-    calls::{CallEvent, HostEvent, Origin, Refused, Target, ToolCall, ToolResult},
-    conversation,
+    calls::{CallEvent, HostEvent, Origin, Refused, ToolCall},
     mounts::{Mounted, Mounts},
-    schedule::{DOMAIN, Dropped, Kept, ScriptDue},
     task::Assigned,
 };
-use everturn_processor::{
-    Attempt, Failure, Performs, Plan, Processor, Recorded, Reducer, Skip, Streams, Terms, events,
+use everturn_scheduler_contract::schedule::{DOMAIN, Dropped, Kept, ScriptDue};
+use everturn_sdk::{
+    Failure, Plan, Recorded, Reducer, Skip, events,
+    host::{self, Reply, ToolAttempt, ToolHost, Tools},
     system::DependentAdded,
 };
 use serde::{Deserialize, Serialize};
@@ -55,12 +54,14 @@ pub(crate) struct State {
     due: BTreeMap<u64, ScriptDue>,
     /// The agents' schedules: for each name, the call that first set it.
     own: BTreeMap<String, u64>,
-    /// So that a cancellation which is repeated gets the same answer.
+    /// The schedule that was dropped last. It is kept so that a repeated cancellation gets the same answer.
     last_dropped: Option<Dropped>,
     is_task: bool,
 }
 
 impl Reducer for State {
+    const VERSION: u32 = 2;
+
     type Consumes = Consumed;
 
     fn reduce(&mut self, Recorded { offset, time, event, .. }: &Recorded<Consumed>) -> Result<(), Skip> {
@@ -72,12 +73,18 @@ impl Reducer for State {
                     host::Event::Call(HostEvent::Call(
                         CallEvent::Requested(ToolCall { origin: Origin::Schedule { firing }, .. })
                         | CallEvent::Refused(Refused { origin: Origin::Schedule { firing }, .. }),
-                    )) => drop(self.due.remove(firing)),
+                    )) => {
+                        self.due.remove(firing);
+                    }
                     _ => {}
                 }
             }
-            Consumed::ScriptDue(due) => drop(self.due.insert(*offset, due.clone())),
-            Consumed::Kept(Kept { name, call }) => drop(self.own.insert(name.clone(), *call)),
+            Consumed::ScriptDue(due) => {
+                self.due.insert(*offset, due.clone());
+            }
+            Consumed::Kept(Kept { name, call }) => {
+                self.own.insert(name.clone(), *call);
+            }
             Consumed::Dropped(dropped) => {
                 self.own.remove(&dropped.name);
                 self.last_dropped = Some(dropped.clone());
@@ -88,44 +95,34 @@ impl Reducer for State {
     }
 }
 
-impl Processor for Calls {
+impl AsRef<host::State> for State {
+    fn as_ref(&self) -> &host::State {
+        &self.host
+    }
+}
+
+impl Tools for Calls {
     const NAME: &'static str = "schedule-calls";
-    const STREAMS: Streams = Streams::Kind(conversation::KIND);
 
     type State = State;
     type Emits = Emitted;
     type Performs = (ToolCall,);
 
-    fn reconcile(&self, state: &State, plan: &mut Plan<Self>) {
-        state.host.reconcile(plan);
+    fn domain(&self) -> &str {
+        DOMAIN
+    }
+
+    fn wakes_for(&self, event: &Consumed) -> bool {
+        matches!(event, Consumed::ScriptDue(_))
+    }
+
+    fn reconcile(&self, state: &State, plan: &mut Plan<ToolHost<Self>>) {
         scripts::request(state, plan);
-
-        // One at a time, so that each call counts the schedules of those before it.
-        let ours = || state.host.calls.open.iter().filter(|(_, call)| self.claims(&call.request));
-        let running = ours().find(|(id, _)| plan.is_running(**id));
-        let ready = ours().find(|(_, call)| call.may_start() && plan.now() < call.overdue_at);
-        let chosen = running.or(ready).map(|(id, _)| id);
-        ours().filter(|(id, _)| Some(*id) != chosen).for_each(|(id, _)| plan.hold(*id));
-    }
-}
-
-impl Performs<ToolCall> for Calls {
-    fn claims(&self, call: &ToolCall) -> bool {
-        matches!(&call.target, Target::Function { domain, .. } if domain == DOMAIN)
+        // Calls run one at a time, because the quota check of each must see the schedules that earlier calls set.
+        state.host.run_in_order(DOMAIN, plan);
     }
 
-    fn terms(&self, call: &ToolCall) -> Terms {
-        host::terms(call)
-    }
-
-    async fn perform(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
-        if let Some(tool) = attempt.request.target.tool() {
-            host::definition(attempt, &attempt.state.host, tool).await?;
-        }
-        let work = async {
-            let answer = own::call(attempt, self.shortest).await.map_err(host::bounded)?;
-            Ok(host::keep(attempt, answer.to_string()).await)
-        };
-        host::traced(attempt.id, &attempt.request, work).await
+    async fn call(&self, attempt: &ToolAttempt<Self>) -> Result<Reply, Failure> {
+        Ok(own::call(attempt, self.shortest).await?.to_string().into())
     }
 }

@@ -2,49 +2,47 @@
 
 use std::{sync::Arc, time::Duration};
 
-use everturn_base::{Invalid, limits};
-use everturn_contracts::{
-    calls::ToolCall,
-    schedule::{CANCEL, DOMAIN, Dropped, Kept, LIST, Owner, SET, Schedule},
+use everturn_sdk::{
+    Batch, Failure, Invalid, StreamHandle,
+    host::{ToolAttempt, arguments},
+    retry_while_unavailable,
+    system::DependentAdded,
 };
-use everturn_journal::{Append, NewEvent, Stream};
-use everturn_processor::{Failure, patiently, system::DependentAdded};
-use everturn_schedules::Timetable;
-use everturn_telemetry::current_trace;
-use serde::{Deserialize, de::DeserializeOwned};
+
+use everturn_scheduler_contract::limits;
+use everturn_scheduler_contract::{
+    Timetable,
+    schedule::{CANCEL, Dropped, Kept, LIST, Owner, SET, Schedule},
+};
+
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Calls, arguments::Wanted};
-use crate::author;
 
-type Attempt = everturn_processor::Attempt<Calls, ToolCall>;
+type Attempt = ToolAttempt<Calls>;
 
 #[derive(Deserialize)]
 struct Named {
     name: String,
 }
 
-/// One of the conversation's schedules, as its own stream has it: an operator may have deleted it.
-struct Held {
+/// One of the conversation's schedules, as read from the schedule's own stream, since an operator may have deleted it.
+struct OwnSchedule {
     owner: Owner,
-    stream: Stream,
-    incarnation: u64,
+    stream: StreamHandle,
     timetable: Arc<Timetable>,
 }
 
 pub(super) async fn call(attempt: &Attempt, shortest: Duration) -> Result<Value, Failure> {
     match attempt.request.tool.as_str() {
-        SET => set(attempt, arguments(attempt)?, shortest).await,
-        LIST => list(attempt).await,
-        CANCEL => cancel(attempt, arguments(attempt)?).await,
+        SET => set(attempt, arguments(&attempt.request)?, shortest).await,
+        LIST => list(attempt).await.map_err(Failure::before_effect),
+        CANCEL => cancel(attempt, arguments(&attempt.request)?).await,
         other => {
             Err(Failure::permanent("tool_not_found", format!("the scheduler has no tool named {other}")))
         }
     }
-}
-
-fn arguments<T: DeserializeOwned>(attempt: &Attempt) -> Result<T, Failure> {
-    attempt.request.arguments.decode().map_err(|error| Failure::permanent("invalid_arguments", error))
 }
 
 fn invalid(error: Invalid) -> Failure {
@@ -53,52 +51,44 @@ fn invalid(error: Invalid) -> Failure {
 
 async fn set(attempt: &Attempt, wanted: Wanted, shortest: Duration) -> Result<Value, Failure> {
     if attempt.state.is_task {
-        // Each task has a conversation, and so would have a quota, of its own.
+        // Each task has its own conversation, so it would get a quota of its own and bypass the parent's.
         return Err(Failure::permanent(
             "not_in_task",
             "a task cannot set schedules; say in your answer what is due",
         ));
     }
-    let conversation = attempt.journal().stream(attempt.stream());
-    let request = patiently(|| conversation.event_at(attempt.id)).await?;
-    let called_at =
-        request.ok_or_else(|| Failure::permanent("conversation_removed", "the call is gone"))?.time;
+
     let base = Schedule {
         conversation: Some(attempt.stream().name().to_owned()),
         channel: attempt.stream().channel().map(str::to_owned),
         principal: attempt.request.principal.clone(),
         ..Schedule::default()
     };
-    let schedule = wanted.schedule(base, called_at, shortest).map_err(invalid)?;
+    let schedule = wanted.schedule(base, attempt.requested_at, shortest).map_err(invalid)?;
 
     let first_call = attempt.state.own.get(&wanted.name).copied();
-    let held = Held::read(attempt, first_call.unwrap_or(attempt.id)).await?;
-    patiently(|| held.stream.check_room(0)).await?;
+    let own =
+        OwnSchedule::read(attempt, first_call.unwrap_or(attempt.id)).await.map_err(Failure::before_effect)?;
+    own.stream.check_room().await.map_err(Failure::before_effect)?;
     if first_call.is_none() {
         make_room(attempt).await?;
-        attempt.record("dependent", DependentAdded { stream: held.stream.id().clone() }).await?;
+        attempt.record("dependent", DependentAdded { stream: own.stream.id().clone() }).await?;
         attempt.record("kept", Kept { name: wanted.name.clone(), call: attempt.id }).await?;
     }
-    let revising = || async {
-        let revision = NewEvent::new(author(), &schedule)?.with_key(format!("{SET}#{}", attempt.id));
-        let events = [NewEvent::birth(author(), &held.owner)?, revision];
-        let append =
-            Append { incarnation: Some(held.incarnation), trace: current_trace(), ..Append::of(events) };
-        attempt.may_act().await;
-        held.stream.append(append).await
-    };
-    drop(patiently(revising).await?);
-    let next_at = Held::read(attempt, held.owner.call).await?.timetable.next_at();
+    own.stream
+        .write(Batch::new().birth(&own.owner).keyed(&format!("{SET}#{}", attempt.id), &schedule))
+        .await?;
+    let next_at = OwnSchedule::read(attempt, own.owner.call).await?.timetable.next_at();
     Ok(json!({"name": wanted.name, "next_at": next_at}))
 }
 
-/// Drops the schedules that will not fire again.
+/// Drops the schedules that will not fire again, and fails if the quota still leaves no room for another.
 async fn make_room(attempt: &Attempt) -> Result<(), Failure> {
     let mut waiting = 0;
     for (name, call) in &attempt.state.own {
-        match Held::read(attempt, *call).await? {
-            held if held.will_fire() => waiting += 1,
-            held => held.remove(attempt, name).await?,
+        match OwnSchedule::read(attempt, *call).await? {
+            own if own.will_fire() => waiting += 1,
+            own => own.remove(attempt, name).await?,
         }
     }
     if waiting >= limits::OWN_SCHEDULES {
@@ -112,18 +102,20 @@ async fn make_room(attempt: &Attempt) -> Result<(), Failure> {
 async fn list(attempt: &Attempt) -> Result<Value, Failure> {
     let mut schedules = Vec::new();
     for (name, call) in &attempt.state.own {
-        let held = Held::read(attempt, *call).await?;
-        if let Some(current) = held.timetable.current.as_ref().filter(|_| held.will_fire()) {
+        let own = OwnSchedule::read(attempt, *call).await?;
+        if let Some(current) = own.timetable.current.as_ref().filter(|_| own.will_fire()) {
             let Schedule { text, every_seconds, cron, timezone, .. } = &current.schedule;
             let mut shown = json!({
                 "name": name,
-                "next_at": held.timetable.next_at(),
+                "next_at": own.timetable.next_at(),
                 "every_seconds": every_seconds,
                 "cron": cron,
                 "timezone": timezone,
                 "text": text,
             });
-            shown.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+            if let Some(fields) = shown.as_object_mut() {
+                fields.retain(|_, value| !value.is_null());
+            }
             schedules.push(shown);
         }
     }
@@ -132,7 +124,7 @@ async fn list(attempt: &Attempt) -> Result<Value, Failure> {
 
 async fn cancel(attempt: &Attempt, Named { name }: Named) -> Result<Value, Failure> {
     match attempt.state.own.get(&name) {
-        Some(call) => Held::read(attempt, *call).await?.remove(attempt, &name).await?,
+        Some(call) => OwnSchedule::read(attempt, *call).await?.remove(attempt, &name).await?,
         None if attempt.state.last_dropped.as_ref().is_some_and(|dropped| dropped.by == attempt.id) => {}
         None => {
             let names = Vec::from_iter(attempt.state.own.keys());
@@ -143,12 +135,12 @@ async fn cancel(attempt: &Attempt, Named { name }: Named) -> Result<Value, Failu
     Ok(json!({"name": name, "cancelled": true}))
 }
 
-impl Held {
+impl OwnSchedule {
     async fn read(attempt: &Attempt, call: u64) -> Result<Self, Failure> {
         let owner = Owner { conversation: attempt.stream().clone(), call };
-        let stream = attempt.journal().stream(&owner.schedule().map_err(invalid)?);
-        let folded = patiently(|| Timetable::read(&stream)).await?;
-        Ok(Self { owner, stream, incarnation: folded.incarnation, timetable: folded.state })
+        let stream = attempt.store().open(&owner.schedule().map_err(invalid)?).await?;
+        let timetable = retry_while_unavailable(|| Timetable::read(stream.raw())).await?.state;
+        Ok(Self { owner, stream, timetable })
     }
 
     fn will_fire(&self) -> bool {
@@ -156,8 +148,7 @@ impl Held {
     }
 
     async fn remove(&self, attempt: &Attempt, name: &str) -> Result<(), Failure> {
-        attempt.may_act().await;
-        patiently(|| self.stream.remove(DOMAIN, current_trace())).await?;
+        self.stream.remove().await?;
         let dropped = Dropped { name: name.to_owned(), by: attempt.id };
         attempt.record(&self.owner.call.to_string(), dropped).await.map(drop)
     }

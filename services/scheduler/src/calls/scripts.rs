@@ -1,16 +1,17 @@
 //! A scheduled script is an ordinary tool call, admitted like an agent's.
 
-use everturn_capabilities::{Asking, Caller, Toolbox, request_calls};
-use everturn_contracts::{calls::Origin, mounts::Mounted, schedule::ScriptDue, tool::Kind};
-use everturn_processor::Plan;
+use everturn_contracts::{calls::Origin, mounts::Mounted, tool::Kind};
+use everturn_scheduler_contract::schedule::ScriptDue;
+use everturn_sdk::{Plan, host::ToolHost};
+use everturn_tool_calls::{Asking, Caller, Toolbox, request_calls};
 use serde_json::Value;
 
 use super::{Calls, State};
 
-/// What an inline `source` is mounted as.
+/// The tool name under which a schedule's inline `source` is mounted.
 const INLINE: &str = "scheduled_script";
 
-pub(super) fn request(state: &State, plan: &mut Plan<Calls>) {
+pub(super) fn request(state: &State, plan: &mut Plan<ToolHost<Calls>>) {
     let next = state.due.iter().find(|(firing, _)| !plan.is_imported(**firing));
     let Some((firing, ScriptDue { script, principal })) = next else { return };
     let name = script.tool.clone().unwrap_or_else(|| INLINE.to_owned());
@@ -29,7 +30,11 @@ pub(super) fn request(state: &State, plan: &mut Plan<Calls>) {
         task_steps: Ok(0),
     };
     let arguments = Value::from(script.arguments.clone()).to_string();
-    let asking =
-        Asking { origin: Origin::Schedule { firing: *firing }, name: &name, arguments: Ok(&arguments) };
+    let asking = Asking {
+        origin: Origin::Schedule { firing: *firing },
+        name: &name,
+        arguments: Ok(&arguments),
+        is_repeating: false,
+    };
     request_calls(plan, &caller, &[asking]);
 }

@@ -1,10 +1,16 @@
-use everturn_base::{Timestamp, limits};
 use everturn_contracts::{
     conversation::{Message, Principal},
+    project::{self, Limits, Project},
+};
+use everturn_scheduler_contract::limits;
+use everturn_scheduler_contract::{
+    Timetable, Timing,
     schedule::{Firing, Overlap, Schedule},
 };
-use everturn_schedules::{Timetable, Timing};
-use everturn_testkit::simulate;
+use everturn_sdk::{
+    Timestamp,
+    testkit::{Sim, simulate},
+};
 
 use crate::world::{MINUTE, SECOND, World, cron, every, greeting, once};
 
@@ -20,6 +26,25 @@ fn a_message_is_sent_when_it_is_due_with_its_agent_and_principal() {
         assert_eq!(sent.event, Message { agent, principal, ..Message::new("wake") });
         assert!((at..at + SECOND).contains(&sent.time), "{} for {at}", sent.time);
         assert!(world.next_at().await.is_none() && sim.owed().await.is_empty());
+    });
+}
+
+async fn set_suspended(sim: &Sim, suspended: bool) {
+    let project = Project { limits: Limits { suspended, ..Limits::default() }, ..Project::default() };
+    sim.append(&project::stream("default").unwrap(), project).await;
+}
+
+#[test]
+fn a_schedule_of_a_suspended_project_fires_once_when_the_suspension_is_lifted() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.declare(every(100, Overlap::Skip)).await;
+        set_suspended(sim, true).await;
+        sim.advance(9 * MINUTE).await;
+        assert!(world.history().await.is_empty());
+        set_suspended(sim, false).await;
+        sim.advance(2 * SECOND).await;
+        assert_eq!(world.history().await, ["fired"]);
     });
 }
 

@@ -1,7 +1,8 @@
-//! The scheduler on the real runner. The scenarios play the agent and the tools domain.
+//! Tests the scheduler on the real runner. The tests stand in for the agent and tools domains.
 #![allow(clippy::unwrap_used)]
 
 mod firing;
+mod limits;
 mod own;
 mod recovery;
 mod scripts;

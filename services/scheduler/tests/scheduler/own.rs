@@ -1,16 +1,20 @@
-use everturn_base::{Payload, StreamId, limits};
 use everturn_contracts::{
     approval::{Needed, Reason},
-    built_in,
     calls::{Origin, Target, ToolCall},
     conversation::Principal,
-    schedule::{CANCEL, DOMAIN, LIST, Owner, SET},
     task::Assigned,
     tool::ToolRef,
 };
-use everturn_processor::{Outcome, Settled, Started};
-use everturn_schedules::Timetable;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_descriptor::built_in;
+use everturn_scheduler_contract::limits;
+use everturn_scheduler_contract::{
+    Timetable,
+    schedule::{CANCEL, DOMAIN, LIST, Owner, SET},
+};
+use everturn_sdk::{
+    Outcome, Payload, Settled, Started, StreamId,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::{Value, json};
 
 use crate::world::{MINUTE, SECOND, World};
@@ -31,7 +35,7 @@ fn request(tool: &str, arguments: &Value) -> ToolCall {
     }
 }
 
-/// The result, or the error's code and message.
+/// Returns each settled call's result, or its error's code and message.
 async fn answers(world: &World<'_>) -> Vec<Value> {
     let settled = world.sim.events::<Settled<ToolCall>>(&world.conversation).await;
     let answer = |outcome| match outcome {

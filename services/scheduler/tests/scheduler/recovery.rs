@@ -1,16 +1,16 @@
 use std::marker::PhantomData;
 
-use everturn_base::limits;
-use everturn_contracts::{
-    conversation::Message,
-    schedule::{Firing, Overlap},
+use everturn_contracts::conversation::Message;
+use everturn_scheduler_contract::limits;
+use everturn_scheduler_contract::schedule::{Firing, Overlap};
+use everturn_sdk::{
+    Started,
+    testkit::{crash_at_every_step, simulate},
 };
-use everturn_processor::Started;
-use everturn_testkit::{crash_at_every_step, simulate};
 
 use crate::world::{MINUTE, SECOND, World, every, once};
 
-/// A trigger, and attempts of it whose workers died.
+/// Triggers a firing, and records this many started attempts of it, as if their workers had died.
 async fn interrupted(world: &World<'_>, attempts: u32) {
     world.declare(every(u32::MAX, Overlap::Skip)).await;
     let request = world.sim.append_undelivered(&world.schedule, Firing { due: None }).await;

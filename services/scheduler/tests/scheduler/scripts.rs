@@ -2,11 +2,13 @@ use everturn_contracts::{
     approval::Reason,
     calls::{Refused, Target, ToolCall, ToolResult},
     mounts::Mounted,
-    schedule::{Schedule, Script},
     tool::{Kind, Tool},
 };
-use everturn_processor::{Fault, Outcome, Settled};
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_scheduler_contract::schedule::{Schedule, Script};
+use everturn_sdk::{
+    Fault, Outcome, Settled,
+    testkit::{Sim, crash_at_every_step, simulate},
+};
 use serde_json::json;
 
 use crate::world::{MINUTE, World};

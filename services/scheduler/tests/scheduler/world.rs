@@ -1,14 +1,12 @@
 use std::time::Duration;
 
-use everturn_base::{StreamId, Timestamp};
-use everturn_contracts::{
-    conversation::{CancelRequested, Message},
+use everturn_contracts::conversation::{CancelRequested, Message};
+use everturn_scheduler::SchedulerSettings;
+use everturn_scheduler_contract::{
+    Timetable,
     schedule::{Due, Fired, Firing, Overlap, Schedule},
 };
-use everturn_processor::{Outcome, Recorded, Settled};
-use everturn_scheduler::SchedulerSettings;
-use everturn_schedules::Timetable;
-use everturn_testkit::Sim;
+use everturn_sdk::{Outcome, Recorded, Settled, StreamId, Timestamp, testkit::Sim};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -67,7 +65,7 @@ impl<'a> World<'a> {
         firings.into_iter().filter_map(|firing| firing.event.due).collect()
     }
 
-    /// A word or an error code for each firing that has ended.
+    /// Returns a word or an error code for each firing that has ended.
     pub async fn history(&self) -> Vec<String> {
         let word = |settled: Recorded<Settled<Firing>>| match settled.event.outcome {
             Outcome::Succeeded(Fired::Began(_)) => "fired".to_owned(),

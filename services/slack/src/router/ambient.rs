@@ -1,15 +1,14 @@
-//! The ambient gate: whether to join in on a message that was not meant for the agent.
+//! In an ambient channel, a model decides whether to join in on a message that was not addressed to the
+//! agent.
 
+use everturn_sdk::{Appended, Batch, Blob, Failure, Outcome, Settled, StreamHandle, Timestamp, event};
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use everturn_base::{Author, EventSet};
 use everturn_contracts::{
     DEFAULT,
     judgement::{Judgement, Question},
 };
-use everturn_hooks::slack::{KIND, Message};
-use everturn_journal::{Append, NewEvent, Outcome as Appended, Stream};
-use everturn_processor::{Blob, Failure, Outcome, Settled, Timestamp, event, patiently};
+use everturn_slack_contract::Message;
 use futures::StreamExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,8 +21,8 @@ use crate::{
 };
 
 const CONFIDENCE_FLOOR: f64 = 0.85;
-/// An answer that comes later than this after the message is silence.
-const IN_TIME: Duration = Duration::from_secs(60);
+/// The agent stays silent if the decision comes later than this after the message.
+const DECISION_TIME: Duration = Duration::from_secs(60);
 const MODEL_SECONDS: u64 = 20;
 const RECENT_MESSAGES: usize = 20;
 const MESSAGE_BYTES: usize = 2000;
@@ -33,7 +32,7 @@ const INSTRUCTIONS: &str = "You decide whether an assistant should join a Slack 
     `react` if the new message concerns the assistant's work and needs no answer. Otherwise, or in any doubt, choose \
     `silent`. Give your confidence, from 0 to 1. Reply with only the JSON object.";
 
-/// Anything else is silence.
+/// The agent stays silent unless the model chooses one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Choice {
@@ -43,18 +42,18 @@ pub(crate) enum Choice {
 
 /// The channel's budget went to the delivery at this offset.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Spent {
+pub(crate) struct BudgetSpent {
     delivery: u64,
     choice: Choice,
 }
-event!(Spent = "slack/ambient-budget-spent");
+event!(BudgetSpent = "slack/ambient-budget-spent");
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Gate {
-    /// By delivery: the offset of its one judgement, and the question.
+pub(super) struct Ambient {
+    /// For each delivery, this holds the offset of its only judgement, and the question.
     pub asked: BTreeMap<u64, (u64, Blob)>,
-    /// The last spending, with its offset and time.
-    pub spent: Option<(u64, Timestamp, Spent)>,
+    /// This is the last use of the budget, with its offset and time.
+    pub spent: Option<(u64, Timestamp, BudgetSpent)>,
 }
 
 #[derive(Deserialize)]
@@ -64,25 +63,25 @@ struct Answer {
     confidence: f64,
 }
 
-/// The inner error is the reason for silence.
+/// Decides how to join in. The inner error is the reason for staying silent.
 pub(super) async fn choose(
     attempt: &Routing,
     api: &Api,
     message: &Message,
-    arrived_at: Timestamp,
 ) -> Result<Result<Choice, &'static str>, Failure> {
-    let (gate, router) = (&attempt.state.gate, attempt.journal().stream(attempt.stream()));
+    let (gate, router) = (&attempt.state.gate, attempt.own_stream());
     let pause = Duration::from_secs(api.settings.ambient_pause_seconds.into());
     match &gate.spent {
         Some((_, _, spent)) if spent.delivery == attempt.id => return Ok(Ok(spent.choice)),
         Some((_, time, _)) if attempt.now() < *time + pause => return Ok(Err("ambient_budget_spent")),
         _ => {}
     }
-    let deadline = sent_at(message).unwrap_or(arrived_at).min(arrived_at) + IN_TIME;
+    let arrived_at = attempt.requested_at;
+    let deadline = sent_at(message).unwrap_or(arrived_at).min(arrived_at) + DECISION_TIME;
     let (judgement, question) = match gate.asked.get(&attempt.id) {
         Some(asked) => asked.clone(),
         None if attempt.now() >= deadline => return Ok(Err("ambient_late")),
-        None => match ask(attempt, api, &router, message).await {
+        None => match ask(attempt, api, router, message).await {
             Ok(asked) => asked,
             Err(_) => return Ok(Err("ambient_failed")),
         },
@@ -90,16 +89,16 @@ pub(super) async fn choose(
     let answer = tokio::select! {
         biased;
         () = api.host.sleep_until(deadline) => Err("ambient_late"),
-        answer = answer(&router, judgement) => answer.ok_or("ambient_failed"),
+        answer = answer(router, judgement) => answer.ok_or("ambient_failed"),
     };
-    patiently(|| router.discard_blob(&question)).await?;
-    // As an object alone: serde would also read a struct from a list.
+    router.discard_blob(&question).await?;
+    // Only an object is accepted, because serde would also read a struct from a list.
     let choice = match answer.map(|answer| Answer::deserialize(answer.as_object().ok_or(())?).map_err(drop)) {
         Ok(Ok(Answer { decision, confidence })) if (CONFIDENCE_FLOOR..=1.0).contains(&confidence) => decision,
         Ok(_) => return Ok(Err("ambient_silent")),
         Err(reason) => return Ok(Err(reason)),
     };
-    Ok(if spend(attempt, &router, choice).await? { Ok(choice) } else { Err("ambient_budget_spent") })
+    Ok(if spend(attempt, router, choice).await? { Ok(choice) } else { Err("ambient_budget_spent") })
 }
 
 fn sent_at(message: &Message) -> Option<Timestamp> {
@@ -107,15 +106,16 @@ fn sent_at(message: &Message) -> Option<Timestamp> {
     Some(Timestamp::default() + Duration::from_secs(seconds))
 }
 
-/// The recent messages are read from Slack each time, so that none has to be kept here.
+/// Requests a judgement. The recent messages are read from Slack each time, so that none has to be stored
+/// here.
 async fn ask(
     attempt: &Routing,
     api: &Api,
-    router: &Stream,
+    router: &StreamHandle,
     message: &Message,
 ) -> Result<(u64, Blob), Failure> {
-    let (method, mut arguments) = api::reading(&message.channel, message.thread_ts.as_deref());
-    // A channel is read from its newest message, and a thread from its oldest.
+    let (method, mut arguments) = api::history_call(&message.channel, message.thread_ts.as_deref());
+    // Slack lists a channel from its newest message, and a thread from its oldest.
     let limit = if message.thread_ts.is_some() { 200 } else { RECENT_MESSAGES };
     (arguments["latest"], arguments["limit"]) = (message.ts.as_str().into(), limit.into());
     attempt.may_act().await;
@@ -135,7 +135,7 @@ async fn ask(
         }),
     };
     let json = json!(question).to_string().into();
-    let question = patiently(|| router.put_passing_blob(&json, 2 * IN_TIME)).await?;
+    let question = router.put_passing_blob(&json, 2 * DECISION_TIME).await?;
     let agent = api.connected.connection.agent.as_deref().unwrap_or(DEFAULT).to_owned();
     let request =
         Judgement { about: attempt.id, agent, question: question.clone(), deadline_seconds: MODEL_SECONDS };
@@ -143,30 +143,27 @@ async fn ask(
 }
 
 fn line(message: &Message) -> Value {
-    let text = mrkdwn::typed(message.text.as_deref().unwrap_or_default(), None);
+    let text = mrkdwn::to_plain_text(message.text.as_deref().unwrap_or_default(), None);
     let from = message.user.as_ref().or(message.bot_id.as_ref());
     json!({"ts": message.ts, "from": from, "text": text[..text.floor_char_boundary(MESSAGE_BYTES)]})
 }
 
-async fn answer(router: &Stream, judgement: u64) -> Option<Value> {
-    let mut events = pin!(router.follow(judgement));
+/// Waits for the judgement at this offset, and returns its answer if it succeeded.
+async fn answer(router: &StreamHandle, judgement: u64) -> Option<Value> {
+    let mut settlements = pin!(router.follow::<Settled<Judgement>>(judgement));
     loop {
-        match Settled::<Judgement>::decode(&*events.next().await?.ok()?) {
-            Some(Ok(Settled { request, outcome, .. })) if request == judgement => {
-                return if let Outcome::Succeeded(judged) = outcome { Some(judged.answer) } else { None };
-            }
-            _ => {}
+        let Settled { request, outcome, .. } = settlements.next().await?.ok()?.event;
+        if request == judgement {
+            return if let Outcome::Succeeded(judged) = outcome { Some(judged.answer) } else { None };
         }
     }
 }
 
-/// Its key names the spending before it, so of all who saw the budget free, one gets it.
-async fn spend(attempt: &Routing, router: &Stream, choice: Choice) -> Result<bool, Failure> {
+/// Tries to use the budget. The key names the previous use, so only one of the attempts that saw the budget
+/// free succeeds.
+async fn spend(attempt: &Routing, router: &StreamHandle, choice: Choice) -> Result<bool, Failure> {
     let before = attempt.state.gate.spent.as_ref().map_or(0, |(offset, ..)| *offset);
-    let spending = async || {
-        let spent = NewEvent::new(Author::Service(KIND.to_owned()), &Spent { delivery: attempt.id, choice })?;
-        router.append(Append::of([spent.with_key(format!("ambient-budget/after#{before}"))])).await
-    };
-    attempt.may_act().await;
-    Ok(matches!(patiently(spending).await?, Appended::Committed(_) | Appended::Duplicate(_)))
+    let spent = Batch::new()
+        .keyed(&format!("ambient-budget/after#{before}"), &BudgetSpent { delivery: attempt.id, choice });
+    Ok(matches!(router.write(spent).await?, Appended::Stored(_)))
 }

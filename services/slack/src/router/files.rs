@@ -1,10 +1,10 @@
-//! Fetching the files of a message.
+//! This module fetches the files of a message.
 
-use everturn_base::limits;
 use everturn_channel::{Attachment, download};
-use everturn_hooks::slack::{BOT_TOKEN, File};
+use everturn_contracts::limits;
+use everturn_http::{Method, Request, Url};
+use everturn_slack_contract::{BOT_TOKEN, File};
 use futures::future::join_all;
-use url::Url;
 
 use super::Routing;
 use crate::api::{Api, DEFAULT_URL};
@@ -12,6 +12,11 @@ use crate::api::{Api, DEFAULT_URL};
 const FILES_ORIGIN: &str = "https://files.slack.com";
 
 pub(super) async fn fetch(attempt: &Routing, api: &Api, files: &[File]) -> Vec<Attachment> {
+    if !files.is_empty() {
+        attempt
+            .reserve_memory((files.len().min(limits::ATTACHMENTS) * limits::CHANNEL_FILE_BYTES) as u64)
+            .await;
+    }
     attempt.may_act().await;
     let fetch = async |(index, file): (usize, &File)| Attachment {
         name: file.name.clone().unwrap_or_else(|| "file".to_owned()),
@@ -20,7 +25,7 @@ pub(super) async fn fetch(attempt: &Routing, api: &Api, files: &[File]) -> Vec<A
             _ if index >= limits::ATTACHMENTS => Err("the message has too many files".to_owned()),
             Some(url) => {
                 let token = api.connected.credential(BOT_TOKEN).unwrap_or_default();
-                download(api.slack.http.get(url).bearer_auth(token)).await
+                download(&api.slack.client, Request::new(Method::GET, url).bearer(token)).await
             }
             None => Err("Slack does not hold it".to_owned()),
         },
@@ -29,7 +34,8 @@ pub(super) async fn fetch(attempt: &Routing, api: &Api, files: &[File]) -> Vec<A
     join_all(fetches).await
 }
 
-/// A person can share a file with any address, even one of Slack's own methods, and the token goes only to files.
+/// Returns the file's URL only if it is on Slack's file host. A person can share any URL, even one of Slack's
+/// own methods, and the token must not go there.
 fn address(api: &Api, file: &File) -> Option<Url> {
     let url = Url::parse(file.url_private_download.as_ref().or(file.url_private.as_ref())?).ok()?;
     let is_at = |base: &str| Url::parse(base).is_ok_and(|base| base.origin() == url.origin());

@@ -1,9 +1,10 @@
-//! Who may talk, which messages are meant for the agent, and what it reads of them.
+//! This module decides who may talk, which messages are meant for the agent, and what the agent reads of
+//! them.
 
-use everturn_channel::{Conversation, Said};
+use everturn_channel::{Conversation, IncomingMessage};
 use everturn_contracts::{conversation::Policy, hook::Routed};
-use everturn_hooks::slack::{Message, Settings};
-use everturn_processor::Failure;
+use everturn_sdk::Failure;
+use everturn_slack_contract::{Message, Settings};
 
 use super::{
     Routing,
@@ -22,9 +23,9 @@ const NAME_CHARS: usize = 80;
 pub(super) struct Incoming {
     pub message: Message,
     pub is_mention: bool,
-    /// The sender's workspace, unless the message names one.
+    /// This is the sender's workspace, unless the message names one.
     pub team: Option<String>,
-    /// With another organisation.
+    /// The channel is shared with another organisation.
     pub is_shared: bool,
 }
 
@@ -44,13 +45,13 @@ impl Incoming {
         } else if self.is_from_bot() || !api.settings.ambient_channels.contains(&message.channel) {
             return Ok(Routed::ignored("not_directed"));
         } else {
-            match ambient::choose(attempt, api, message, conversation.arrived_at().await?).await? {
+            match ambient::choose(attempt, api, message).await? {
                 Ok(Choice::Speak) => Policy::Queue,
                 Ok(Choice::React) => Policy::Context,
                 Err(reason) => return Ok(Routed::ignored(reason)),
             }
         };
-        let said = Said {
+        let incoming = IncomingMessage {
             reference: message.ts.clone(),
             sender: sender.to_owned(),
             is_from_bot: self.is_from_bot(),
@@ -58,10 +59,10 @@ impl Incoming {
             attachments: files::fetch(attempt, api, &message.files).await,
             policy,
         };
-        conversation.transcribe(&address, said).await
+        conversation.append_message(&address, incoming).await
     }
 
-    /// Or why they are not heard.
+    /// Returns the sender, or the reason why they are ignored.
     fn sender(&self, settings: &Settings, bot: &Identity) -> Result<&str, &'static str> {
         let Self { message, .. } = self;
         let ids = || message.user.iter().chain(&message.bot_id);
@@ -92,7 +93,8 @@ impl Incoming {
         self.message.bot_id.is_some() || self.message.user.as_deref() == Some(SLACKBOT)
     }
 
-    /// A mention also comes as a plain message, and only the first of the two is stored.
+    /// Returns whether the message is meant for the agent. A mention also arrives as a plain message, and
+    /// only the first of the two is stored.
     fn is_directed(&self, bot: &Identity) -> bool {
         let Message { text, parent_user_id, .. } = &self.message;
         let addresses = |user: &String| {
@@ -102,10 +104,11 @@ impl Incoming {
         self.is_mention || self.message.is_direct() || bot.user_id.as_ref().is_some_and(addresses)
     }
 
-    /// Several people may share a channel's thread, so there the model is told who speaks.
+    /// Returns the text for the model. Several people may share a thread in a channel, so there it names the
+    /// speaker.
     fn text(&self, sender: &str, bot: &Identity) -> String {
         let Message { text, user_profile, files, .. } = &self.message;
-        let mut text = mrkdwn::typed(text.as_deref().unwrap_or_default(), bot.user_id.as_deref());
+        let mut text = mrkdwn::to_plain_text(text.as_deref().unwrap_or_default(), bot.user_id.as_deref());
         if text.is_empty() && files.is_empty() {
             text = "@you".to_owned();
         }

@@ -1,32 +1,32 @@
-//! The router: one stream for each Slack channel, whose deliveries it takes to their threads' conversations.
+//! The router has one stream for each Slack channel, and appends each delivery to its thread's conversation.
 
 mod ambient;
 mod files;
 mod message;
 mod open;
 
-use everturn_channel::{Arrivals, Conversation, ROUTING};
+use everturn_channel::{Conversation, PendingDeliveries, ROUTING_TERMS};
 use everturn_contracts::{
     approval::Verdict,
     hook::{self, HookEvent, OpenThread, Received, Routed},
     judgement::Judgement,
 };
-use everturn_hooks::slack::{Click, Event, KIND, Payload};
-use everturn_processor::{
+use everturn_sdk::{
     Attempt, Effects, Failure, Performs, Plan, Processor, Recorded, Reducer, Settled, Skip, Streams, Terms,
     events,
 };
+use everturn_slack_contract::{Click, Event, KIND, Payload};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::{
-    ambient::{Gate, Spent},
+    ambient::{Ambient, BudgetSpent},
     message::Incoming,
 };
 use crate::{
     Address,
     api::{Api, Identity, Slack},
-    facet::{APPROVE, REJECT},
+    responder::{APPROVE, REJECT},
 };
 
 pub(crate) struct Router(pub Slack);
@@ -34,16 +34,16 @@ pub(crate) struct Router(pub Slack);
 type Routing = Attempt<Router, Received>;
 
 events! {
-    pub enum RouterEvent { Hook(HookEvent), Asked(Judgement), Spent(Spent) }
+    pub enum RouterEvent { Hook(HookEvent), Asked(Judgement), BudgetSpent(BudgetSpent) }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Channel {
-    arrivals: Arrivals,
-    gate: Gate,
+pub(crate) struct State {
+    arrivals: PendingDeliveries,
+    gate: Ambient,
 }
 
-impl Reducer for Channel {
+impl Reducer for State {
     type Consumes = RouterEvent;
 
     fn reduce(&mut self, Recorded { offset, time, event, .. }: &Recorded<RouterEvent>) -> Result<(), Skip> {
@@ -55,9 +55,9 @@ impl Reducer for Channel {
                 }
             }
             RouterEvent::Asked(asked) => {
-                drop(self.gate.asked.insert(asked.about, (*offset, asked.question.clone())))
+                self.gate.asked.insert(asked.about, (*offset, asked.question.clone()));
             }
-            RouterEvent::Spent(spent) => self.gate.spent = Some((*offset, *time, spent.clone())),
+            RouterEvent::BudgetSpent(spent) => self.gate.spent = Some((*offset, *time, spent.clone())),
         }
         Ok(())
     }
@@ -68,34 +68,35 @@ impl Processor for Router {
     const STREAMS: Streams = Streams::Under(hook::KIND, KIND);
     const ALL_HISTORY: bool = true;
 
-    type State = Channel;
+    type State = State;
     type Emits = Judgement;
     type Performs = (Received, OpenThread);
 
-    fn on_event(&self, channel: &Channel, recorded: &Recorded<RouterEvent>, effects: &mut Effects<Self>) {
+    fn on_event(&self, channel: &State, recorded: &Recorded<RouterEvent>, effects: &mut Effects<Self>) {
         channel.arrivals.discard_routed(recorded.offset, effects);
     }
 
-    fn reconcile(&self, channel: &Channel, plan: &mut Plan<Self>) {
+    fn reconcile(&self, channel: &State, plan: &mut Plan<Self>) {
         channel.arrivals.keep_order(plan);
     }
 }
 
 impl Performs<Received> for Router {
     fn terms(&self, _: &Received) -> Terms {
-        ROUTING
+        ROUTING_TERMS
     }
 
     async fn perform(&self, attempt: &Routing) -> Result<Routed, Failure> {
         let (api, _) = self.open(attempt).await?;
-        match serde_json::from_slice(&everturn_channel::content(attempt).await?) {
+        match serde_json::from_slice(&everturn_channel::read_delivery(attempt).await?) {
             Ok(Payload::EventCallback { team_id, is_ext_shared_channel, authorizations, event, .. }) => {
                 let (message, is_mention) = match *event {
                     Event::AppMention(message) => (message, true),
                     Event::Message(message) => (message, false),
                     Event::Other => return Ok(Routed::ignored("not_understood")),
                 };
-                // Where outsiders can write, only a message's own word counts for its sender's workspace.
+                // Where outsiders can write, only the message itself can say which workspace its sender
+                // belongs to.
                 let team = team_id.filter(|_| !is_ext_shared_channel);
                 // In a shared channel, the installation that is named may be the other organisation's.
                 let named = authorizations.into_iter().find(|it| it.is_bot && !is_ext_shared_channel);
@@ -114,12 +115,12 @@ impl Performs<Received> for Router {
 }
 
 impl Router {
-    /// Also returns the router's Slack channel.
+    /// Opens the router's connection, and also returns the router's Slack channel.
     async fn open<'a, O>(&self, attempt: &'a Attempt<Self, O>) -> Result<(Api, &'a str), Failure> {
         let stream = attempt.stream();
         let (name, channel) =
             hook::parts(stream).ok_or_else(|| Failure::permanent("not_a_router", stream))?;
-        Ok((self.0.open(attempt.journal(), stream.project(), name).await?, channel))
+        Ok((self.0.open(attempt.store(), stream.project(), name).await?, channel))
     }
 }
 
@@ -141,7 +142,7 @@ async fn decide(
         let text = "You are not one of the people who may approve or reject this.";
         attempt.may_act().await;
         let hint = json!({"channel": address.channel, "thread_ts": address.thread_ts, "user": user.id, "text": text});
-        api.call_aside("chat.postEphemeral", hint);
+        api.call_in_background("chat.postEphemeral", hint);
         return Ok(Routed::ignored("not_an_approver"));
     }
     let conversation = Conversation::of(attempt, &api.connected, &address.thread())?;

@@ -1,9 +1,9 @@
-//! Opening a thread for the API or a schedule.
+//! This module opens a thread on behalf of the API or a schedule.
 
-use everturn_base::limits;
-use everturn_channel::{Conversation, opening};
+use everturn_channel::{Conversation, read_opening};
 use everturn_contracts::hook::{OpenThread, Routed};
-use everturn_processor::{Attempt, Failure, Finding, Performs, Recovery, Terms};
+use everturn_contracts::limits;
+use everturn_sdk::{Attempt, Failure, Finding, Performs, Recovery, Terms};
 
 use super::Router;
 use crate::{
@@ -20,13 +20,14 @@ impl Performs<OpenThread> for Router {
     }
 
     async fn perform(&self, attempt: &Opening) -> Result<Routed, Failure> {
-        let ((api, channel), words) = (self.open(attempt).await?, opening(attempt).await?);
+        let (api, channel) = self.open(attempt).await?;
+        let words = read_opening(attempt).await.map_err(Failure::before_effect)?;
         let head = mrkdwn::beginning(words.title.as_ref().unwrap_or(&words.text), false);
         let mut head = api::message(channel, head.as_deref().unwrap_or("…"));
-        head["metadata"] = api::mark(attempt);
-        let posted = api.act(attempt, POST, head).await?;
+        head["metadata"] = api::metadata(attempt);
+        let posted = api.call_for(attempt, POST, head).await?;
         let ts =
-            posted["ts"].as_str().ok_or_else(|| Failure::permanent("slack_refused", "Slack gave no `ts`"))?;
+            posted["ts"].as_str().ok_or_else(|| Failure::unknown("slack_refused", "Slack gave no `ts`"))?;
         // A post to a person goes to their direct messages, which have an id of their own.
         begin(attempt, &api, posted["channel"].as_str().unwrap_or(channel), ts).await
     }
@@ -40,8 +41,12 @@ impl Performs<OpenThread> for Router {
     }
 }
 
+/// Starts the conversation. The thread is already in Slack, so no failure may say that nothing has happened.
 async fn begin(attempt: &Opening, api: &Api, channel: &str, ts: &str) -> Result<Routed, Failure> {
     let address = Address { channel: channel.to_owned(), thread_ts: ts.to_owned() };
-    let conversation = Conversation::of(attempt, &api.connected, &address.thread())?;
-    conversation.open(&address, ts.to_owned(), opening(attempt).await?).await
+    let opening = async {
+        let conversation = Conversation::of(attempt, &api.connected, &address.thread())?;
+        conversation.open(&address, ts.to_owned(), read_opening(attempt).await?).await
+    };
+    opening.await.map_err(Failure::after_effect)
 }

@@ -1,12 +1,14 @@
-//! The ambient gate.
+//! These tests cover ambient channels.
 
 use everturn_contracts::{
     conversation::Policy,
     judgement::{Judged, Judgement, Question},
 };
 use everturn_fakes::slack::Fault;
-use everturn_processor::{Outcome, Recorded, Settled};
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome, Recorded, Settled,
+    testkit::{Sim, crash_at_every_step, simulate},
+};
 use serde_json::{Value, json};
 
 use crate::world::{MINUTE, SECOND, Thread, World};
@@ -24,7 +26,7 @@ async fn asked(world: &World<'_>) -> Vec<Recorded<Judgement>> {
 }
 
 async fn judge(world: &World<'_>, request: u64, answer: Value) {
-    let outcome = Outcome::Succeeded(Judged { answer, usage: Default::default() });
+    let outcome = Outcome::Succeeded(Judged { answer, ..Judged::default() });
     world.sim.append(&world.router(), Settled::<Judgement> { request, attempt: 1, outcome }).await;
 }
 

@@ -1,21 +1,24 @@
-//! Approvals as buttons.
+//! These tests cover approvals, which are shown as buttons.
 
-use everturn_base::Payload;
 use everturn_contracts::{
+    account,
     approval::{self, Asked, Decided, Decider, Needed, Reason, Verdict},
+    audit::{self, Act},
     calls::{Origin, Target, ToolCall},
-    conversation::{CancelRequested, Reply},
+    conversation::{CancelRequested, Principal, Reply},
     model::AskedCall,
     turns::OpenTurns,
 };
 use everturn_fakes::slack::Fault;
-use everturn_processor::Outcome;
-use everturn_testkit::{Sim, crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome, Payload,
+    testkit::{Sim, crash_at_every_step, simulate},
+};
 use serde_json::{Value, json};
 
 use crate::world::{DAY, SECOND, Thread, UPDATE, World, reply};
 
-/// A thread whose turn waits for an approval, and the call's offset.
+/// Returns a thread whose turn waits for an approval, and the call's offset.
 async fn gated<'a>(sim: &'a Sim, approvers: &[&str], arguments: Value) -> (World<'a>, Thread, u64) {
     let world = World::with(sim, json!({"approvers": approvers})).await;
     let thread = world.mention("refund it").await;
@@ -67,6 +70,9 @@ fn whatever_crashes_the_first_approvers_click_wins_and_closes_the_question() {
         sim.advance(20 * SECOND).await;
 
         assert_eq!(verdicts(sim, &thread).await, [(Verdict::Approve, Some("slack:UBOB".to_owned()))]);
+        let audited = sim.events::<Act>(&audit::stream(thread.stream.project()).unwrap()).await;
+        let audited: Vec<_> = audited.iter().map(|act| (&*act.event.action, &*act.event.by.id)).collect();
+        assert_eq!(audited, [("approve_call", "UBOB")]);
         assert_eq!(world.routed().await[1..], ["not_an_approver", "delivered", "approval_closed"]);
         assert_eq!(world.posted(), ["The call to `refund` was approved by <@UBOB>."]);
         assert!(!has_buttons(&world));
@@ -144,4 +150,28 @@ fn a_question_that_cannot_be_closed_holds_up_no_reply() {
             assert_eq!(world.posted().last().unwrap(), "fine", "{fault:?}");
         });
     }
+}
+
+#[test]
+fn the_link_to_connect_an_account_goes_to_its_user_and_never_to_the_thread() {
+    simulate(async |sim| {
+        let (world, thread, _) = gated(sim, &[], json!({})).await;
+        let gated = sim.events::<ToolCall>(&thread.stream).await.remove(0).event;
+        let principal = Some(Principal { tenant: None, user: "slack:UANN".to_owned() });
+        let call = sim.append(&thread.stream, ToolCall { approval: None, principal, ..gated }).await;
+        let request = account::Request {
+            id: approval::id(&thread.stream, call),
+            integration: "notes".to_owned(),
+            url: Some("https://agents.example/connect/default/secret".to_owned()),
+            shared: true,
+            expires_at: sim.now() + DAY,
+        };
+        sim.append(&thread.stream, account::Needed { call, request }).await;
+        sim.advance(20 * SECOND).await;
+
+        let posts = world.slack.posts();
+        assert!(posts[1].text.starts_with("I need your `notes` account") && posts[1].thread_ts.is_some());
+        let with_link = posts.iter().filter(|post| post.text.contains("/connect/default/secret"));
+        assert_eq!(Vec::from_iter(with_link.map(|post| post.channel.as_str())), ["UANN"]);
+    });
 }

@@ -1,4 +1,4 @@
-//! A reply that grows.
+//! These tests cover drafts, which grow while the model writes.
 
 use everturn_contracts::{
     conversation::{Message, Policy, Reply},
@@ -7,12 +7,14 @@ use everturn_contracts::{
 };
 use everturn_fakes::slack::Fault;
 use everturn_journal::Frame;
-use everturn_processor::Outcome;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome,
+    testkit::{crash_at_every_step, simulate},
+};
 
 use crate::world::{MINUTE, SECOND, Thread, UPDATE, World, reply};
 
-/// Streams each piece, five seconds apart. Returns the model call.
+/// Streams the pieces five seconds apart, and returns the model call.
 async fn write_slowly(world: &World<'_>, thread: &Thread, pieces: &[&str]) -> u64 {
     let (request, mut at) = (world.think(thread).await, 0);
     let live = world.sim.journal().stream(&thread.stream).live(request, 1);
@@ -77,7 +79,7 @@ fn an_apps_turn_is_posted_too_and_leaves_no_draft_of_the_agents_behind() {
 
 #[test]
 fn a_draft_ends_as_its_turn_does() {
-    let failure = Outcome::Failed(everturn_processor::Fault::new("model_rejected", ""));
+    let failure = Outcome::Failed(everturn_sdk::Fault::new("model_rejected", ""));
     for (outcome, left) in [
         (Outcome::Succeeded(Reply { finish: Finish::Silent, ..reply("") }), None),
         (Outcome::Cancelled { output: "One tw".to_owned() }, Some("One tw")),

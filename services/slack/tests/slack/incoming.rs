@@ -1,12 +1,14 @@
-//! From a delivery to a message.
+//! These tests follow a delivery until it becomes a message.
 
 use std::sync::atomic::Ordering;
 
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_contracts::{conversation::Policy, hook::Received};
 use everturn_fakes::slack::Fault;
-use everturn_processor::Started;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Started,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::{Value, json};
 
 use crate::world::{DAY, MINUTE, SECOND, World, mentioning};
@@ -84,7 +86,7 @@ fn what_arrived_before_an_erasure_never_brings_the_text_back() {
         let world = World::new(sim).await;
         let first = world.slack.say("C1", None, "UANN", &mentioning("secret"));
         let thread = world.deliver(&first).await;
-        // The second waits, since the bot's new token has to be checked and Slack is away.
+        // The second delivery waits, because the bot's new token has to be checked and Slack is down.
         world.connect(json!({"approvers": ["UANN"]})).await;
         world.slack.fail_always("auth.test", Some(Fault::Status(503)));
         world.follow_up(&thread, "UANN", &mentioning("another secret")).await;

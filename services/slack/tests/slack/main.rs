@@ -1,4 +1,4 @@
-//! The Slack domain on the real runner, with a fake Slack. The scenarios play the agent.
+//! These tests run the Slack domain on the real runner, with a fake Slack. The tests play the agent.
 #![allow(clippy::unwrap_used)]
 
 mod ambient;

@@ -1,16 +1,17 @@
-//! From a turn's end to Slack.
+//! These tests follow a reply from the end of a turn to Slack.
 
 use std::sync::atomic::Ordering;
 
-use everturn_base::StoredEvent;
 use everturn_channel::{Notice, Post};
 use everturn_contracts::{
     conversation::{ModelCall, Reply},
     model::Finish,
 };
 use everturn_fakes::slack::Fault;
-use everturn_processor::{Outcome, Settled, Started};
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome, Settled, Started, StoredEvent,
+    testkit::{crash_at_every_step, simulate},
+};
 
 use crate::world::{DAY, MINUTE, POST, SECOND, World, reply};
 
@@ -53,7 +54,9 @@ fn a_worker_that_dies_between_sending_and_recording_reads_back_however_long_the_
     simulate(async |sim| {
         let world = World::new(sim).await;
         let thread = world.mention("hi").await;
-        (0..40).for_each(|_| drop(world.slack.say("C1", Some(&thread.ts), "UBOB", "chatter")));
+        for _ in 0..40 {
+            world.slack.say("C1", Some(&thread.ts), "UBOB", "chatter");
+        }
         world.slack.fail_next(POST, Fault::ActThenHang);
         world.answer(&thread, "hello").await;
         sim.crash().await;
@@ -146,8 +149,7 @@ fn a_failed_turn_says_so_without_the_providers_words_and_a_silent_one_says_nothi
     simulate(async |sim| {
         let world = World::new(sim).await;
         let silence = Outcome::Succeeded(Reply { finish: Finish::Silent, ..reply("") });
-        let failure =
-            Outcome::Failed(everturn_processor::Fault::new("model_rejected", "key sk-123 is wrong"));
+        let failure = Outcome::Failed(everturn_sdk::Fault::new("model_rejected", "key sk-123 is wrong"));
         for outcome in [silence, Outcome::Cancelled { output: "unseen".to_owned() }, failure] {
             let thread = world.mention("hi").await;
             world.end(&thread, world.think(&thread).await, outcome).await;

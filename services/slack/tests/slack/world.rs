@@ -10,15 +10,15 @@ use std::{
 use everturn_contracts::{
     conversation::{Message, ModelCall, Reply},
     hook::{Received, Routed},
-    model::{Finish, ModelName},
+    model::ModelName,
     turns::OpenTurns,
 };
+use everturn_descriptor::hooks::{Connections, Declaration, Delivery, Verified};
 use everturn_fakes::slack::{BOT_USER, FakeSlack};
-use everturn_hooks::{Connections, Declaration, Delivery, Verified, slack::sort};
-use everturn_processor::{Outcome, Settled, Started, StreamId};
+use everturn_http::{Body, Client, Method, Request, Response, SendError, StatusCode, Transport, header};
+use everturn_sdk::{Outcome, Settled, Started, StreamId, testkit::Sim};
 use everturn_secrets::Keyring;
-use everturn_slack::{Request, Response, SendError, Transport};
-use everturn_testkit::Sim;
+use everturn_slack_contract::sort;
 use serde_json::{Value, json};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub const UPDATE: &str = "chat.update";
 pub struct World<'a> {
     pub sim: &'a Sim,
     pub slack: FakeSlack,
-    /// While it is set, each call panics.
+    /// While this is set, each call panics.
     pub has_bug: Arc<AtomicBool>,
 }
 
@@ -38,21 +38,25 @@ struct Direct(FakeSlack, Arc<AtomicBool>);
 
 #[async_trait::async_trait]
 impl Transport for Direct {
-    async fn send(
-        &self,
-        Request { token, method, arguments, .. }: Request<'_>,
-    ) -> Result<Response, SendError> {
+    async fn send(&self, request: Request) -> Result<Response<Body>, SendError> {
         assert!(!self.1.load(Ordering::Relaxed), "the client has a bug");
-        let answer = self.0.call(token, method, arguments).await;
-        Ok(Response {
-            status: answer.status,
-            retry_after: answer.retry_after.map(Duration::from_secs),
-            body: answer.body,
-        })
+        let token = request.headers[header::AUTHORIZATION].to_str().unwrap().trim_start_matches("Bearer ");
+        let method = request.url.path().rsplit('/').next().unwrap();
+        let arguments = match request.method {
+            Method::GET => Value::from_iter(request.url.query_pairs()),
+            _ => serde_json::from_slice(&request.body).unwrap(),
+        };
+        let answer = self.0.call(token, method, &arguments).await;
+        let mut response =
+            Response::new(StatusCode::from_u16(answer.status).unwrap(), answer.body.to_string());
+        if let Some(seconds) = answer.retry_after {
+            response.headers.insert(header::RETRY_AFTER, seconds.into());
+        }
+        Ok(response)
     }
 }
 
-/// A thread in the channel `C1`, unless it was begun elsewhere.
+/// A thread is in the channel `C1`, unless it was begun elsewhere.
 pub struct Thread {
     pub ts: String,
     pub stream: StreamId,
@@ -74,16 +78,7 @@ pub fn delivery(payload: &Value) -> Option<Delivery> {
 }
 
 pub fn reply(text: &str) -> Reply {
-    let (calls, native) = Default::default();
-    Reply {
-        text: text.to_owned(),
-        calls,
-        native,
-        model: ModelName::Demo,
-        finish: Finish::Stop,
-        usage: None,
-        is_json: false,
-    }
+    Reply { text: text.to_owned(), ..Reply::default() }
 }
 
 impl<'a> World<'a> {
@@ -100,10 +95,10 @@ impl<'a> World<'a> {
     }
 
     pub async fn deploy(&self) {
-        // It is never used here, and loading certificates is slow.
+        // The client is never used here, and loading certificates is slow.
         let http = everturn_http::client_builder().tls_certs_only([]).build().unwrap();
-        let transport = Arc::new(Direct(self.slack.clone(), self.has_bug.clone()));
-        self.sim.deploy(move || everturn_slack::domain(keyring(), transport.clone(), http.clone())).await;
+        let client = Client::new(Arc::new(Direct(self.slack.clone(), self.has_bug.clone())));
+        self.sim.deploy(move || everturn_slack::domain(keyring(), client.clone(), http.clone())).await;
     }
 
     pub fn connections(&self) -> Connections {
@@ -116,7 +111,7 @@ impl<'a> World<'a> {
         self.connections().put("default", "work", &Declaration::parse(fields).unwrap()).await.unwrap();
     }
 
-    /// As the gateway would. The worker has had no time for it yet.
+    /// Stores a delivery as the gateway would, without giving the worker time to handle it.
     pub async fn store(&self, payload: &Value) {
         let connected = self.connections().open("default", "work").await.unwrap().unwrap();
         if let Some(delivery) = delivery(payload) {
@@ -147,7 +142,7 @@ impl<'a> World<'a> {
         self.sim.stream("hooks/slack/work/C1")
     }
 
-    /// Of each delivery to `C1`: `delivered`, or why it was not.
+    /// Returns `delivered` for each delivery to `C1`, or the reason why it was ignored.
     pub async fn routed(&self) -> Vec<String> {
         let settled = self.sim.events::<Settled<Received>>(&self.router()).await;
         let word = |outcome| match outcome {
@@ -160,7 +155,7 @@ impl<'a> World<'a> {
         settled.into_iter().map(|settled| word(settled.event.outcome)).collect()
     }
 
-    /// How many deliveries to `C1` still have their content stored.
+    /// Returns how many deliveries to `C1` still have their content stored.
     pub async fn contents_kept(&self) -> usize {
         let (router, mut kept) = (self.sim.journal().stream(&self.router()), 0);
         for received in self.sim.events::<Received>(&self.router()).await {
@@ -181,16 +176,8 @@ impl<'a> World<'a> {
     pub async fn think(&self, thread: &Thread) -> u64 {
         let turns = self.sim.state::<OpenTurns>(&thread.stream).await.0.into_keys().collect();
         let (agent, models) = ("default".to_owned(), vec![ModelName::Demo]);
-        let call = ModelCall {
-            turns,
-            agent,
-            revision: 0,
-            models,
-            tools: Vec::new(),
-            context_window: None,
-            fixed_tokens: Default::default(),
-            deadline_seconds: 600,
-        };
+        let call =
+            ModelCall { turns, agent, revision: 0, models, deadline_seconds: 600, ..ModelCall::default() };
         let request = self.sim.append(&thread.stream, call).await;
         self.sim.append(&thread.stream, Started::<ModelCall> { request, attempt: 1, of: PhantomData }).await;
         request
@@ -204,7 +191,7 @@ impl<'a> World<'a> {
         self.end(thread, self.think(thread).await, Outcome::Succeeded(reply(text))).await;
     }
 
-    /// The texts of the bot's messages.
+    /// Returns the texts of the bot's messages.
     pub fn posted(&self) -> Vec<String> {
         self.slack.posts().into_iter().map(|post| post.text).collect()
     }

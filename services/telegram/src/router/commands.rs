@@ -1,4 +1,4 @@
-//! What people tell Everturn itself: commands, and verdicts.
+//! This module handles what people tell Everturn itself, which is commands and verdicts on approvals.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use everturn_contracts::{
     hook::Routed,
     turns::{OpenTurns, Wait},
 };
-use everturn_hooks::telegram::Click;
-use everturn_processor::Failure;
+use everturn_sdk::Failure;
+use everturn_telegram_contract::Click;
 use serde_json::json;
 
 use super::{Renewed, Route};
@@ -19,7 +19,8 @@ use crate::buttons;
 impl Route<'_> {
     pub(super) async fn stop(&self) -> Result<Routed, Failure> {
         self.cancel_turns().await?;
-        // Also with nothing to stop: an earlier attempt may have done it.
+        // The notice is sent even if nothing was running, because an earlier attempt may have done the
+        // stopping.
         self.current()?.append(&self.address, "notice", &Notice { text: "Stopped.".to_owned() }).await
     }
 
@@ -32,14 +33,16 @@ impl Route<'_> {
     }
 
     pub(super) async fn click(&self, click: &Click) -> Result<Routed, Failure> {
-        let (routed, hint) = match self.api.settings.approvers.contains(&click.from.id) {
-            true => (self.decide(click).await?, "This can no longer be answered."),
-            false => (Routed::ignored("not_an_approver"), "You may not approve or reject this."),
+        let (routed, hint) = if self.api.settings.approvers.contains(&click.from.id) {
+            (self.decide(click).await?, "This can no longer be answered.")
+        } else {
+            (Routed::ignored("not_an_approver"), "You may not approve or reject this.")
         };
         let text = if matches!(routed, Routed::Delivered { .. }) { "" } else { hint };
         self.attempt.may_act().await;
         // The button spins until this is answered.
-        self.api.call_aside("answerCallbackQuery", json!({"callback_query_id": click.id, "text": text}));
+        self.api
+            .call_in_background("answerCallbackQuery", json!({"callback_query_id": click.id, "text": text}));
         Ok(routed)
     }
 
@@ -55,7 +58,7 @@ impl Route<'_> {
         Ok(Routed::ignored("approval_closed"))
     }
 
-    /// The newest first, so that none starts when the one before it ends.
+    /// Cancels the newest turn first, so that no queued turn starts when the one before it ends.
     async fn cancel_turns(&self) -> Result<(), Failure> {
         let (conversation, turns) = (self.current()?, self.open_turns().await?);
         for turn in turns.0.keys().rev().copied() {

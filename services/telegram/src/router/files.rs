@@ -1,9 +1,9 @@
-//! Fetching the photo or the document of a message.
+//! This module fetches the photo or the document of a message.
 
 use bytes::Bytes;
-use everturn_base::limits;
 use everturn_channel::Attachment;
-use everturn_hooks::telegram::{File, Message};
+use everturn_contracts::limits;
+use everturn_telegram_contract::{File, Message};
 use serde_json::json;
 
 use super::Route;
@@ -25,7 +25,8 @@ impl Route<'_> {
         if file.file_size.is_some_and(|size| size > limits::CHANNEL_FILE_BYTES) {
             return Err(everturn_channel::too_large());
         }
-        let found = self.api.act(self.attempt, "getFile", &json!({"file_id": file.file_id})).await;
+        self.attempt.reserve_memory(2 * file.file_size.unwrap_or(limits::CHANNEL_FILE_BYTES) as u64).await;
+        let found = self.api.call_for(self.attempt, "getFile", &json!({"file_id": file.file_id})).await;
         let path = found.as_ref().ok().and_then(|found| found["file_path"].as_str());
         self.api.download(path.ok_or("Telegram did not hand it over")?).await
     }

@@ -1,15 +1,16 @@
-//! Who may talk, which messages are meant for the agent, and what it reads of them.
+//! This module decides who may talk, which messages are meant for the agent, and what the agent reads of
+//! them.
 
-use everturn_channel::Said;
+use everturn_channel::IncomingMessage;
 use everturn_contracts::{conversation::Policy, hook::Routed};
-use everturn_hooks::telegram::{Message, User};
-use everturn_processor::Failure;
+use everturn_sdk::Failure;
+use everturn_telegram_contract::{Message, User};
 
-use super::{NOT_UNDERSTOOD, Route, wording::Bot};
+use super::{NOT_UNDERSTOOD, Route, mentions::Bot};
 
 impl Route<'_> {
     pub(super) async fn message(&self, message: &Message, is_edit: bool) -> Result<Routed, Failure> {
-        // The list may have changed since this was stored.
+        // The allowed users may have changed since this delivery was stored.
         let sender = message.from.as_ref().filter(|user| self.api.settings.allowed_users.contains(&user.id));
         let Some(sender) = sender else { return Ok(Routed::ignored("sender_not_allowed")) };
         let (text, is_private) = (message.text.as_deref().unwrap_or_default(), message.chat.is_private());
@@ -41,27 +42,31 @@ impl Route<'_> {
         if text.is_empty() && attachment.is_none() {
             return Ok(Routed::ignored(NOT_UNDERSTOOD));
         }
-        let said =
-            Said { attachments: attachment.into_iter().collect(), ..said(message, sender, text.trim()) };
-        self.current()?.transcribe(&self.address, said).await
+        let incoming_message = IncomingMessage {
+            attachments: attachment.into_iter().collect(),
+            ..incoming_message(message, sender, text.trim())
+        };
+        self.current()?.append_message(&self.address, incoming_message).await
     }
 
-    /// An edit begins no conversation, so it brings back nothing that was erased.
+    /// Appends an edit as context. An edit never starts a conversation, so it cannot bring back anything that
+    /// was erased.
     async fn edit(&self, message: &Message, sender: &User, text: &str) -> Result<Routed, Failure> {
         let conversation = self.current()?;
         if text.is_empty() || conversation.thread().await?.messages == 0 {
             return Ok(Routed::ignored("nothing_to_edit"));
         }
         let text = format!("[An earlier message was edited, and now reads:]\n{text}");
-        let said = Said { policy: Policy::Context, ..said(message, sender, &text) };
-        conversation.transcribe(&self.address, said).await
+        let incoming_message =
+            IncomingMessage { policy: Policy::Context, ..incoming_message(message, sender, &text) };
+        conversation.append_message(&self.address, incoming_message).await
     }
 }
 
-/// Several people share a group's conversation, so there the model is told who speaks.
-fn said(message: &Message, sender: &User, text: &str) -> Said {
+/// Builds the message. Several people share a group's conversation, so there the text names the speaker.
+fn incoming_message(message: &Message, sender: &User, text: &str) -> IncomingMessage {
     let name: String = sender.first_name.chars().filter(|c| !c.is_control()).collect();
-    Said {
+    IncomingMessage {
         reference: message.message_id.to_string(),
         sender: sender.id.to_string(),
         is_from_bot: sender.is_bot,

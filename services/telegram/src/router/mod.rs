@@ -1,19 +1,20 @@
-//! The router: one stream for each chat, whose updates it takes to the current conversation of the chat or its topic.
+//! The router has one stream for each chat, and appends each update to the current conversation of the chat
+//! or its topic.
 
 mod commands;
 mod files;
+mod mentions;
 mod message;
-mod wording;
 
 use std::collections::BTreeMap;
 
-use everturn_channel::{Arrivals, Conversation, ROUTING};
+use everturn_channel::{Conversation, PendingDeliveries, ROUTING_TERMS};
 use everturn_contracts::hook::{self, HookEvent, Received, Routed};
-use everturn_hooks::telegram::{KIND, Update};
-use everturn_processor::{
+use everturn_sdk::{
     Attempt, Effects, Failure, Performs, Plan, Processor, Recorded, Reducer, Skip, Streams, Terms, event,
     events,
 };
+use everturn_telegram_contract::{KIND, Update};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,11 +29,11 @@ pub(crate) struct Router(pub Telegram);
 
 type Routing = Attempt<Router, Received>;
 
-/// Somebody said `/new`, and a thread's messages go to another conversation from here on.
+/// Somebody sent `/new`, so the thread's later messages go to a new conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Renewed {
     thread: String,
-    /// The offset of the command's delivery, which tells that conversation from the thread's others.
+    /// The offset of the command's delivery distinguishes the new conversation from the thread's others.
     delivery: u64,
 }
 event!(Renewed = "telegram/renewed");
@@ -42,13 +43,13 @@ events! {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Chat {
-    arrivals: Arrivals,
-    /// By thread, the delivery that last renewed it.
+pub(crate) struct State {
+    arrivals: PendingDeliveries,
+    /// This maps each thread to the delivery that last renewed it.
     renewals: BTreeMap<String, u64>,
 }
 
-impl Reducer for Chat {
+impl Reducer for State {
     type Consumes = RouterEvent;
 
     fn reduce(&mut self, recorded: &Recorded<RouterEvent>) -> Result<(), Skip> {
@@ -67,29 +68,30 @@ impl Processor for Router {
     const STREAMS: Streams = Streams::Under(hook::KIND, KIND);
     const ALL_HISTORY: bool = true;
 
-    type State = Chat;
+    type State = State;
     type Emits = Renewed;
     type Performs = (Received,);
 
-    fn on_event(&self, chat: &Chat, recorded: &Recorded<RouterEvent>, effects: &mut Effects<Self>) {
+    fn on_event(&self, chat: &State, recorded: &Recorded<RouterEvent>, effects: &mut Effects<Self>) {
         chat.arrivals.discard_routed(recorded.offset, effects);
     }
 
-    fn reconcile(&self, chat: &Chat, plan: &mut Plan<Self>) {
+    fn reconcile(&self, chat: &State, plan: &mut Plan<Self>) {
         chat.arrivals.keep_order(plan);
     }
 }
 
 impl Performs<Received> for Router {
     fn terms(&self, _: &Received) -> Terms {
-        ROUTING
+        ROUTING_TERMS
     }
 
     async fn perform(&self, attempt: &Routing) -> Result<Routed, Failure> {
         let stream = attempt.stream();
         let (name, _) = hook::parts(stream).ok_or_else(|| Failure::permanent("not_a_router", stream))?;
-        let api = self.0.open(attempt.journal(), stream.project(), name).await?;
-        let Ok(update) = serde_json::from_slice::<Update>(&everturn_channel::content(attempt).await?) else {
+        let api = self.0.open(attempt.store(), stream.project(), name).await?;
+        let Ok(update) = serde_json::from_slice::<Update>(&everturn_channel::read_delivery(attempt).await?)
+        else {
             return Ok(Routed::ignored(NOT_UNDERSTOOD));
         };
         let click = update.callback_query.as_ref();
@@ -104,7 +106,7 @@ impl Performs<Received> for Router {
     }
 }
 
-/// One update on its way.
+/// This holds what is needed to route one update.
 struct Route<'a> {
     attempt: &'a Routing,
     api: &'a Api,

@@ -1,14 +1,16 @@
-//! Approvals as buttons.
+//! These tests cover approvals, which are shown as buttons.
 
-use everturn_base::Payload;
 use everturn_contracts::{
+    account,
     approval::{self, Asked, Decided, Needed, Reason, Verdict},
     calls::{Origin, Target, ToolCall},
-    conversation::Reply,
+    conversation::{Principal, Reply},
     model::AskedCall,
 };
-use everturn_processor::Outcome;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome, Payload,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::{Value, json};
 
 use crate::world::{ANN, BOB, DAY, GROUP, SECOND, World, reply};
@@ -98,5 +100,30 @@ fn a_click_counts_only_in_its_own_chat_and_not_after_stop() {
         assert_eq!(world.posted(), ["The call to refund was cancelled.\n{}", "Stopped."]);
         let hints = world.telegram.calls("answerCallbackQuery");
         assert_eq!(hints[1].arguments["text"], "This can no longer be answered.");
+    });
+}
+
+#[test]
+fn the_link_to_connect_an_account_goes_only_to_its_users_private_chat() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        gate(&world, json!({})).await;
+        let gated = sim.events::<ToolCall>(&world.chat).await.remove(0).event;
+        let principal = Some(Principal { tenant: None, user: format!("telegram:{BOB}") });
+        let call = sim.append(&world.chat, ToolCall { approval: None, principal, ..gated }).await;
+        let request = account::Request {
+            id: approval::id(&world.chat, call),
+            integration: "notes".to_owned(),
+            url: Some("https://agents.example/connect/default/secret".to_owned()),
+            shared: true,
+            expires_at: sim.now() + DAY,
+        };
+        sim.append(&world.chat, account::Needed { call, request }).await;
+        sim.advance(20 * SECOND).await;
+
+        let posts = world.telegram.posts();
+        assert!(posts[1].text.starts_with("I need your notes account") && posts[1].chat == ANN);
+        let with_link = posts.iter().filter(|post| post.text.contains("/connect/default/secret"));
+        assert_eq!(Vec::from_iter(with_link.map(|post| post.chat)), [BOB]);
     });
 }

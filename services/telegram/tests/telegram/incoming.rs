@@ -1,12 +1,14 @@
-//! From an update to a message.
+//! These tests follow an update until it becomes a message.
 
 use std::sync::atomic::Ordering;
 
-use everturn_base::limits;
+use everturn_contracts::limits;
 use everturn_contracts::{conversation::Policy, hook::Received};
 use everturn_fakes::telegram::{BOT_ID, Fault};
-use everturn_processor::Started;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Started,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::json;
 
 use crate::world::{ANN, BOB, DAY, GROUP, MINUTE, SECOND, World, with};

@@ -1,8 +1,10 @@
-//! The Telegram domain on the real runner, with a fake Telegram. The scenarios play the agent.
+//! These tests run the Telegram domain on the real runner, with a fake Telegram. The tests play the agent.
 #![allow(clippy::unwrap_used)]
 
 mod approvals;
 mod incoming;
+mod limits;
 mod polling;
 mod replies;
+mod transport;
 mod world;

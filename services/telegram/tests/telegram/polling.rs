@@ -1,7 +1,7 @@
-//! Updates with no webhook.
+//! These tests cover polling for updates when there is no webhook.
 
 use everturn_fakes::telegram::Fault;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::testkit::{crash_at_every_step, simulate};
 use serde_json::json;
 
 use crate::world::{MINUTE, SECOND, World};

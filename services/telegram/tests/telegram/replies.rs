@@ -1,12 +1,14 @@
-//! From a turn's end to Telegram.
+//! These tests follow a reply from the end of a turn to Telegram.
 
 use std::sync::atomic::Ordering;
 
 use everturn_channel::Post;
 use everturn_contracts::conversation::ModelCall;
 use everturn_fakes::telegram::Fault;
-use everturn_processor::{Outcome, Settled, Started};
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Outcome, Settled, Started,
+    testkit::{crash_at_every_step, simulate},
+};
 
 use crate::world::{ANN, DAY, MINUTE, SECOND, SEND, World, reply};
 
@@ -116,7 +118,7 @@ fn a_failed_turn_says_so_even_if_typing_hangs_or_is_unknown() {
             let world = World::new(sim).await;
             world.telegram.fail_always(TYPING, Some(fault));
             world.ask("hi").await;
-            let failure = Outcome::Failed(everturn_processor::Fault::new("model_rejected", "a wrong key"));
+            let failure = Outcome::Failed(everturn_sdk::Fault::new("model_rejected", "a wrong key"));
             world.end(&world.chat, world.think(&world.chat).await, failure).await;
             assert_eq!(
                 world.posted(),

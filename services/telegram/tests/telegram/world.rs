@@ -7,54 +7,64 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use everturn_contracts::{
     conversation::{Message, ModelCall, Reply},
     hook::{Received, Routed},
-    model::{Finish, ModelName},
+    model::ModelName,
     turns::OpenTurns,
 };
+use everturn_descriptor::hooks::{Connections, Declaration};
 use everturn_fakes::telegram::FakeTelegram;
-use everturn_hooks::{Connections, Declaration, telegram::sort};
-use everturn_processor::{Outcome, Settled, Started, StreamId};
+use everturn_http::{Body, Client, Method, Request, Response, SendError, StatusCode, Transport};
+use everturn_sdk::{Outcome, Settled, Started, StreamId, testkit::Sim};
 use everturn_secrets::Keyring;
-use everturn_telegram::{Response, SendError, Transport};
-use everturn_testkit::Sim;
+use everturn_telegram_contract::sort;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MINUTE: Duration = Duration::from_secs(60);
 pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub const SEND: &str = "sendMessage";
-/// She may talk, and this is also her private chat.
+/// Ann may talk to the agent. This is also the id of her private chat.
 pub const ANN: i64 = 11;
-/// He may approve.
+/// Bob may approve calls.
 pub const BOB: i64 = 12;
 pub const GROUP: i64 = -100;
 
-#[derive(Clone)]
-struct Direct(FakeTelegram, Arc<AtomicBool>);
+/// A proxy gives each of these responses once, to the next request whose path ends in the text.
+type Intercepts = Arc<Mutex<Vec<(&'static str, Response<Body>)>>>;
+
+struct Direct(FakeTelegram, Arc<AtomicBool>, Intercepts);
 
 #[async_trait::async_trait]
 impl Transport for Direct {
-    async fn send(&self, url: &str, arguments: &Value) -> Result<Response, SendError> {
+    async fn send(&self, Request { method, url, body, .. }: Request) -> Result<Response<Body>, SendError> {
         assert!(!self.1.load(Ordering::Relaxed), "the client has a bug");
-        let (status, body) = self.0.call(url, arguments).await;
-        Ok(Response { status, body })
-    }
-
-    async fn download(&self, url: &str) -> Result<Bytes, String> {
-        self.0.download(url).map(Bytes::from).ok_or_else(|| "it is not there".to_owned())
+        if let Some((_, response)) =
+            self.2.lock().extract_if(.., |(end, _)| url.path().ends_with(*end)).next()
+        {
+            return Ok(response);
+        }
+        if method == Method::GET {
+            return Ok(match self.0.download(url.as_str()) {
+                Some(file) => Response::new(StatusCode::OK, file),
+                None => Response::new(StatusCode::NOT_FOUND, ""),
+            });
+        }
+        let (status, body) = self.0.call(url.as_str(), &serde_json::from_slice(&body).unwrap()).await;
+        Ok(Response::new(StatusCode::from_u16(status).unwrap(), body.to_string()))
     }
 }
 
 pub struct World<'a> {
     pub sim: &'a Sim,
     pub telegram: FakeTelegram,
-    /// While it is set, each call panics.
+    /// While this is set, each call panics.
     pub has_bug: Arc<AtomicBool>,
-    /// Ann's first conversation.
+    /// This is Ann's first conversation.
     pub chat: StreamId,
+    pub intercepts: Intercepts,
 }
 
 fn keyring() -> Keyring {
@@ -62,12 +72,10 @@ fn keyring() -> Keyring {
 }
 
 pub fn reply(text: &str) -> Reply {
-    let (calls, native) = Default::default();
-    let (model, finish) = (ModelName::Demo, Finish::Stop);
-    Reply { text: text.to_owned(), calls, native, model, finish, usage: None, is_json: false }
+    Reply { text: text.to_owned(), ..Reply::default() }
 }
 
-/// The update, with these fields in its message.
+/// Returns the update with these fields added to its message.
 pub fn with(mut update: Value, fields: Value) -> Value {
     update["message"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     update
@@ -80,10 +88,20 @@ impl<'a> World<'a> {
 
     pub async fn with(sim: &'a Sim, settings: Value) -> Self {
         let chat = sim.stream("conversations/telegram/bot:11");
-        let world = Self { sim, telegram: FakeTelegram::offline(), has_bug: Arc::default(), chat };
+        let world = Self {
+            sim,
+            telegram: FakeTelegram::offline(),
+            has_bug: Arc::default(),
+            chat,
+            intercepts: Arc::default(),
+        };
         world.connect(settings).await;
-        let transport = Arc::new(Direct(world.telegram.clone(), world.has_bug.clone()));
-        sim.deploy(move || everturn_telegram::domain(keyring(), transport.clone())).await;
+        let client = Client::new(Arc::new(Direct(
+            world.telegram.clone(),
+            world.has_bug.clone(),
+            world.intercepts.clone(),
+        )));
+        sim.deploy(move || everturn_telegram::domain(keyring(), client.clone())).await;
         world
     }
 
@@ -99,7 +117,7 @@ impl<'a> World<'a> {
         self.connections().put("default", "bot", &Declaration::parse(fields).unwrap()).await.unwrap();
     }
 
-    /// As the gateway would. The worker has had no time for it yet.
+    /// Stores an update as the gateway would, without giving the worker time to handle it.
     pub async fn store(&self, update: &Value) {
         let connected = self.connections().open("default", "bot").await.unwrap().unwrap();
         if let Some(delivery) = sort(&connected, update.to_string().into()).unwrap() {
@@ -124,7 +142,7 @@ impl<'a> World<'a> {
         self.sim.stream(&format!("hooks/telegram/bot/{chat}"))
     }
 
-    /// Of each delivery from a chat: its conversation's id, or why it has none.
+    /// Returns the conversation's id for each delivery from a chat, or the reason why it was ignored.
     pub async fn routed(&self, chat: i64) -> Vec<String> {
         let settled = self.sim.events::<Settled<Received>>(&self.router(chat)).await;
         let word = |outcome| match outcome {
@@ -137,12 +155,12 @@ impl<'a> World<'a> {
         settled.into_iter().map(|settled| word(settled.event.outcome)).collect()
     }
 
-    /// The conversation to which a chat's last delivery went.
+    /// Returns the conversation to which a chat's last delivery went.
     pub async fn latest(&self, chat: i64) -> StreamId {
         self.sim.stream(&format!("conversations/telegram/{}", self.routed(chat).await.pop().unwrap()))
     }
 
-    /// How many of Ann's updates are still stored.
+    /// Returns how many of Ann's updates are still stored.
     pub async fn contents_kept(&self) -> usize {
         let (router, mut kept) = (self.sim.journal().stream(&self.router(ANN)), 0);
         for received in self.sim.events::<Received>(router.id()).await {
@@ -170,10 +188,8 @@ impl<'a> World<'a> {
             agent: "default".to_owned(),
             revision: 0,
             models: vec![ModelName::Demo],
-            tools: Vec::new(),
-            context_window: None,
-            fixed_tokens: Default::default(),
             deadline_seconds: 600,
+            ..ModelCall::default()
         };
         let request = self.sim.append(chat, call).await;
         self.sim.append(chat, Started::<ModelCall> { request, attempt: 1, of: PhantomData }).await;
@@ -188,13 +204,13 @@ impl<'a> World<'a> {
         self.end(chat, self.think(chat).await, Outcome::Succeeded(reply(text))).await;
     }
 
-    /// One whole turn in Ann's chat.
+    /// Runs one whole turn in Ann's chat.
     pub async fn exchange(&self, answer: &str) {
         self.ask("well?").await;
         self.answer(&self.chat, answer).await;
     }
 
-    /// The bot's messages, as people read them.
+    /// Returns the bot's messages as people read them.
     pub fn posted(&self) -> Vec<String> {
         self.telegram.posts().into_iter().map(|post| post.text).collect()
     }

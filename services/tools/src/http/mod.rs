@@ -1,34 +1,42 @@
-//! `http` and `fetch` tools: what they send, and what each answer means.
+//! Sends the requests of `http` and `fetch` tools, and decides what each status means.
 
-mod guard;
+mod body;
+
 mod redirects;
-mod transport;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
-use everturn_capabilities::host;
 use everturn_contracts::{
     calls::{Fetch, ToolCall},
-    egress::Address,
     tool::parse_url,
 };
-use everturn_processor::{Failure, Fault};
-use everturn_secrets::{Callback, Plaintext, Signer};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{
-    Method, StatusCode,
-    header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+use everturn_http::{
+    Collected, Connections, Method, Peer, Reach, Request, SendError, StatusCode,
+    header::{HeaderMap, HeaderName, HeaderValue},
 };
+use everturn_sdk::{Failure, Fault, host};
+use everturn_secrets::{Callback, Plaintext, Scrubber, Signer};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use self::redirects::Exchange;
-pub(crate) use self::transport::client_builder;
-pub use self::transport::{Network, Request, Response, SendError, Transport};
-use crate::dispatch::{Answer, Dispatch};
+use self::redirects::RedirectChain;
+use crate::{answer::Answer, dispatch::Dispatch};
+
+type Response = everturn_http::Response<Collected>;
+
+/// No connection is kept, because a server that closes one just as it is used again would make a call uncertain.
+pub const CONNECTIONS: Connections =
+    Connections { connect_time: Duration::from_secs(10), idle_time: Duration::ZERO };
+const TOOL: Peer = Peer {
+    name: "the tool",
+    not_sent: "tool_unreachable",
+    interrupted: "tool_interrupted",
+    timed_out: "tool_timeout",
+};
 
 /// A server that asks for a longer pause has refused the call.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+pub(crate) const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 pub(crate) async fn post(dispatch: &mut Dispatch<'_, ToolCall>) -> Result<Answer, Failure> {
     let (attempt, signer) = (dispatch.attempt, dispatch.signer().await?);
@@ -42,44 +50,47 @@ pub(crate) async fn post(dispatch: &mut Dispatch<'_, ToolCall>) -> Result<Answer
     }
     let request = Request {
         method: Method::POST,
-        url: dispatch.declared_url()?,
-        address: Address::Declared,
+        url: dispatch.access.declared_url()?,
+        reach: Reach::Any,
         headers,
         body: Bytes::copy_from_slice(attempt.request.arguments.json().as_bytes()),
     };
-    let key = host::idempotency_key(attempt).await?;
-    let response = Exchange::new(request, key, signer.as_ref()).complete(dispatch).await?;
+    let key = host::call_key(attempt);
+    let response = RedirectChain::new(request, key, signer.as_ref()).complete(dispatch).await?;
     match response.status {
         StatusCode::ACCEPTED if signer.is_some() => {
-            Err(Failure::Deferred { until: attempt.now() + dispatch.tool.job_timeout() })
+            Err(Failure::Deferred { until: attempt.now() + dispatch.access.tool.job_timeout() })
         }
         StatusCode::ACCEPTED => {
-            let Answer { text, is_whole } = response.into();
+            let mut answer = body::answer_of(response, &dispatch.access.name);
             let note =
                 "[The job was accepted. Its outcome cannot be reported, as EVERTURN_SECRET_KEY is not set.]";
-            Ok(Answer { text: format!("{note}\n{text}"), is_whole })
+            answer.content.text.insert_str(0, &format!("{note}\n"));
+            Ok(answer)
         }
-        _ => Ok(response.into()),
+        _ => Ok(body::answer_of(response, &dispatch.access.name)),
     }
 }
 
-/// A site that a model chose is told nothing about the conversation, so this request is not signed.
+/// Makes a `fetch` call. A site that a model chose is told nothing about the conversation, so the request is
+/// not signed.
 pub(crate) async fn fetch(dispatch: &mut Dispatch<'_, ToolCall>) -> Result<Answer, Failure> {
     fn invalid(error: impl ToString) -> Failure {
         Failure::permanent("invalid_arguments", error)
     }
-    let fetch: Fetch = dispatch.attempt.request.arguments.decode().map_err(invalid)?;
+    let fetch: Fetch = host::arguments(&dispatch.attempt.request)?;
     let mut headers = HeaderMap::new();
     fetch.headers.iter().try_for_each(|(name, value)| insert(&mut headers, name, value))?;
     let request = Request {
         method: fetch.method().parse().map_err(invalid)?,
         url: parse_url("url", &fetch.url).map_err(invalid)?,
-        address: Address::Chosen,
+        reach: Reach::PublicOnly,
         headers,
         body: fetch.body.unwrap_or_default().into(),
     };
-    let key = host::idempotency_key(dispatch.attempt).await?;
-    Ok(Exchange::new(request, key, None).complete(dispatch).await?.into())
+    let key = host::call_key(dispatch.attempt);
+    let name = percent_decode_str(request.url.path()).decode_utf8_lossy().into_owned();
+    Ok(body::answer_of(RedirectChain::new(request, key, None).complete(dispatch).await?, &name))
 }
 
 fn callback_url(dispatch: &mut Dispatch<ToolCall>, signer: &Signer) -> String {
@@ -91,11 +102,11 @@ fn callback_url(dispatch: &mut Dispatch<ToolCall>, signer: &Signer) -> String {
         // A report that comes late still resolves the call.
         expires_at: attempt.now()
             + dispatch.timeout()
-            + dispatch.tool.job_timeout()
-            + everturn_base::limits::TOOL_WAIT,
+            + dispatch.access.tool.job_timeout()
+            + everturn_contracts::limits::TOOL_WAIT,
     });
     // A tool that echoes its headers must not show the token to the model, or in a span.
-    dispatch.scrubber.add(&Plaintext::new(token.clone()));
+    dispatch.access.scrubber.add(&Plaintext::new(token.clone()));
     let project = utf8_percent_encode(attempt.stream().project(), SEGMENT);
     format!("{}/callbacks/{project}/{token}", dispatch.tools.gateway)
 }
@@ -116,11 +127,11 @@ pub(crate) fn header_map(filled: &BTreeMap<String, Plaintext>) -> Result<HeaderM
     Ok(headers)
 }
 
-/// What a status other than a success says about the effect.
-pub(crate) fn status_failure(status: StatusCode, retry_after: Option<&str>, body: &str) -> Failure {
+/// Returns what a status other than a success says about the effect.
+pub(crate) fn status_failure(status: StatusCode, retry_after: Option<Duration>, body: &str) -> Failure {
     let fault =
         |code| Fault::new(code, format!("the tool answered {status}: {body}").trim_end_matches([':', ' ']));
-    let retry_after = retry_after.and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+
     match status {
         StatusCode::TOO_MANY_REQUESTS if retry_after <= Some(LONGEST_PAUSE) => {
             Failure::Transient { fault: fault("tool_busy"), retry_after }
@@ -130,18 +141,14 @@ pub(crate) fn status_failure(status: StatusCode, retry_after: Option<&str>, body
     }
 }
 
-impl Response {
-    fn into_success(self) -> Result<Self, Failure> {
-        if self.status.is_success() {
-            return Ok(self);
-        }
-        let retry_after = self.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        Err(status_failure(self.status, retry_after, &String::from_utf8_lossy(&self.body)))
-    }
+pub(crate) fn send_failure(error: SendError) -> Failure {
+    error.into_failure(&TOOL)
 }
 
-impl From<Response> for Answer {
-    fn from(response: Response) -> Self {
-        Self { text: String::from_utf8_lossy(&response.body).into_owned(), is_whole: response.is_whole }
+/// Passes a success on, and turns any other status into the failure that it means.
+async fn successful(response: Response, scrubber: &Scrubber) -> Result<Response, Failure> {
+    if response.status.is_success() {
+        return Ok(response);
     }
+    Err(status_failure(response.status, response.retry_after(), &body::error_text(response, scrubber).await))
 }

@@ -1,134 +1,147 @@
-//! Reaching a server, over HTTP or by starting its program.
+//! Starts a session, over HTTP or with a program, in whichever revision of MCP the server speaks.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::sync::{Arc, atomic::AtomicU32};
 
-use everturn_base::limits;
-use everturn_capabilities::host;
-use everturn_contracts::{egress::Address, secret::Destination};
-use everturn_processor::Failure;
-use everturn_secrets::Plaintext;
+use everturn_contracts::limits;
+use everturn_sdk::{Failure, Task};
 use rmcp::{
-    ServiceExt,
-    model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion},
-    transport::{
-        StreamableHttpClientTransport, async_rw::AsyncRwTransport,
-        streamable_http_client::StreamableHttpClientTransportConfig,
-    },
+    ClientHandler, ClientLifecycleMode, ClientServiceExt, Peer, RoleClient,
+    model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter},
+    service::{ClientInitializeError, NotificationContext},
+    transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
 };
-use serde_json::json;
-use sha2::{Digest, Sha256};
-use tokio::sync::OnceCell;
 
 use super::{
-    AllowedCommand, failure,
-    program::{self, Program},
-    sessions::{Key, Lease, Session, Sessions},
+    conversations::SessionConversations,
+    endpoint::{Endpoint, Route},
+    failure,
+    program::Program,
+    session::Session,
+    wire::{HttpTransport, PipeTransport},
 };
-use crate::{dispatch::Dispatch, http};
+use crate::room::Pauses;
 
-const START_TIME: Duration = Duration::from_secs(45);
 /// A server may give a result twice: as text, and as structured content.
-const MESSAGE_BYTES: usize = 3 * limits::RESULT_BYTES;
+pub(super) const MESSAGE_BYTES: usize = 3 * limits::RESULT_BYTES;
 
-pub(crate) struct Servers {
-    commands: Vec<AllowedCommand>,
-    sessions: Sessions,
-    client: OnceCell<reqwest::Client>,
-}
+/// Everturn's side of a session.
+pub(super) struct Client(Arc<SessionConversations>);
 
-impl Servers {
-    pub fn new(commands: Vec<AllowedCommand>, idle_time: Duration) -> Self {
-        Self { commands, sessions: Sessions::new(idle_time), client: OnceCell::new() }
+impl ClientHandler for Client {
+    fn get_info(&self) -> ClientConfig {
+        ClientConfig::new(
+            ClientCapabilities::default(),
+            Implementation::new("everturn", env!("CARGO_PKG_VERSION")),
+        )
+        .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.0.announce_change().await;
     }
 }
 
-type Filled = BTreeMap<String, Plaintext>;
+enum ConnectError {
+    Handshake(Box<ClientInitializeError>),
+    NoProgram(std::io::Error),
+}
 
-impl<'a, O> Dispatch<'a, O> {
-    /// The rules and the secrets are judged for each use, even of a session that is open.
-    pub(super) async fn session(&mut self, is_approved: bool) -> Result<Lease<'a>, Failure> {
-        let (servers, tool) = (&self.tools.servers, self.tool.clone());
-        let (audience, filled) = match tool.command.first() {
-            Some(name) => {
-                program::check(&servers.commands, &tool)?;
-                let destination = Destination::Program(name);
-                (destination.origin(), self.fill(&tool.env, destination).await?)
-            }
-            None => {
-                let url = self.declared_url()?;
-                self.check_egress("POST", &url, Address::Declared, is_approved)?;
-                (url.to_string(), self.fill(&tool.headers, Destination::Declared(&url)).await?)
-            }
-        };
-        host::may_act(self.attempt).await?;
-        // Unboxed, the handshake is copied into every future above it, and overflows a thread's stack.
-        let start = async {
-            if tool.command.is_empty() {
-                Box::pin(self.connect(&audience, &filled)).await
-            } else {
-                Box::pin(self.start(&filled)).await
+impl Endpoint {
+    /// Tries `initialize` first, since an older server may ignore a request that it does not know, while a
+    /// server that speaks only the revision 2026-07-28 must refuse this one at once.
+    pub async fn connect(&self) -> Result<Session, Failure> {
+        // The handshake is boxed, because otherwise it is copied into every future above it and overflows a
+        // thread's stack.
+        let first = match Box::pin(self.handshake(ClientLifecycleMode::Initialize)).await {
+            Ok(session) => return Ok(session),
+            Err(ConnectError::Handshake(error)) => *error,
+            Err(ConnectError::NoProgram(error)) => {
+                return Err(Failure::permanent(
+                    "tool_unreachable",
+                    format!("the server cannot be started: {error}"),
+                ));
             }
         };
-        let start = async {
-            let late = format!("the server did not start a session in {} s", START_TIME.as_secs());
-            tokio::time::timeout(START_TIME, start)
-                .await
-                .map_err(|_| Failure::permanent("tool_unreachable", late))?
+        if failure::may_speak_another_revision(&first) {
+            let discover =
+                ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::V_2026_07_28] };
+            if let Ok(session) = Box::pin(self.handshake(discover)).await {
+                return Ok(session);
+            }
+        }
+        Err(failure::of_start(first))
+    }
+
+    async fn handshake(&self, lifecycle: ClientLifecycleMode) -> Result<Session, ConnectError> {
+        let conversations = Arc::new(SessionConversations::new(self.store.clone(), self.name.clone()));
+        let (client, generation) =
+            (Client(conversations.clone()), Arc::new(AtomicU32::new(u32::from(self.is_program()))));
+        let pauses = Pauses::default();
+        let (service, program) = match &self.route {
+            Route::Http { client: http, url, headers } => {
+                let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+                    .custom_headers(
+                        headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
+                    )
+                    // The worker bounds its attempts already, and a call that queued here would time out unsent.
+                    .max_concurrent_requests(usize::from(u16::MAX))
+                    .max_sse_event_size(MESSAGE_BYTES)
+                    .max_json_response_size(MESSAGE_BYTES);
+                let wire = HttpTransport { client: http.clone(), generation: generation.clone() };
+                let transport = StreamableHttpClientTransport::with_client(wire, config);
+                (client.serve_with_lifecycle(transport, lifecycle).await, None)
+            }
+            Route::Program { command, variables } => {
+                let (program, stdout, stdin) =
+                    Program::start(self.store.host(), command, variables).map_err(ConnectError::NoProgram)?;
+                (
+                    client
+                        .serve_with_lifecycle(PipeTransport::new(stdout, stdin, pauses.clone()), lifecycle)
+                        .await,
+                    Some(program),
+                )
+            }
         };
-        let host = self.attempt.journal().host();
-        servers.sessions.lease(host, self.session_key(&filled), audience.clone(), start).await
-    }
-
-    /// A session serves one declaration in one project, with the secrets' present values.
-    fn session_key(&self, filled: &Filled) -> Key {
-        let stream = self.attempt.stream();
-        let conversation = self.is_mounted.then(|| stream.path());
-        let filled: Vec<_> = filled.iter().map(|(name, value)| (name, value.expose())).collect();
-        let identity =
-            json!([stream.project(), conversation, self.name, self.tool.url, self.tool.command, filled]);
-        Sha256::digest(identity.to_string()).into()
-    }
-
-    async fn connect(&self, url: &str, headers: &Filled) -> Result<Session, Failure> {
-        let client = self.tools.servers.client.get_or_try_init(async || http::client_builder().build()).await;
-        let client = client.map_err(|error| Failure::permanent("tool_unreachable", error))?;
-        let headers = http::header_map(headers)?;
-        let config = StreamableHttpClientTransportConfig::with_uri(url)
-            .custom_headers(headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect())
-            // The worker bounds its attempts already, and a call that queued here would time out unsent.
-            .max_concurrent_requests(usize::from(u16::MAX))
-            .max_sse_event_size(MESSAGE_BYTES)
-            .max_json_response_size(MESSAGE_BYTES);
-        let transport = StreamableHttpClientTransport::with_client(client.clone(), config);
-        Ok(Session {
-            service: introduction().serve(transport).await.map_err(failure::of_start)?,
-            _program: None,
-        })
-    }
-
-    async fn start(&self, variables: &Filled) -> Result<Session, Failure> {
-        let (program, stdout, stdin) =
-            Program::start(self.attempt.journal().host(), &self.tool.command, variables).map_err(
-                |error| {
-                    Failure::permanent("tool_unreachable", format!("the server cannot be started: {error}"))
-                },
-            )?;
-        let transport = AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MESSAGE_BYTES);
-        match introduction().serve(transport).await {
-            Ok(service) => Ok(Session { service, _program: Some(program) }),
+        match service {
+            Ok(service) => {
+                let subscription = self.subscribe(service.peer(), &conversations);
+                Ok(Session::new(
+                    self,
+                    service,
+                    conversations,
+                    generation,
+                    self.is_program().then_some(pauses),
+                    (program, subscription),
+                ))
+            }
             Err(error) => {
-                let stderr = self.scrubber.scrub(&program.last_words().await);
-                tracing::warn!(server = self.name, ?stderr, "an MCP server did not start");
-                Err(failure::of_start(error))
+                if let Some(program) =
+                    program.filter(|_| !matches!(error, ClientInitializeError::JsonRpcError(_)))
+                {
+                    let stderr = self.scrubber.scrub(&program.stop_and_read_stderr().await);
+                    tracing::warn!(server = self.name, ?stderr, "an MCP server did not start");
+                }
+                Err(ConnectError::Handshake(Box::new(error)))
             }
         }
     }
-}
 
-fn introduction() -> ClientConfig {
-    ClientConfig::new(
-        ClientCapabilities::default(),
-        Implementation::new("everturn", env!("CARGO_PKG_VERSION")),
-    )
-    .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+    /// Subscribes to changes of the server's functions. Since the revision 2026-07-28, a server announces
+    /// them only to a client that asks.
+    fn subscribe(&self, peer: &Peer<RoleClient>, conversations: &Arc<SessionConversations>) -> Option<Task> {
+        let info = peer.peer_info().filter(|info| !info.protocol_version.has_initialize())?;
+        info.capabilities.tools.as_ref()?.list_changed.filter(|may_change| *may_change)?;
+        let (peer, conversations) = (peer.clone(), conversations.clone());
+        Some(self.store.host().spawn(async move {
+            // If this fails or ends, changes are still noticed when a listing has grown old.
+            let Ok(mut changes) =
+                peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
+            else {
+                return;
+            };
+            while let Ok(Some(_)) = changes.next().await {
+                conversations.announce_change().await;
+            }
+        }))
+    }
 }

@@ -5,27 +5,29 @@
 //! script that waits holds no engine, and a crash loses nothing.
 
 mod engine;
+mod marks;
 mod process;
 mod state;
 mod step;
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
-use everturn_base::limits;
-use everturn_capabilities::{Asking, Caller, Toolbox, host, request_calls};
 use everturn_contracts::{
-    calls::{Gate, OpenCall, Origin, Refused, ToolCall},
+    calls::{CallEvent, Gate, HostEvent, OpenCall, Origin, Refused, Target, ToolCall},
     conversation,
     mounts::Listing,
     tool::Kind,
 };
-use everturn_processor::{
-    Attempt, Failure, Fault, Outcome, Performs, Plan, Processor, Recovery, Settled, Streams, Terms, events,
+use everturn_sdk::{
+    Attempt, Failure, FairPool, Fault, Outcome, Performs, Plan, Processor, Recovery, Settled, Streams, Terms,
+    events, host, is_suspended,
 };
-use tokio::sync::Semaphore;
+use everturn_tool_calls::{Asking, Caller, Toolbox, request_calls};
+use everturn_tools_contract::limits;
+
+use self::state::{Progress, Run, ScriptEvent, State, Step, Wanted};
 
 pub use self::process::run_script_if_asked;
-use self::state::{Progress, Run, State, Step, Wanted};
 
 events! {
     pub(crate) enum Emitted {
@@ -39,34 +41,54 @@ events! {
 }
 
 pub(crate) struct Scripts {
-    engines: Arc<Semaphore>,
+    engines: FairPool,
     program: PathBuf,
 }
 
 impl Scripts {
     pub fn new(program: PathBuf) -> Self {
-        Self { program, engines: Arc::new(Semaphore::new(limits::SCRIPT_ENGINES)) }
+        Self { program, engines: FairPool::with_headroom(limits::SCRIPT_ENGINES as u64) }
     }
 }
 
 impl Processor for Scripts {
     const NAME: &'static str = "scripts";
     const STREAMS: Streams = Streams::Kind(conversation::KIND);
+    /// A script's own limit on calls must stop it before this limit does. Each call takes a request and a
+    /// step.
+    const BURST: u32 = limits::STEPS * (limits::CALLS_PER_STEP * 3 * limits::SCRIPT_CALLS) as u32;
+    /// Every event about a script or one of its calls is addressed to all domains.
+    const ADDRESSED_ONLY: bool = true;
+
     type State = State;
     type Emits = Emitted;
     type Performs = (Step,);
+
+    /// A script that waits for its calls has no open request and no timer, so any settlement must wake it.
+    fn wakes_for(&self, event: &ScriptEvent) -> bool {
+        match event {
+            ScriptEvent::Host(host::Event::Call(HostEvent::Call(CallEvent::Requested(call)))) => {
+                matches!(call.target, Target::Script(_)) || matches!(call.origin, Origin::Script { .. })
+            }
+            _ => true,
+        }
+    }
 
     fn reconcile(&self, state: &State, plan: &mut Plan<Self>) {
         for (step, _) in state.steps.iter().filter(|(_, script)| !state.runs.contains_key(script)) {
             plan.cancel(*step);
         }
+        let is_suspended = !state.runs.is_empty() && is_suspended(plan);
         let open = |(id, run)| Some((id, run, state.host.calls.open.get(id)?));
         let mut has_requested = false;
         for (id, run, call) in state.runs.iter().filter_map(open) {
             if call.is_abandoned {
                 plan.settle::<ToolCall>(*id, 0, Outcome::Cancelled { output: String::new() });
+            } else if is_suspended {
+                state.steps.keys().for_each(|step| plan.hold(*step));
             } else if let Some(wanted) = &run.wanted {
-                // One script's at a time, so that a plan fits a commit and asks for a listing once.
+                // Only one script's calls are requested at a time, so that a plan fits a commit and asks for
+                // a listing once.
                 if !std::mem::replace(&mut has_requested, true) {
                     request(state, plan, *id, call, run, wanted);
                 }
@@ -82,7 +104,7 @@ fn advance(state: &State, plan: &mut Plan<Scripts>, id: u64, call: &OpenCall, ru
     let is_overdue = run.seen.is_none() && plan.now() >= call.overdue_at;
     let outcome = match &run.verdict {
         Some(Ok(result)) => Outcome::Succeeded(result.clone()),
-        // The error is to say how each call ended, so those under way are waited for.
+        // The error must say how each call ended, so the calls under way are waited for.
         Some(Err(_)) if state.host.calls.made_by(id).any(|(_, made)| made.gate == Gate::Open) => return,
         Some(Err(fault)) => Outcome::Failed(run.explain(fault.clone())),
         None if is_stepping || is_overdue || run.seen == Some(run.ended.len()) => return,
@@ -95,7 +117,7 @@ fn request(state: &State, plan: &mut Plan<Scripts>, id: u64, script: &OpenCall, 
     let Some(mut toolbox) = Toolbox::resolve(plan, &state.mounts, &wanted.capabilities) else { return };
     toolbox.0.retain(|(_, tool)| !matches!(tool.kind, Kind::Script | Kind::Agent));
     let ToolCall { turns, principal, .. } = &script.request;
-    if !toolbox.is_listed(plan, &state.mounts, turns.first().copied().unwrap_or(id)) {
+    if !toolbox.is_listed(plan, &state.mounts, turns.first().copied().unwrap_or(id), true) {
         return;
     }
     let caller = Caller {
@@ -111,6 +133,7 @@ fn request(state: &State, plan: &mut Plan<Scripts>, id: u64, script: &OpenCall, 
         task_steps: Err(Fault::new("tool_not_found", "a script cannot hand out tasks")),
     };
     let calls = (run.calls.len() - wanted.calls.len()..).zip(&wanted.calls).map(|(index, call)| Asking {
+        is_repeating: false,
         origin: Origin::Script { call: id, index },
         name: &call.tool,
         arguments: Ok(&call.arguments),
@@ -129,6 +152,6 @@ impl Performs<Step> for Scripts {
         let open = state.host.calls.open.get(&id).zip(state.runs.get(&id));
         let (call, run) = open.ok_or_else(|| Failure::permanent("cancelled", "the script has ended"))?;
         let stepping = step::perform(self, attempt, &call.request, run);
-        host::traced_step(id, &call.request, stepping).await.map_err(host::bounded)
+        host::traced_step(attempt.stream(), id, &call.request, stepping).await.map_err(host::bounded)
     }
 }

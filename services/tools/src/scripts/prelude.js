@@ -1,7 +1,72 @@
 // Runs before a script. It takes away whatever would differ between two runs, and gives the engine
 // the two functions that drive one.
 ((host, now, seed) => {
-  const { parse, stringify } = JSON;
+  const native = { parse: JSON.parse, stringify: JSON.stringify };
+
+  // JSON must pass through a script unchanged, but JavaScript rounds and respells numbers, and sorts keys
+  // such as "2024". The host marks those in the text, and they are restored here.
+  const mark = `#${seed}#`;
+  const isMarked = (value) => typeof value === "string" && value.startsWith(mark);
+  const unmarked = (value) => (isMarked(value) ? value.slice(mark.length) : value);
+  /** For each object or array, how its marked numbers were spelled, by key. */
+  const spellings = new WeakMap();
+
+  function inOrder(object, keys) {
+    const order = new Set(keys);
+    const ownKeys = (target) => [
+      ...[...order].filter((key) => Object.hasOwn(target, key)),
+      ...Reflect.ownKeys(target).filter((key) => !order.has(key)),
+    ];
+    return new Proxy(object, { ownKeys });
+  }
+
+  function restore(value) {
+    if (isMarked(value)) {
+      const digits = unmarked(value);
+      return /^-?\d+$/.test(digits) && !Number.isSafeInteger(Number(digits)) ? BigInt(digits) : Number(digits);
+    }
+    if (typeof value !== "object" || value === null) return value;
+    let [restored, spelled] = [value, undefined];
+    const keys = Object.keys(value);
+    for (const key of keys) {
+      const member = value[key];
+      if (isMarked(member)) spelled = (spelled ?? new Map()).set(unmarked(key), unmarked(member));
+      value[key] = restore(member);
+    }
+    if (keys.some(isMarked)) {
+      restored = inOrder(Object.fromEntries(keys.map((key) => [unmarked(key), value[key]])), keys.map(unmarked));
+    }
+    if (spelled) spellings.set(restored, spelled);
+    return restored;
+  }
+
+  let hasMetMarks = false;
+  function parse(json) {
+    const marked = host.marked(json, mark);
+    if (!marked) return native.parse(json);
+    hasMetMarks = true;
+    return restore(native.parse(marked));
+  }
+
+  function markNumber(key, value) {
+    if (typeof value === "bigint") return mark + value;
+    const digits = typeof value === "number" && spellings.get(this)?.get(key);
+    return digits && Object.is(Number(digits), value) ? mark + digits : value;
+  }
+
+  const markedNumbers = new RegExp(`"${mark}([^"]*)"`, "g");
+  const exactly = (value, space) => native.stringify(value, markNumber, space)?.replace(markedNumbers, "$1");
+  function stringify(value, replacer, space) {
+    if (replacer) return native.stringify(value, replacer, space);
+    if (hasMetMarks) return exactly(value, space);
+    try {
+      return native.stringify(value, undefined, space);
+    } catch {
+      // The faster way cannot write a BigInt.
+      return exactly(value, space);
+    }
+  }
+  JSON.stringify = stringify;
 
   const RealDate = Date;
   globalThis.Date = RealDate.prototype.constructor = new Proxy(RealDate, {

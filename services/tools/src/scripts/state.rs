@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use everturn_capabilities::host;
 use everturn_contracts::{
     calls::{CallEvent, HostEvent, Origin, Refused, Target, ToolCall, ToolResult},
     mounts::Mounts,
 };
-use everturn_processor::{Fault, Outcome, Recorded, Reducer, Settled, Skip, Timestamp, events, obligation};
+use everturn_sdk::{Fault, Outcome, Recorded, Reducer, Settled, Skip, Timestamp, events, host, obligation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -66,26 +65,27 @@ pub(crate) struct State {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Run {
     pub requested_at: Timestamp,
-    pub calls: Vec<Made>,
+    pub calls: Vec<CallRecord>,
     /// Each ended call's index, and the offset of its settlement or refusal. Every step sees this order.
     pub ended: Vec<(usize, u64)>,
-    /// The results that the latest step was given.
+    /// How many results the latest step was given.
     pub seen: Option<usize>,
-    /// The last of `calls`, until they are requested.
+    /// The newest of `calls`, until they have been requested.
     pub wanted: Option<Wanted>,
-    /// Its caller's doubts, and its own uncertain calls. A script is never told of a resolution.
+    /// The tools with an uncertain call, in the script or in its caller. A script is never told that one was
+    /// resolved.
     pub doubted: Vec<String>,
     pub verdict: Option<Result<ToolResult, Fault>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Made {
+pub(crate) struct CallRecord {
     pub tool: String,
     pub digest: String,
     pub summary: Option<String>,
 }
 
-/// What a script is told of a call that has ended.
+/// Returns what a script is told of a call that has ended.
 pub(crate) fn result_of(event: CallEvent) -> Option<Result<ToolResult, Fault>> {
     Some(match event {
         CallEvent::Refused(refused) => Err(refused.error),
@@ -107,6 +107,8 @@ fn flatten<T>(outcome: Outcome<T>) -> Result<T, Fault> {
 }
 
 impl Reducer for State {
+    const VERSION: u32 = 2;
+
     type Consumes = ScriptEvent;
 
     fn reduce(&mut self, Recorded { offset, time, event, .. }: &Recorded<ScriptEvent>) -> Result<(), Skip> {
@@ -176,7 +178,7 @@ impl Run {
     fn advance(&mut self, progress: Result<Progress, Fault>) {
         match progress {
             Ok(Progress::Waiting(wanted)) => {
-                let made = |call: &Invocation| Made {
+                let made = |call: &Invocation| CallRecord {
                     tool: call.tool.clone(),
                     digest: call.digest(),
                     summary: None,

@@ -1,7 +1,8 @@
 //! Where requests and secrets may go. The transport is scripted, so nothing here opens a socket.
 
-use everturn_contracts::{egress::Address, secret::Used};
-use everturn_testkit::simulate;
+use everturn_contracts::secret::Used;
+use everturn_http::Reach;
+use everturn_sdk::testkit::simulate;
 use serde_json::json;
 
 use crate::world::{Act, World, fault, gist, status};
@@ -54,7 +55,7 @@ fn a_redirect_to_another_origin_carries_only_the_secrets_that_allow_it() {
             assert_eq!([0, 1, 2].map(|hop| world.header(hop, name).is_some()), [true, true, false], "{name}");
         }
         assert_eq!(world.header(2, "x-both").as_deref(), Some("both-5678"));
-        assert_eq!(world.requests()[2].address, Address::Chosen);
+        assert_eq!(world.requests()[2].reach, Reach::PublicOnly);
     });
 }
 

@@ -2,11 +2,11 @@
 
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
-use everturn_base::limits;
 use everturn_contracts::{calls::ToolCall, conversation::Principal};
+use everturn_http::SendError;
+use everturn_sdk::testkit::simulate;
 use everturn_secrets::Keyring;
-use everturn_testkit::simulate;
-use everturn_tools::SendError;
+use everturn_tools_contract::limits;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -17,12 +17,14 @@ fn only_an_answer_that_rules_the_effect_out_is_a_failure() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         let call = world.refund(json!({})).await;
-        let unreachable = || Act::Fail(SendError::Unreachable("refused".to_owned()));
+        let unreachable = || Act::Fail(SendError::NotSent("refused".to_owned()));
         for (acts, wanted) in [
             (vec![status(201, "made")], "made"),
             (vec![status(404, "")], "failed tool_refused"),
             (vec![status(429, ""), unreachable(), status(200, "at last")], "at last"),
             ((0..limits::TOOL_ATTEMPTS).map(|_| unreachable()).collect(), "failed tool_unreachable"),
+            (vec![Act::Busy("Sun, 06 Nov 1994 12:00:10 GMT"), status(200, "after a pause")], "after a pause"),
+            (vec![Act::Busy("Sun, 06 Nov 1994 13:00:00 GMT")], "failed tool_refused"),
             (vec![status(500, "")], "uncertain tool_failed"),
             (vec![Act::Fail(SendError::Interrupted("reset".to_owned()))], "uncertain tool_interrupted"),
             (vec![Act::Take(11 * MINUTE)], "uncertain tool_timeout"),

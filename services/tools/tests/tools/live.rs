@@ -2,17 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use everturn_base::{Author, Event, EventSet, Host, Obligation, StreamId, Task};
 use everturn_broker::MemoryBroker;
 use everturn_contracts::{
     calls::{Target, ToolCall},
     mounts::Listing,
+    project::{self, Limits, Project},
     tool::ToolRef,
 };
+use everturn_http::Network;
 use everturn_journal::{Append, Config, Journal, NewEvent};
-use everturn_processor::{Outcome, Settled, Worker, WorkerSettings};
+use everturn_sdk::{
+    Author, Event, EventSet, Host, Obligation, Outcome, Settled, StreamId, Task, Worker, WorkerSettings,
+};
 use everturn_secrets::{Plaintext, Vault};
-use everturn_tools::{Network, ToolsSettings};
+use everturn_tools::{CONNECTIONS, ToolsSettings};
 use serde_json::{Value, json};
 
 use crate::world::{call_of, gist, keyring, tool};
@@ -30,7 +33,7 @@ pub async fn until(what: &str, is_so: impl Fn() -> bool) {
 
 pub struct Live {
     journal: Journal,
-    pub project: &'static str,
+    project: &'static str,
     _worker: Task,
 }
 
@@ -45,7 +48,8 @@ impl Live {
             Journal::open(Host::system(), Arc::new(MemoryBroker::default()), &config).await.unwrap();
         let settings =
             ToolsSettings { script_engine: Some(env!("CARGO_BIN_EXE_everturn-tools").into()), ..settings };
-        let domain = everturn_tools::domain(&settings, keyring(), Arc::new(Network::new().unwrap()));
+        let domain =
+            everturn_tools::domain(&settings, keyring(), Arc::new(Network::with(CONNECTIONS).unwrap()));
         let worker = Arc::new(Worker::new(domain, WorkerSettings::default()));
         let (running, own) = (worker.clone(), journal.clone());
         let task = journal.host().spawn(async move { running.run(own).await.unwrap() });
@@ -53,9 +57,24 @@ impl Live {
         Self { journal, project: "default", _worker: task }
     }
 
+    pub fn host(&self) -> &Host {
+        self.journal.host()
+    }
+
     pub async fn append(&self, path: &str, event: &impl Event) -> u64 {
+        self.append_to(&StreamId::parse(self.project, path).unwrap(), event).await
+    }
+
+    /// Goes on in another project, which may reach the tests' loopback servers.
+    pub async fn enter(&mut self, name: &'static str) {
+        let limits = Limits { private_addresses: Some(true), ..Limits::default() };
+        self.append_to(&project::stream(name).unwrap(), &Project { limits, ..Project::default() }).await;
+        self.project = name;
+    }
+
+    async fn append_to(&self, id: &StreamId, event: &impl Event) -> u64 {
         let event = NewEvent::new(Author::Service("test".to_owned()), event).unwrap();
-        let stream = self.journal.stream(&StreamId::parse(self.project, path).unwrap());
+        let stream = self.journal.stream(id);
         match stream.append(Append::of([event])).await.unwrap() {
             everturn_journal::Outcome::Committed(offsets) => offsets[0],
             other => panic!("{other:?}"),
@@ -76,7 +95,7 @@ impl Live {
     pub async fn server(&self, mut definition: Value) -> Listing {
         definition["kind"] = "mcp".into();
         let revision = self.append("tools/server", &tool(definition)).await;
-        Listing { server: ToolRef { name: "server".to_owned(), revision, is_mounted: false } }
+        Listing { server: ToolRef { name: "server".to_owned(), revision, is_mounted: false }, turn: None }
     }
 
     pub async fn call(&self, call: &ToolCall) -> String {
@@ -100,6 +119,6 @@ impl Live {
 }
 
 pub fn function(listing: &Listing, name: &str, arguments: Value) -> ToolCall {
-    let target = Target::Mcp { server: listing.server.clone(), function: name.to_owned() };
+    let target = Target::Mcp { server: listing.server.clone(), function: name.to_owned(), read_only: false };
     ToolCall { target, ..call_of(name, 0, &tool(json!({"kind": "mcp"})), arguments) }
 }

@@ -10,7 +10,7 @@ use axum::{
     routing::post,
 };
 use everturn_contracts::{calls::ToolCall, mounts::Listing};
-use everturn_processor::Outcome;
+use everturn_sdk::Outcome;
 use everturn_tools::ToolsSettings;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -57,7 +57,9 @@ async fn answer(State(record): State<Shared>, headers: HeaderMap, Json(message):
             let broken = offer("broken", json!({"type": "object", "required": 7}));
             json!({"tools": [offer("echo", json!({"type": "object"})), broken], "nextCursor": "2"})
         }
-        "tools/list" => json!({"tools": [offer("other", json!({}))]}),
+        "tools/list" => {
+            json!({"tools": [offer("other", json!({}))], "_meta": {"padding": "x".repeat(50_000)}})
+        }
         "tools/call" => {
             record.lock().calls.push(params.clone());
             let content = json!([{"type": "text", "text": format!("{} {key}", params["arguments"])}]);
@@ -77,7 +79,7 @@ async fn close(State(record): State<Shared>, headers: HeaderMap) {
     record.lock().sessions.retain(|id| *id != session_of(&headers));
 }
 
-/// Also gives the server's definition.
+/// Starts the domain and a server. The last value is the server's definition.
 async fn start(settings: ToolsSettings) -> (Live, Shared, Listing, Value) {
     let (record, listener) = (Shared::default(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
     let url = format!("http://{}/mcp", listener.local_addr().unwrap());
@@ -110,7 +112,8 @@ async fn an_expired_session_is_started_again_and_the_refused_call_is_made_once()
     let call = function(&server, "echo", json!({"n": 1}));
     assert_eq!(live.call(&call).await, r#"{"n":1} [redacted]"#);
     record.lock().sessions.clear();
-    assert_eq!(live.call(&call).await, r#"{"n":1} [redacted]"#);
+    let again = live.call(&call).await;
+    assert!(again.contains("was lost") && again.ends_with(r#"{"n":1} [redacted]"#), "{again}");
     let record = record.lock();
     assert_eq!((record.started, record.calls.len()), (2, 2));
     assert_eq!(record.calls[0]["_meta"]["everturn/signature"].as_str().unwrap().split('.').count(), 3);
@@ -136,7 +139,7 @@ async fn a_call_that_timed_out_or_got_a_5xx_is_uncertain_and_is_not_repeated() {
 async fn projects_share_no_session_and_a_new_secret_starts_a_new_one() {
     let (mut live, record, server, definition) = start(ToolsSettings::default()).await;
     live.call(&function(&server, "echo", json!({}))).await;
-    live.project = "other";
+    live.enter("other").await;
     let call = function(&live.server(definition).await, "echo", json!({}));
     assert!(fault(live.run("c", &call).await).message.contains("no secret named key"));
     for (secret, sessions) in [("sesame-1234", 2), ("sesame-5678", 3)] {
@@ -160,4 +163,37 @@ async fn a_script_calls_a_servers_function() {
     let script =
         json!({"kind": "script", "capabilities": ["server"], "source": "return tools.server__echo({n: 2})"});
     assert_eq!(live.call(&live.declare("job", script, json!({})).await).await, r#"{"n":2} [redacted]"#);
+}
+
+#[tokio::test]
+async fn a_large_answer_waits_for_memory_and_a_small_one_does_not() {
+    let (live, record, server, _) = start(ToolsSettings::default()).await;
+    live.host().memory().set_capacity(1 << 20);
+    let full = crate::memory::exhaust(live.host().budget()).await;
+    assert_eq!(live.call(&function(&server, "echo", json!({}))).await, "{} [redacted]");
+
+    let large = function(&server, "echo", json!({"text": "x".repeat(50_000)}));
+    let freeing = async {
+        until("the answer waits for memory", || live.host().memory().waiting() == 1).await;
+        drop(full);
+    };
+    let (Outcome::Succeeded(result), ()) = tokio::join!(live.run("c", &large), freeing) else {
+        panic!("it failed")
+    };
+    assert!(result.whole.unwrap().bytes > 50_000);
+    assert_eq!(record.lock().calls.len(), 2);
+}
+
+#[tokio::test]
+async fn a_large_page_of_a_listing_waits_for_memory_and_gives_it_back() {
+    let (live, _, server, _) = start(ToolsSettings::default()).await;
+    live.host().memory().set_capacity(1 << 20);
+    let full = crate::memory::exhaust(live.host().budget()).await;
+    let freeing = async {
+        until("the page waits for memory", || live.host().memory().waiting() == 1).await;
+        drop(full);
+    };
+    let (listed, ()) = tokio::join!(live.run("c", &server), freeing);
+    assert!(matches!(listed, Outcome::Succeeded(functions) if functions.len() == 2));
+    until("the memory is given back", || live.host().memory().held() == 0).await;
 }

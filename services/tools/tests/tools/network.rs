@@ -1,7 +1,7 @@
 //! The real transport, against loopback servers that the tests start.
 
-use everturn_base::limits;
 use everturn_contracts::egress::Egress;
+use everturn_contracts::limits;
 use everturn_fakes::{FakeTool, ToolReply};
 use everturn_tools::ToolsSettings;
 use serde_json::json;

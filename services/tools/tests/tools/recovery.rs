@@ -1,6 +1,5 @@
 //! The tests that every processor has, and when a call may start.
 
-use everturn_base::{limits, system::DefinitionDeleted};
 use everturn_contracts::{
     approval::{Needed, Reason},
     calls::{Target, ToolCall},
@@ -8,8 +7,11 @@ use everturn_contracts::{
     mounts::{Mounted, Unmounted},
     tool::ToolRef,
 };
-use everturn_processor::{Settled, Started};
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Settled, Started, limits,
+    system::DefinitionDeleted,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::json;
 
 use crate::world::{Act, MINUTE, TURN, URL, World, gist, tool};

@@ -1,9 +1,8 @@
 //! Results that are too large for the journal.
 
-use everturn_base::{Payload, limits};
 use everturn_contracts::calls::{Target, ToolCall};
-use everturn_processor::{Outcome, Settled};
-use everturn_testkit::simulate;
+use everturn_contracts::limits;
+use everturn_sdk::{Outcome, Payload, Settled, testkit::simulate};
 use serde_json::{Value, json};
 
 use crate::world::{World, gist, status};

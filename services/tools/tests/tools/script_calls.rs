@@ -5,8 +5,10 @@ use everturn_contracts::{
     calls::ToolCall,
     conversation::{CancelRequested, Principal},
 };
-use everturn_processor::Recorded;
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_sdk::{
+    Recorded,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::json;
 
 use crate::world::{Act, MINUTE, TURN, World, fault, gist, status};

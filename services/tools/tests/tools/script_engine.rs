@@ -1,6 +1,6 @@
 //! What a script can and cannot do by itself.
 
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
 use serde_json::json;
 
 use crate::world::{World, fault, gist};
@@ -67,6 +67,30 @@ fn no_endless_loop_outlasts_the_time_limit() {
                 .declare("js", json!({"kind": "script", "timeout_seconds": 1}), json!({"code": code}))
                 .await;
             assert_eq!(gist(world.run(&call).await), "failed script_limit", "{code}");
+        }
+    });
+}
+
+#[test]
+fn json_that_javascript_would_change_can_be_read_edited_and_returned() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let written = r#"{"9":1.50,"1":"\"2\": 1.0 \\","id":9007199254740993,"__proto__":[2.0]}"#;
+        for (source, wanted) in [
+            ("return args", written),
+            ("return JSON.stringify(args)", written),
+            (
+                "return [Object.keys(args), args[9] * 2, `${args.id}`]",
+                r#"[["9","1","id","__proto__"],3,"9007199254740993"]"#,
+            ),
+            (
+                "args[9] = 2; delete args[1]; args[0] = args.id + 1n; return args",
+                r#"{"9":2,"id":9007199254740993,"__proto__":[2.0],"0":9007199254740994}"#,
+            ),
+        ] {
+            let mut call = world.declare("js", json!({"kind": "script", "source": source}), json!({})).await;
+            call.arguments = everturn_sdk::Payload::from_json(written.to_owned()).unwrap();
+            assert_eq!(gist(world.run(&call).await), wanted, "{source}");
         }
     });
 }

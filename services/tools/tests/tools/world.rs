@@ -2,17 +2,16 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use everturn_base::Payload;
 use everturn_contracts::{
     approval::{Decided, Decider, Verdict},
     calls::{Origin, Target, ToolCall, ToolResult},
     egress::Egress,
     tool::{Kind, Tool, ToolRef},
 };
-use everturn_processor::{Fault, Outcome, Settled, StreamId};
+use everturn_http::{Body, Request, Response, SendError, Transport};
+use everturn_sdk::{Fault, Outcome, Payload, Settled, StreamId, WorkerSettings, testkit::Sim};
 use everturn_secrets::{Keyring, Plaintext, Vault};
-use everturn_testkit::Sim;
-use everturn_tools::{Request, Response, SendError, ToolsSettings, Transport};
+use everturn_tools::ToolsSettings;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -23,6 +22,8 @@ pub const TURN: u64 = 1;
 pub enum Act {
     Status(u16, String),
     Redirect(u16, &'static str),
+    /// Answers 429 with this `Retry-After`, on a server whose clock shows noon.
+    Busy(&'static str),
     Fail(SendError),
     /// Answers with the request's body, after this long.
     Take(Duration),
@@ -41,20 +42,21 @@ pub struct Vendor {
 
 #[async_trait::async_trait]
 impl Transport for Vendor {
-    async fn send(&self, request: Request) -> Result<Response, SendError> {
+    async fn send(&self, request: Request) -> Result<Response<Body>, SendError> {
         self.requests.lock().push(request.clone());
-        let answer = |status: u16, body: Vec<u8>| Response {
-            status: status.try_into().unwrap(),
-            headers: Default::default(),
-            body,
-            is_whole: true,
-        };
+        let answer = |status: u16, body: Vec<u8>| Response::<Body>::new(status.try_into().unwrap(), body);
         let act = self.script.lock().pop_front();
         match act.unwrap_or(Act::Take(Duration::ZERO)) {
             Act::Status(status, body) => Ok(answer(status, body.into())),
             Act::Redirect(status, location) => {
                 let mut response = answer(status, Vec::new());
                 response.headers.insert("location", location.parse().unwrap());
+                Ok(response)
+            }
+            Act::Busy(retry_after) => {
+                let mut response = answer(429, Vec::new());
+                response.headers.insert("date", "Sun, 06 Nov 1994 12:00:00 GMT".parse().unwrap());
+                response.headers.insert("retry-after", retry_after.parse().unwrap());
                 Ok(response)
             }
             Act::Fail(error) => Err(error),
@@ -75,7 +77,7 @@ pub fn tool(definition: Value) -> Tool {
     serde_json::from_value(definition).unwrap()
 }
 
-/// A request as the agent would make it.
+/// Returns a request as the agent would make it.
 pub fn call_of(name: &str, revision: u64, tool: &Tool, arguments: Value) -> ToolCall {
     let source = ToolRef { name: name.to_owned(), revision, is_mounted: false };
     ToolCall {
@@ -108,9 +110,13 @@ impl<'a> World<'a> {
     }
 
     pub async fn with_keyring(sim: &'a Sim, keyring: Keyring) -> Self {
+        Self::deploy(sim, keyring, WorkerSettings::default()).await
+    }
+
+    pub async fn deploy(sim: &'a Sim, keyring: Keyring, settings: WorkerSettings) -> Self {
         let vendor = Arc::<Vendor>::default();
         let transport = vendor.clone();
-        sim.deploy(move || {
+        sim.deploy_with(settings, move || {
             let script_engine = Some(env!("CARGO_BIN_EXE_everturn-tools").into());
             everturn_tools::domain(
                 &ToolsSettings { script_engine, ..ToolsSettings::default() },
@@ -148,14 +154,14 @@ impl<'a> World<'a> {
         self.sim.append(&self.sim.stream("egress/rules"), rules).await;
     }
 
-    /// Declares a tool, and gives a call of it.
+    /// Declares a tool, and returns a call of it.
     pub async fn declare(&self, name: &str, definition: Value, arguments: Value) -> ToolCall {
         let tool = tool(definition);
         let revision = self.sim.append(&self.sim.stream(&format!("tools/{name}")), tool.clone()).await;
         call_of(name, revision, &tool, arguments)
     }
 
-    /// An HTTP tool, with these further fields.
+    /// Declares an HTTP tool with these further fields, and returns a call of it.
     pub async fn refund(&self, mut fields: Value) -> ToolCall {
         (fields["kind"], fields["url"]) = ("http".into(), URL.into());
         self.declare("refund", fields, json!({"cents": 5})).await
@@ -191,7 +197,7 @@ impl<'a> World<'a> {
     }
 }
 
-/// An outcome in a few words: its text, or its kind and its code.
+/// Returns an outcome in a few words: its text, or its kind and its code.
 pub fn gist(outcome: Outcome<ToolResult>) -> String {
     match outcome {
         Outcome::Succeeded(result) => result.text,

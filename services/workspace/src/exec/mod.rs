@@ -3,21 +3,21 @@
 mod load;
 mod report;
 
+use everturn_sdk::{Failure, host::arguments};
 use std::{io, sync::Arc, time::Duration};
 
-use everturn_base::limits;
-use everturn_contracts::sandbox::{Created, Started, StopReason, Stopped};
-use everturn_processor::Failure;
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::sandbox::{Created, Started, StopReason, Stopped};
 use serde::Deserialize;
 
 use self::report::Report;
 use crate::{
-    calls::{Attempt, Calls, arguments, open, patiently},
-    pool::{Idle, Slot},
+    calls::{Attempt, Calls, open, retry_while_unavailable},
+    pool::{IdleSandbox, Slot},
     sandbox::{Command, Sandbox},
 };
 
-/// Well within the time after which a call is overdue.
+/// A command waits this long for a free sandbox, which is well within the time after which a call is overdue.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Deserialize)]
@@ -26,7 +26,7 @@ struct Arguments {
     timeout_seconds: Option<u64>,
 }
 
-/// An attempt that is dropped cannot take a thread with it, so this stops the command.
+/// Stops the command when its attempt is dropped, since dropping a future does not stop the thread that it waits for.
 struct InterruptOnDrop(Arc<Slot>, u64);
 
 impl Drop for InterruptOnDrop {
@@ -35,21 +35,22 @@ impl Drop for InterruptOnDrop {
     }
 }
 
-pub(crate) async fn call(host: &Calls, attempt: &Attempt) -> Result<String, Failure> {
+pub(crate) async fn call(calls: &Calls, attempt: &Attempt) -> Result<String, Failure> {
     let command = command(attempt)?;
-    let (slot, call) = (host.pool.slot(attempt.stream()), attempt.id);
+    let (slot, call) = (calls.pool.slot(attempt.stream()), attempt.id);
     let cancelled = || not_run("cancelled", "its turn was cancelled");
+    let room = tokio::time::timeout(WAIT_FOR_ROOM, calls.pool.permit(attempt.stream().project()));
     let permit = tokio::select! {
         biased;
         () = slot.interrupted.wait_for(move |interrupted| interrupted == call) => return Err(cancelled()),
-        permit = tokio::time::timeout(WAIT_FOR_ROOM, host.pool.permit()) => permit.ok().flatten(),
+        permit = attempt.queue_for(room) => permit.ok(),
     };
     let _permit = permit.ok_or_else(|| not_run("sandbox_busy", "every sandbox of this worker is in use"))?;
 
-    let (sandbox, started) = take_or_start(host, attempt, &slot).await?;
-    let workspace = patiently(|| open(attempt)).await?;
-    let tree = patiently(|| workspace.tree()).await?;
-    let sandbox = load::load(sandbox, &tree, attempt.now()).await?;
+    let (sandbox, started) = take_or_start(calls, attempt, &slot).await.map_err(Failure::before_effect)?;
+    let workspace = retry_while_unavailable(|| open(attempt)).await?;
+    let tree = retry_while_unavailable(|| workspace.tree()).await?;
+    let sandbox = load::load(sandbox, &tree, attempt).await?;
 
     attempt.may_act().await;
     if attempt.state.host.calls.open.get(&call).is_some_and(|open| attempt.now() >= open.overdue_at) {
@@ -71,8 +72,10 @@ pub(crate) async fn call(host: &Calls, attempt: &Attempt) -> Result<String, Fail
     let mut report = Report::new(ran);
     match found {
         Ok(found) => {
+            let bytes = found.changes.values().flatten().map(|content| content.bytes().len() as u64).sum();
+            let _counted = attempt.store().host().memory().charge(attempt.stream().project(), bytes);
             report.save(attempt, &workspace, &tree, found).await?;
-            *slot.idle.lock() = Some(Idle { sandbox, started, since: attempt.now() });
+            *slot.idle.lock() = Some(IdleSandbox { sandbox, started, since: attempt.now() });
         }
         Err(error) => report.nothing_saved(error),
     }
@@ -80,7 +83,7 @@ pub(crate) async fn call(host: &Calls, attempt: &Attempt) -> Result<String, Fail
 }
 
 fn command(attempt: &Attempt) -> Result<Command, Failure> {
-    let Arguments { command, timeout_seconds } = arguments(attempt)?;
+    let Arguments { command, timeout_seconds } = arguments(&attempt.request)?;
     if command.len() > limits::COMMAND_BYTES || command.contains('\0') {
         let reason = format!("a command may have {} bytes, and no NUL", limits::COMMAND_BYTES);
         return Err(Failure::permanent("invalid_arguments", reason));
@@ -91,8 +94,8 @@ fn command(attempt: &Attempt) -> Result<Command, Failure> {
     Ok(Command { text: command, variables: attempt.state.sandbox.variables.clone(), time })
 }
 
-/// The sandbox, and the offset of its start.
-async fn take_or_start(host: &Calls, attempt: &Attempt, slot: &Slot) -> Result<(Sandbox, u64), Failure> {
+/// Returns the conversation's sandbox, and the offset of the event that recorded its start.
+async fn take_or_start(calls: &Calls, attempt: &Attempt, slot: &Slot) -> Result<(Sandbox, u64), Failure> {
     let (known, idle) = (&attempt.state.sandbox, slot.idle.lock().take());
     if let Some(mut idle) = idle.filter(|idle| Some(idle.started) == known.started)
         && idle.sandbox.is_alive()
@@ -102,13 +105,13 @@ async fn take_or_start(host: &Calls, attempt: &Attempt, slot: &Slot) -> Result<(
     if known.started.is_some() {
         attempt.record("sandbox", Stopped { reason: StopReason::Lost }).await?;
     }
-    host.pool.make_room();
+    calls.pool.make_room();
     let unavailable = |error: io::Error| {
         tracing::warn!(%error, "no sandbox can be had");
         not_run("sandbox_unavailable", format!("no sandbox can be had ({error})"))
     };
-    let nonce = hex::encode(attempt.journal().host().random::<16>());
-    let sandbox = Sandbox::spawn(&host.settings, nonce).map_err(unavailable)?;
+    let nonce = hex::encode(attempt.store().host().random::<16>());
+    let sandbox = Sandbox::spawn(&calls.settings, nonce).map_err(unavailable)?;
     let (sandbox, ()) = blocking(sandbox, Sandbox::prepare).await.map_err(unavailable)?;
     if !known.exists {
         attempt.record("sandbox", Created {}).await?;
@@ -120,7 +123,7 @@ fn not_run(code: &str, reason: impl std::fmt::Display) -> Failure {
     Failure::permanent(code, format!("the command was not run: {reason}"))
 }
 
-/// After an error the sandbox is gone.
+/// Runs `work` on a thread that may block, and gives the sandbox back. After an error the sandbox is destroyed.
 async fn blocking<T: Send + 'static>(
     mut sandbox: Sandbox,
     work: impl FnOnce(&mut Sandbox) -> io::Result<T> + Send + 'static,

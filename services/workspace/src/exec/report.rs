@@ -1,25 +1,27 @@
-//! Saving what a command changed, and telling its caller.
+//! Saves the files that a command changed, and reports the result to its caller.
 
 use std::fmt::Display;
 
-use everturn_contracts::workspace::{FileKind, FilePath};
-use everturn_files::{Changes, Content, Tree, Workspace};
-use everturn_processor::Failure;
+use everturn_sdk::Failure;
+use everturn_workspace_contract::{
+    files::{Changes, Content, Tree, Workspace},
+    workspace::{FileKind, FilePath},
+};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    calls::{Attempt, patiently, writer},
-    sandbox::{End, Found, Ran},
+    calls::{Attempt, retry_while_unavailable, writer},
+    sandbox::{Differences, ExitReason, Finished},
 };
 
-/// Of each list of paths. The rest are counted.
+/// Each list shows this many paths, and counts the rest.
 const PATHS_SHOWN: usize = 20;
 
-/// The output comes last, since a model is shown the beginning of a long result.
+/// The result of `exec`. The output comes last, since a model is shown only the beginning of a long result.
 #[derive(Default, Serialize)]
 pub(super) struct Report {
-    /// `null` if it was stopped.
+    /// The exit code, or `null` if the command was stopped.
     exit_code: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stopped: Option<&'static str>,
@@ -33,30 +35,34 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub fn new(Ran { end, output }: Ran) -> Self {
-        let (exit_code, stopped) = match end {
-            End::Exited(code) => (Some(code), None),
-            End::Time => (None, Some("time_limit")),
-            End::Memory => (None, Some("memory_limit")),
-            End::Output => (None, Some("output_limit")),
-            End::Interrupted => (None, Some("cancelled")),
+    pub fn new(Finished { exit, output }: Finished) -> Self {
+        let (exit_code, stopped) = match exit {
+            ExitReason::Exited(code) => (Some(code), None),
+            ExitReason::TimeLimit => (None, Some("time_limit")),
+            ExitReason::MemoryLimit => (None, Some("memory_limit")),
+            ExitReason::OutputLimit => (None, Some("output_limit")),
+            ExitReason::Interrupted => (None, Some("cancelled")),
         };
         Self { exit_code, stopped, output: String::from_utf8_lossy(&output).into_owned(), ..Self::default() }
     }
 
-    /// `tree` is what the command began with.
+    /// Saves the command's changes, and records what was and was not saved. `tree` holds the files that the command
+    /// began with.
     pub async fn save(
         &mut self,
         attempt: &Attempt,
         workspace: &Workspace,
         tree: &Tree,
-        Found { mut changes, copies, skipped }: Found,
+        Differences { mut changes, copies, skipped }: Differences,
     ) -> Result<(), Failure> {
         let mut has_lost_content = !skipped.is_empty();
         self.not_saved = skipped;
         for (path, original) in copies {
             if let Some(file) = tree.get(&original) {
-                changes.insert(path, Some(Content::new(file.entry.kind, patiently(|| file.bytes()).await?)));
+                changes.insert(
+                    path,
+                    Some(Content::new(file.entry.kind, retry_while_unavailable(|| file.bytes()).await?)),
+                );
             }
         }
         let is_directory = |path: &FilePath, content: &Option<Content>| match content {
@@ -71,13 +77,15 @@ impl Report {
                     has_lost_content |= content.is_some();
                     self.not_saved.push(refusal.to_string());
                 }
-                Ok(()) => drop(allowed.insert(path, content)),
+                Ok(()) => {
+                    allowed.insert(path, content);
+                }
             }
         }
         if allowed.is_empty() {
             return Ok(());
         }
-        // What it deleted may be the only other copy, as after `mv` or `gunzip`.
+        // A file that the command deleted may be the only other copy of the lost content, as after `mv` or `gunzip`.
         let deletes_files =
             allowed.iter().any(|(path, content)| content.is_none() && !is_directory(path, content));
         if has_lost_content && deletes_files {
@@ -86,8 +94,10 @@ impl Report {
             self.not_saved.extend(causes);
             return Ok(());
         }
-        let writer = writer(attempt).await?;
-        if let Err(Failure::Permanent(fault)) = patiently(|| workspace.save(allowed.clone(), &writer)).await {
+        let writer = writer(attempt);
+        if let Err(Failure::Permanent(fault)) =
+            retry_while_unavailable(|| workspace.save(allowed.clone(), &writer)).await
+        {
             self.nothing_saved(fault.message);
             return Ok(());
         }

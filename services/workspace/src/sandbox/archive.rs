@@ -1,4 +1,4 @@
-//! Files to a tar archive and back. What comes out of a sandbox is input like any other.
+//! Packs files into a tar archive, and reads them back. An archive that comes out of a sandbox is untrusted input.
 
 use std::{
     collections::BTreeSet,
@@ -7,19 +7,22 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use everturn_base::{Timestamp, limits};
-use everturn_contracts::workspace::{FileKind, FilePath};
-use everturn_files::{Changes, Content};
+use everturn_sdk::Timestamp;
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::{
+    files::{Changes, Content},
+    workspace::{FileKind, FilePath},
+};
 use tar::{EntryType, Header};
 
-use super::{Held, is_same};
+use super::{FileIndex, is_same};
 
-/// Far more than a workspace with all its mounts may hold.
-const MOST_ENTRIES: usize = 500_000;
-const MOST_SKIPPED: usize = 1000;
+/// The most entries that are read from one archive. It is far more than a workspace with all its mounts may hold.
+const MAX_ENTRIES: usize = 500_000;
+const MAX_SKIPPED: usize = 1000;
 
 #[derive(Default)]
-pub(crate) struct Found {
+pub(crate) struct Differences {
     pub changes: Changes,
     /// Hard links to files that did not change, each with that file's path.
     pub copies: Vec<(FilePath, FilePath)>,
@@ -53,14 +56,20 @@ pub(super) fn pack(files: &[(FilePath, Content)], now: Timestamp) -> io::Result<
     archive.into_inner()
 }
 
-/// How an archive differs from `before`, and all that it holds. Only what changed is kept in memory.
-pub(super) fn compare(archive: impl Read, before: &Held) -> io::Result<(Found, Held)> {
-    let mut scan =
-        Scan { before, after: Held::new(), directories: BTreeSet::new(), found: Found::default(), bytes: 0 };
+/// Returns how an archive differs from `before`, and an index of all its files. Only the content that changed is kept
+/// in memory.
+pub(super) fn compare(archive: impl Read, before: &FileIndex) -> io::Result<(Differences, FileIndex)> {
+    let mut scan = Scan {
+        before,
+        after: FileIndex::new(),
+        directories: BTreeSet::new(),
+        differences: Differences::default(),
+        bytes: 0,
+    };
     for (count, entry) in tar::Archive::new(archive).entries()?.enumerate() {
         scan.take(entry?)?;
-        let Found { changes, copies, .. } = &scan.found;
-        if count > MOST_ENTRIES
+        let Differences { changes, copies, .. } = &scan.differences;
+        if count > MAX_ENTRIES
             || changes.len() + copies.len() > limits::WORKSPACE_FILES
             || scan.directories.len() > before.len() + limits::WORKSPACE_FILES
             || scan.bytes > limits::WORKSPACE_BYTES as u64
@@ -73,12 +82,12 @@ pub(super) fn compare(archive: impl Read, before: &Held) -> io::Result<(Found, H
 }
 
 struct Scan<'a> {
-    before: &'a Held,
-    after: Held,
-    /// Those in which nothing has been seen so far.
+    before: &'a FileIndex,
+    after: FileIndex,
+    /// The directories in which nothing has been seen so far.
     directories: BTreeSet<FilePath>,
-    found: Found,
-    /// Of the changes.
+    differences: Differences,
+    /// The size of the changed files together.
     bytes: u64,
 }
 
@@ -97,7 +106,9 @@ impl Scan<'_> {
         }
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
         match entry.header().entry_type() {
-            EntryType::Directory => drop(self.directories.insert(path)),
+            EntryType::Directory => {
+                self.directories.insert(path);
+            }
             EntryType::Symlink => self.add(path, Content::new(FileKind::Link, target)),
             EntryType::Link => self.add_hard_link(path, parse(&target).ok().flatten()),
             EntryType::Regular if entry.size() > limits::FILE_BYTES as u64 => {
@@ -119,7 +130,7 @@ impl Scan<'_> {
         self.after.insert(path.clone(), content.entry(0));
         if !self.before.get(&path).is_some_and(|entry| content.is_same_as(entry)) {
             self.bytes += content.bytes().len() as u64;
-            self.found.changes.insert(path, Some(content));
+            self.differences.changes.insert(path, Some(content));
         }
     }
 
@@ -129,33 +140,33 @@ impl Scan<'_> {
         else {
             return self.skip(Some(&path), format!("{path} is a hard link to a file that was not saved"));
         };
-        if let Some(Some(content)) = self.found.changes.get(&original) {
+        if let Some(Some(content)) = self.differences.changes.get(&original) {
             return self.add(path, content.clone());
         }
         if !self.before.get(&path).is_some_and(|earlier| is_same(earlier, &entry)) {
             self.bytes += entry.blob.bytes;
-            self.found.copies.push((path.clone(), original));
+            self.differences.copies.push((path.clone(), original));
         }
         self.after.insert(path, entry);
     }
 
-    /// What was at the path stays.
+    /// Records that an entry cannot be stored. Whatever was at its path before stays there.
     fn skip(&mut self, path: Option<&FilePath>, reason: String) {
         if let Some((path, entry)) = path.and_then(|path| self.before.get_key_value(path)) {
             self.after.insert(path.clone(), entry.clone());
         }
-        if self.found.skipped.len() < MOST_SKIPPED {
-            self.found.skipped.push(reason);
+        if self.differences.skipped.len() < MAX_SKIPPED {
+            self.differences.skipped.push(reason);
         }
     }
 
-    fn finish(mut self) -> (Found, Held) {
+    fn finish(mut self) -> (Differences, FileIndex) {
         for path in std::mem::take(&mut self.directories) {
             self.add(path, Content::new(FileKind::Directory, ""));
         }
         let deleted = self.before.keys().filter(|path| !self.after.contains_key(*path));
-        self.found.changes.extend(deleted.map(|path| (path.clone(), None)));
-        (self.found, self.after)
+        self.differences.changes.extend(deleted.map(|path| (path.clone(), None)));
+        (self.differences, self.after)
     }
 }
 

@@ -1,8 +1,9 @@
-//! The memory of a sandbox's processes together. Without a cgroup, the kernel limits only each by itself.
+//! Measures the total memory of a sandbox's processes. Without a cgroup, the kernel can only limit each process
+//! separately.
 
 use std::{collections::HashMap, fs, io};
 
-/// In bytes, of the descendants of `ancestor`. A process that ends meanwhile is left out.
+/// Returns the bytes that `ancestor` and its descendants use. A process that ends meanwhile is left out.
 pub(super) fn used_below(ancestor: u32) -> io::Result<u64> {
     let mut children = HashMap::<u32, Vec<u32>>::new();
     for process in fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
@@ -18,7 +19,7 @@ pub(super) fn used_below(ancestor: u32) -> io::Result<u64> {
     Ok(kibibytes * 1024)
 }
 
-/// A process chooses its name, which these files hold, so they need not be UTF-8.
+/// Reads one of a process's files in `/proc`. It may not be UTF-8, because it holds the name that the process chose.
 fn read(process: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{process}/{file}")).ok()?).into_owned())
 }
@@ -27,7 +28,7 @@ fn parent_of(process: u32) -> Option<u32> {
     read(process, "stat")?.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// Programs and libraries are not counted, since the kernel can drop their pages.
+/// Returns a process's resident memory. Programs and libraries are not counted, since the kernel can drop their pages.
 fn resident_kibibytes(process: u32) -> Option<u64> {
     let amount = |line: &str| {
         let value = line.strip_prefix("RssAnon:").or_else(|| line.strip_prefix("RssShmem:"))?;

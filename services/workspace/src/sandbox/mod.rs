@@ -1,13 +1,13 @@
 //! One running sandbox. Its first process is a shell, which the worker gives one step at a time.
 //!
-//! The files live in the sandbox's own memory, and travel in and out as archives. So no path that a
-//! command chose is ever opened on the host, and nothing is left there. All of this blocks.
+//! The files live in the sandbox's own memory, and travel in and out as archives. So no path that a command chose is
+//! ever opened on the host, and nothing is left there. The functions in this module block their thread.
 
 mod archive;
 mod filter;
 mod launch;
-mod link;
 mod memory;
+mod shell;
 
 use std::{
     collections::BTreeMap,
@@ -16,31 +16,35 @@ use std::{
     time::{Duration, Instant},
 };
 
-use everturn_base::{Timestamp, limits};
-use everturn_contracts::workspace::{Entry, FileKind, FilePath, ROOT};
-use everturn_files::{Content, Tree};
+use everturn_sdk::Timestamp;
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::{
+    files::{Content, Tree},
+    workspace::{FileEntry, FileKind, FilePath, ROOT},
+};
 
-pub(crate) use self::archive::Found;
-use self::link::Link;
+use self::shell::Shell;
 use crate::WorkspaceSettings;
 
+pub(crate) use self::archive::Differences;
+
 const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
-/// What the steps run. The system image must have them.
-const PROGRAMS: &str = "cat chmod env find head setsid tar";
+/// The programs that the worker's own shell steps run. The system image must have them.
+const REQUIRED_PROGRAMS: &str = "cat chmod env find head setsid tar";
 /// How often a command's memory is counted.
-const WATCH: Duration = Duration::from_millis(100);
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const MIB: u64 = 1 << 20;
 
 pub(crate) struct Sandbox {
     bubblewrap: Child,
-    link: Link,
+    shell: Shell,
     settings: WorkspaceSettings,
-    /// What is in its workspace. `None` if that holds something which has no entry.
-    held: Option<Held>,
+    /// The files in the sandbox's workspace, or `None` if it holds something that the index cannot describe.
+    files: Option<FileIndex>,
 }
 
-/// The entries' incarnations mean nothing here.
-type Held = BTreeMap<FilePath, Entry>;
+/// The files of a sandbox, by path. The incarnation in each entry is not used here.
+type FileIndex = BTreeMap<FilePath, FileEntry>;
 
 pub(crate) struct Command {
     pub text: String,
@@ -48,32 +52,32 @@ pub(crate) struct Command {
     pub time: Duration,
 }
 
-pub(crate) struct Ran {
-    pub end: End,
-    /// Standard output and standard error, as they came.
+pub(crate) struct Finished {
+    pub exit: ExitReason,
+    /// Standard output and standard error, interleaved in the order in which they were written.
     pub output: Vec<u8>,
 }
 
-pub(crate) enum End {
+pub(crate) enum ExitReason {
     Exited(u8),
-    Time,
-    Memory,
-    Output,
+    TimeLimit,
+    MemoryLimit,
+    OutputLimit,
     Interrupted,
 }
 
 impl Sandbox {
-    /// It ends with the thread that calls this, so that must not be one of a pool that shrinks.
+    /// Starts a sandbox. It ends when the calling thread does, so do not call this from a thread pool that shrinks.
     pub fn spawn(settings: &WorkspaceSettings, nonce: String) -> io::Result<Self> {
-        let (link, script, data) = Link::new(nonce)?;
+        let (shell, script, data) = Shell::new(nonce)?;
         let bubblewrap = launch::spawn(settings, script, data)?;
-        Ok(Self { bubblewrap, link, settings: settings.clone(), held: Some(Held::new()) })
+        Ok(Self { bubblewrap, shell, settings: settings.clone(), files: Some(FileIndex::new()) })
     }
 
-    /// Waits until it has started, and checks its system image.
+    /// Waits until the sandbox has started, and checks that its system image has the required programs.
     pub fn prepare(&mut self) -> io::Result<()> {
-        self.link.step(&format!(
-            r#"export PATH={PATH}; for program in {PROGRAMS}; do
+        self.shell.step(&format!(
+            r#"export PATH={PATH}; for program in {REQUIRED_PROGRAMS}; do
                 command -v $program >/dev/null || {{ echo "the system image has no $program"; exit 1; }}
             done"#
         ))
@@ -83,21 +87,21 @@ impl Sandbox {
         matches!(self.bubblewrap.try_wait(), Ok(None))
     }
 
-    /// Whether putting files in is enough to make it hold this tree.
+    /// Returns whether the sandbox can be made to match `tree` by adding and overwriting files, without deleting any.
     pub fn can_grow_into(&self, tree: &Tree) -> bool {
-        let stays = |(path, entry): (&FilePath, &Entry)| {
+        let stays = |(path, entry): (&FilePath, &FileEntry)| {
             tree.get(path).is_some_and(|file| file.is_directory() == (entry.kind == FileKind::Directory))
         };
-        self.held.as_ref().is_some_and(|held| held.iter().all(stays))
+        self.files.as_ref().is_some_and(|files| files.iter().all(stays))
     }
 
-    pub fn holds(&self, path: &FilePath, entry: &Entry) -> bool {
-        self.held.as_ref().and_then(|held| held.get(path)).is_some_and(|held| is_same(held, entry))
+    pub fn holds(&self, path: &FilePath, entry: &FileEntry) -> bool {
+        self.files.as_ref().and_then(|files| files.get(path)).is_some_and(|known| is_same(known, entry))
     }
 
     pub fn clear(&mut self) -> io::Result<()> {
-        self.held = Some(Held::new());
-        self.link.step(&format!("find {ROOT} -mindepth 1 -delete"))
+        self.files = Some(FileIndex::new());
+        self.shell.step(&format!("find {ROOT} -mindepth 1 -delete"))
     }
 
     pub fn put(&mut self, files: Vec<(FilePath, Content)>, now: Timestamp) -> io::Result<()> {
@@ -105,49 +109,55 @@ impl Sandbox {
         // The rest is read even if tar gives up, or sending it would block.
         let unpack = format!("tar -xf - -C {ROOT}; status=$?; cat >/dev/null; exit $status");
         // The shell's error output is the same socket as its output, and the pipe leaves it in place.
-        self.link.begin(&format!("head -c {} <&2 | ({unpack})", archive.len()))?;
-        self.link.feed(&archive)?;
-        self.link.finish()?;
-        self.held
+        self.shell.begin(&format!("head -c {} <&2 | ({unpack})", archive.len()))?;
+        self.shell.feed(&archive)?;
+        self.shell.finish()?;
+        self.files
             .get_or_insert_default()
             .extend(files.into_iter().map(|(path, content)| (path, content.entry(0))));
         Ok(())
     }
 
-    /// However it ends, none of its processes is left.
-    pub fn run(&mut self, command: &Command, is_interrupted: impl Fn() -> bool) -> io::Result<Ran> {
+    /// Runs a command. However the command ends, none of its processes is left running.
+    pub fn run(&mut self, command: &Command, is_interrupted: impl Fn() -> bool) -> io::Result<Finished> {
         let script = self.script(command)?;
-        self.link.begin_in_background(&script)?;
+        self.shell.begin_in_background(&script)?;
         let (deadline, mut output) = (Instant::now() + command.time, Vec::new());
-        let end = loop {
-            let until = deadline.min(Instant::now() + WATCH);
-            match self.link.read_output(&mut output, until, limits::COMMAND_OUTPUT_BYTES)? {
-                _ if output.len() > limits::COMMAND_OUTPUT_BYTES => break End::Output,
-                Some(status) => break End::Exited(status),
-                None if is_interrupted() => break End::Interrupted,
-                None if Instant::now() >= deadline => break End::Time,
-                None if memory::used_below(self.bubblewrap.id())? > self.memory_bytes() => break End::Memory,
+        let exit = loop {
+            let until = deadline.min(Instant::now() + MEMORY_CHECK_INTERVAL);
+            match self.shell.read_output(&mut output, until, limits::COMMAND_OUTPUT_BYTES)? {
+                _ if output.len() > limits::COMMAND_OUTPUT_BYTES => break ExitReason::OutputLimit,
+                Some(status) => break ExitReason::Exited(status),
+                None if is_interrupted() => break ExitReason::Interrupted,
+                None if Instant::now() >= deadline => break ExitReason::TimeLimit,
+                None if memory::used_below(self.bubblewrap.id())? > self.memory_bytes() => {
+                    break ExitReason::MemoryLimit;
+                }
                 None => {}
             }
         };
         output.truncate(limits::COMMAND_OUTPUT_BYTES);
-        self.link.step("kill -9 -1; wait; true")?;
-        Ok(Ran { end, output })
+        // `wait` leaves out orphans, which count against the next command's processes until they have ended and been
+        // reaped. The shell reaps them while it waits for a subshell.
+        self.shell.step("kill -9 -1; wait; while kill -0 -1 2>/dev/null; do (:); done")?;
+        Ok(Finished { exit, output })
     }
 
-    /// What differs from the files that were put in.
-    pub fn collect(&mut self) -> io::Result<Found> {
-        let before = self.held.take().unwrap_or_default();
-        self.link.begin(&format!("{{ chmod -R u+rwX {ROOT}; tar -cf - -C {ROOT} .; }} 2>/dev/null"))?;
-        // A sparse file takes no room in there, and any amount here.
+    /// Returns what differs from the files that were put in.
+    pub fn collect(&mut self) -> io::Result<Differences> {
+        let before = self.files.take().unwrap_or_default();
+        self.shell.begin(&format!("{{ chmod -R u+rwX {ROOT}; tar -cf - -C {ROOT} .; }} 2>/dev/null"))?;
+        // The archive needs a limit of its own, because a sparse file takes no room in the sandbox but can be any size
+        // here.
         let most = 2 * u64::from(self.settings.sandbox_files_mib.get()) * MIB;
-        let (found, after) = archive::compare((&mut self.link).take(most), &before)?;
-        self.link.finish()?;
-        self.held = found.skipped.is_empty().then_some(after);
+        let (found, after) = archive::compare((&mut self.shell).take(most), &before)?;
+        self.shell.finish()?;
+        self.files = found.skipped.is_empty().then_some(after);
         Ok(found)
     }
 
-    /// The command has a session of its own, so that its `kill 0` spares the shell that reports its end.
+    /// Returns the shell script that runs a command. The command gets its own session, so that a `kill 0` in it spares
+    /// the shell that reports its end.
     fn script(&self, command: &Command) -> io::Result<String> {
         let usual = [("PATH", PATH), ("HOME", "/tmp"), ("LANG", "C.UTF-8")];
         let own = command.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -155,7 +165,7 @@ impl Sandbox {
             usual.into_iter().chain(own).map(|(name, value)| format!("{name}={value}")).collect();
         let words = variables.iter().map(String::as_str).chain(["/bin/sh", "-c", &command.text]);
         let words = shlex::try_join(words).map_err(io::Error::other)?;
-        // Three of them are the sandbox's own. Bash and dash name this limit differently.
+        // The sandbox itself uses three processes. Bash and dash name this limit differently.
         let (processes, kibibytes) =
             (self.settings.sandbox_processes.get().saturating_add(3), self.memory_bytes() / 1024);
         Ok(format!(
@@ -178,6 +188,6 @@ impl Drop for Sandbox {
     }
 }
 
-fn is_same(one: &Entry, other: &Entry) -> bool {
+fn is_same(one: &FileEntry, other: &FileEntry) -> bool {
     one.kind == other.kind && one.blob.digest == other.blob.digest
 }

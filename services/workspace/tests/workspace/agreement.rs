@@ -1,8 +1,7 @@
 //! Whatever is done in whatever order, a sandbox that is kept shows exactly what the journal holds.
 
-use everturn_base::{Host, Timestamp};
-use everturn_contracts::workspace::{DELETE, MountMode};
-use everturn_testkit::simulate;
+use everturn_sdk::{Host, Timestamp, testkit::simulate};
+use everturn_workspace_contract::workspace::{DELETE, MountMode};
 use serde_json::json;
 
 use crate::world::World;

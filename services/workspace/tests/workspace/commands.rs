@@ -1,9 +1,9 @@
-use everturn_base::limits;
-use everturn_contracts::{
+use everturn_sdk::testkit::simulate;
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::{
     sandbox::EXEC,
     workspace::{DELETE, EDIT, MountMode},
 };
-use everturn_testkit::simulate;
 use serde_json::json;
 
 use crate::world::{World, assert_refused};

@@ -1,14 +1,14 @@
 use std::{fs, io::ErrorKind, net::TcpListener, os::unix::fs::PermissionsExt, path::Path, process::Command};
 
-use everturn_base::limits;
-use everturn_contracts::sandbox::EXEC;
-use everturn_testkit::simulate;
+use everturn_sdk::testkit::simulate;
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::sandbox::EXEC;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::world::{World, assert_refused};
 
-/// Open to everyone, so that only the sandbox can be what keeps a command out.
+/// Returns a folder that every user may write to, so that only the sandbox can be what keeps a command out.
 fn public_folder() -> TempDir {
     let folder = TempDir::new().unwrap();
     fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
@@ -99,9 +99,11 @@ fn memory_processes_and_room_for_files_are_limited() {
         world.output("dd if=/dev/zero of=/dev/null bs=16M count=1").await;
         fails_with("dd if=/dev/zero of=/dev/null bs=64M count=1", "memory exhausted").await;
         let together = "for it in 1 2 3 4; do dd if=/dev/zero bs=16M count=1 | sleep 600 & done; wait";
-        assert_eq!(world.exec(together).await["stopped"], "memory_limit");
-
-        world.output("for it in $(seq 15); do sleep 600 & done").await;
+        // Processes that hold much memory are slow to end, and none of them may count against the next command.
+        for _ in 0..3 {
+            assert_eq!(world.exec(together).await["stopped"], "memory_limit");
+            world.output("for it in $(seq 15); do sleep 600 & done").await;
+        }
         fails_with("for it in $(seq 25); do sleep 600 & done", "fork").await;
         fails_with("head -c 5M /dev/zero >a || rm -v a b", "No space left").await;
         fails_with("head -c 2M /dev/zero >/tmp/a", "No space left").await;
@@ -163,5 +165,23 @@ fn the_operators_image_is_the_whole_system() {
             world.output("cat /usr/greeting; ! command -v ls && ! test -w /usr/greeting").await,
             "hello"
         );
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_refused_system_call_or_socket_family_looks_absent_and_the_usual_ones_work() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let error_of = async |call: String| {
+            world.output(&format!("perl -e '$name = \"x\"; print syscall({call}) < 0 ? $! + 0 : 0'")).await
+        };
+        let socket = |family| format!("{}, {family}, {}, 0", libc::SYS_socket, libc::SOCK_DGRAM);
+        let absent = libc::ENOSYS.to_string();
+        assert_eq!(error_of(format!("{}, $name, 0", libc::SYS_memfd_create)).await, absent);
+        assert_eq!(error_of(socket(libc::AF_APPLETALK)).await, absent);
+        for family in [libc::AF_UNIX, libc::AF_INET] {
+            assert_eq!(error_of(socket(family)).await, "0");
+        }
     });
 }

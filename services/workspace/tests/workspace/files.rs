@@ -1,11 +1,10 @@
-use everturn_base::limits;
 use everturn_contracts::{
     calls::{Target, ToolCall, ToolResult},
     conversation::{File, Message},
-    workspace::{DELETE, EDIT, LIST, READ, WRITE},
 };
-use everturn_processor::{Outcome, Settled};
-use everturn_testkit::simulate;
+use everturn_sdk::{Outcome, Settled, testkit::simulate};
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::workspace::{DELETE, EDIT, LIST, READ, WRITE};
 use serde_json::{Value, json};
 
 use crate::world::{SECOND, World, assert_refused, request};
@@ -131,7 +130,7 @@ fn attachments_and_large_results_appear_read_only_whatever_their_names() {
         sim.append(&world.conversation, Message { files, ..Message::new("look") }).await;
         let call = ToolCall { target: Target::ReadResult, ..request(READ, &json!({})) };
         let request = sim.append(&world.conversation, call).await;
-        let outcome = Outcome::Succeeded(ToolResult { text: "a".to_owned(), whole: Some(blob.clone()) });
+        let outcome = Outcome::Succeeded(ToolResult { whole: Some(blob.clone()), .."a".to_owned().into() });
         sim.append(&world.conversation, Settled::<ToolCall> { request, attempt: 0, outcome }).await;
 
         let names = ["1/.._.._b", "1/2-a.csv", "1/4-..", "1/a.csv"].map(|name| format!("attachments/{name}"));

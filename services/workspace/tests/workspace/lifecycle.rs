@@ -1,9 +1,7 @@
-use everturn_base::limits::SANDBOX_IDLE;
-use everturn_contracts::{
-    conversation::Message,
-    sandbox::{Destroyed, VariablesPatched},
-};
-use everturn_testkit::simulate;
+use everturn_contracts::conversation::Message;
+use everturn_sdk::{StreamId, testkit::simulate};
+use everturn_workspace_contract::limits::SANDBOX_IDLE;
+use everturn_workspace_contract::sandbox::{Destroyed, VariablesPatched};
 use serde_json::json;
 
 use crate::world::World;
@@ -59,6 +57,19 @@ fn the_sandbox_that_has_been_idle_longest_makes_room_and_none_is_shared() {
         }
         assert_eq!((second.output(WARM).await, first.output(WARM).await), ("warm".to_owned(), String::new()));
         assert_eq!(first.life().await, "created started lost started");
+    });
+}
+
+#[test]
+fn a_project_with_many_sandboxes_stops_its_own_and_not_anothers() {
+    simulate(async |sim| {
+        let quiet = World::with(sim, "--sandboxes 2").await;
+        assert_eq!(quiet.output(WARM).await, "");
+        for name in ["conversations/a", "conversations/b", "conversations/c"] {
+            let loud = World { sim, conversation: StreamId::parse("loud", name).unwrap() };
+            assert_eq!(loud.output(WARM).await, "");
+        }
+        assert_eq!(quiet.output(WARM).await, "warm");
     });
 }
 

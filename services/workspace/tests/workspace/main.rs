@@ -1,4 +1,4 @@
-//! The workspace domain under virtual time. Its sandboxes are real, so these tests need bubblewrap.
+//! Tests the workspace domain under virtual time. Its sandboxes are real, so these tests need bubblewrap.
 #![allow(clippy::unwrap_used)]
 
 mod agreement;

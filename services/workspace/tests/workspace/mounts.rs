@@ -1,16 +1,18 @@
 use std::collections::BTreeMap;
 
-use everturn_contracts::workspace::{
-    Contents, DELETE, EDIT, FileKind, Filled,
-    MountMode::{CopyOnWrite, ReadOnly, ReadWrite},
+use everturn_sdk::testkit::simulate;
+use everturn_workspace_contract::{
+    files::{Content, Edit, Error, Filling},
+    workspace::{
+        Contents, DELETE, EDIT, FileKind, Filled,
+        MountMode::{CopyOnWrite, ReadOnly, ReadWrite},
+    },
 };
-use everturn_files::{Content, Edit, Error, Filling};
-use everturn_testkit::simulate;
 use serde_json::{Value, json};
 
 use crate::world::{World, assert_refused, path, writer};
 
-/// The version that a mount differs from, and the text of each file that differs.
+/// Returns the folder version that a mount is compared with, and the text of each file that differs from it.
 async fn differences(world: &World<'_>, point: &str) -> Value {
     let (found, mut texts) = (world.files().await.differences(&path(point)).await.unwrap(), BTreeMap::new());
     for (path, file) in found.files {

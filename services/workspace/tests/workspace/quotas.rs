@@ -1,15 +1,15 @@
 use std::time::Duration;
 
-use everturn_base::{Blob, limits};
-use everturn_contracts::workspace::{Changed, DELETE, EDIT, Entry, FileKind};
-use everturn_testkit::simulate;
+use everturn_sdk::{Blob, testkit::simulate};
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::workspace::{Changed, DELETE, EDIT, FileEntry, FileKind};
 use serde_json::json;
 
 use crate::world::{World, assert_refused, path};
 
-/// Only the sizes count, so nothing need be stored.
+/// Records files of this size without storing any content, since quotas count only the sizes.
 async fn pretend(world: &World<'_>, names: impl Iterator<Item = usize>, bytes: usize) {
-    let entry = Entry { kind: FileKind::File, blob: Blob { bytes: bytes as u64, ..Blob::default() } };
+    let entry = FileEntry { kind: FileKind::File, blob: Blob { bytes: bytes as u64, ..Blob::default() } };
     let files = names.map(|name| (path(&format!("old/{name}")), Some(entry.clone()))).collect();
     world.sim.append(&world.conversation, Changed { files, ..Changed::default() }).await;
 }

@@ -1,13 +1,15 @@
 use std::{marker::PhantomData, time::Duration};
 
-use everturn_base::limits;
-use everturn_contracts::{
-    calls::ToolCall,
+use everturn_contracts::calls::ToolCall;
+use everturn_sdk::{
+    Outcome, Started,
+    testkit::{crash_at_every_step, simulate},
+};
+use everturn_workspace_contract::limits;
+use everturn_workspace_contract::{
     sandbox::EXEC,
     workspace::{Changed, DELETE, EDIT, MountMode, WRITE},
 };
-use everturn_processor::{Outcome, Started};
-use everturn_testkit::{crash_at_every_step, simulate};
 use serde_json::json;
 
 use crate::world::{SECOND, World, path, request, writer};

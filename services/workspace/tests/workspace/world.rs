@@ -1,20 +1,20 @@
 use std::time::Duration;
 
 use clap::Parser;
-use everturn_base::{Author, Payload, StreamId};
 use everturn_contracts::{
-    built_in,
     calls::{Origin, Target, ToolCall, ToolResult},
-    sandbox::{EXEC, SandboxEvent},
     tool::ToolRef,
+};
+use everturn_descriptor::built_in;
+use everturn_sdk::{Author, Outcome, Payload, Settled, StreamId, testkit::Sim};
+use everturn_workspace::WorkspaceSettings;
+use everturn_workspace_contract::{
+    files::{Content, Filling, Workspace, Writer},
+    sandbox::{EXEC, SandboxEvent},
     workspace::{
         self, DOMAIN, FileKind, FilePath, FolderCreated, Mount, MountMode, MountsPatched, READ, WRITE,
     },
 };
-use everturn_files::{Content, Filling, Workspace, Writer};
-use everturn_processor::{Outcome, Settled};
-use everturn_testkit::Sim;
-use everturn_workspace::WorkspaceSettings;
 use serde_json::{Value, json};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ pub fn path(text: &str) -> FilePath {
 }
 
 pub fn writer() -> Writer {
-    Writer { author: Author::Service("test".to_owned()), key: None, fence: None, trace: None }
+    Writer { author: Author::Service("test".to_owned()), key: None, trace: None }
 }
 
 pub fn request(tool: &str, arguments: &Value) -> ToolCall {
@@ -81,7 +81,7 @@ impl<'a> World<'a> {
         self.outcomes().await.remove(earlier)
     }
 
-    /// The whole result, or the error's code and message.
+    /// Calls a tool, and returns its whole result, or its error's code and message.
     pub async fn call(&self, tool: &str, arguments: Value) -> Result<String, String> {
         match self.outcome(tool, arguments).await {
             Outcome::Succeeded(ToolResult { whole: Some(blob), .. }) => {
@@ -106,7 +106,7 @@ impl<'a> World<'a> {
         self.call(EXEC, json!({"command": command})).await.unwrap().parse().unwrap()
     }
 
-    /// Of a command that must succeed.
+    /// Runs a command that must succeed, and returns its output.
     pub async fn output(&self, command: &str) -> String {
         let report = self.exec(command).await;
         assert_eq!(report["exit_code"], 0, "{report}");
@@ -150,7 +150,7 @@ impl<'a> World<'a> {
         id
     }
 
-    /// A word for each of the sandbox's events.
+    /// Returns a word for each of the sandbox's events, separated by spaces.
     pub async fn life(&self) -> String {
         let word = |event| match event {
             SandboxEvent::Created(_) => "created".to_owned(),

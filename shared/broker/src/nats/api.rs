@@ -1,4 +1,6 @@
-//! Requests to JetStream, and what its error codes mean for a caller.
+//! Sends requests to JetStream, and translates its error codes into what a caller must know.
+
+use std::time::Duration;
 
 use async_nats::{HeaderMap, RequestErrorKind};
 use bytes::Bytes;
@@ -12,7 +14,10 @@ pub const NO_STREAM: u32 = 10059;
 pub const NAME_IN_USE: u32 = 10058;
 pub const NO_MEMORY: u32 = 10028;
 pub const NO_STORAGE: u32 = 10047;
-const NO_PEERS: u32 = 10005;
+pub const TOO_MANY_CONSUMERS: u32 = 10026;
+pub const NOT_CLUSTERED: u32 = 10074;
+pub const NO_PEERS: u32 = 10005;
+const NO_LEADER: u32 = 10008;
 const WRONG_LAST_SEQUENCE: u32 = 10071;
 /// Another conditional write to the subject is being replicated.
 const WRITE_IN_FLIGHT: u32 = 10164;
@@ -36,6 +41,7 @@ impl From<Failure> for Error {
         match code {
             WRONG_LAST_SEQUENCE => Self::Conflict,
             WRITE_IN_FLIGHT | NO_STREAM | NO_PEERS => Self::Unavailable(cause),
+            TOO_MANY_CONSUMERS => Self::Refused(format!("{cause}; raise its max_consumers")),
             NO_RESOURCES | ACCOUNT_FULL => Self::Full,
             // One code covers a full log and a failing disk.
             STORE_FAILED if description.contains("maximum bytes") => Self::Full,
@@ -65,6 +71,16 @@ impl NatsBroker {
         headers: HeaderMap,
         payload: Bytes,
     ) -> Result<T, Failure> {
+        self.request_within(REQUEST_TIMEOUT, subject, headers, payload).await
+    }
+
+    pub(super) async fn request_within<T: DeserializeOwned>(
+        &self,
+        timeout: Duration,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<T, Failure> {
         #[derive(Deserialize)]
         struct Verdict {
             error: Option<ApiError>,
@@ -81,13 +97,12 @@ impl NatsBroker {
 
         self.require_connection().map_err(Failure::Transport)?;
         let request = async_nats::Request::new().headers(headers).payload(payload).timeout(None);
-        let reply = match tokio::time::timeout(REQUEST_TIMEOUT, self.client.send_request(subject, request))
-            .await
-        {
-            Ok(Ok(reply)) => reply,
-            Ok(Err(error)) => {
+        let reply = match self.parting.wait_for(timeout, self.client.send_request(subject, request)).await {
+            Some(Ok(reply)) => reply,
+            Some(Err(error)) => {
                 return Err(match error.kind() {
                     RequestErrorKind::NoResponders => {
+                        self.parting.suspect();
                         Failure::Transport(unavailable("JetStream has no leader, or is off"))
                     }
                     RequestErrorKind::InvalidSubject | RequestErrorKind::MaxPayloadExceeded => {
@@ -96,11 +111,14 @@ impl NatsBroker {
                     RequestErrorKind::TimedOut | RequestErrorKind::Other => unconfirmed(error.to_string()),
                 });
             }
-            Err(_) => return Err(unconfirmed("no answer in time".to_owned())),
+            None => return Err(unconfirmed("no answer in time".to_owned())),
         };
         let unreadable = |error: serde_json::Error| unconfirmed(format!("an unreadable answer: {error}"));
         match serde_json::from_slice::<Verdict>(&reply.payload).map_err(unreadable)?.error {
             Some(ApiError { code, err_code, description }) => {
+                if err_code == NO_LEADER {
+                    self.parting.suspect();
+                }
                 Err(Failure::Api { status: code, code: err_code, description })
             }
             None => serde_json::from_slice(&reply.payload).map_err(unreadable),

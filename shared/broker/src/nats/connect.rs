@@ -1,4 +1,4 @@
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use everturn_base::{Host, retry::Backoff};
@@ -6,7 +6,7 @@ use futures::StreamExt;
 use percent_encoding::percent_decode_str;
 use tokio::sync::watch;
 
-use super::{NatsBroker, unavailable};
+use super::{NatsBroker, parting::Parting, presence, unavailable};
 use crate::{Error, Result};
 
 /// A dead link is noticed after three of these, in time to reach another server within a lease.
@@ -15,14 +15,15 @@ const PING_INTERVAL: Duration = Duration::from_millis(500);
 /// How to reach the broker.
 #[derive(Clone, Default)]
 pub struct Access {
-    /// Comma-separated. One of them may hold `user:password@`.
+    /// The servers' addresses are separated by commas. One of them may hold `user:password@`.
     pub urls: String,
     pub token: Option<String>,
     pub credentials_file: Option<PathBuf>,
-    /// Trusted in place of the system's roots. It makes TLS required, as a `tls://` address does.
+    /// This certificate is trusted in place of the system's roots. It makes TLS required, as a `tls://` address
+    /// does.
     pub ca_file: Option<PathBuf>,
     pub certificate_and_key: Option<(PathBuf, PathBuf)>,
-    /// For new logs. The default is three on a cluster, else one.
+    /// New logs get this many replicas. The default is three on a cluster, and one otherwise.
     pub replicas: Option<usize>,
 }
 
@@ -76,6 +77,8 @@ impl NatsBroker {
             servers.map_err(|_| Error::Refused("its address is not like nats://HOST:PORT".to_owned()))?;
         let disruptions = watch::Sender::new(());
         let disrupted = disruptions.clone();
+        let parting = Arc::<Parting>::default();
+        let chooser = parting.clone();
         let options = access
             .options(&servers)
             .await?
@@ -85,9 +88,14 @@ impl NatsBroker {
             .reconnect_delay_callback(|attempts| {
                 Backoff::BROKER.delay(u32::try_from(attempts).unwrap_or(u32::MAX))
             })
+            .reconnect_to_server_callback(move |servers, _| std::future::ready(chooser.choose(&servers)))
             .event_callback(move |event| {
                 if event == Event::Disconnected {
                     tracing::warn!("lost the broker; reconnecting");
+                }
+                // The client's own log is never shown, because it holds what is published.
+                if matches!(event, Event::ServerError(_) | Event::SlowConsumer(_) | Event::LameDuckMode) {
+                    tracing::warn!(%event, "the broker reports trouble");
                 }
                 if matches!(event, Event::Connected | Event::SlowConsumer(_)) {
                     disrupted.send_replace(());
@@ -107,7 +115,19 @@ impl NatsBroker {
             )));
         }
 
-        let broker = Self { client, replicas: access.replicas, disruptions, fleeting: Default::default() };
+        let subject = client.new_inbox();
+        let roll_calls = client.subscribe(subject.clone()).await.map_err(unavailable)?;
+        host.spawn(presence::answer_roll_calls(client.clone(), roll_calls)).detach();
+
+        let broker = Self {
+            client,
+            host: host.clone(),
+            replicas: access.replicas,
+            disruptions,
+            fleeting: Default::default(),
+            presence: subject.into(),
+            parting,
+        };
         // Only a leader republishes, so an election can swallow a notice.
         let elections = broker.client.subscribe("$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.>").await;
         let (mut elections, disrupted) = (elections.map_err(unavailable)?, broker.disruptions.clone());
@@ -118,6 +138,7 @@ impl NatsBroker {
         })
         .detach();
         host.spawn(broker.clone().restore_fleeting_logs()).detach();
+        host.spawn(broker.clone().leave_parted_servers()).detach();
         Ok(broker)
     }
 }

@@ -1,24 +1,31 @@
-//! An ordered feed: an ephemeral, unreplicated pull consumer, made anew from our own position
-//! whenever it skips a message or falls silent.
+//! Implements an ordered feed with an ephemeral, unreplicated pull consumer. The consumer is made anew from our
+//! own position whenever it skips a message or falls silent.
 
 use std::time::Duration;
 
 use async_nats::Subscriber;
-use everturn_base::retry::Backoff;
+use everturn_base::{Sequence, retry::Backoff};
 use futures::{Stream, StreamExt};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{LABEL, NatsBroker, READ_BYTES, REQUEST_TIMEOUT, header, unavailable};
-use crate::{Fed, FeedSpec, GATHERING_TIME, Message, Result};
+use super::{LABEL, NatsBroker, REQUEST_TIMEOUT, header, is_bucket, unavailable};
+use crate::{Error, Fed, FeedSpec, Message, Result};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_millis(2500);
 /// The server sends heartbeats only for a pull that expires.
 const PULL_LIFE: Duration = Duration::from_secs(3600);
-/// How many messages come one by one after an awaited one.
-const ALERT_MESSAGES: u64 = 64;
-const MOST_MESSAGES: u64 = 1024;
+/// If a pull finds no message at all, only a heartbeat says so. A search that expects none therefore asks for an
+/// early heartbeat, and is kept short so that few follow.
+const SEARCH_LIFE: Duration = Duration::from_millis(30);
+const SEARCH_HEARTBEAT: Duration = Duration::from_millis(3);
+/// This many refusals take about ten seconds.
+const LOG_EVERY: u32 = 20;
+const MESSAGES_A_PULL: u64 = 1024;
+/// A feed asks for more only once it has passed on a whole pull, so this is the most that waits for its reader. It is
+/// twice the largest message that a server takes by default.
+const BYTES_A_PULL: usize = 2 * 1024 * 1024;
 
 pub(super) fn feed(broker: NatsBroker, mut spec: FeedSpec) -> impl Stream<Item = Fed> {
     async_stream::stream! {
@@ -28,14 +35,17 @@ pub(super) fn feed(broker: NatsBroker, mut spec: FeedSpec) -> impl Stream<Item =
             let mut consumer = match broker.consume(&spec).await {
                 Ok(consumer) => consumer,
                 Err(error) => {
+                    if matches!(error, Error::Refused(_)) && retries.failures().is_multiple_of(LOG_EVERY) {
+                        tracing::error!(log = spec.log, %error, "a feed is refused, so work waits");
+                    }
                     tracing::debug!(log = spec.log, %error, "cannot open a feed yet");
                     retries.pause().await;
                     continue;
                 }
             };
             retries.reset();
-            if consumer.pending == 0 {
-                yield Fed::AtEnd;
+            if consumer.has_delivered_all() {
+                yield Fed::AtEnd(spec.after);
             }
             loop {
                 let next = tokio::select! {
@@ -47,14 +57,16 @@ pub(super) fn feed(broker: NatsBroker, mut spec: FeedSpec) -> impl Stream<Item =
                     Ok(Some(Fed::Message(message))) => {
                         if message.sequence > spec.after {
                             spec.after = message.sequence;
-                            consumer.round.was_awaited |= (spec.is_awaited)(&message);
                             yield Fed::Message(message);
                         }
-                        if consumer.pending == 0 {
-                            yield Fed::AtEnd;
+                        if consumer.has_delivered_all() {
+                            yield Fed::AtEnd(spec.after);
                         }
                     }
-                    Ok(Some(Fed::AtEnd)) => yield Fed::AtEnd,
+                    Ok(Some(Fed::AtEnd(passed))) => {
+                        spec.after = spec.after.max(passed);
+                        yield Fed::AtEnd(spec.after);
+                    }
                     Ok(None) | Err(_) => break,
                 }
             }
@@ -68,44 +80,23 @@ struct Consumer {
     inbox: String,
     deliveries: Subscriber,
     delivered: u64,
-    /// As of the last delivery.
+    /// The server had this many more messages to send at the last delivery.
     pending: u64,
-    round: Round,
-}
-
-/// One pull, and what it has brought.
-#[derive(Clone, Copy, Default)]
-struct Round {
-    is_open: bool,
-    has_brought: bool,
-    was_awaited: bool,
-}
-
-#[derive(Debug, PartialEq)]
-enum Pull {
-    /// This many, each as it is stored.
-    Next(u64),
-    /// Those that are there after this pause.
-    Gathered(Duration),
-}
-
-impl Round {
-    /// Waking two processes costs more than a message does, so what nobody awaits comes in batches.
-    fn next_pull(self, pending: u64) -> Pull {
-        match self {
-            Self { was_awaited: true, .. } => Pull::Next(pending.clamp(ALERT_MESSAGES, MOST_MESSAGES)),
-            Self { has_brought: false, .. } => Pull::Next(1),
-            _ if pending >= ALERT_MESSAGES => Pull::Gathered(Duration::ZERO),
-            _ => Pull::Gathered(GATHERING_TIME),
-        }
-    }
+    is_pulling: bool,
+    /// When a key is rewritten, the server takes the old value out of `pending` before it adds the new one. A reader
+    /// who trusted that count could miss the key. So in a bucket, the server must first have searched to the end.
+    is_searching: bool,
 }
 
 impl Consumer {
-    /// `None` when it can no longer be trusted.
+    fn has_delivered_all(&self) -> bool {
+        self.pending == 0 && !self.is_searching
+    }
+
+    /// Returns the next item, or `None` when the consumer can no longer be trusted.
     async fn next(&mut self) -> Option<Fed> {
         loop {
-            if !self.round.is_open {
+            if !self.is_pulling {
                 self.pull().await?;
             }
             let delivery = self.deliveries.next().await?;
@@ -113,30 +104,37 @@ impl Consumer {
                 None => return self.accept(delivery).map(Fed::Message),
                 Some(100) => {
                     let has_all = header(&delivery, "Nats-Last-Consumer")?.parse() == Ok(self.delivered);
-                    return has_all.then_some(Fed::AtEnd);
+                    let passed = header(&delivery, "Nats-Last-Stream")?.parse().ok()?;
+                    self.is_searching = false;
+                    return has_all.then_some(Fed::AtEnd(passed));
+                }
+                // The server found no more messages. The status does not say how far it has looked.
+                Some(404) if self.is_searching => {
+                    (self.is_searching, self.is_pulling) = (false, false);
+                    return Some(Fed::AtEnd(Sequence::ZERO));
                 }
                 // The pull is over. If the consumer is too, the next one gets no answer or a 503.
-                Some(404 | 408 | 409) => self.round.is_open = false,
+                Some(404 | 408 | 409) => self.is_pulling = false,
                 Some(_) => return None,
             }
         }
     }
 
     async fn pull(&mut self) -> Option<()> {
-        // With `max_bytes`, the server ends each pull with a status.
-        let request = match self.round.next_pull(self.pending) {
-            Pull::Next(batch) => json!({
-                "batch": batch,
-                "max_bytes": READ_BYTES,
-                "expires": PULL_LIFE.as_nanos(),
-                "idle_heartbeat": HEARTBEAT.as_nanos(),
-            }),
-            Pull::Gathered(pause) => {
-                tokio::time::sleep(pause).await;
-                json!({"batch": MOST_MESSAGES, "max_bytes": READ_BYTES, "no_wait": true})
-            }
+        let (life, heartbeat) = if self.is_searching && self.pending == 0 {
+            (SEARCH_LIFE, SEARCH_HEARTBEAT)
+        } else {
+            (PULL_LIFE, HEARTBEAT)
         };
-        self.round = Round { is_open: true, ..Round::default() };
+        // With `max_bytes`, the server ends each pull with a status.
+        let request = json!({
+            "batch": MESSAGES_A_PULL,
+            "max_bytes": BYTES_A_PULL,
+            "no_wait": self.is_searching,
+            "expires": life.as_nanos(),
+            "idle_heartbeat": heartbeat.as_nanos(),
+        });
+        self.is_pulling = true;
         let (subject, inbox) = (self.pull_subject.clone(), self.inbox.clone());
         self.broker.client.publish_with_reply(subject, inbox, request.to_string().into()).await.ok()
     }
@@ -144,7 +142,7 @@ impl Consumer {
     fn accept(&mut self, delivery: async_nats::Message) -> Option<Message> {
         let place =
             Place::parse(delivery.reply.as_deref()?).filter(|it| it.delivery == self.delivered + 1)?;
-        (self.delivered, self.pending, self.round.has_brought) = (place.delivery, place.pending, true);
+        (self.delivered, self.pending) = (place.delivery, place.pending);
         Some(Message {
             subject: delivery.subject.as_str().to_owned(),
             sequence: place.sequence,
@@ -155,7 +153,7 @@ impl Consumer {
 }
 
 struct Place {
-    sequence: u64,
+    sequence: Sequence,
     delivery: u64,
     pending: u64,
 }
@@ -166,12 +164,16 @@ impl Place {
         let tokens: Vec<_> = reply.split('.').collect();
         let at = if tokens.len() == 9 { 5 } else { 7 };
         let number = |index: usize| tokens.get(index)?.parse().ok();
-        Some(Self { sequence: number(at)?, delivery: number(at + 1)?, pending: number(at + 3)? })
+        Some(Self {
+            sequence: Sequence::new(number(at)?),
+            delivery: number(at + 1)?,
+            pending: number(at + 3)?,
+        })
     }
 }
 
 impl NatsBroker {
-    async fn consume(&self, FeedSpec { log, filters, after, .. }: &FeedSpec) -> Result<Consumer> {
+    async fn consume(&self, FeedSpec { log, filters, after }: &FeedSpec) -> Result<Consumer> {
         #[derive(Deserialize)]
         struct Created {
             num_pending: u64,
@@ -185,7 +187,7 @@ impl NatsBroker {
             "name": name,
             "filter_subjects": filters,
             "deliver_policy": "by_start_sequence",
-            "opt_start_seq": after + 1,
+            "opt_start_seq": after.next(),
             "ack_policy": "none",
             "inactive_threshold": (2 * SILENCE).as_nanos(),
             "mem_storage": true,
@@ -199,24 +201,8 @@ impl NatsBroker {
             deliveries,
             delivered: 0,
             pending: created.num_pending,
-            round: Round { was_awaited: true, ..Round::default() },
+            is_pulling: false,
+            is_searching: is_bucket(log),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_feed_that_brings_nothing_awaited_and_has_no_backlog_pauses() {
-        let after = |has_brought, was_awaited, pending| {
-            Round { is_open: false, has_brought, was_awaited }.next_pull(pending)
-        };
-        assert_eq!(after(true, true, 0), Pull::Next(ALERT_MESSAGES));
-        assert_eq!(after(true, true, 1 << 20), Pull::Next(MOST_MESSAGES));
-        assert_eq!(after(false, false, 0), Pull::Next(1));
-        assert_eq!(after(true, false, 1 << 20), Pull::Gathered(Duration::ZERO));
-        assert_eq!(after(true, false, 3), Pull::Gathered(GATHERING_TIME));
     }
 }

@@ -1,6 +1,6 @@
-//! Creating logs.
+//! Creates logs, updates their settings, and reads their state.
 
-use everturn_base::retry::Backoff;
+use everturn_base::{Sequence, retry::Backoff};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
@@ -13,21 +13,22 @@ use crate::{Error, Keeping, LogSpec, LogState, Result};
 
 #[derive(Deserialize)]
 pub(super) struct Info {
-    config: Value,
+    pub config: Value,
     state: Usage,
     cluster: Option<Cluster>,
 }
 
 #[derive(Deserialize)]
 struct Usage {
+    messages: u64,
     bytes: u64,
-    last_seq: u64,
+    last_seq: Sequence,
 }
 
 #[derive(Deserialize)]
 struct Cluster {
     leader: Option<String>,
-    /// All but the leader.
+    /// The server leaves the leader out of this list.
     #[serde(default)]
     replicas: Vec<Follower>,
 }
@@ -48,6 +49,7 @@ impl Info {
         let followers = self.cluster.iter().flat_map(|cluster| &cluster.replicas);
         Ok(LogState {
             last_sequence: self.state.last_seq,
+            messages: self.state.messages,
             bytes: self.state.bytes,
             max_bytes,
             replicas: self.config["num_replicas"].as_u64().unwrap_or(1) as usize,
@@ -63,16 +65,45 @@ impl NatsBroker {
 
     pub(super) async fn ensure_log(&self, log: &LogSpec, resize: bool) -> Result<()> {
         let change = match self.info(&log.name).await {
-            Ok(mut info) if resize && info.state()?.max_bytes < log.max_bytes => {
-                info.config["max_bytes"] = log.max_bytes.into();
-                Some(("UPDATE", info.config))
+            Ok(info) => {
+                let mut config = info.config.clone();
+                if resize && info.state()?.max_bytes < log.max_bytes {
+                    config["max_bytes"] = log.max_bytes.into();
+                }
+                if config["subjects"] != json!(log.subjects) {
+                    set_subjects(&mut config, log);
+                }
+                // The logs of storage format 1 were made without this.
+                if log.keeping == Keeping::Durable {
+                    config["allow_atomic"] = true.into();
+                }
+                (config != info.config).then_some(("UPDATE", config))
             }
-            Ok(_) => None,
-            Err(Failure::Api { code: api::NO_STREAM, .. }) => Some(("CREATE", self.config(log))),
+            Err(Failure::Api { code: api::NO_STREAM, .. }) => {
+                Some(("CREATE", self.config(log, self.replicas_of_new_logs())))
+            }
             Err(failure) => return Err(failure.into()),
         };
         if let Some((verb, config)) = change {
-            match self.api::<IgnoredAny>(&format!("STREAM.{verb}.{}", log.name), config).await {
+            let call = format!("STREAM.{verb}.{}", log.name);
+            let mut answer = self.api::<IgnoredAny>(&call, config).await;
+            // A lone leaf node gives itself a cluster's name, so only this refusal shows that it is none.
+            if self.replicas.is_none() && matches!(answer, Err(Failure::Api { code: api::NOT_CLUSTERED, .. }))
+            {
+                answer = self.api(&call, self.config(log, 1)).await;
+            }
+            match answer {
+                Err(Failure::Api { code: api::NOT_CLUSTERED, .. }) => {
+                    return Err(Error::Refused(
+                        "it is not a cluster, so EVERTURN_REPLICAS must be 1".to_owned(),
+                    ));
+                }
+                Err(Failure::Api { code: api::NO_PEERS, description, .. }) => {
+                    let replicas = self.replicas_of_new_logs();
+                    return Err(unavailable(format!(
+                        "{description}, for {replicas} replicas (EVERTURN_REPLICAS)"
+                    )));
+                }
                 Ok(_) | Err(Failure::Api { code: api::NAME_IN_USE, .. }) => {}
                 Err(Failure::Api { code: api::NO_STORAGE | api::NO_MEMORY, .. }) => return Err(Error::Full),
                 Err(failure) => return Err(failure.into()),
@@ -99,12 +130,14 @@ impl NatsBroker {
         }
     }
 
-    fn config(&self, log: &LogSpec) -> Value {
-        let replicas =
-            self.replicas.unwrap_or(if self.client.server_info().cluster.is_some() { 3 } else { 1 });
+    pub(super) fn replicas_of_new_logs(&self) -> usize {
+        self.replicas.unwrap_or(if self.client.server_info().cluster.is_some() { 3 } else { 1 })
+    }
+
+    fn config(&self, log: &LogSpec, replicas: usize) -> Value {
         let mut config = json!({
             "name": log.name,
-            "subjects": log.subjects,
+
             "num_replicas": replicas,
             "max_bytes": log.max_bytes,
             "storage": "file",
@@ -118,15 +151,23 @@ impl NatsBroker {
             }
             // The server offers this for one replica only.
             Keeping::Derived | Keeping::Cache if replicas == 1 => config["persist_mode"] = "async".into(),
-            Keeping::Durable | Keeping::Derived | Keeping::Cache => {}
+            Keeping::Durable => config["allow_atomic"] = true.into(),
+            Keeping::Derived | Keeping::Cache => {}
         }
         if log.last_only {
             config["max_msgs_per_subject"] = 1.into();
             config["allow_msg_ttl"] = true.into();
         }
-        if let Some((from, to)) = &log.republish {
-            config["republish"] = json!({"src": format!("{from}>"), "dest": format!("{to}>")});
-        }
+        set_subjects(&mut config, log);
         config
+    }
+}
+
+fn set_subjects(config: &mut Value, log: &LogSpec) {
+    config["subjects"] = json!(log.subjects);
+    for (setting, prefixes) in [("subject_transform", &log.rename), ("republish", &log.republish)] {
+        if let Some((from, to)) = prefixes {
+            config[setting] = json!({"src": format!("{from}>"), "dest": format!("{to}>")});
+        }
     }
 }

@@ -1,44 +1,55 @@
-//! [`Broker`] on NATS JetStream.
+//! Implements [`Broker`] on NATS JetStream.
 //!
 //! It speaks the JetStream API over the core client, because the client's own wrappers merge the
 //! error codes that decide whether a write may have landed.
 
+mod account;
 mod api;
+mod batches;
 mod connect;
 mod feed;
 mod logs;
+mod parting;
+mod presence;
 mod questions;
+mod reads;
+mod rewrite;
+mod servers;
+mod upkeep;
 
 use std::{sync::Arc, time::Duration};
 
 use async_nats::{Client, HeaderMap, connection::State};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use everturn_base::{Host, Sequence};
 use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use tokio::sync::watch;
 
-use self::api::Failure;
 pub use self::connect::Access;
 use crate::{
-    Broker, Error, Expect, Fed, FeedSpec, LogSpec, LogState, Message, Notice, Question, Result, Server, Write,
+    Broker, Connection, Error, Expect, Fed, FeedSpec, LogSpec, LogState, Message, Notice, Question, Result,
+    Server, Write,
 };
 
 const LABEL: &str = "Everturn-Label";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
-const READ_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Clone)]
 pub struct NatsBroker {
     client: Client,
-    /// `None`: three on a cluster, else one.
+    host: Host,
+    /// New logs get this many replicas. `None` means three on a cluster, and one otherwise.
     replicas: Option<usize>,
-    /// Changes whenever subscriptions may have dropped messages.
+    /// This signals whenever subscriptions may have dropped messages.
     disruptions: watch::Sender<()>,
-    /// Logs that a restart of a lone server forgets.
+    /// These logs live in memory, so they must be created again after a lone server restarts.
     fleeting: Arc<Mutex<Vec<LogSpec>>>,
+    /// Other clients ask on this subject whether this one is still connected.
+    presence: Arc<str>,
+    parting: Arc<parting::Parting>,
 }
 
 #[async_trait::async_trait]
@@ -52,6 +63,19 @@ impl Broker for NatsBroker {
         Server { version: info.version, is_clustered: info.cluster.is_some() }
     }
 
+    fn connection(&self) -> Option<Connection> {
+        let info = self.client.server_info();
+        Some(Connection {
+            server: info.server_id,
+            client: info.client_id,
+            subject: self.presence.to_string(),
+        })
+    }
+
+    async fn has_hung_up(&self, connection: &Connection) -> bool {
+        presence::has_hung_up(self, connection).await
+    }
+
     async fn ensure(&self, log: &LogSpec, resize: bool) -> Result<()> {
         self.ensure_log(log, resize).await
     }
@@ -60,29 +84,17 @@ impl Broker for NatsBroker {
         self.info(log).await?.state()
     }
 
-    async fn write(&self, write: Write) -> Result<u64> {
+    async fn write(&self, write: Write) -> Result<Sequence> {
         #[derive(Deserialize)]
         struct Ack {
-            seq: u64,
+            seq: Sequence,
         }
-        let mut headers = HeaderMap::new();
-        match write.expect {
-            Expect::Anything => {}
-            Expect::Subject(sequence) => {
-                headers.insert("Nats-Expected-Last-Subject-Sequence", sequence.to_string())
-            }
-            Expect::Log(sequence) => headers.insert("Nats-Expected-Last-Sequence", sequence.to_string()),
-        }
-        if let Some(label) = write.label {
-            headers.insert(LABEL, label);
-        }
-        if let Some(life) = write.time_to_live {
-            headers.insert("Nats-TTL", life.as_secs().to_string());
-            if write.payload.is_empty() {
-                headers.insert("KV-Operation", "DEL");
-            }
-        }
+        let headers = headers_of(&write);
         Ok(self.request::<Ack>(write.subject, headers, write.payload).await?.seq)
+    }
+
+    async fn write_all(&self, writes: &[Write]) -> Result<()> {
+        self.write_batch(writes).await
     }
 
     async fn publish(&self, subject: String, payload: Bytes) {
@@ -94,75 +106,17 @@ impl Broker for NatsBroker {
     }
 
     async fn last(&self, log: &str, filter: &str) -> Result<Option<Message>> {
-        #[derive(Deserialize)]
-        struct Found {
-            message: Stored,
-        }
-        #[derive(Deserialize)]
-        struct Stored {
-            subject: String,
-            seq: u64,
-            #[serde(default)]
-            data: String,
-        }
-        match self.api::<Found>(&format!("STREAM.MSG.GET.{log}"), json!({"last_by_subj": filter})).await {
-            Ok(Found { message }) => {
-                let payload = BASE64_STANDARD
-                    .decode(message.data)
-                    .map_err(|error| Error::Refused(error.to_string()))?;
-                Ok(Some(Message {
-                    subject: message.subject,
-                    sequence: message.seq,
-                    label: None,
-                    payload: payload.into(),
-                }))
-            }
-            Err(Failure::Api { code: api::NO_MESSAGE, .. }) => Ok(None),
-            Err(failure) => Err(failure.into()),
-        }
+        self.last_within_budget(log, filter).await
     }
 
-    async fn read(&self, log: &str, filter: &str, from: u64, limit: usize) -> Result<Vec<Message>> {
-        self.require_connection()?;
-        let inbox = self.client.new_inbox();
-        // Before a batch, even one of one, the server counts all that would follow it.
-        let query = match limit {
-            1 => json!({"seq": from.max(1), "next_by_subj": filter}),
-            _ => json!({"seq": from.max(1), "next_by_subj": filter, "batch": limit, "max_bytes": READ_BYTES}),
-        };
-        let reading = async {
-            let mut answers = self.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
-            let subject = format!("$JS.API.DIRECT.GET.{log}");
-            self.client
-                .publish_with_reply(subject, inbox, query.to_string().into())
-                .await
-                .map_err(unavailable)?;
-            let mut messages = Vec::new();
-            while let Some(answer) = answers.next().await {
-                match answer.status.map(|status| status.as_u16()) {
-                    None => messages
-                        .push(stored_copy(answer).ok_or_else(|| unavailable("an answer had no sequence"))?),
-                    Some(204 | 404) => return Ok(messages),
-                    Some(status) => return Err(unavailable(format!("reading {log} gave status {status}"))),
-                }
-                if limit == 1 {
-                    return Ok(messages);
-                }
-            }
-            Err(unavailable("the connection closed"))
-        };
-        // A reconnection in mid-answer could leave a hole in it.
-        let mut disruptions = self.disruptions.subscribe();
-        tokio::select! {
-            biased;
-            _ = disruptions.changed() => Err(unavailable("a read was interrupted")),
-            read = tokio::time::timeout(2 * REQUEST_TIMEOUT, reading) => read.map_err(|_| unavailable("a read timed out"))?,
-        }
+    async fn read(&self, log: &str, filter: &str, from: Sequence, limit: usize) -> Result<Vec<Message>> {
+        self.read_within_budget(log, filter, from, limit).await
     }
 
-    async fn purge(&self, log: &str, filter: &str, before: Option<u64>) -> Result<()> {
+    async fn purge(&self, log: &str, filter: &str, before: Option<Sequence>) -> Result<()> {
         // To the server, sequence 1 means "nothing" and 0 "everything".
-        let request = json!({"filter": filter, "seq": before.map_or(0, |sequence| sequence.max(1))});
+        let before = before.map_or(Sequence::ZERO, |sequence| sequence.max(Sequence::FIRST));
+        let request = json!({"filter": filter, "seq": before});
         self.api::<IgnoredAny>(&format!("STREAM.PURGE.{log}"), request).await?;
         Ok(())
     }
@@ -202,9 +156,43 @@ impl Broker for NatsBroker {
     async fn answer(&self, reply_to: String, answer: Bytes) {
         questions::answer(self, reply_to, answer).await;
     }
+
+    async fn broadcast(&self, subject: String, payload: Bytes) {
+        self.publish(subject, payload).await;
+    }
+
+    async fn broadcasts(&self, subject: String) -> Result<BoxStream<'static, Bytes>> {
+        let messages = self.client.subscribe(subject).await.map_err(unavailable)?;
+        Ok(messages.map(|message| message.payload).boxed())
+    }
 }
 
-/// A message that was republished or read directly: its place in the log is in its headers.
+fn headers_of(write: &Write) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    match &write.expect {
+        Expect::Anything => {}
+        Expect::Subject(sequence) => {
+            headers.insert("Nats-Expected-Last-Subject-Sequence", sequence.to_string())
+        }
+        Expect::Matching(filter, sequence) => {
+            headers.insert("Nats-Expected-Last-Subject-Sequence", sequence.to_string());
+            headers.insert("Nats-Expected-Last-Subject-Sequence-Subject", filter.as_str());
+        }
+        Expect::Log(sequence) => headers.insert("Nats-Expected-Last-Sequence", sequence.to_string()),
+    }
+    if let Some(label) = &write.label {
+        headers.insert(LABEL, label.as_str());
+    }
+    if let Some(life) = write.time_to_live {
+        headers.insert("Nats-TTL", life.as_secs().to_string());
+        if write.payload.is_empty() {
+            headers.insert("KV-Operation", "DEL");
+        }
+    }
+    headers
+}
+
+/// Converts a message that was republished or read directly. Its place in the log is in its headers.
 fn stored_copy(message: async_nats::Message) -> Option<Message> {
     Some(Message {
         subject: header(&message, "Nats-Subject")?.to_owned(),
@@ -216,6 +204,10 @@ fn stored_copy(message: async_nats::Message) -> Option<Message> {
 
 fn header<'a>(message: &'a async_nats::Message, name: &str) -> Option<&'a str> {
     Some(message.headers.as_ref()?.get_last(name)?.as_str())
+}
+
+fn is_bucket(log: &str) -> bool {
+    log.starts_with("KV_")
 }
 
 fn unavailable(cause: impl ToString) -> Error {

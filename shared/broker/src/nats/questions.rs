@@ -1,4 +1,5 @@
-//! Questions over plain NATS. An answer is its length, and then its pieces.
+//! Sends questions over plain NATS. An answer is sent as its length followed by its pieces, so it may be of any
+//! size.
 
 use async_nats::StatusCode;
 use bytes::Bytes;

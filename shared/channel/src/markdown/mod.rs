@@ -1,7 +1,7 @@
-//! A model's Markdown as a vendor's messages.
+//! This module converts a model's Markdown into a vendor's messages.
 //!
-//! The text is parsed, so all markup in the result comes from the [`Dialect`], and all else has passed its
-//! `escape`. Raw HTML stays text, lists get bullets, and a table becomes a code block.
+//! The text is parsed, so all markup in the result comes from the [`Dialect`], and everything else has passed
+//! through its `escape`. Raw HTML stays text, lists get bullets, and a table becomes a code block.
 
 mod parse;
 #[cfg(test)]
@@ -13,49 +13,53 @@ use unicode_segmentation::GraphemeCursor;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Style {
-    /// Headings too.
+    /// Headings are also shown as bold.
     Bold,
     Italic,
     Strike,
-    /// It has no other inline style inside it.
+    /// Inline code has no other style inside it.
     Code,
-    /// To an `http`, `https` or `mailto` address, which is not escaped yet. It has no other style inside it.
+    /// A link holds an `http`, `https` or `mailto` URL, which is not escaped yet. It has no other style
+    /// inside it.
     Link(String),
-    /// With its language, which is a plain word or empty. It has no other style inside or around it.
+    /// A code block holds its language, which is a plain word or empty. It has no other style inside or
+    /// around it.
     CodeBlock(String),
-    /// Always outermost, and never nested.
+    /// A quotation is always the outermost style, and is never nested.
     Quote,
 }
 
-/// One vendor's markup. Inline styles never span a line break, nor begin or end with a space.
+/// A dialect is one vendor's markup. Inline styles never span a line break, and never begin or end with a
+/// space.
 pub trait Dialect {
-    /// Puts markup around text that is escaped and marked up already.
+    /// Puts markup around text that is already escaped and marked up.
     fn wrap(&self, style: &Style, inner: &str) -> String;
 
-    /// Makes text stay text.
+    /// Escapes text so that the vendor cannot mistake it for markup.
     fn escape(&self, text: &str, is_code: bool) -> String;
 
-    /// Whether the vendor takes this as one message.
+    /// Returns whether the vendor accepts this part as one message.
     fn fits(&self, part: &Part) -> bool;
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Part {
-    /// Whole in itself: a style that a cut runs through is closed, and opened again in the next part.
+    /// The markup is complete in itself. A style that crosses a cut is closed here, and opened again in the
+    /// next part.
     pub markup: String,
-    /// The same words with no markup and no escapes.
+    /// This holds the same words without markup or escapes.
     pub plain: String,
 }
 
-/// Text with no markup, and the styles of each stretch of it, outermost first.
+/// A document is plain text, with the styles of each range of it listed from the outermost inwards.
 #[derive(Default)]
 struct Document {
     text: String,
     runs: Vec<(Range<usize>, Rc<[Style]>)>,
 }
 
-/// Cuts before a code block if it can, else between paragraphs, lines, words or whole characters.
-/// Blank text has no parts.
+/// Splits Markdown into messages. It cuts before a code block if it can, and otherwise between paragraphs,
+/// lines, words or whole characters. Blank text has no parts.
 pub fn split(markdown: &str, dialect: &impl Dialect) -> Vec<Part> {
     let document = parse::document(markdown);
     let (text, mut parts, mut start) = (document.text.trim_end(), Vec::new(), 0);
@@ -70,7 +74,7 @@ pub fn split(markdown: &str, dialect: &impl Dialect) -> Vec<Part> {
 }
 
 impl Document {
-    /// Where the longest part that fits ends. It has one character at least.
+    /// Returns where the longest part that fits ends. A part has at least one character.
     fn longest(&self, within: Range<usize>, dialect: &impl Dialect) -> usize {
         let fits = |end| dialect.fits(&self.part(within.start..end, dialect));
         let (mut good, mut step) = (self.text.ceil_char_boundary(within.start + 1), 1024);
@@ -87,7 +91,7 @@ impl Document {
         good
     }
 
-    /// The best place for a cut, no later than `end`.
+    /// Returns the best position for a cut that is no later than `end`.
     fn cut(&self, start: usize, end: usize, last: usize) -> usize {
         if end == last {
             return end;
@@ -122,7 +126,7 @@ impl Document {
     }
 }
 
-/// Of pieces that share their first `depth` styles.
+/// Renders pieces that share their first `depth` styles.
 fn render(pieces: &[(&str, &[Style])], depth: usize, dialect: &impl Dialect) -> String {
     let mut markup = String::new();
     for group in pieces.chunk_by(|one, other| one.1.get(depth) == other.1.get(depth)) {

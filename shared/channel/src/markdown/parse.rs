@@ -1,4 +1,4 @@
-//! From the parser's events to styled text.
+//! This module turns the Markdown parser's events into styled text.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use super::{Document, Style};
 
-/// A longer address could leave no room in a message, so it is shown as text.
+/// A longer URL could leave no room in a message, so it is shown as text.
 const LINK_BYTES: usize = 512;
 const LANGUAGE_BYTES: usize = 32;
 const DEEPEST_INDENT: usize = 8;
@@ -16,19 +16,19 @@ const WIDEST_COLUMN: usize = 40;
 #[derive(Default)]
 struct Builder {
     document: Document,
-    /// The inline styles that are open. `None` stands for one that adds nothing.
+    /// These inline styles are open. `None` stands for a style that adds nothing.
     open: Vec<Option<Style>>,
-    /// The same, as they apply.
+    /// These are the open styles that have an effect.
     inline: Vec<Style>,
-    /// For each open link, an address to show after it.
+    /// Each open link may have a URL to show after its text.
     addresses: Vec<Option<String>>,
     quotes: usize,
-    /// For each open list, the next item's number.
+    /// Each open list has the number of its next item, unless it has bullets.
     lists: Vec<Option<u64>>,
-    /// Line breaks that are owed before any further text.
+    /// This many line breaks must be written before any further text.
     breaks: usize,
     follows_bullet: bool,
-    /// The language and the text so far.
+    /// Inside a code block, this holds its language and its text so far.
     code: Option<(String, String)>,
     table: Option<Vec<Vec<String>>>,
 }
@@ -59,7 +59,8 @@ pub(super) fn document(markdown: &str) -> Document {
             Event::FootnoteReference(_) | Event::InlineMath(_) | Event::DisplayMath(_) => {}
         }
     }
-    // A line such as `[1]: https://…` is a list of sources to a model, and nothing to a parser.
+    // A model writes lines such as `[1]: https://…` to list its sources, but the parser shows nothing for
+    // them.
     let definitions = parser.reference_definitions();
     let mut unused: BTreeMap<_, _> = definitions.iter().map(|(_, it)| (it.span.start, it.span.end)).collect();
     for definition in used.iter().filter_map(|id| definitions.get(id)) {
@@ -93,12 +94,15 @@ impl Builder {
             }
             Tag::Item => self.begin_item(),
             Tag::Table(_) => self.table = Some(Vec::new()),
-            Tag::TableHead | Tag::TableRow => self.table.iter_mut().for_each(|rows| rows.push(Vec::new())),
+            Tag::TableHead | Tag::TableRow => {
+                if let Some(rows) = &mut self.table {
+                    rows.push(Vec::new());
+                }
+            }
             Tag::TableCell => {
-                self.table
-                    .iter_mut()
-                    .flat_map(|rows| rows.last_mut())
-                    .for_each(|row| row.push(String::new()));
+                if let Some(row) = self.table.as_mut().and_then(|rows| rows.last_mut()) {
+                    row.push(String::new());
+                }
             }
             Tag::Emphasis => self.open(Some(Style::Italic)),
             Tag::Strong => self.open(Some(Style::Bold)),
@@ -120,7 +124,7 @@ impl Builder {
         match tag {
             TagEnd::Heading(_) | TagEnd::Emphasis | TagEnd::Strong | TagEnd::Strikethrough => self.close(),
             TagEnd::Link | TagEnd::Image => {
-                // One with no words would otherwise vanish.
+                // A link without text would otherwise vanish.
                 if let Some(Some(link @ Style::Link(address))) = self.open.last().cloned().as_ref()
                     && self.document.runs.last().is_none_or(|(_, styles)| !styles.contains(link))
                 {
@@ -132,7 +136,9 @@ impl Builder {
                 }
             }
             TagEnd::BlockQuote(_) => self.quotes = self.quotes.saturating_sub(1),
-            TagEnd::List(_) => drop(self.lists.pop()),
+            TagEnd::List(_) => {
+                self.lists.pop();
+            }
             TagEnd::CodeBlock => {
                 let (language, code) = self.code.take().unwrap_or_default();
                 self.code_block(language, &code);

@@ -2,7 +2,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
-/// Tags, counted in UTF-16 with their markup.
+/// This dialect uses tags, and measures a message in UTF-16 units including its markup.
 struct Tags(usize);
 
 impl Dialect for Tags {

@@ -1,28 +1,30 @@
-//! What a facet reads and writes on a conversation.
+//! A responder reads and writes these events on a conversation.
 
 use std::time::Duration;
 
 use everturn_contracts::conversation::ConversationEvent;
-use everturn_processor::{Backoff, Recovery, Settled, Terms, event, events, obligation};
+use everturn_sdk::{Backoff, Recovery, Settled, Terms, event, events, obligation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::thread::ThreadEvent;
 
-/// One message to the vendor. What it says is [`Outbox::next`](super::Outbox::next).
+/// A post sends one message to the vendor. [`Outbox::next`](super::Outbox::next) gives its content.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Post {
-    /// The offset of the event that called for it.
+    /// The event at this offset caused the post.
     pub cause: u64,
-    /// What is left of the time in which that is worth saying.
+    /// The message is worth sending for this much longer.
     pub life_seconds: u64,
 }
 obligation!(Post = "channel/post" => Posted);
 
 impl Post {
-    /// `recovery` is `ReadBack` where the vendor can be asked, and else `Repeat`: silence is worse than a rare repeat.
+    /// Returns the post's terms. Pass `ReadBack` if the vendor can be asked for earlier messages, and
+    /// otherwise `Repeat`, because a rare duplicate is better than no reply.
     pub fn terms(&self, recovery: Recovery) -> Terms {
-        // The pauses grow long, since a vendor that only loses its answers shows every attempt.
+        // The pauses grow long, because every attempt shows up as a message if the vendor only loses its
+        // responses.
         let backoff = Backoff { longest: Duration::from_secs(5 * 60), ..Terms::default().backoff };
         Terms { expires_in: Duration::from_secs(self.life_seconds), recovery, backoff, ..Terms::default() }
     }
@@ -30,42 +32,42 @@ impl Post {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Posted {
-    /// The vendor's id for the message, or none if there was nothing to send.
+    /// This is the vendor's id for the message, or `None` if there was nothing to send.
     pub reference: Option<String>,
-    /// The text has a further part.
+    /// The text has another part to send.
     pub has_more: bool,
 }
 
-/// What was called for up to this offset is too old to say.
+/// The posts that were caused up to this offset are too old to send.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Lapsed {
+pub struct PostsLapsed {
     pub through: u64,
 }
-event!(Lapsed = "channel/posts-lapsed");
+event!(PostsLapsed = "channel/posts-lapsed");
 
-/// The channel's own words to the person, which the model never sees.
+/// A notice is the channel's own message to the person. The model never sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
     pub text: String,
 }
 event!(Notice = "channel/notice");
 
-/// A reply takes long enough to be shown as a draft, beginning with this text.
+/// A reply is taking long enough to be shown as a draft, which begins with this text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Writing {
+pub struct DraftStarted {
     pub turn: u64,
     pub text: String,
 }
-event!(Writing = "channel/writing");
+event!(DraftStarted = "channel/writing");
 
 events! {
     pub enum OutboxEvent {
         Conversation(ConversationEvent),
         Thread(ThreadEvent),
         Notice(Notice),
-        Writing(Writing),
+        DraftStarted(DraftStarted),
         Post(Post),
         Posted(Settled<Post>),
-        Lapsed(Lapsed),
+        PostsLapsed(PostsLapsed),
     }
 }

@@ -1,8 +1,9 @@
-//! What is still to be said, in order, and the earlier messages that some of it replaces.
+//! The queue holds the messages that are still to be sent, in order, and remembers the earlier messages that
+//! they replace.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use everturn_processor::Timestamp;
+use everturn_sdk::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Posted;
@@ -10,25 +11,30 @@ use super::Posted;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outgoing {
-    /// Markdown: a reply, or word of a failure. It may take several parts.
+    /// Send this Markdown, which is a reply or the report of a failure. It may take several parts.
     Text(String),
-    /// The beginning of a reply, in one part. It comes only to a channel that records [`Writing`](super::Writing).
+    /// Show the beginning of a reply, in one part. Only a channel that records [`DraftStarted`](super::DraftStarted)
+    /// gets this.
     Draft(String),
-    /// Delete the draft: the turn ended with nothing to say.
+    /// Delete the draft, because the turn ended with nothing to say.
     Retract,
     /// Show the approval with this id.
     Ask(String),
     /// Show that the approval with this id can no longer be answered.
     Close(String),
+    /// Send the link with which one person connects an account, to that person alone and never to the thread.
+    /// [`read_link`](crate::read_link) reads it by this id. A channel that has no private messages sends nothing.
+    Link(String),
 }
 
-/// What the open [`Post`](super::Post) is to do.
+/// This describes what the open [`Post`](super::Post) must do.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Next<'a> {
+pub struct NextPost<'a> {
     pub outgoing: &'a Outgoing,
-    /// Which part of a text, from 0.
+    /// This is the index of the part of a text to send, counted from 0.
     pub part: usize,
-    /// The reference of the draft or the question whose place it takes. Always set for `Retract` and `Close`.
+    /// The message replaces the draft or the question with this reference. It is always set for `Retract` and
+    /// `Close`.
     pub replaces: Option<&'a str>,
 }
 
@@ -37,45 +43,45 @@ pub(super) struct Item {
     pub cause: u64,
     pub since: Timestamp,
     pub outgoing: Outgoing,
-    /// Shared by a draft and its reply, or by a question and its close.
+    /// A draft and its reply share a subject, and so do a question and its closing.
     pub subject: Option<String>,
-    /// It is dropped unless an earlier message of its subject was shown.
+    /// The item is dropped unless an earlier message of its subject was shown.
     pub only_replaces: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Queue {
     items: VecDeque<Item>,
-    /// How many parts of the first item have been sent.
+    /// This many parts of the first item have been sent.
     part: usize,
-    /// The offset of the open request, which is for the first item.
+    /// This is the offset of the open request, which is always for the first item.
     posting: Option<u64>,
-    /// References, by subject.
+    /// This maps each subject to the reference of the message that shows it.
     shown: BTreeMap<String, String>,
 }
 
 impl Queue {
-    /// An item takes the place of any of its subject that is not on its way yet.
+    /// Adds an item. It replaces any item of the same subject that is not being posted yet.
     pub fn push(&mut self, item: Item) {
         let waiting = self.items.split_off(usize::from(self.posting.is_some()).min(self.items.len()));
         self.items.extend(
             waiting.into_iter().filter(|other| item.subject.is_none() || other.subject != item.subject),
         );
         self.items.push_back(item);
-        self.skip_pointless();
+        self.skip_unneeded();
     }
 
-    pub fn next(&self) -> Option<Next<'_>> {
+    pub fn next(&self) -> Option<NextPost<'_>> {
         let item = self.items.front()?;
         let replaces = item.subject.as_deref().and_then(|subject| self.shown(subject));
-        Some(Next { outgoing: &item.outgoing, part: self.part, replaces })
+        Some(NextPost { outgoing: &item.outgoing, part: self.part, replaces })
     }
 
     pub fn shown(&self, subject: &str) -> Option<&str> {
         self.shown.get(subject).map(String::as_str)
     }
 
-    /// The items, unless one of them is being posted.
+    /// Returns the items, or nothing while one of them is being posted.
     pub fn waiting(&self) -> impl Iterator<Item = &Item> {
         self.items.iter().filter(|_| self.posting.is_none())
     }
@@ -89,7 +95,7 @@ impl Queue {
         self.posting = self.items.front().filter(|item| item.cause == cause).map(|_| request);
     }
 
-    /// After a failure, the rest of a text is not sent either.
+    /// Applies a post's outcome. After a failure, the remaining parts of a text are dropped too.
     pub fn settle(&mut self, request: u64, posted: Option<&Posted>) {
         if self.posting.take_if(|open| *open == request).is_none() {
             return;
@@ -104,21 +110,23 @@ impl Queue {
                 self.shown.insert(subject.clone(), reference.clone());
             }
             (Outgoing::Text(_), _, Some(Posted { has_more: true, .. })) => {
-                subject.as_ref().and_then(|subject| self.shown.remove(subject));
+                if let Some(subject) = subject {
+                    self.shown.remove(subject);
+                }
                 self.part += 1;
                 return;
             }
             _ => {}
         }
         self.pop();
-        self.skip_pointless();
+        self.skip_unneeded();
     }
 
     pub fn drop_through(&mut self, offset: u64) {
         while self.items.front().is_some_and(|item| item.cause <= offset) {
             self.pop();
         }
-        self.skip_pointless();
+        self.skip_unneeded();
     }
 
     fn pop(&mut self) {
@@ -130,7 +138,7 @@ impl Queue {
         }
     }
 
-    fn skip_pointless(&mut self) {
+    fn skip_unneeded(&mut self) {
         while self.items.front().is_some_and(|item| item.only_replaces)
             && self.next().is_some_and(|next| next.part == 0 && next.replaces.is_none())
         {

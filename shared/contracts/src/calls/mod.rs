@@ -3,8 +3,9 @@
 mod open;
 mod view;
 
+use crate::limits;
 use everturn_base::{
-    Blob, Payload, event, events, limits, obligation,
+    Blob, Payload, event, events, obligation,
     obligation::{AttemptFailed, Deferred, Fault, Settled, Started},
 };
 use schemars::JsonSchema;
@@ -12,11 +13,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     open::{Gate, HostEvent, OpenCall, OpenCalls},
-    view::{Approval, ApprovalStatus, Call, CallStatus},
+    view::{Approval, ApprovalStatus, Call, CallFile, CallStatus},
 };
 use crate::{
-    approval::{Asked, Decided, Decider, Needed},
-    conversation::Principal,
+    account,
+    approval::{Asked, Decided, Decider, Needed, Required},
+    conversation::{File, Principal},
     is_false,
     tool::ToolRef,
 };
@@ -26,14 +28,15 @@ pub const REJECTED: &str = "rejected";
 /// The code of a call that nobody approved in time.
 pub const APPROVAL_EXPIRED: &str = "approval_expired";
 
-/// Its arguments have passed the tool's schema.
+/// A request to call a tool. Its arguments have already passed the tool's schema.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolCall {
     pub turns: Vec<u64>,
     pub origin: Origin,
     /// The name that it was called by.
     pub tool: String,
-    /// Canonical JSON, so that what is checked, shown and sent can be read in only one way.
+    /// The arguments keep the key order and the numbers that the caller wrote. No key occurs twice, so what is checked,
+    /// shown and sent can be read in only one way.
     pub arguments: Payload,
     pub target: Target,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,7 +46,8 @@ pub struct ToolCall {
     pub timeout_seconds: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Needed>,
-    /// For a script or a task: the tools that its caller doubts, and that it must doubt too.
+    /// For a script or a task, the tools that have an uncertain call in its caller. Calling one of them from the script
+    /// or task needs approval too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubted: Vec<String>,
 }
@@ -61,9 +65,13 @@ pub enum Origin {
         call: u64,
         index: usize,
     },
-    /// The call belongs to no turn. `firing` is the offset of the event that called for it.
+    /// A schedule made the call, so it belongs to no turn. `firing` is the offset of the event that asked for it.
     Schedule {
         firing: u64,
+    },
+    /// An agent's code made the call. `step` is the offset at which that step began.
+    Code {
+        step: u64,
     },
 }
 
@@ -74,6 +82,9 @@ pub enum Target {
     Mcp {
         server: ToolRef,
         function: String,
+        /// The server says that the function changes nothing, so a failure never makes the call uncertain.
+        #[serde(default, skip_serializing_if = "is_false")]
+        read_only: bool,
     },
     Fetch(ToolRef),
     Script(ToolRef),
@@ -89,6 +100,8 @@ pub enum Target {
     },
     /// The arguments are [`ReadResult`].
     ReadResult,
+    /// A function of an agent's code, which the worker that holds the turn runs.
+    Step,
 }
 
 impl Target {
@@ -98,7 +111,7 @@ impl Target {
                 Some(tool)
             }
             Self::Function { tool, .. } | Self::Agent { tool, .. } => Some(tool),
-            Self::ReadResult => None,
+            Self::ReadResult | Self::Step => None,
         }
     }
 }
@@ -119,38 +132,51 @@ impl Fetch {
     }
 }
 
-/// The arguments of the built-in tool that reads on in a large result.
+/// The arguments of the built-in tool that reads a further part of a large result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReadResult {
     /// The offset of the call's settlement.
     pub result: u64,
-    /// In bytes.
+    /// The position in the result at which reading begins, in bytes.
     pub from: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolResult {
-    /// The whole result, or with `whole` its beginning.
+    /// The whole result, or only its beginning if `whole` is set.
     pub text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub whole: Option<Blob>,
+    /// Images and other files. The model is shown those that it can take, beside `text`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<File>,
+    /// Where the result's data begins in the whole text, in bytes. A script is given only that part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data_at: Option<u64>,
+}
+
+impl From<String> for ToolResult {
+    fn from(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
 }
 
 impl ToolResult {
-    /// `put` stores a text that is too large for the journal.
+    /// Makes a result from a text. If the text is too large for an event, `put` stores it as a blob.
     pub async fn new<E, F>(text: String, put: impl FnOnce(Vec<u8>) -> F) -> Result<Self, E>
     where
         F: Future<Output = Result<Blob, E>>,
     {
         if text.len() <= limits::EXCERPT_BYTES {
-            return Ok(Self { text, whole: None });
+            return Ok(text.into());
         }
         let excerpt = text[..text.floor_char_boundary(limits::EXCERPT_BYTES)].to_owned();
-        Ok(Self { text: excerpt, whole: Some(put(text.into_bytes()).await?) })
+        Ok(Self { whole: Some(put(text.into_bytes()).await?), ..excerpt.into() })
     }
 }
 
-/// A call that was never made: no such tool, bad arguments, or an address that is denied.
+/// A call was refused before it was made, because the tool does not exist, the arguments are invalid, or the address is
+/// denied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Refused {
     pub turns: Vec<u64>,
@@ -160,19 +186,20 @@ pub struct Refused {
 }
 event!(Refused = "tool/call-refused");
 
-/// The call's host is late. It gets a last moment, since it may be holding a result that it could not append.
+/// The domain that runs this call is late. It gets a short grace period, because it may be holding a result that it
+/// could not append.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Overdue {
     pub call: u64,
 }
 event!(Overdue = "tool/call-overdue");
 
-/// What really became of an uncertain call.
+/// Records what really happened to a call that was uncertain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resolved {
     pub call: u64,
     pub happened: bool,
-    /// Its result, or whatever else the model should know.
+    /// The call's result, or anything else that the model should know.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
     pub by: Decider,
@@ -183,8 +210,11 @@ events! {
     pub enum CallEvent {
         Requested(ToolCall),
         Refused(Refused),
+        Required(Required),
         Asked(Asked),
         Decided(Decided),
+        AccountNeeded(account::Needed),
+        AccountConnected(account::Connected),
         Started(Started<ToolCall>),
         AttemptFailed(AttemptFailed<ToolCall>),
         Deferred(Deferred<ToolCall>),
@@ -195,13 +225,16 @@ events! {
 }
 
 impl CallEvent {
-    /// The id of the call that this event, at `offset`, is about.
+    /// Returns the id of the call that this event is about. `offset` is the event's own offset.
     pub fn call(&self, offset: u64) -> u64 {
         match self {
             Self::Requested(_) | Self::Refused(_) => offset,
             Self::Overdue(Overdue { call })
+            | Self::Required(Required { call, .. })
             | Self::Asked(Asked { call, .. })
             | Self::Decided(Decided { call, .. })
+            | Self::AccountNeeded(account::Needed { call, .. })
+            | Self::AccountConnected(account::Connected { call })
             | Self::Resolved(Resolved { call, .. }) => *call,
             Self::Started(Started { request, .. })
             | Self::AttemptFailed(AttemptFailed { request, .. })

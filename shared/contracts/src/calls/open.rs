@@ -1,4 +1,4 @@
-//! The calls that have not ended, and those whose outcome is in doubt. Every domain shares this reading.
+//! Tracks the calls that have not ended, and those whose outcome is uncertain. Every domain uses this reducer.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -12,12 +12,12 @@ use crate::{
     seconds,
 };
 
-/// How long a call may go without word from its host, beyond its own time-out.
+/// How long a call may go without an event from the domain that runs it, beyond the call's own time-out.
 const HOST_PATIENCE: Duration = Duration::from_secs(10 * 60);
 const LAST_MOMENT: Duration = Duration::from_secs(60);
 
 events! {
-    /// No event of a turn without tools is among these, so such a turn wakes no host.
+    /// A turn without tools has none of these events, so it wakes no domain that runs tools.
     pub enum HostEvent { Call(CallEvent), Cancel(CancelRequested) }
 }
 
@@ -32,7 +32,7 @@ pub struct OpenCalls {
 pub struct OpenCall {
     pub request: ToolCall,
     pub gate: Gate,
-    /// The last attempt that started, or 0.
+    /// The number of the last attempt that started, or 0 if none has.
     pub attempt: u32,
     /// An attempt has started, and is not known to have failed.
     pub may_have_acted: bool,
@@ -40,20 +40,24 @@ pub struct OpenCall {
     pub is_deferred: bool,
     /// Its turn was cancelled, or the script that made it has ended.
     pub is_abandoned: bool,
-    /// By when its host should have been heard from.
+    /// The time by which the domain that runs the call should have appended another event about it.
     pub overdue_at: Timestamp,
-    /// That time has passed once, and this is the last moment.
+    /// The call has already been overdue once, and is now in its grace period.
     pub is_late: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Gate {
-    /// It needs no approval, or has it.
+    /// The call needs no approval, or has been approved.
     Open,
     Pending {
         expires_at: Timestamp,
     },
     Rejected(Decided),
+    /// The call is parked until its user connects an account.
+    Unconnected {
+        expires_at: Timestamp,
+    },
 }
 
 impl Reducer for OpenCalls {
@@ -61,7 +65,9 @@ impl Reducer for OpenCalls {
 
     fn reduce(&mut self, recorded: &Recorded<HostEvent>) -> Result<(), Skip> {
         match &recorded.event {
-            HostEvent::Call(event) => drop(self.apply(recorded.offset, recorded.time, event)),
+            HostEvent::Call(event) => {
+                self.apply(recorded.offset, recorded.time, event);
+            }
             HostEvent::Cancel(cancel) => self.cancel(cancel.turn),
         }
         Ok(())
@@ -69,12 +75,16 @@ impl Reducer for OpenCalls {
 }
 
 impl OpenCalls {
-    /// Returns the call that the event ended.
+    /// Applies an event. If the event ended a call, it returns that call.
     pub fn apply(&mut self, offset: u64, time: Timestamp, event: &CallEvent) -> Option<OpenCall> {
         let id = event.call(offset);
         match event {
-            CallEvent::Requested(request) => drop(self.open.insert(id, OpenCall::new(request, time))),
-            CallEvent::Resolved(_) => drop(self.uncertain.remove(&id)),
+            CallEvent::Requested(request) => {
+                self.open.insert(id, OpenCall::new(request, time));
+            }
+            CallEvent::Resolved(_) => {
+                self.uncertain.remove(&id);
+            }
             CallEvent::Settled(settled) => {
                 let ended = self.open.remove(&id)?;
                 if matches!(settled.outcome, Outcome::Uncertain(_)) {
@@ -95,7 +105,7 @@ impl OpenCalls {
         self.open.values_mut().for_each(|call| call.is_abandoned |= call.request.turns.contains(&turn));
     }
 
-    /// The tools that may have acted without the model knowing: calling one again needs a person.
+    /// Returns the tools that may have acted without the model knowing. Calling one of them again needs approval.
     pub fn doubted(&self) -> impl Iterator<Item = &str> {
         let unwatched = self
             .open
@@ -104,7 +114,7 @@ impl OpenCalls {
         self.uncertain.values().chain(unwatched.map(|call| &call.request.tool)).map(String::as_str)
     }
 
-    /// The open calls that a script has made.
+    /// Returns the open calls that a script has made.
     pub fn made_by(&self, script: u64) -> impl Iterator<Item = (&u64, &OpenCall)> {
         self.open.iter().filter(move |(_, call)| call.script() == Some(script))
     }
@@ -135,7 +145,7 @@ impl OpenCall {
         self.gate == Gate::Open && !self.is_abandoned
     }
 
-    /// A script or a task is at work with no attempt of its own.
+    /// Returns whether work on the call may have begun. A script or a task runs without an attempt of its own.
     pub fn may_be_under_way(&self) -> bool {
         let needs_no_attempt = self.is_task() || matches!(self.request.target, Target::Script(_));
         self.may_have_acted || (needs_no_attempt && self.gate == Gate::Open)
@@ -145,16 +155,21 @@ impl OpenCall {
         matches!(self.request.target, Target::Agent { .. })
     }
 
-    /// The script that made this call.
+    /// Returns the id of the script's call that made this one, if a script made it.
     pub fn script(&self) -> Option<u64> {
         match self.request.origin {
             Origin::Script { call, .. } => Some(call),
-            Origin::Model { .. } | Origin::Schedule { .. } => None,
+            Origin::Model { .. } | Origin::Schedule { .. } | Origin::Code { .. } => None,
         }
     }
 
     fn advance(&mut self, time: Timestamp, event: &CallEvent) {
         match event {
+            CallEvent::Required(required) if self.request.approval.is_none() => {
+                self.gate = Gate::Pending { expires_at: required.needed.expires_at };
+                self.request.approval = Some(required.needed.clone());
+                self.expect_word_after(required.needed.expires_at);
+            }
             CallEvent::Decided(decided)
                 if matches!(self.gate, Gate::Pending { .. }) && !self.is_abandoned =>
             {
@@ -163,6 +178,14 @@ impl OpenCall {
                 } else {
                     Gate::Rejected(decided.clone())
                 };
+                self.expect_word_after(time);
+            }
+            CallEvent::AccountNeeded(needed) if self.gate == Gate::Open => {
+                self.gate = Gate::Unconnected { expires_at: needed.request.expires_at };
+                self.expect_word_after(time);
+            }
+            CallEvent::AccountConnected(_) if matches!(self.gate, Gate::Unconnected { .. }) => {
+                self.gate = Gate::Open;
                 self.expect_word_after(time);
             }
             CallEvent::Started(started) => {
@@ -183,7 +206,8 @@ impl OpenCall {
 
     fn expect_word_after(&mut self, time: Timestamp) {
         self.is_late = false;
-        // A task has no host to time it.
+        let time = if let Gate::Unconnected { expires_at } = self.gate { expires_at.max(time) } else { time };
+        // No worker runs a task as an attempt, so there is none to allow extra time for.
         let patience = if self.is_task() { Duration::ZERO } else { HOST_PATIENCE };
         self.overdue_at = time + seconds(self.request.timeout_seconds) + patience;
     }

@@ -1,4 +1,4 @@
-//! One call as people see it. It depends on nothing before its request.
+//! One tool call as the API shows it. This view depends on no event before the call's request.
 
 use everturn_base::{Payload, Recorded, Timestamp, obligation::Outcome};
 use serde::{Deserialize, Serialize};
@@ -6,8 +6,9 @@ use utoipa::ToSchema;
 
 use super::{APPROVAL_EXPIRED, CallEvent, Origin};
 use crate::{
-    approval::{Decider, Reason, Verdict},
-    conversation::{ConversationEvent, Principal},
+    account,
+    approval::{Decider, Needed, Reason, Verdict},
+    conversation::{ConversationEvent, File, Principal},
     is_false,
     turns::TurnError,
 };
@@ -15,7 +16,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CallStatus {
-    /// For a person.
+    /// The call is waiting for a person's approval, or for its user to connect an account.
     Waiting,
     Running,
     Succeeded,
@@ -51,11 +52,17 @@ pub struct Call {
     /// The size of a result that is not shown whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result_bytes: Option<u64>,
+    /// The images and other files in the result. Each can be downloaded by its index, from 0.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<CallFile>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<TurnError>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
-    /// Who said what became of it, after it was uncertain.
+    /// The account that the call is waiting for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<account::Request>,
+    /// Who resolved the call, if it was uncertain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resolved_by: Option<Decider>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -74,9 +81,22 @@ pub struct Call {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CallFile {
+    pub name: String,
+    pub media_type: String,
+    pub bytes: u64,
+}
+
+impl From<&File> for CallFile {
+    fn from(file: &File) -> Self {
+        Self { name: file.name.clone(), media_type: file.media_type.clone(), bytes: file.blob.bytes }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = CallApproval)]
 pub struct Approval {
-    /// Set once a person can answer.
+    /// The approval's id. It is set once a person can answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     pub status: ApprovalStatus,
@@ -90,8 +110,22 @@ pub struct Approval {
     pub comment: Option<String>,
 }
 
+impl From<&Needed> for Approval {
+    fn from(needed: &Needed) -> Self {
+        Self {
+            id: None,
+            status: ApprovalStatus::Pending,
+            reason: needed.reason,
+            user_may_approve: needed.user_may_approve,
+            expires_at: needed.expires_at,
+            decided_by: None,
+            comment: None,
+        }
+    }
+}
+
 impl Call {
-    /// The call that begins with this event.
+    /// Returns the call that begins with this event, if one does.
     pub fn begun_by(recorded: &Recorded<ConversationEvent>) -> Option<Self> {
         let begun = |tool: &str, turns: &[u64], origin: Option<Origin>| Self {
             id: recorded.offset.to_string(),
@@ -101,8 +135,10 @@ impl Call {
             arguments: Payload::default(),
             result: None,
             result_bytes: None,
+            files: Vec::new(),
             error: None,
             approval: None,
+            account: None,
             resolved_by: None,
             principal: None,
             script: if let Some(Origin::Script { call, .. }) = origin {
@@ -119,15 +155,7 @@ impl Call {
                 arguments: request.arguments.clone(),
                 principal: request.principal.clone(),
                 status: if request.approval.is_some() { CallStatus::Waiting } else { CallStatus::Running },
-                approval: request.approval.as_ref().map(|needed| Approval {
-                    id: None,
-                    status: ApprovalStatus::Pending,
-                    reason: needed.reason,
-                    user_may_approve: needed.user_may_approve,
-                    expires_at: needed.expires_at,
-                    decided_by: None,
-                    comment: None,
-                }),
+                approval: request.approval.as_ref().map(Approval::from),
                 ..begun(&request.tool, &request.turns, Some(request.origin))
             },
             ConversationEvent::Call(CallEvent::Refused(refused)) => Self {
@@ -143,7 +171,7 @@ impl Call {
         })
     }
 
-    /// Whether a later event can still change it.
+    /// Returns whether a later event can still change the call.
     pub fn is_open(&self) -> bool {
         matches!(self.status, CallStatus::Waiting | CallStatus::Running | CallStatus::Uncertain)
     }
@@ -161,7 +189,7 @@ impl Call {
                 true
             }
             ConversationEvent::CancelRequested(cancel) if self.turns.contains(&cancel.turn.to_string()) => {
-                self.close_approval(ApprovalStatus::Cancelled).is_some()
+                self.close_approval(ApprovalStatus::Cancelled).is_some() || self.unpark(CallStatus::Cancelled)
             }
             _ => false,
         }
@@ -169,6 +197,10 @@ impl Call {
 
     fn apply(&mut self, time: Timestamp, event: &CallEvent) -> bool {
         match event {
+            CallEvent::Required(required) if self.approval.is_none() && self.ended_at.is_none() => {
+                (self.status, self.approval) = (CallStatus::Waiting, Some((&required.needed).into()));
+                true
+            }
             CallEvent::Asked(asked) => {
                 self.approval.as_mut().map(|approval| approval.id = Some(asked.id.clone())).is_some()
             }
@@ -179,6 +211,11 @@ impl Call {
                 (approval.decided_by, approval.comment) = (Some(decided.by.clone()), decided.comment.clone());
                 true
             }
+            CallEvent::AccountNeeded(needed) if self.status == CallStatus::Running => {
+                (self.status, self.account) = (CallStatus::Waiting, Some(needed.request.clone()));
+                true
+            }
+            CallEvent::AccountConnected(_) => self.unpark(CallStatus::Running),
             CallEvent::Settled(settled) if self.ended_at.is_none() => {
                 let has_expired = match &settled.outcome {
                     Outcome::Failed(fault) => fault.code == APPROVAL_EXPIRED,
@@ -202,6 +239,11 @@ impl Call {
         }
     }
 
+    /// Ends the wait for an account, and returns whether there was one.
+    fn unpark(&mut self, status: CallStatus) -> bool {
+        self.account.take().map(|_| self.status = status).is_some()
+    }
+
     fn close_approval(&mut self, status: ApprovalStatus) -> Option<&mut Approval> {
         let approval =
             self.approval.as_mut().filter(|approval| approval.status == ApprovalStatus::Pending)?;
@@ -215,12 +257,13 @@ impl Call {
     }
 
     fn settle(&mut self, time: Timestamp, outcome: &Outcome<super::ToolResult>) {
-        self.ended_at = Some(time);
+        (self.ended_at, self.account) = (Some(time), None);
         self.error = TurnError::of(outcome);
         self.status = match outcome {
             Outcome::Succeeded(result) => {
                 self.result = Some(result.text.clone());
                 self.result_bytes = result.whole.as_ref().map(|blob| blob.bytes);
+                self.files = result.files.iter().map(CallFile::from).collect();
                 CallStatus::Succeeded
             }
             Outcome::Failed(_) | Outcome::Expired { .. } => CallStatus::Failed,

@@ -1,6 +1,7 @@
 //! What is known of the app that answers a turn.
 
-use everturn_base::{Timestamp, limits, obligation::Outcome};
+use crate::limits;
+use everturn_base::{Timestamp, obligation::Outcome};
 use serde::{Deserialize, Serialize};
 
 use super::{Status, Turn, TurnError};
@@ -14,7 +15,7 @@ pub struct External {
 }
 
 impl External {
-    /// By then, even a push that was not noted is older than the limit.
+    /// Returns when the app counts as silent. By then, even a push that left no event is older than the limit.
     pub fn silent_at(&self) -> Timestamp {
         self.heard_at + NOTED_AFTER + limits::APP_SILENCE
     }
@@ -42,9 +43,10 @@ impl External {
                     turn.text.clone_from(text);
                 }
                 let message = format!("its app pushed nothing for {} seconds", limits::APP_SILENCE.as_secs());
-                (turn.status, turn.error) = match is_cancelled {
-                    true => (Status::Cancelled, None),
-                    false => (Status::Failed, Some(TurnError { code: APP_SILENT.to_owned(), message })),
+                (turn.status, turn.error) = if is_cancelled {
+                    (Status::Cancelled, None)
+                } else {
+                    (Status::Failed, Some(TurnError { code: APP_SILENT.to_owned(), message }))
                 };
             }
             _ => {}

@@ -1,5 +1,6 @@
-//! Turns, as a fold of a conversation. The agent and the gateway share this one reading.
+//! Computes turns from a conversation's events. The agent and the gateway both use this reducer.
 
+mod code;
 mod external;
 mod open;
 
@@ -11,12 +12,15 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::{
+    code::CodeRun,
     external::External,
     open::{OpenTurn, OpenTurns, STEP_SEPARATOR},
 };
 use crate::{
+    account,
     conversation::PauseReason,
     model::{Finish, Usage},
+    work::{StepBegun, StepKind},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -24,7 +28,7 @@ use crate::{
 pub enum Status {
     Queued,
     Running,
-    /// For a person.
+    /// The turn is waiting for a person, a worker, a timer or a signal.
     Waiting,
     Succeeded,
     Failed,
@@ -44,7 +48,7 @@ pub struct Turn {
     pub status: Status,
     /// All that the model has said, with a blank line between its steps.
     pub text: String,
-    /// The last step's text, if it was held to a response schema.
+    /// The last step's text as JSON, if it had to pass a response schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Value>)]
     pub output: Option<Payload>,
@@ -56,17 +60,21 @@ pub struct Turn {
     /// Why the last attempt of a running turn failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_error: Option<TurnError>,
+    /// Problems that did not stop the turn, such as a tool that could not be offered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<TurnError>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// Of all its model calls.
+    /// The number of attempts, summed over all the turn's model calls.
     pub attempts: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finish: Option<Finish>,
-    /// Of all its model calls and tasks, which turns that were answered together share.
+    /// The usage of every attempt of the turn's model calls, and of its tasks. Turns that were answered together share
+    /// it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     #[schema(value_type = String, format = DateTime)]
@@ -103,11 +111,46 @@ impl TurnError {
     }
 }
 
-/// What a turn needs from a person.
+/// What a turn is waiting for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[schema(as = WaitingFor)]
 pub enum Wait {
-    Approval { id: String },
-    Resume { reason: PauseReason },
+    Approval {
+        id: String,
+    },
+    Account(account::Request),
+    Resume {
+        reason: PauseReason,
+    },
+    /// No worker has taken the agent or the tool with this name.
+    Worker {
+        name: String,
+        /// Why the worker that had the turn could not go on with it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<TurnError>,
+    },
+    Sleep {
+        #[schema(value_type = String, format = DateTime)]
+        until: Timestamp,
+    },
+    Signal {
+        name: String,
+    },
+}
+
+impl Wait {
+    /// Returns what a step of an agent's code waits for, if it is a sleep or a wait for a signal.
+    pub fn of_step(step: &StepBegun) -> Option<Self> {
+        match step.kind {
+            StepKind::Sleep => Some(Self::Sleep { until: step.until? }),
+            StepKind::Signal => Some(Self::Signal { name: step.name.clone() }),
+            _ => None,
+        }
+    }
+
+    /// Returns whether somebody has to be asked. The other waits may end with nobody in the conversation doing anything.
+    pub fn needs_person(&self) -> bool {
+        matches!(self, Self::Approval { .. } | Self::Account(_) | Self::Resume { .. })
+    }
 }

@@ -2,22 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use everturn_base::{Payload, Recorded, Reducer, Skip, Timestamp, obligation::Outcome};
+use everturn_base::{
+    Payload, Recorded, Reducer, Skip, Timestamp,
+    obligation::{Fault, Outcome},
+};
 use serde::{Deserialize, Serialize};
 
-use super::{External, Status, Turn, TurnError, Wait};
+use super::{CodeRun, External, Status, Turn, TurnError, Wait};
 use crate::{
+    account,
     calls::CallEvent,
     context::EXHAUSTED,
     conversation::{ConversationEvent, ModelCall, PauseReason, Policy, Reply, TOO_LARGE},
     external,
     model::Finish,
     task::TaskEvent,
+    work::{self, Release, RunBegun, RunEnded, WorkEvent},
 };
 
 pub const STEP_SEPARATOR: &str = "\n\n";
 
-/// By their message's offset.
+/// The open turns, by the offset of each one's message.
 ///
 /// A turn depends on nothing before its message, so a fold may begin at any offset.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,21 +30,30 @@ pub struct OpenTurns(pub BTreeMap<u64, OpenTurn>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OpenTurn {
-    /// Its text is that of the steps that have ended.
+    /// The turn so far. Its text covers only the steps that have ended.
     pub turn: Turn,
-    /// The offset of its open model call, or its own if an app answers it.
+    /// The offset of the turn's open model call or live `model` step, or the turn's own offset if an app answers it.
     pub call: Option<u64>,
     /// The number of that call's attempt, while one is under way.
     pub streaming: Option<u32>,
     pub pause: Option<PauseReason>,
-    /// Set if an app answers it.
+    /// What is known of the app, if an app answers the turn.
     pub external: Option<External>,
-    /// The turns that are answered with it, itself among them. Empty while it is queued.
+    /// What is known of the run, if an agent's code answers the turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<CodeRun>,
+    /// The turns that are answered together, including this one. The list is empty while the turn is queued.
     together: Vec<u64>,
     has_step: bool,
     is_cancelled: bool,
     /// Its open tool calls, each with the approvals that it waits for.
     approvals: BTreeMap<u64, Vec<String>>,
+    /// The accounts that some of those calls wait for.
+    #[serde(default)]
+    accounts: BTreeMap<u64, Vec<account::Request>>,
+    /// The workers that its run, or some of those calls, wait for.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    unclaimed: BTreeMap<u64, Vec<Wait>>,
 }
 
 impl Reducer for OpenTurns {
@@ -87,6 +101,7 @@ impl OpenTurn {
             waiting_for: Vec::new(),
             error: None,
             last_error: None,
+            warnings: Vec::new(),
             agent: None,
             revision: None,
             model: None,
@@ -102,10 +117,13 @@ impl OpenTurn {
             streaming: None,
             pause: None,
             external: None,
+            code: None,
             together: Vec::new(),
             has_step: false,
             is_cancelled: false,
             approvals: BTreeMap::new(),
+            accounts: BTreeMap::new(),
+            unclaimed: BTreeMap::new(),
         }
     }
 
@@ -115,12 +133,12 @@ impl OpenTurn {
         self.external = Some(External { heard_at, cutoff: None });
     }
 
-    /// No model call has taken it up.
+    /// Returns whether the turn is still waiting for a model call or a run to take it up.
     pub fn is_queued(&self) -> bool {
         self.together.is_empty()
     }
 
-    /// A cancellation has come, and waits for the model call to stop.
+    /// Returns whether the turn was cancelled, and is waiting for its model call to stop.
     pub fn is_cancelled(&self) -> bool {
         self.is_cancelled
     }
@@ -134,7 +152,10 @@ impl OpenTurn {
             ConversationEvent::Refused(refusal) if is_between_calls(&refusal.turns) => {
                 self.fail(Some((&refusal.error).into()))
             }
-            ConversationEvent::TurnsPaused(paused) if is_between_calls(&paused.turns) => {
+            // Code may have other steps that wait for the pause to end while a `model` step is live.
+            ConversationEvent::TurnsPaused(paused)
+                if (self.call.is_none() || self.code.is_some()) && paused.turns.contains(&id) =>
+            {
                 self.pause = Some(paused.reason)
             }
             ConversationEvent::Resumed(_) => self.pause = None,
@@ -152,9 +173,31 @@ impl OpenTurn {
             ConversationEvent::Settled(settled) if self.call == Some(settled.request) => {
                 self.settle(&settled.outcome)
             }
+            ConversationEvent::Spent(spent)
+                if self.code.as_ref().is_some_and(|code| code.has_step(spent.request)) =>
+            {
+                *self.turn.usage.get_or_insert_default() += spent.usage;
+                self.turn.model = Some(spent.model.to_string());
+            }
+            ConversationEvent::Work(WorkEvent::RunBegun(run))
+                if self.is_queued() && run.turns.contains(&id) =>
+            {
+                self.begin_run(recorded.offset, run)
+            }
+            ConversationEvent::Work(event) => {
+                self.follow_workers(event);
+                self.follow_steps(recorded.offset, event);
+            }
+            ConversationEvent::Spent(spent) if self.call == Some(spent.request) => {
+                *self.turn.usage.get_or_insert_default() += spent.usage;
+            }
             ConversationEvent::Call(event) => self.follow_call(id, event.call(recorded.offset), event),
-            ConversationEvent::Task(TaskEvent::Waiting(task)) => {
-                self.approvals.entry(task.call).and_modify(|approvals| approvals.clone_from(&task.approvals));
+            ConversationEvent::Task(TaskEvent::Waiting(task)) if self.approvals.contains_key(&task.call) => {
+                self.approvals.insert(task.call, task.approvals.clone());
+                self.accounts.insert(task.call, task.accounts.clone());
+                let workers =
+                    task.workers.iter().map(|name| Wait::Worker { name: name.clone(), error: None });
+                self.unclaimed.insert(task.call, workers.collect());
             }
             ConversationEvent::Task(TaskEvent::Finished(task)) if self.approvals.contains_key(&task.call) => {
                 *self.turn.usage.get_or_insert_default() += task.usage;
@@ -175,7 +218,12 @@ impl OpenTurn {
 
     fn update_status(&mut self) {
         let approvals = self.approvals.values().flatten().map(|id| Wait::Approval { id: id.clone() });
-        self.turn.waiting_for = approvals.chain(self.pause.map(|reason| Wait::Resume { reason })).collect();
+        let accounts = self.accounts.values().flatten().cloned().map(Wait::Account);
+        let pause = self.pause.map(|reason| Wait::Resume { reason });
+        let workers = self.unclaimed.values().flatten().cloned();
+        let steps = self.code.iter().flat_map(CodeRun::waits);
+        self.turn.waiting_for = approvals.chain(accounts).chain(pause).chain(workers).chain(steps).collect();
+        self.turn.waiting_for.dedup();
         self.turn.status = if self.is_cancelled && self.call.is_none() {
             Status::Cancelled
         } else if !self.turn.waiting_for.is_empty() {
@@ -192,7 +240,85 @@ impl OpenTurn {
         self.together.clone_from(&call.turns);
         self.turn.agent = Some(call.agent.clone());
         self.turn.revision = Some(call.revision);
+        self.warn(&call.warnings);
         self.turn.model = call.models.first().map(ToString::to_string);
+    }
+
+    fn begin_run(&mut self, offset: u64, run: &RunBegun) {
+        (self.code, self.pause) = (Some(CodeRun::new(offset)), None);
+        self.together.clone_from(&run.turns);
+        (self.turn.agent, self.turn.revision) = (Some(run.agent.clone()), Some(run.revision));
+    }
+
+    /// Tracks whether the turn's run, and its calls to workers' tools, have a worker.
+    fn follow_workers(&mut self, event: &WorkEvent) {
+        let run = self.code.as_ref().map(|code| code.id);
+        let (work, parked) = match event {
+            WorkEvent::Unclaimed(unclaimed)
+                if run == Some(unclaimed.work) || self.approvals.contains_key(&unclaimed.work) =>
+            {
+                // A run that is held keeps its reason.
+                let wait = || vec![Wait::Worker { name: unclaimed.name.clone(), error: None }];
+                self.unclaimed.entry(unclaimed.work).or_insert_with(wait);
+                (unclaimed.work, Vec::new())
+            }
+            WorkEvent::Claimed(claimed) => {
+                self.unclaimed.remove(&claimed.work);
+                (claimed.work, Vec::new())
+            }
+            WorkEvent::Released(released) if run == Some(released.work) => match &released.reason {
+                Release::Parked { steps } => (released.work, steps.clone()),
+                Release::Held { error } => {
+                    let name = self.turn.agent.clone().unwrap_or_default();
+                    self.unclaimed
+                        .insert(released.work, vec![Wait::Worker { name, error: Some(error.into()) }]);
+                    return;
+                }
+                Release::Lapsed | Release::Drained => return,
+            },
+            _ => return,
+        };
+        if let Some(code) = self.code.as_mut().filter(|code| code.id == work) {
+            code.parked = parked;
+        }
+    }
+
+    fn follow_steps(&mut self, offset: u64, event: &WorkEvent) {
+        let Some(code) = &mut self.code else { return };
+        match event {
+            WorkEvent::StepBegun(step) if step.run == code.id => code.begin_step(offset, step),
+            WorkEvent::StepFinished(finished) => {
+                code.finish_step(finished, &mut self.turn);
+                if self.is_cancelled && self.call == Some(finished.step) {
+                    code.withdraw_open_steps(&mut self.turn);
+                }
+            }
+            WorkEvent::Released(released) if released.work == code.id => {
+                code.withdraw_open_steps(&mut self.turn)
+            }
+            WorkEvent::RunEnded(ended) if ended.run == code.id => {
+                code.withdraw_open_steps(&mut self.turn);
+                return self.end_run(ended);
+            }
+            _ => return,
+        }
+        let live = code.live_step();
+        // Readers take a new attempt to mean new live text, so a step counts only once it is live.
+        self.turn.attempts += u32::from(live.is_some() && live != self.call);
+        (self.call, self.streaming) = (live, live.map(|_| work::ATTEMPT));
+    }
+
+    fn end_run(&mut self, ended: &RunEnded) {
+        if self.is_cancelled {
+            self.turn.status = Status::Cancelled;
+            return;
+        }
+        self.turn.add_step(&ended.text);
+        if let Some(error) = &ended.error {
+            return self.fail(Some(error.into()));
+        }
+        (self.turn.status, self.turn.finish) = (Status::Succeeded, Some(Finish::Stop));
+        self.turn.output.clone_from(&ended.output);
     }
 
     fn follow_call(&mut self, id: u64, call: u64, event: &CallEvent) {
@@ -204,7 +330,17 @@ impl OpenTurn {
                 ids.push(asked.id.clone())
             }
             CallEvent::Decided(_) if let Some(ids) = self.approvals.get_mut(&call) => ids.clear(),
-            CallEvent::Settled(_) => drop(self.approvals.remove(&call)),
+            CallEvent::AccountNeeded(needed) if self.approvals.contains_key(&call) => {
+                self.accounts.insert(call, vec![needed.request.clone().for_readers()]);
+            }
+            CallEvent::AccountConnected(_) => {
+                self.accounts.remove(&call);
+            }
+            CallEvent::Settled(_) => {
+                self.approvals.remove(&call);
+                self.unclaimed.remove(&call);
+                self.accounts.remove(&call);
+            }
             _ => {}
         }
     }
@@ -218,7 +354,7 @@ impl OpenTurn {
                 self.is_cancelled = true;
             }
             Outcome::Failed(fault) if fault.code == EXHAUSTED => {}
-            // It is queued again, to be answered alone.
+            // The messages were too large together, so this turn is queued again to be answered alone.
             Outcome::Failed(fault)
                 if fault.code == TOO_LARGE && self.together.len() > 1 && !self.has_step =>
             {
@@ -230,6 +366,7 @@ impl OpenTurn {
 
     fn take_reply(&mut self, reply: &Reply) {
         self.has_step = true;
+        self.warn(&reply.warnings);
         self.turn.add_step(&reply.text);
         self.turn.model = Some(reply.model.to_string());
         if let Some(usage) = reply.usage {
@@ -240,6 +377,14 @@ impl OpenTurn {
             self.turn.output = reply.is_json.then(|| Payload::from_json(reply.text.clone()).ok()).flatten();
             if reply.finish == Finish::Silent {
                 self.turn.text.clear();
+            }
+        }
+    }
+
+    fn warn(&mut self, warnings: &[Fault]) {
+        for warning in warnings.iter().map(TurnError::from) {
+            if !self.turn.warnings.contains(&warning) {
+                self.turn.warnings.push(warning);
             }
         }
     }

@@ -1,16 +1,17 @@
-//! Where a backup ends. Shards cannot be read at one instant, and it must hold no effect without its cause.
+//! Decides where a backup ends. Shards cannot be read at one instant, and it must hold no effect without its
+//! cause.
 //!
-//! The heads are read twice. All up to the first reading is taken. Its causes were committed before
-//! that reading ended, so they lie before the second: in the *margin*, which is as short as one request.
-//! From the margin a backup takes what a taken cross-post came from, and the inputs, such as
-//! definitions, which others refer to and which have no cause of their own.
+//! The heads are read twice. Every commit up to the first reading is taken. Its causes were committed before that
+//! reading ended, so they lie before the second: in the *margin*, which is as short as one request. From the
+//! margin a backup takes what a taken cross-post came from, and the inputs, such as definitions, which others
+//! refer to and which have no cause of their own.
 
 use std::collections::BTreeMap;
 
-use everturn_base::{Author, StoredEvent, StreamId};
+use everturn_base::{Author, Sequence, StoredEvent, StreamId};
 use everturn_broker::Message;
 
-use crate::{Error, Events, Journal, Result, commit::Commit, layout::Names, scan::outlasting};
+use crate::{Error, Events, Journal, Result, commit::Commit, layout::Names, scan::retry_briefly};
 
 struct Late {
     shard: usize,
@@ -21,14 +22,14 @@ struct Late {
 #[derive(Default)]
 struct Tail {
     commits: Vec<Late>,
-    /// How many of them are taken.
+    /// The backup takes this many of the commits, from the first on.
     taken: usize,
 }
 
 pub(super) struct Margin(BTreeMap<StreamId, Tail>);
 
 impl Margin {
-    pub async fn read(journal: &Journal, first: &[u64], second: &[u64]) -> Result<Self> {
+    pub async fn read(journal: &Journal, first: &[Sequence], second: &[Sequence]) -> Result<Self> {
         let mut tails = BTreeMap::<StreamId, Tail>::new();
         for (shard, (after, until)) in first.iter().zip(second).enumerate() {
             let mut scan = journal.scan_shard(shard, ">", *after, *until);
@@ -73,17 +74,17 @@ impl Margin {
         Ok(())
     }
 
-    /// By shard and sequence.
-    pub fn into_taken(self) -> BTreeMap<(usize, u64), Message> {
+    /// Returns the commits that the backup takes, keyed by shard and sequence.
+    pub fn into_taken(self) -> BTreeMap<(usize, Sequence), Message> {
         let taken = self.0.into_values().flat_map(|tail| tail.commits.into_iter().take(tail.taken));
         taken.map(|late| ((late.shard, late.message.sequence), late.message)).collect()
     }
 }
 
-/// A damaged commit has no events, and is copied as it is.
+/// Returns a commit's stream and events. A damaged commit has no events, and is copied as it is.
 async fn decode(journal: &Journal, message: &Message) -> Result<Option<(StreamId, Events)>> {
     let Some(id) = journal.layout().stream_at(Names::rest(&message.subject)) else { return Ok(None) };
-    match outlasting(async || journal.stored_events(&id, &Commit::parse(&message.payload)?).await).await {
+    match retry_briefly(async || journal.stored_events(&id, &Commit::parse(&message.payload)?).await).await {
         Err(Error::Damaged(_)) => Ok(Some((id, Vec::new()))),
         events => Ok(Some((id, events?))),
     }

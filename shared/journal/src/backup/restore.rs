@@ -1,191 +1,158 @@
-//! Filling an empty namespace from a backup.
+//! Fills an empty namespace from a backup, with the backup's numbers of partitions and shards or with others.
 //!
-//! The logs are new, so the backup's nth message for a log gets sequence n. That is why a restore can
-//! be run again, or twice at once: each write is conditional on its place.
+//! - [`placing`] decides where each record goes.
+//! - [`merging`] interleaves shards that are joined.
+//! - [`activations`] moves the points from which processors act.
+//! - [`filling`] writes to the broker, in a way that can be repeated.
 
-use std::{
-    collections::BTreeMap,
-    io::{Read, Seek},
-    sync::Arc,
-};
+mod activations;
+mod filling;
+mod merging;
+mod placing;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-use everturn_base::Host;
-use everturn_broker::{Broker, Bucket, Error as BrokerError, Expect, Write};
-use serde::{Deserialize, Serialize};
+use everturn_base::{Era, Host, Sequence};
+use everturn_broker::{Broker, Bucket};
 
+use self::placing::Placing;
 use super::{
-    Contents, Result,
-    file::{ALTERED, Header, Kind, Reader, Record},
+    Contents, Result, Source,
+    file::{ALTERED, Header},
 };
 use crate::{
-    Config, Error, Journal, Layout,
-    layout::{Names, Space},
+    Config, Error, Journal, Layout, Origin, Resharded,
+    layout::Names,
     open::{LAYOUT_KEY, LayoutRecord, ensure_bucket, ensure_logs},
-    scan::outlasting,
+    scan::retry_briefly,
 };
 
-/// The fleet's record of when a processor was first deployed. Its hooks must see the same events as before.
-#[derive(Serialize, Deserialize)]
-struct Activation {
-    heads: Vec<u64>,
-    #[serde(flatten)]
-    rest: serde_json::Map<String, serde_json::Value>,
-}
-
-/// One log that is being filled.
-struct Filling {
-    log: String,
-    /// The backup's messages so far.
-    passed: u64,
-    /// What an earlier try had written.
-    found: u64,
-}
+const IS_USED: &str = "is not empty: restore into a new one, before any service starts on it";
 
 impl Journal {
-    /// Checks the whole file before it writes anything. Until it has ended, no service can open the namespace.
+    /// Restores a backup. It checks the whole file before it writes anything. Until it has ended, no service can
+    /// open the namespace. Once it has, restoring the same backup again changes nothing.
     pub async fn restore(
         host: Host,
         broker: Arc<dyn Broker>,
         config: &Config,
-        mut backup: impl Read + Seek,
+        backup: Source,
     ) -> Result<Contents> {
-        let contents = Contents::of(&mut backup)?;
-        backup.rewind()?;
-        let mut file = Reader::begin(backup)?;
-        let (names, Header { layout, storage_bytes, .. }) = (config.names()?, &file.header);
-        let config =
-            Config { storage_bytes: config.storage_bytes.or(Some(*storage_bytes)), ..config.clone() };
-        let era = layout.era.saturating_add(1).max(host.now().as_micros().unsigned_abs());
+        let contents = backup.check().await?;
+        let mut file = backup.open().await?;
+        let (names, Header { layout: old, storage_bytes, .. }) = (config.names()?, &file.header);
+        let (old, storage_bytes) = (*old, config.storage_bytes.or(Some(*storage_bytes)));
+        let config = Config { storage_bytes, ..config.clone() };
         let proposal = LayoutRecord {
-            layout: Layout { era, ..config.check(*layout)? },
             restoring: Some(contents.checksum.clone()),
+            origin: Some(Origin { era: old.era, whole_until: Some(contents.taken_at) }),
+            ..LayoutRecord::complete(next_layout(&host, &config, old)?)
         };
 
-        let layout = claim(&broker, &names, &config, &proposal).await?;
-        outlasting(|| ensure_logs(&broker, &names, &config, layout)).await?;
-        let journal = Self::new(host, broker, names, layout);
-        journal.fill(&mut file).await?;
+        let claimed = claim(&broker, &names, &config, &proposal).await?;
+        let journal = Self::new(host, broker, names, claimed.layout);
+        if claimed.restoring.is_none() {
+            // A broker that has lost shards since must not pass for restored.
+            let commits = journal.shard_heads().await?.into_iter().map(Sequence::get).sum::<u64>();
+            return if commits < contents.commits {
+                Err(refusal(&config, IS_USED).into())
+            } else {
+                Ok(contents)
+            };
+        }
+        retry_briefly(|| ensure_logs(&journal.0.broker, journal.names(), &config, claimed.layout)).await?;
+        let mut placing = Placing::begin(&journal, old).await?;
+        while let Some(record) = file.next().await? {
+            placing.take(record).await?;
+        }
         if file.contents != contents {
             return Err(ALTERED);
         }
-        let done = LayoutRecord { layout, restoring: None };
-        overwrite(&journal.bucket(), LAYOUT_KEY, &done.encode()?.into()).await?;
+        placing.finish().await?;
+        journal.inherit_family(file.header.family.as_deref()).await?;
+        retry_briefly(|| journal.end_restore()).await?;
         Ok(contents)
     }
 
-    async fn fill(&self, file: &mut Reader<impl Read>) -> Result<()> {
-        let mut blobs = self.filling(self.names().blobs()).await?;
-        let mut shards = Vec::new();
-        for shard in 0..self.layout().shards {
-            shards.push(self.filling(self.names().shard(shard)).await?);
-        }
-        // Each with its heads on this broker.
-        let mut activations = BTreeMap::<String, (Activation, Vec<u64>)>::new();
-        while let Some(record) = file.next()? {
-            match record.kind() {
-                Kind::Secret => overwrite(&self.secrets(), &record.name, &record.payload).await?,
-                Kind::Activation if let Ok(activation) = serde_json::from_slice(&record.payload) => {
-                    activations.insert(record.name, (activation, vec![0; shards.len()]));
-                }
-                Kind::Commit => {
-                    let (shard, sequence) = (record.shard as usize, record.sequence);
-                    self.write_next(&mut shards[shard], Space::Journal, record).await?;
-                    for (before, heads) in activations.values_mut() {
-                        if before.heads.get(shard).is_some_and(|head| sequence <= *head) {
-                            heads[shard] = shards[shard].passed;
-                        }
-                    }
-                }
-                Kind::Blob => self.write_next(&mut blobs, Space::Blobs, record).await?,
-                Kind::Header | Kind::Activation => {}
-            }
-        }
-        for (key, (before, heads)) in activations {
-            let activation =
-                serde_json::to_vec(&Activation { heads, ..before }).map_err(std::io::Error::other)?;
-            overwrite(&self.bucket(), &key, &activation.into()).await?;
-        }
-        for Filling { log, passed, .. } in shards.into_iter().chain([blobs]) {
-            if self.filling(log.clone()).await?.found < passed {
-                return Err(
-                    Error::Damaged(format!("the broker has lost writes to {log}; restore again")).into()
-                );
-            }
+    /// Lets services open the namespace, unless another try has done so.
+    async fn end_restore(&self) -> crate::Result<()> {
+        let entry = self.bucket().get(LAYOUT_KEY).await?;
+        let mut record = LayoutRecord::decode(&entry.value.unwrap_or_default())?;
+        if let Some(checksum) = record.restoring.take() {
+            record.restored = Some(checksum);
+            self.bucket().put(LAYOUT_KEY, record.encode()?, entry.revision).await?;
         }
         Ok(())
     }
-
-    async fn filling(&self, log: String) -> crate::Result<Filling> {
-        let found = outlasting(async || Ok(self.broker().state(&log).await?)).await?.last_sequence;
-        Ok(Filling { log, passed: 0, found })
-    }
-
-    async fn write_next(&self, filling: &mut Filling, space: Space, record: Record) -> crate::Result<()> {
-        let write = Write {
-            subject: self.names().subject(space, &record.name),
-            payload: record.payload,
-            label: record.label,
-            expect: Expect::Log(filling.passed),
-            time_to_live: None,
-        };
-        filling.passed += 1;
-        let (log, place) = (&filling.log, filling.passed);
-        if place <= filling.found {
-            return Ok(());
-        }
-        outlasting(async || match self.broker().write(write.clone()).await {
-            // An unconfirmed try has landed, or another restore of this file is ahead.
-            Err(BrokerError::Conflict) if self.broker().state(log).await?.last_sequence >= place => Ok(()),
-            written => Ok(written.map(drop)?),
-        })
-        .await
-    }
 }
 
-/// Marks the namespace as being restored from this file, unless an earlier try has. Returns its layout.
+/// Returns the layout of the installation that is restored from one with the layout `old`.
+fn next_layout(host: &Host, config: &Config, old: Layout) -> crate::Result<Layout> {
+    Config { partitions: None, shards: None, ..config.clone() }.check(old)?;
+    let partitions = config.partitions.unwrap_or(old.partitions);
+    let shards = config.shards.unwrap_or(old.shards.min(partitions));
+    let new = Config { partitions: Some(partitions), shards: Some(shards), ..config.clone() }.new_layout()?;
+
+    let era = Era::new(old.era.get().saturating_add(1).max(host.now().as_micros().unsigned_abs()));
+    let first_partitions = old.resharded.map_or(old.partitions, |earlier| earlier.first_partitions);
+    let is_same = (partitions, shards) == (old.partitions, old.shards);
+    let resharded = if is_same { old.resharded } else { Some(Resharded { era, first_partitions }) };
+    Ok(Layout { era, resharded, ..new })
+}
+
+/// Marks the namespace as being restored from this backup, unless an earlier try has. Returns its record.
 async fn claim(
     broker: &Arc<dyn Broker>,
     names: &Names,
     config: &Config,
     proposal: &LayoutRecord,
-) -> crate::Result<Layout> {
-    let bucket = names.bucket(broker.clone());
-    let refuse = |why| Err(Error::Misconfigured(format!("the namespace {} {why}", config.namespace)));
-    let is_used = "is not empty: restore into a new one, before any service starts on it";
-    outlasting(async || {
+) -> crate::Result<LayoutRecord> {
+    let (bucket, secrets) = (names.bucket(broker.clone()), names.secrets(broker.clone()));
+    retry_briefly(async || {
         // Not resized yet: it may belong to an installation that is about to be refused.
         ensure_bucket(broker, names, config, false).await?;
         let entry = bucket.get(LAYOUT_KEY).await?;
         if let Some(value) = entry.value {
-            return match LayoutRecord::decode(&value)? {
-                found if found.restoring == proposal.restoring => Ok(found.layout),
-                LayoutRecord { restoring: Some(_), .. } => refuse("is half restored from another backup"),
-                LayoutRecord { restoring: None, .. } => refuse(is_used),
-            };
+            let found = LayoutRecord::decode(&value)?;
+            if found.restoring.as_ref().or(found.restored.as_ref()) == proposal.restoring.as_ref() {
+                config.check(found.layout)?;
+                return Ok(found);
+            }
+            let is_half = found.restoring.is_some();
+            return Err(refusal(
+                config,
+                if is_half { "is half restored from another backup" } else { IS_USED },
+            ));
         }
-        for log in (0..proposal.layout.shards).map(|shard| names.shard(shard)).chain([names.blobs()]) {
-            if broker.state(&log).await.is_ok_and(|state| state.last_sequence > 0) {
-                return refuse(is_used);
+        let mut logs = Vec::from_iter((0..proposal.layout.shards).map(|shard| names.shard(shard)));
+        logs.extend([names.blobs(), secrets.log().to_owned()]);
+        for log in logs {
+            if broker.state(&log).await.is_ok_and(|state| state.last_sequence > Sequence::ZERO) {
+                // Another try may have begun meanwhile.
+                return Err(match bucket.get(LAYOUT_KEY).await?.value {
+                    Some(_) => Error::Unavailable("another process is using the namespace".to_owned()),
+                    None => refusal(config, IS_USED),
+                });
             }
         }
         bucket.put(LAYOUT_KEY, proposal.encode()?, entry.revision).await?;
-        Ok(proposal.layout)
+        Ok(proposal.clone())
     })
     .await
 }
 
-/// An empty value deletes the key.
-async fn overwrite(bucket: &Bucket, key: &str, value: &Bytes) -> crate::Result<()> {
-    outlasting(async || {
+fn refusal(config: &Config, why: &str) -> Error {
+    Error::Misconfigured(format!("the namespace {} {why}", config.namespace))
+}
+
+/// Sets a key, whatever its revision.
+pub(crate) async fn overwrite(bucket: &Bucket, key: &str, value: &Bytes) -> crate::Result<()> {
+    retry_briefly(async || {
         let entry = bucket.get(key).await?;
-        if entry.value.unwrap_or_default() == value {
-            return Ok(());
+        if entry.value.as_ref() != Some(value) {
+            bucket.put(key, value.to_vec(), entry.revision).await?;
         }
-        match value.is_empty() {
-            true => bucket.delete(key, entry.revision).await?,
-            false => bucket.put(key, value.to_vec(), entry.revision).await?,
-        };
         Ok(())
     })
     .await

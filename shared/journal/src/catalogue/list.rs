@@ -1,12 +1,12 @@
-//! Reading the catalogue.
+//! Lists streams from the catalogue.
 
 use std::collections::HashSet;
 
-use everturn_base::{Invalid, StreamId, Timestamp, retry::Backoff};
+use everturn_base::{Invalid, Sequence, StreamId, Timestamp, retry::Backoff};
 use everturn_broker::{EVERYTHING, Message};
 use prost::Message as _;
 
-use super::Entry;
+use super::CatalogueEntry;
 use crate::{
     Journal, Result,
     layout::{Names, Space, escape},
@@ -46,7 +46,8 @@ impl Wanted<'_> {
 }
 
 impl Journal {
-    /// A stream that is appended to while its list is being paged moves to the front.
+    /// Returns one page of a project's streams of a kind. A stream that is appended to while its list is being
+    /// paged moves to the front.
     pub async fn list(
         &self,
         project: &str,
@@ -57,13 +58,14 @@ impl Journal {
         self.list_matching(Wanted { project, kind: Some(kind) }, cursor, limit).await
     }
 
-    /// A project's most recently active streams, of any kind.
+    /// Returns a project's most recently active streams, of any kind.
     pub async fn latest_streams(&self, project: &str, limit: usize) -> Result<Vec<StreamId>> {
         let listing = self.list_matching(Wanted { project, kind: None }, None, limit).await?;
         Ok(listing.items.into_iter().map(|item| item.stream).collect())
     }
 
-    /// A project's streams of a kind, from each shard's least recently active to its first that is not old.
+    /// Returns a project's streams of a kind, from each shard's least recently active to its first that is not
+    /// old.
     pub fn oldest<'a>(
         &'a self,
         project: &str,
@@ -74,7 +76,7 @@ impl Journal {
         async_stream::try_stream! {
             'shards: for shard in 0..self.layout().shards {
                 let (log, until) = (self.names().catalogue(shard), self.update_catalogue(shard).await?);
-                let mut scan = Scan { journal: self, log, filter: filter.clone(), after: 0, until };
+                let mut scan = Scan { journal: self, log, filter: filter.clone(), after: Sequence::ZERO, until };
                 while let Some(messages) = scan.next().await? {
                     for listed in messages.iter().filter_map(|message| self.listed(message)) {
                         let is_last = !is_old(listed.active_at);
@@ -92,7 +94,8 @@ impl Journal {
         let shards = self.layout().shards;
         let mut bounds = match cursor {
             Some(cursor) => {
-                let bounds = cursor.split('-').map(|bound| bound.parse().ok()).collect::<Option<Vec<u64>>>();
+                let bounds =
+                    cursor.split('-').map(|bound| bound.parse().ok()).collect::<Option<Vec<Sequence>>>();
                 let bounds = bounds.filter(|bounds| bounds.len() == shards as usize);
                 bounds.ok_or_else(|| Invalid::new("cursor", "is not one that this list gave"))?
             }
@@ -111,24 +114,24 @@ impl Journal {
                 (0..queues.len()).max_by_key(|shard| queues[*shard].last().map(|(_, item)| item.active_at))
             && let Some((sequence, item)) = queues[shard].pop()
         {
-            bounds[shard] = sequence - 1;
+            bounds[shard] = sequence.previous();
             items.push(item);
         }
         let has_more = queues.iter().any(|queue| !queue.is_empty());
         Ok(Listing {
             items,
-            next: has_more.then(|| bounds.iter().map(u64::to_string).collect::<Vec<_>>().join("-")),
+            next: has_more.then(|| bounds.iter().map(Sequence::to_string).collect::<Vec<_>>().join("-")),
         })
     }
 
-    /// At least `count` entries up to a sequence, if there are as many, oldest first.
+    /// Returns at least `count` entries up to a sequence, if there are as many, oldest first.
     async fn newest_entries(
         &self,
         shard: u32,
         wanted: Wanted<'_>,
-        end: u64,
+        end: Sequence,
         count: usize,
-    ) -> Result<Vec<(u64, Listed)>> {
+    ) -> Result<Vec<(Sequence, Listed)>> {
         let log = self.names().catalogue(shard);
         let mut walk = Walk { journal: self, log, wanted, end, seen: HashSet::new(), found: Vec::new() };
         walk.one_by_one(count).await?;
@@ -140,7 +143,7 @@ impl Journal {
     }
 
     fn listed(&self, message: &Message) -> Option<Listed> {
-        let entry = Entry::decode(message.payload.clone()).ok().filter(|entry| !entry.is_removed)?;
+        let entry = CatalogueEntry::decode(message.payload.clone()).ok().filter(|entry| !entry.is_removed)?;
         let stream = self.layout().stream_at(Names::rest(&message.subject))?;
         Some(Listed { stream, active_at: Timestamp::from_micros(entry.time_micros) })
     }
@@ -152,30 +155,31 @@ struct Walk<'a> {
     log: String,
     wanted: Wanted<'a>,
     /// Everything after this sequence has been looked at.
-    end: u64,
+    end: Sequence,
     /// A replica that is behind can still hold an entry that a newer one replaced.
     seen: HashSet<String>,
-    found: Vec<(u64, Listed)>,
+    found: Vec<(Sequence, Listed)>,
 }
 
 impl Walk<'_> {
     fn wants_more(&self, count: usize) -> bool {
-        self.found.len() < count && self.end > 0
+        self.found.len() < count && self.end > Sequence::ZERO
     }
 
     async fn skip_to_newest(&mut self, filter: &str) -> Result<()> {
         let newest = self.journal.broker().last(&self.log, filter).await?;
-        self.end = self.end.min(newest.map_or(0, |newest| newest.sequence));
+        self.end = self.end.min(newest.map_or(Sequence::ZERO, |newest| newest.sequence));
         Ok(())
     }
 
-    /// For as long as each window has something wanted. The cost does not grow with the catalogue.
+    /// Reads entries one at a time, for as long as each window has a wanted one. The cost does not grow with the
+    /// catalogue.
     async fn one_by_one(&mut self, count: usize) -> Result<()> {
         self.skip_to_newest(EVERYTHING).await?;
         while self.wants_more(count) {
-            let (start, before) = (self.end.saturating_sub(WINDOW as u64), self.found.len());
-            let reads =
-                (start + 1..=self.end).map(|at| self.journal.read_known(&self.log, EVERYTHING, at, 1));
+            let (start, before) = (self.end.back(WINDOW as u64), self.found.len());
+            let reads = (1..=self.end.since(start))
+                .map(|step| self.journal.read_known(&self.log, EVERYTHING, start + step, 1));
             let mut window = futures::future::try_join_all(reads).await?.concat();
             window.sort_by_key(|message| message.sequence);
             self.take(start, window);
@@ -186,14 +190,15 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// The windows widen where matches are rare. Each costs the broker a pass over the catalogue's subjects.
+    /// Reads the wanted entries with a filter. The windows widen where matches are rare. Each costs the broker a
+    /// pass over the catalogue's subjects.
     async fn by_filter(&mut self, count: usize) -> Result<()> {
         let (filter, most) = (self.wanted.filter(self.journal.names()), 2 * count.max(WINDOW));
         self.skip_to_newest(&filter).await?;
         let (mut width, mut stale_reads) = (most as u64, Backoff::BROKER.start());
         while self.wants_more(count) {
-            let start = self.end.saturating_sub(width);
-            let window = self.journal.broker().read(&self.log, &filter, start + 1, most).await?;
+            let start = self.end.back(width);
+            let window = self.journal.broker().read(&self.log, &filter, start.next(), most).await?;
             let reaches_end = window.last().is_some_and(|last| last.sequence >= self.end);
             if !reaches_end && window.len() == most {
                 width = (width / 4).max(most as u64);
@@ -206,8 +211,8 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Returns how many of the messages were within the window.
-    fn take(&mut self, start: u64, mut window: Vec<Message>) -> usize {
+    /// Collects the wanted entries of a window, and returns how many of the messages were within the window.
+    fn take(&mut self, start: Sequence, mut window: Vec<Message>) -> usize {
         window.retain(|message| message.sequence <= self.end);
         let newest = window.iter().rev().filter(|message| self.seen.insert(message.subject.clone()));
         let entries = newest.filter_map(|message| Some((message.sequence, self.journal.listed(message)?)));

@@ -1,4 +1,4 @@
-//! The list of streams, latest activity first.
+//! The catalogue lists streams in the order of their latest activity.
 //!
 //! Each shard has a catalogue log that keeps one entry a stream, in the order of their last commits.
 //! Appending never writes to it. It is brought up to date from the shard by whoever lists, and by
@@ -8,13 +8,14 @@ mod list;
 
 use std::{collections::HashMap, time::Duration};
 
-use everturn_base::retry::Backoff;
+use everturn_base::{Sequence, StreamId, retry::Backoff};
 use everturn_broker::{EVERYTHING, Error as BrokerError, Expect, Message, Write};
 pub use list::{Listed, Listing};
 use prost::Message as _;
 
 use crate::{
     Journal, Result,
+    capacity::Log,
     commit::Commit,
     layout::{Names, Space},
 };
@@ -23,8 +24,9 @@ const UPDATE_EVERY: u64 = 1000;
 const REMOVED_ENTRY_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, prost::Message)]
-struct Entry {
-    /// Of the stream's last commit. The newest entry's is how far the catalogue has got.
+struct CatalogueEntry {
+    /// This is the sequence of the stream's last commit. In the newest entry, it shows how far the catalogue has
+    /// got.
     #[prost(uint64, tag = "1")]
     sequence: u64,
     #[prost(int64, tag = "2")]
@@ -34,39 +36,54 @@ struct Entry {
 }
 
 impl Journal {
-    pub(crate) fn catalogue_if_due(&self, shard: u32, sequence: u64) {
-        if sequence.is_multiple_of(UPDATE_EVERY) {
+    pub(crate) fn catalogue_if_due(&self, shard: u32, sequence: Sequence) {
+        if sequence.get().is_multiple_of(UPDATE_EVERY) {
             let journal = self.clone();
-            let updating = async move {
-                if let Err(error) = journal.update_catalogue(shard).await {
-                    tracing::debug!(shard, %error, "the catalogue was not updated");
-                }
-            };
-            self.host().spawn(updating).detach();
+            self.host().spawn(async move { journal.catalogue_and_count(shard).await }).detach();
         }
     }
 
-    /// Returns the catalogue's last sequence.
-    async fn update_catalogue(&self, shard: u32) -> Result<u64> {
+    /// Brings a shard's catalogue up to date, and counts the commits that it reads for that by project.
+    pub(crate) async fn catalogue_and_count(&self, shard: u32) {
+        if let Err(error) = self.follow_shard(shard, true).await {
+            tracing::debug!(shard, %error, "the catalogue was not updated");
+        }
+    }
+
+    /// Brings a shard's catalogue up to date, and returns its last sequence.
+    async fn update_catalogue(&self, shard: u32) -> Result<Sequence> {
+        self.follow_shard(shard, false).await
+    }
+
+    async fn follow_shard(&self, shard: u32, counts: bool) -> Result<Sequence> {
         let _alone = self.0.cataloguing[shard as usize].lock().await;
         let (names, broker) = (self.names(), self.broker());
         let log = names.shard(shard);
-        let head = broker.last(&log, EVERYTHING).await?.map_or(0, |last| last.sequence);
+        let head = broker.last(&log, EVERYTHING).await?.map_or(Sequence::ZERO, |last| last.sequence);
         let mut retries = Backoff::BROKER.start();
         'again: loop {
             let end_before = broker.state(&names.catalogue(shard)).await?.last_sequence;
             let newest = broker.last(&names.catalogue(shard), EVERYTHING).await?;
             // Another process may have written between those two calls.
-            let mut end = end_before.max(newest.as_ref().map_or(0, |newest| newest.sequence));
+            let mut end = end_before.max(newest.as_ref().map_or(Sequence::ZERO, |newest| newest.sequence));
             let mut position = newest
-                .and_then(|newest| Entry::decode(newest.payload).ok())
-                .map_or(0, |entry| entry.sequence);
+                .and_then(|newest| CatalogueEntry::decode(newest.payload).ok())
+                .map_or(Sequence::ZERO, |entry| Sequence::new(entry.sequence));
             while position < head {
-                let messages = self.read_known(&log, EVERYTHING, position + 1, UPDATE_EVERY as usize).await?;
+                let messages =
+                    self.read_known(&log, EVERYTHING, position.next(), UPDATE_EVERY as usize).await?;
+                if counts {
+                    self.count(Log::Shard(shard), position, &messages).await?;
+                }
                 position = messages.last().map_or(head, |last| last.sequence);
                 for write in self.entries_for(&messages) {
-                    // Chained by the log's sequence, so that two updaters cannot interleave.
-                    match broker.write(Write { expect: Expect::Log(end), ..write }).await {
+                    // Each write expects the log's last sequence, so that two updaters cannot interleave.
+                    let write = Write { expect: Expect::Log(end), ..write };
+                    // Removing a project lists its streams, so this must work when the catalogue is full.
+                    match self
+                        .write_even_if_full(&names.catalogue(shard), || broker.write(write.clone()))
+                        .await
+                    {
                         Ok(sequence) => end = sequence,
                         Err(BrokerError::Conflict) => {
                             retries.pause().await;
@@ -80,15 +97,29 @@ impl Journal {
         }
     }
 
-    /// One entry for each stream's last commit. What is not a commit is skipped.
+    /// Returns the streams that a replica of a shard's catalogue lists, each with the sequence of its last commit.
+    pub(crate) async fn catalogued(&self, shard: u32) -> Result<Vec<(StreamId, Sequence)>> {
+        let (log, mut from, mut streams) = (self.names().catalogue(shard), Sequence::FIRST, Vec::new());
+        loop {
+            let messages = self.broker().read(&log, EVERYTHING, from, UPDATE_EVERY as usize).await?;
+            let Some(last) = messages.last() else { return Ok(streams) };
+            from = last.sequence.next();
+            streams.extend(messages.into_iter().filter_map(|message| {
+                let entry = CatalogueEntry::decode(message.payload).ok()?;
+                Some((self.layout().stream_at(Names::rest(&message.subject))?, Sequence::new(entry.sequence)))
+            }));
+        }
+    }
+
+    /// Returns one entry for each stream's last commit. A message that is not a commit is skipped.
     fn entries_for(&self, messages: &[Message]) -> impl Iterator<Item = Write> + use<> {
         let mut latest = HashMap::new();
         for message in messages {
             if let Some(commit) =
                 Commit::decode(message.payload.clone()).ok().filter(|commit| commit.count > 0)
             {
-                let entry = Entry {
-                    sequence: message.sequence,
+                let entry = CatalogueEntry {
+                    sequence: message.sequence.get(),
                     time_micros: commit.time_micros,
                     is_removed: commit.is_tombstone(),
                 };

@@ -1,4 +1,4 @@
-//! A stream's index: idempotency keys to offsets, and offsets to broker sequences.
+//! A stream's index maps idempotency keys to offsets, and offsets to broker sequences.
 //!
 //! New entries gather in memory. They are saved as immutable sorted runs, which are read a page at a
 //! time and merged as they pile up, so a look-up reads one page from each of a few runs.
@@ -8,7 +8,7 @@ mod saving;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use everturn_base::{Author, Payload, StoredEvent};
+use everturn_base::{Author, Offset, Payload, Sequence, StoredEvent};
 pub(crate) use pages::PageCache;
 use pages::Run;
 use sha2::{Digest, Sha256};
@@ -26,18 +26,18 @@ pub(crate) struct Fingerprint {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Keyed {
-    pub offset: u64,
+    pub offset: Offset,
     pub body: u128,
 }
 
-/// For a key: an offset and a body's hash. For a commit: its sequence, and 0.
+/// For a key, this holds an offset and a body's hash. For a commit, it holds the sequence and 0.
 type Slot = (u64, u128);
 
 #[derive(Default)]
 pub(crate) struct Index {
-    /// Oldest first. They cover the offsets up to `saved_through`, and `tail` covers the rest.
+    /// The oldest run comes first. The runs cover the offsets up to `saved_through`, and `tail` covers the rest.
     runs: Arc<[Run]>,
-    saved_through: u64,
+    saved_through: Offset,
     tail: BTreeMap<u128, Slot>,
 }
 
@@ -61,8 +61,8 @@ pub(crate) fn fingerprint(
 }
 
 impl Index {
-    pub fn add(&mut self, first_offset: u64, sequence: u64, events: &[Arc<StoredEvent>]) {
-        self.tail.insert(first_offset.into(), (sequence, 0));
+    pub fn add(&mut self, first_offset: Offset, sequence: Sequence, events: &[Arc<StoredEvent>]) {
+        self.tail.insert(first_offset.get().into(), (sequence.get(), 0));
         for event in events {
             if let Some(key) = &event.key
                 && let Ok(print) = fingerprint(&event.author, key, &event.event_type, &event.payload)
@@ -72,29 +72,32 @@ impl Index {
         }
     }
 
-    fn adopt(&mut self, runs: Vec<Run>, through: u64) {
+    fn adopt(&mut self, runs: Vec<Run>, through: Offset) {
         self.runs = runs.into();
         self.saved_through = through;
         self.tail.retain(|name, slot| offset_of(*name, *slot) > through);
     }
 }
 
-fn offset_of(name: u128, slot: Slot) -> u64 {
-    if name & IS_KEY == 0 { name as u64 } else { slot.0 }
+fn offset_of(name: u128, slot: Slot) -> Offset {
+    Offset::new(if name & IS_KEY == 0 { name as u64 } else { slot.0 })
 }
 
 impl Stream {
     pub(crate) async fn find_key(&self, key: u128) -> Result<Option<Keyed>> {
         let found = self.look_up(key..=key).await?;
-        Ok(found.map(|(offset, body)| Keyed { offset, body }))
+        Ok(found.map(|(offset, body)| Keyed { offset: Offset::new(offset), body }))
     }
 
-    /// The sequence of the commit that holds `offset`; 1 if a removal has taken that commit.
-    pub(crate) async fn sequence_of(&self, offset: u64) -> Result<u64> {
-        Ok(self.look_up(0..=offset.into()).await?.map_or(1, |(sequence, _)| sequence))
+    /// Returns the sequence of the commit that holds `offset`, or 1 if a removal has taken that commit.
+    pub(crate) async fn sequence_of(&self, offset: Offset) -> Result<Sequence> {
+        Ok(self
+            .look_up(0..=offset.get().into())
+            .await?
+            .map_or(Sequence::FIRST, |(sequence, _)| Sequence::new(sequence)))
     }
 
-    /// The last entry in a range.
+    /// Returns the last entry in a range.
     async fn look_up(&self, range: std::ops::RangeInclusive<u128>) -> Result<Option<Slot>> {
         loop {
             let runs = {

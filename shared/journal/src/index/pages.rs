@@ -1,4 +1,4 @@
-//! The pages of a saved run, and the process's cache of them.
+//! Reads, writes and caches the pages of a saved run.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -11,9 +11,8 @@ use crate::{Result, Stream, layout::Space};
 
 const ENTRY_BYTES: usize = 16 + 8 + 16;
 const PAGE_ENTRIES: usize = 1024;
-const CACHE_BYTES: usize = 32 << 20;
 
-pub(super) type Entry = (u128, Slot);
+pub(super) type IndexEntry = (u128, Slot);
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Run {
@@ -21,7 +20,7 @@ pub(crate) struct Run {
     id: String,
     #[prost(uint64, tag = "2")]
     pub entries: u64,
-    /// The name of each page's first entry, 16 bytes each.
+    /// This holds the name of each page's first entry, 16 bytes each.
     #[prost(bytes = "bytes", tag = "3")]
     firsts: Bytes,
 }
@@ -36,7 +35,7 @@ impl Run {
     }
 }
 
-fn entry(bytes: &[u8; ENTRY_BYTES]) -> Entry {
+fn entry(bytes: &[u8; ENTRY_BYTES]) -> IndexEntry {
     let mut bytes = bytes.as_slice();
     (bytes.get_u128(), (bytes.get_u64(), bytes.get_u128()))
 }
@@ -56,7 +55,7 @@ impl PageCache {
         self.0.lock().by_name.get(name).cloned()
     }
 
-    fn insert(&self, name: String, page: Bytes) {
+    fn insert(&self, name: String, page: Bytes, most_bytes: usize) {
         let pages = &mut *self.0.lock();
         if pages.by_name.contains_key(&name) {
             return;
@@ -64,7 +63,7 @@ impl PageCache {
         pages.bytes += page.len();
         pages.by_name.insert(name.clone(), page);
         pages.oldest_first.push_back(name);
-        while pages.bytes > CACHE_BYTES
+        while pages.bytes > most_bytes
             && let Some(oldest) = pages.oldest_first.pop_front()
         {
             pages.bytes -= pages.by_name.remove(&oldest).map_or(0, |page| page.len());
@@ -74,7 +73,7 @@ impl PageCache {
 
 /// An outer `None` means that a page is gone: evicted, or merged away by another process.
 impl Stream {
-    pub(super) async fn last_up_to(&self, run: &Run, name: u128) -> Result<Option<Option<Entry>>> {
+    pub(super) async fn last_up_to(&self, run: &Run, name: u128) -> Result<Option<Option<IndexEntry>>> {
         let pages_before = run.firsts().partition_point(|first| u128::from_be_bytes(*first) <= name);
         let Some(page) = pages_before.checked_sub(1) else { return Ok(Some(None)) };
         Ok(self.page(run, page).await?.map(|page| {
@@ -83,7 +82,7 @@ impl Stream {
         }))
     }
 
-    pub(super) async fn entries_of(&self, run: &Run) -> Result<Option<Vec<Entry>>> {
+    pub(super) async fn entries_of(&self, run: &Run) -> Result<Option<Vec<IndexEntry>>> {
         let mut entries = Vec::new();
         for page in 0..run.firsts().len() {
             let Some(page) = self.page(run, page).await? else { return Ok(None) };
@@ -98,10 +97,10 @@ impl Stream {
             return Ok(Some(page));
         }
         let page = self.cached(&name).await?.map(|message| message.payload);
-        Ok(page.inspect(|page| cache.insert(name, page.clone())))
+        Ok(page.inspect(|page| cache.insert(name, page.clone(), self.host().budget().cache_bytes())))
     }
 
-    pub(super) async fn write_run(&self, sorted: &[Entry]) -> Result<Run> {
+    pub(super) async fn write_run(&self, sorted: &[IndexEntry]) -> Result<Run> {
         let firsts = sorted.chunks(PAGE_ENTRIES).flat_map(|page| page[0].0.to_be_bytes()).collect();
         let run = Run { id: hex::encode(self.host().random::<16>()), entries: sorted.len() as u64, firsts };
         for (page, entries) in sorted.chunks(PAGE_ENTRIES).enumerate() {
@@ -114,7 +113,7 @@ impl Stream {
             let (name, payload) = (run.page_name(page), Bytes::from(bytes));
             let subject = self.subject_under(Space::Checkpoints, &name);
             self.broker().write(Write { subject, payload: payload.clone(), ..Write::default() }).await?;
-            self.journal().0.pages.insert(name, payload);
+            self.journal().0.pages.insert(name, payload, self.host().budget().cache_bytes());
         }
         Ok(run)
     }

@@ -1,11 +1,15 @@
-//! Saving and loading the index. Any process may save it; the manifest's revision picks the winner.
+//! Saves and loads the index. Any process may save it, and a conditional write of the manifest picks the winner.
 
+use std::collections::BTreeMap;
+
+use everturn_base::{Incarnation, Offset, Sequence};
 use everturn_broker::{Error as BrokerError, Expect, Write};
 use prost::Message;
 
 use super::{Index, pages::Run};
 use crate::{
-    Result, Stream, TAIL_WORTH_SAVING,
+    Epoch, Result, Stream, TAIL_WORTH_SAVING,
+    audiences::Audiences,
     layout::Space,
     stream::{Known, Tip},
 };
@@ -18,30 +22,71 @@ const LARGEST_MERGE: u64 = 1 << 20;
 #[derive(Clone, PartialEq, Message)]
 struct Manifest {
     #[prost(message, required, tag = "1")]
-    tip: Tip,
+    tip: SavedTip,
     #[prost(message, repeated, tag = "2")]
     runs: Vec<Run>,
 }
 
+/// A [`Tip`] as a manifest stores it.
+#[derive(Clone, PartialEq, Message)]
+struct SavedTip {
+    #[prost(uint64, tag = "1")]
+    offset: u64,
+    #[prost(uint64, tag = "2")]
+    sequence: u64,
+    #[prost(uint64, tag = "3")]
+    incarnation: u64,
+    #[prost(btree_map = "string, message", tag = "4")]
+    epochs: BTreeMap<String, Epoch>,
+    #[prost(uint64, tag = "5")]
+    imported: u64,
+    #[prost(message, optional, tag = "6")]
+    audiences: Option<Audiences>,
+}
+
+impl From<Tip> for SavedTip {
+    fn from(tip: Tip) -> Self {
+        Self {
+            offset: tip.offset.get(),
+            sequence: tip.sequence.get(),
+            incarnation: tip.incarnation.get(),
+            epochs: tip.epochs,
+            imported: tip.imported.get(),
+            audiences: tip.audiences,
+        }
+    }
+}
+
+impl From<SavedTip> for Tip {
+    fn from(saved: SavedTip) -> Self {
+        Self {
+            offset: Offset::new(saved.offset),
+            sequence: Sequence::new(saved.sequence),
+            incarnation: Incarnation::new(saved.incarnation),
+            epochs: saved.epochs,
+            imported: Offset::new(saved.imported),
+            audiences: saved.audiences,
+        }
+    }
+}
+
 impl Known {
-    /// What a process without this index would have to go through. Events with no key have no entry.
+    /// Returns how much a process without this index would have to read. Events with no key have no entry.
     fn unsaved(&self) -> usize {
-        self.index
-            .tail
-            .len()
-            .max((self.tip.offset - self.index.saved_through.max(self.tip.incarnation)) as usize)
+        let saved_through = self.index.saved_through.max(self.tip.incarnation.tombstone());
+        self.index.tail.len().max(self.tip.offset.since(saved_through) as usize)
     }
 }
 
 impl Stream {
-    /// The saved manifest's revision, and the manifest if it is of this incarnation.
-    async fn manifest(&self, incarnation: u64) -> Result<(u64, Option<Manifest>)> {
-        let Some(message) = self.cached(MANIFEST).await? else { return Ok((0, None)) };
+    /// Returns the saved manifest's sequence, and the manifest if it is of this incarnation.
+    async fn manifest(&self, incarnation: Incarnation) -> Result<(Sequence, Option<Manifest>)> {
+        let Some(message) = self.cached(MANIFEST).await? else { return Ok((Sequence::ZERO, None)) };
         let manifest = Manifest::decode(message.payload).ok();
-        Ok((message.sequence, manifest.filter(|manifest| manifest.tip.incarnation == incarnation)))
+        Ok((message.sequence, manifest.filter(|manifest| manifest.tip.incarnation == incarnation.get())))
     }
 
-    pub(crate) async fn adopt_saved_index(&self, incarnation: u64) -> Result<()> {
+    pub(crate) async fn adopt_saved_index(&self, incarnation: Incarnation) -> Result<()> {
         if let (_, Some(manifest)) = self.manifest(incarnation).await? {
             self.adopt(manifest);
         }
@@ -50,6 +95,7 @@ impl Stream {
 
     fn adopt(&self, Manifest { tip, runs }: Manifest) {
         let known = &mut self.0.state.lock().known;
+        let tip = Tip::from(tip);
         let through = tip.offset;
         if through > known.tip.offset {
             *known = Known { tip, index: Index::default(), recent: Default::default() };
@@ -99,7 +145,7 @@ impl Stream {
     }
 
     async fn try_save_index(&self, least: usize) -> Result<()> {
-        let (revision, saved) = self.manifest(self.tip().incarnation).await?;
+        let (sequence, saved) = self.manifest(self.tip().incarnation).await?;
         if let Some(saved) = saved {
             self.adopt(saved);
         }
@@ -127,11 +173,11 @@ impl Stream {
         runs.push(run.clone());
 
         let incarnation = tip.incarnation;
-        let manifest = Manifest { tip, runs };
+        let manifest = Manifest { tip: tip.into(), runs };
         let write = Write {
             subject: self.subject_under(Space::Checkpoints, MANIFEST),
             payload: manifest.encode_to_vec().into(),
-            expect: Expect::Subject(revision),
+            expect: Expect::Subject(sequence),
             ..Write::default()
         };
         let unused = match self.broker().write(write).await {

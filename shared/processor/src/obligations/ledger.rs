@@ -1,15 +1,18 @@
-//! The open obligations of one stream, folded beside the processor's own state.
+//! Folds the open obligations of one stream, beside the processor's own state.
 
 use std::collections::BTreeMap;
 
 use everturn_base::{
-    Author, Hop, Lineage, Payload, Skip, StoredEvent, Timestamp, TraceContext,
+    Author, Era, Hop, Lineage, Payload, Skip, StoredEvent, Timestamp, TraceContext,
     obligation::{AttemptFailed, Deferred, Fault, Started},
 };
 use serde::{Deserialize, Serialize};
 
 use super::{Any, Kinds, Stage};
 use crate::Processor;
+
+/// The code of an attempt that the runner ended while it was still waiting its turn. That is not counted as a failure.
+pub(crate) const NOT_BEGUN: &str = "not_begun";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger(pub BTreeMap<u64, Open>);
@@ -20,17 +23,17 @@ pub(crate) struct Open {
     pub request: Payload,
     pub requested_at: Timestamp,
     pub trace: Option<TraceContext>,
-    /// Its settlement goes on with this, so that a cycle through an obligation is still seen.
+    /// The settlement carries this chain on, so that a cycle through an obligation is still seen.
     pub chain: Vec<Hop>,
     pub lineage: Option<Lineage>,
-    /// The last attempt that started, or 0.
+    /// This is the number of the last attempt that started, or 0.
     pub attempt: u32,
     pub first_started_at: Option<Timestamp>,
-    /// Set until that attempt is known to have failed.
+    /// This is set until that attempt is known to have failed.
     pub started_at: Option<Timestamp>,
     /// An attempt before that may have taken effect.
     pub is_in_doubt: bool,
-    /// Attempts that another followed with no word of how they ended.
+    /// This counts the attempts that were followed by another, with no record of how they ended.
     pub lost: u32,
     pub failures: u32,
     pub failures_with_output: u32,
@@ -40,9 +43,10 @@ pub(crate) struct Open {
 }
 
 impl Open {
-    /// It may have been carried out after the backup was taken, whatever the journal shows of it.
-    pub fn predates(&self, era: u64) -> bool {
-        self.lineage.is_some_and(|lineage| lineage.cause_era < era)
+    /// Returns whether the request predates a restore. If so, it may have been carried out after the backup was
+    /// taken, whatever the journal shows of it.
+    pub fn predates(&self, era: Era) -> bool {
+        self.lineage.is_some_and(|lineage| lineage.caused_in() < era)
     }
 }
 
@@ -96,7 +100,7 @@ impl Ledger {
             Stage::AttemptFailed => {
                 let failed: AttemptFailed<Any> = event.payload.decode().map_err(malformed)?;
                 if failed.attempt == open.attempt && open.started_at.take().is_some() {
-                    open.failures += 1;
+                    open.failures += u32::from(failed.error.code != NOT_BEGUN);
                     open.failures_with_output += u32::from(failed.had_output);
                     open.is_in_doubt = failed.in_doubt;
                     open.retry_at = failed.retry_at;
@@ -107,7 +111,9 @@ impl Ledger {
                 open.deferred_until = Some(event.payload.decode::<Deferred<Any>>().map_err(malformed)?.until);
                 open.started_at = None;
             }
-            Stage::Requested | Stage::Settled => drop(self.0.remove(&request)),
+            Stage::Requested | Stage::Settled => {
+                self.0.remove(&request);
+            }
         }
         Ok(())
     }

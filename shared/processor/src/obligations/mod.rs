@@ -1,49 +1,35 @@
-//! The runner's side of obligations. Here, and only here, their types are erased.
+//! Implements the runner's side of obligations. Here, and only here, their types are erased.
 
 mod ledger;
 mod policy;
+mod tuples;
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{collections::BTreeSet, marker::PhantomData, sync::Arc};
 
 use everturn_base::{
-    Event, Obligation, Payload, Timestamp,
+    Event, EventSet, Incarnation, Obligation, Payload, Timestamp,
     declared::EventType,
     obligation,
     obligation::{AttemptFailed, Deferred, Outcome, Settled, Started},
+    system::{Removed, Resumed},
 };
-use everturn_journal::{Fence, NewEvent, Result, Stream};
-use everturn_output::Tap;
+use everturn_journal::{Fence, NewEvent, Result, Stream, Tap};
 use futures::future::BoxFuture;
-pub(crate) use ledger::{Ledger, Open};
-pub(crate) use policy::{Ending, Step, Verdict, abort_reason, after_restore, next_step, verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use crate::{
-    Attempt, Failure, Finding, Performs, Processor, Recovery, Terms, key, own_event, own_settlement,
+    Attempt, Consumed, Failure, Finding, Performs, Processor, Recovery, Terms,
+    attempt::{Epilogue, open_for_attempt},
+    key, own_event, own_settlement,
+    slot::Slot,
 };
 
-/// A tuple of obligations that `P` implements [`Performs`] for.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a tuple of obligations that `{P}` performs",
-    note = "write `()` or `(Refund,)`, and implement `Performs<Refund>`"
-)]
-pub trait Obligations<P: Processor> {
-    #[doc(hidden)]
-    fn kinds() -> Vec<Kind<P>>;
-}
-
-macro_rules! tuples {
-    ($(($($each:ident),*)),*) => {$(
-        impl<P: Processor $(+ Performs<$each>)*, $($each: Obligation),*> Obligations<P> for ($($each,)*) {
-            fn kinds() -> Vec<Kind<P>> {
-                vec![$(Kind::of::<$each>()),*]
-            }
-        }
-    )*};
-}
-tuples!((), (A), (A, B), (A, B, C), (A, B, C, D), (A, B, C, D, E), (A, B, C, D, E, F));
+pub(crate) use ledger::{Ledger, NOT_BEGUN, Open};
+pub(crate) use policy::{Ending, Step, Verdict, abort_reason, after_restore, next_step, verdict};
+pub use tuples::{Lists, Obligations};
 
 /// Stands for any obligation, since their events all have one shape.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -67,24 +53,26 @@ pub(crate) struct Launch<P: Processor> {
     pub fence: Fence,
     pub is_leaving: Box<dyn Fn() -> bool + Send + Sync>,
     pub id: u64,
-    pub incarnation: u64,
+    pub incarnation: Incarnation,
     pub open: Open,
     pub terms: Terms,
+    pub slot: Slot,
 }
 
-pub(crate) type Running = (Tap, BoxFuture<'static, Ending>);
+pub(crate) type Running = (Tap, Epilogue, BoxFuture<'static, Ending>);
 
 #[doc(hidden)]
 pub struct Kind<P: Processor> {
-    /// By stage.
+    /// These are indexed by [`Stage`].
     types: [EventType; 5],
     claims: fn(&P, &Payload) -> serde_json::Result<bool>,
+    needs: fn(&P, &Payload) -> serde_json::Result<Option<String>>,
     terms: fn(&P, &Payload) -> serde_json::Result<Terms>,
     launch: fn(Launch<P>) -> serde_json::Result<Running>,
 }
 
 impl<P: Processor> Kind<P> {
-    fn of<O: Obligation>() -> Self
+    pub(super) fn of<O: Obligation>() -> Self
     where
         P: Performs<O>,
     {
@@ -97,9 +85,18 @@ impl<P: Processor> Kind<P> {
                 EventType::of::<Settled<O>>(),
             ],
             claims: |processor, request| Ok(processor.claims(&request.decode::<O>()?)),
+            needs: |processor, request| Ok(processor.needs(&request.decode::<O>()?)),
             terms: |processor, request| Ok(processor.terms(&request.decode::<O>()?)),
             launch: launch::<P, O>,
         }
+    }
+
+    pub(crate) fn claims(&self, processor: &P, request: &Payload) -> serde_json::Result<bool> {
+        (self.claims)(processor, request)
+    }
+
+    pub(crate) fn needs(&self, processor: &P, request: &Payload) -> serde_json::Result<Option<String>> {
+        (self.needs)(processor, request)
     }
 
     pub(crate) fn terms(&self, processor: &P, request: &Payload) -> serde_json::Result<Terms> {
@@ -155,44 +152,59 @@ impl<P: Processor> Kinds<P> {
         self.0.iter().flat_map(|kind| kind.types).collect()
     }
 
-    /// Changes when the set does, so that a checkpoint from before cannot hide open requests.
-    pub fn signature(&self) -> Vec<String> {
-        self.0.iter().map(|kind| kind.types[0].name.to_owned()).collect()
+    /// Returns the types that the processor is woken for, in alphabetical order.
+    pub fn waking_types(&self) -> Vec<&'static str> {
+        let declared = [Consumed::<P>::types(), self.types()].concat().into_iter().map(|event| event.name);
+        let types = declared.chain([Removed::TYPE, Resumed::TYPE]).chain(P::BIRTH);
+        BTreeSet::from_iter(types).into_iter().collect()
+    }
+
+    /// Describes what a fold takes in, so that no checkpoint from a build that took in less is used.
+    pub fn signature(&self) -> String {
+        let names = |types: Vec<EventType>| Vec::from_iter(types.iter().map(|event| event.name)).join(",");
+        let contract = format!("{};{};{:?}", names(Consumed::<P>::types()), names(self.types()), P::BIRTH);
+        hex::encode(&Sha256::digest(contract)[..8])
     }
 }
 
 fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Result<Running> {
-    let Launch { processor, state, stream, fence, is_leaving, id, incarnation, open, terms } = launch;
+    let Launch { processor, state, stream, fence, is_leaving, id, incarnation, open, terms, slot } = launch;
     let live = stream.live(id, open.attempt);
     let output = Tap::new(stream.journal().host(), live, Some(fence.lease.clone()), processor.coalescer());
     let era = stream.journal().layout().era;
+    let epilogue = Epilogue::default();
     let attempt = Attempt {
-        era: open.lineage.map_or(era, |lineage| lineage.era),
+        era: open.lineage.map_or(era.get(), |lineage| lineage.era),
         request: open.request.decode::<O>()?,
         state,
         id,
         number: open.attempt,
         failures_with_output: open.failures_with_output,
         expires_at: open.expires_at(&terms),
+        requested_at: open.requested_at,
         output: output.clone(),
-        stream,
-        incarnation,
+        own: open_for_attempt(&stream, incarnation, &fence, id, open.lineage),
+        predates_restore: open.predates(era),
         fence,
         is_leaving,
+        epilogue: epilogue.clone(),
+        held: Default::default(),
+        slot,
     };
     let must_read_back = (open.is_in_doubt || open.predates(era)) && terms.recovery == Recovery::ReadBack;
     let working = async move {
-        let ending = attempt_once(&*processor, &attempt, must_read_back).await;
-        // Before the publisher has its turn, so that a reply which came whole needs no frame.
+        let ending = attempt_once(&*processor, &attempt, terms.recovery, must_read_back).await;
+        // The output is closed before the publisher has its turn, so that a reply which came whole needs no frame.
         attempt.output.close();
         ending
     };
-    Ok((output, Box::pin(working)))
+    Ok((output, epilogue, Box::pin(working)))
 }
 
 async fn attempt_once<P: Performs<O>, O: Obligation>(
     processor: &P,
     attempt: &Attempt<P, O>,
+    recovery: Recovery,
     must_read_back: bool,
 ) -> Ending {
     let succeeded = |output: O::Output| match serde_json::to_value(output) {
@@ -201,7 +213,7 @@ async fn attempt_once<P: Performs<O>, O: Obligation>(
     };
     if must_read_back {
         attempt.may_act().await;
-        match processor.read_back(attempt).await {
+        match processor.read_back(attempt).await.map_err(Failure::before_effect) {
             Ok(Finding::Done(output)) => return succeeded(output),
             Ok(Finding::SafeToRepeat) => {}
             Ok(Finding::Unknown) => {
@@ -221,8 +233,14 @@ async fn attempt_once<P: Performs<O>, O: Obligation>(
         }
     }
     attempt.may_act().await;
-    match processor.perform(attempt).await {
+    let performed = processor.perform(attempt).await;
+    // Another attempt would meet the SDK's error again, but reading back once can still show what happened.
+    let may_read_back = recovery == Recovery::ReadBack && !must_read_back;
+    let is_final = !may_read_back && performed.as_ref().is_err_and(Failure::is_from_sdk);
+    match performed {
         Ok(output) => succeeded(output),
+        Err(Failure::Unknown(fault)) if is_final && recovery == Recovery::Repeat => Ending::Failed(fault),
+        Err(Failure::Unknown(fault)) if is_final => Ending::Uncertain(fault),
         Err(Failure::Transient { fault, retry_after }) => {
             Ending::Retry { fault, retry_after, is_in_doubt: false }
         }

@@ -1,4 +1,4 @@
-//! What becomes of an obligation, as pure functions of its record and its terms.
+//! Decides what becomes of an obligation, in pure functions of its record and its terms.
 
 use std::{marker::PhantomData, time::Duration};
 
@@ -10,13 +10,13 @@ use everturn_fleet::Waiting;
 use serde_json::Value;
 
 use super::{Any, Open};
-use crate::{Recovery, Terms};
+use crate::{Failure, Recovery, Terms};
 
 pub(crate) enum Step {
     Start,
     Wait(Timestamp, Waiting),
     Settle(Outcome<Value>),
-    /// Settle as cancelled, with whatever an orphaned attempt had streamed.
+    /// The request is settled as cancelled, with whatever an orphaned attempt had streamed.
     Cancel,
 }
 
@@ -36,7 +36,7 @@ pub(crate) enum Verdict {
     Defer(Timestamp),
 }
 
-/// For an obligation from before a restore: the outcome that it must have at once, if any.
+/// Returns the outcome that an obligation from before a restore must have at once, if any.
 pub(crate) fn after_restore(open: &Open, terms: &Terms, now: Timestamp) -> Option<Outcome<Value>> {
     let is_unknowable = match terms.recovery {
         Recovery::Uncertain => true,
@@ -46,7 +46,8 @@ pub(crate) fn after_restore(open: &Open, terms: &Terms, now: Timestamp) -> Optio
     is_unknowable.then(|| Outcome::Uncertain(Fault::restored()))
 }
 
-/// For an obligation with no attempt running here. If the journal shows one open, its worker is gone.
+/// Returns the next step for an obligation with no attempt running here. If the journal shows one open, its worker
+/// is gone.
 pub(crate) fn next_step(
     open: &Open,
     terms: &Terms,
@@ -99,7 +100,7 @@ pub(crate) fn next_step(
     }
 }
 
-/// For an attempt that is running here: the outcome to abort it with, if any.
+/// Returns the outcome with which to abort an attempt that is running here, if any.
 pub(crate) fn abort_reason(
     open: &Open,
     terms: &Terms,
@@ -116,7 +117,8 @@ pub(crate) fn abort_reason(
     }
 }
 
-/// What to record for an attempt. After a panic that is nothing: it counts as lost, like a crash.
+/// Returns what to record for an attempt. After a panic nothing is recorded, so the attempt counts as lost, like a
+/// crash.
 pub(crate) fn verdict(
     id: u64,
     open: &Open,
@@ -141,7 +143,7 @@ pub(crate) fn verdict(
     };
     let retry_at = now + pause.max(retry_after.unwrap_or_default());
     let is_last = retry_at >= open.expires_at(terms)
-        || open.failures + 1 >= terms.max_failures
+        || (open.failures + 1 >= terms.max_failures && error.code != Failure::NEWER_BUILD_NEEDED)
         || (had_output && open.failures_with_output + 1 >= terms.max_failures_with_output);
     Some(match terms.recovery {
         Recovery::Uncertain if in_doubt => Verdict::Settle(Outcome::Uncertain(error)),

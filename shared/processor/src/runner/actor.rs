@@ -1,21 +1,16 @@
-//! The task that tends one stream for one processor, while it is awake.
+//! An actor is the task that runs one processor on one stream, while that stream is awake.
 
 use std::{collections::VecDeque, panic::AssertUnwindSafe, sync::Arc};
 
-use everturn_base::{Timestamp, TraceContext, retry::Backoff};
-use everturn_fleet::{Tally, Waiting};
+use everturn_base::{Offset, Timestamp, retry::Backoff};
+use everturn_fleet::Waiting;
 use everturn_journal::{Append, Error, Outcome};
-use everturn_telemetry::current_trace;
 use futures::FutureExt;
 
 use super::{
-    Seat,
-    attempts::Attempts,
-    background::Lanes,
-    breakers::{Allowance, Stop},
-    fold::Fold,
-    kept::Kept,
-    observe::Deliveries,
+    ActorContext, allowance::Allowance, attempts::Attempts, background::Lanes, breakers::Stop,
+    deliveries::Deliveries, fold::Fold, kept::Kept, long_spans::LongSpans, observe::Observations,
+    progress::Progress, trial::Trial,
 };
 use crate::{Processor, effects::Blocking, obligations::Kinds};
 
@@ -25,36 +20,28 @@ const ROUNDS_A_PASS: usize = 32;
 pub(crate) struct Actor<P: Processor> {
     pub(super) processor: Arc<P>,
     pub(super) kinds: Arc<Kinds<P>>,
-    pub(super) seat: Seat,
+    pub(super) context: ActorContext,
     pub(super) fold: Option<Fold<P>>,
-    /// The offset up to which the per-event hook's blocking effects are done.
-    pub(super) position: u64,
-    /// Whether `position` may still lie before the processor's activation.
-    pub(super) may_predate_activation: bool,
-    /// The effects of the last folded event that are still to be done.
+    pub(super) progress: Progress,
+    /// These are the effects of the last folded event that are still to be done.
     pub(super) blocking: VecDeque<Result<Blocking, Error>>,
-    /// The highest offset that is known to exist.
-    pub(super) through: u64,
-    pub(super) must_refresh: bool,
-    /// Of the last folded event.
-    pub(super) trace: Option<TraceContext>,
-    pub(super) latest_event_at: Timestamp,
+    pub(super) observations: Observations,
     pub(super) deliveries: Deliveries,
-    /// As of the last decision.
-    pub(super) open: Tally,
+    pub(super) long_spans: LongSpans,
     pub(super) attempts: Attempts,
     pub(super) background: Lanes<P>,
     pub(super) kept: Kept<P>,
     pub(super) allowance: Allowance,
     pub(super) stop: Option<Stop>,
+    pub(super) trial: Trial,
 }
 
 /// What a stream still owes after a pass.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Owed {
-    /// When this actor should look again.
+    /// This says when the actor should look again, and what it waits for.
     pub timer: Option<(Timestamp, Waiting)>,
-    /// Set when a successor would have to look at once.
+    /// This is set when a successor would have to look at once.
     pub now: Option<Waiting>,
 }
 
@@ -69,6 +56,8 @@ pub(super) enum Halt {
     Journal(Error),
     Panic(String),
     Runaway,
+    /// Workers have kept dying in its hooks.
+    Deadly,
     Fenced,
 }
 
@@ -79,68 +68,73 @@ impl From<Error> for Halt {
 }
 
 impl<P: Processor> Actor<P> {
-    pub fn new(processor: Arc<P>, kinds: Arc<Kinds<P>>, seat: Seat) -> Self {
+    pub fn new(processor: Arc<P>, kinds: Arc<Kinds<P>>, context: ActorContext) -> Self {
         Self {
             processor,
             kinds,
             fold: None,
-            position: 0,
-            may_predate_activation: false,
+            progress: Progress::new(
+                context.table.interests[context.processor].clone(),
+                (!P::ALL_HISTORY).then(|| context.table.journal.layout().shard_of(context.partition)),
+                context.slot.due(),
+                context.host().now(),
+            ),
             blocking: VecDeque::new(),
-            through: 0,
-            must_refresh: false,
-            trace: None,
-            latest_event_at: Timestamp::default(),
+            observations: Observations::new(context.slot.due()),
             deliveries: Deliveries::default(),
-            open: seat.slot.due().map(|due| due.open).unwrap_or_default(),
+            long_spans: LongSpans::default(),
             attempts: Attempts::new(),
             background: Lanes::default(),
             kept: Kept::default(),
             allowance: Allowance::new(P::BURST),
-            stop: Stop::of(seat.slot.due(), &seat.roster.settings.build),
-            seat,
+            stop: Stop::of(context.slot.due(), &context.table.settings.build),
+            trial: Trial::of(context.slot.due(), context.owner_deaths),
+            context,
         }
     }
 
     pub async fn run(mut self) {
-        self.find_position();
-        self.seat.mailbox.report(self.open, self.stop.is_some());
+        if let Some(mail) = self.context.table.first_mail(&self.context.mailbox) {
+            self.progress.take_mail(mail);
+        }
+        self.suspect_inherited_work();
+        self.context.mailbox.report(self.observations.open, self.stop.is_some());
         let mut retries = Backoff::BROKER.start();
         let mut wants_sleep = false;
         loop {
-            self.seat.fence.lease.held().await;
-            if let Some(mail) = self.seat.mailbox.collect() {
-                self.through = self.through.max(mail.through);
-                self.must_refresh |= mail.is_old;
+            self.context.fence.lease.held().await;
+            if let Some(mail) = self.context.mailbox.collect() {
+                self.progress.take_mail(mail);
                 wants_sleep = false;
             }
-            let tended = self.tend(wants_sleep).await;
-            self.deliveries.end();
-            self.seat.mailbox.report(self.open, self.stop.is_some());
-            if tended.is_ok() {
-                self.seat.mailbox.mark_processed();
+            let stepped = self.step(wants_sleep).await;
+            self.count_memory();
+            self.trial.release_lock();
+            self.context.mailbox.report(self.observations.open, self.stop.is_some());
+            if stepped.is_ok() {
+                self.context.mailbox.mark_processed();
             }
-            match tended {
+            match stepped {
                 Ok(Some(owed)) => {
                     retries.reset();
                     wants_sleep = self.wait(owed).await;
                 }
-                Ok(None) if self.seat.roster.vacate(&self.seat) => return,
+                Ok(None) if self.context.table.end_actor(&self.context) => return,
                 Ok(None) => {}
                 Err(Halt::Fenced) => {
-                    tracing::warn!(stream = %self.seat.stream.id(), "a later owner has this stream; dropping its work");
+                    tracing::warn!(stream = %self.context.stream.id(), "a later owner has this stream; dropping its work");
                     self.attempts = Attempts::new();
                     self.background = Lanes::default();
                     self.kept = Kept::default();
-                    if self.seat.mailbox.is_leaving() {
-                        self.seat.roster.vacate(&self.seat);
+                    if self.context.mailbox.is_leaving() {
+                        self.context.table.end_actor(&self.context);
                     }
                     // The cursor stays where it is until this worker learns that it is dead.
                     return std::future::pending().await;
                 }
                 Err(halt) => {
                     if let Halt::Journal(error) = halt {
-                        tracing::debug!(stream = %self.seat.stream.id(), %error, "trying again");
+                        tracing::debug!(stream = %self.context.stream.id(), %error, "trying again");
                     }
                     retries.pause().await;
                 }
@@ -148,51 +142,47 @@ impl<P: Processor> Actor<P> {
         }
     }
 
-    /// Everything before the first delivered commit is done, unless a `due` entry says otherwise.
-    fn find_position(&mut self) {
-        if let Some(mail) = self.seat.roster.first_mail(&self.seat.mailbox) {
-            (self.position, self.through, self.must_refresh) = (mail.after, mail.through, mail.is_old);
-            self.may_predate_activation = !P::ALL_HISTORY && mail.first_sequence <= self.seat.activation();
-        }
-        if let Some(due) = self.seat.slot.due() {
-            self.position = due.position;
-            self.through = self.through.max(due.through);
-            self.must_refresh = true;
-            self.may_predate_activation =
-                !P::ALL_HISTORY && (self.may_predate_activation || due.stopped.is_some());
-        }
-    }
-
     /// Does what can be done now. `None` means that the actor may end.
-    async fn tend(&mut self, wants_sleep: bool) -> Result<Option<Owed>, Halt> {
-        if self.seat.mailbox.is_leaving() {
+    async fn step(&mut self, wants_sleep: bool) -> Result<Option<Owed>, Halt> {
+        if self.context.mailbox.is_leaving() {
             self.kept = Kept::default();
         }
         let passed = AssertUnwindSafe(self.pass()).catch_unwind().await;
         let mut owed = match passed.unwrap_or_else(|panic| Err(Halt::Panic(super::breakers::describe(panic))))
         {
             Ok(owed) => owed,
-            Err(halt @ (Halt::Fenced | Halt::Journal(Error::Unavailable(_) | Error::Full))) => {
+            Err(
+                halt @ (Halt::Fenced
+                | Halt::Journal(Error::Unavailable(_) | Error::Full | Error::OverLimit(_))),
+            ) => {
                 return Err(halt);
             }
             Err(halt) => Box::pin(self.trip(halt)).await?,
         };
+        self.trial.note_survival();
+        if let Some(until) = self.progress.reserved_until(self.context.host().now()) {
+            owed.wake_at(until, Waiting::NewerBuild);
+        }
         if self.stop.is_some() {
             self.kept = Kept::default();
+            self.context.align_offers(Vec::new(), &*self.processor);
             Box::pin(self.wind_down_attempts(&mut owed)).await?;
+        }
+        if self.context.has_offers {
+            owed.wait_for_taker();
         }
         if self.kept.is_running() {
             owed.now.get_or_insert(Waiting::Kept);
         }
         if self.attempts.is_empty() {
-            self.seat.mailbox.end_work();
-            if self.seat.mailbox.is_leaving() {
+            self.context.mailbox.end_work();
+            if self.context.mailbox.is_leaving() {
                 return Ok(None);
             }
         } else {
             owed.now = Some(Waiting::Attempt);
         }
-        if self.seat.mailbox.is_leaving() {
+        if self.context.mailbox.is_leaving() {
             return Ok(Some(owed));
         }
         let sleeps = wants_sleep && owed.now.is_none();
@@ -205,11 +195,21 @@ impl<P: Processor> Actor<P> {
     }
 
     async fn pass(&mut self) -> Result<Owed, Halt> {
+        if self.progress.place_mail(&self.context.stream).await? {
+            self.fold = None;
+        }
         self.record_endings().await?;
+        if self.trial.has_failed() {
+            Box::pin(self.stop_as_deadly()).await?;
+        }
         if let Some(owed) = self.stays_stopped().await? {
             return Ok(owed);
         }
+        if self.trial.is_needed() && !self.context.mailbox.is_leaving() {
+            Box::pin(self.begin_trial()).await?;
+        }
         let mut resolved = Default::default();
+        self.deliveries.begin_pass(self.context.host().now());
         for _ in 0..ROUNDS_A_PASS {
             self.catch_up().await?;
             if let Some(owed) = self.decide(&mut resolved).await? {
@@ -225,43 +225,54 @@ impl<P: Processor> Actor<P> {
         Ok(Owed { timer: Some((Timestamp::default(), Waiting::Timer)), now: Some(Waiting::Timer) })
     }
 
-    /// Returns whether it is time to leave memory.
+    /// Waits for something to happen, and returns whether it is time to leave memory.
     async fn wait(&mut self, owed: Owed) -> bool {
-        let Self { seat, attempts, .. } = self;
-        let (roster, is_leaving) = (&seat.roster, seat.mailbox.is_leaving());
+        let Self { context, attempts, .. } = self;
+        let (table, is_leaving) = (&context.table, context.mailbox.is_leaving());
         let may_sleep = owed.now.is_none();
-        let is_uncovered = owed.now == Some(Waiting::Kept) && seat.mailbox.held().is_some();
-        if may_sleep && roster.is_crowded() {
+        let is_uncovered = owed.now == Some(Waiting::Kept) && context.mailbox.held().is_some();
+        let is_crowded = || table.is_crowded(context.stream.id().project());
+        attempts.report_waiting(context);
+        let budget = context.host().budget();
+        let may_be_evicted = may_sleep && budget.gives_way(context.stream.id().project());
+        if (may_sleep && is_crowded()) || (may_be_evicted && budget.is_crowded()) {
             return true;
         }
         // The feed has gone to the new owner, and a cancellation must still be seen.
-        let lingering = async {
-            if seat.stream.read_next(self.fold.as_ref().map_or(u64::MAX, Fold::offset)).await.is_err() {
+        let new_events = async {
+            let folded_through = self.fold.as_ref().map_or(Offset::MAX, Fold::offset);
+            if context.stream.read_next(folded_through.get()).await.is_err() {
                 std::future::pending::<()>().await;
             }
         };
         tokio::select! {
             biased;
-            () = attempts.changed(roster) => false,
-            () = seat.mailbox.bell.notified() => false,
-            () = seat.host().sleep_until(owed.timer.map(|(time, _)| time).unwrap_or_default()), if owed.timer.is_some() => false,
-            () = lingering, if is_leaving && self.stop.is_none() => false,
-            () = roster.crowded.notified(), if may_sleep => roster.is_crowded(),
-            () = tokio::time::sleep(roster.journal.idle_time(P::LINGER)), if may_sleep || is_uncovered => true,
+            () = attempts.changed(context) => false,
+            () = context.mailbox.wake_up.notified() => false,
+            () = context.host().sleep_until(owed.timer.map(|(time, _)| time).unwrap_or_default()), if owed.timer.is_some() => false,
+            () = new_events, if is_leaving && self.stop.is_none() => false,
+            () = context.crowded.notified(), if may_sleep => is_crowded(),
+            () = budget.eviction(), if may_be_evicted => true,
+            () = tokio::time::sleep(table.journal.idle_time(P::LINGER)), if may_sleep || is_uncovered => true,
         }
+    }
+
+    pub(super) fn count_memory(&mut self) {
+        self.context.footprint.update(self.fold.as_ref(), self.attempts.is_running());
     }
 
     /// Appends to this stream under the fence.
     pub(super) async fn append(&mut self, append: Append) -> Result<Outcome, Halt> {
-        self.seat.fence.lease.held().await;
-        let append = Append {
-            fence: Some(self.seat.fence.clone()),
-            trace: append.trace.or_else(current_trace),
-            ..append
-        };
-        match self.seat.stream.append(append).await? {
+        self.context.fence.lease.held().await;
+        let append = Append { fence: Some(self.context.fence.clone()), is_cleanup: P::CLEANS_UP, ..append };
+        match self.context.stream.append(append).await? {
             Outcome::Fenced => Err(Halt::Fenced),
-            outcome => Ok(outcome),
+            outcome => {
+                if let (Outcome::Committed(offsets), None) = (&outcome, self.long_spans.first_written) {
+                    self.long_spans.first_written = offsets.first().copied();
+                }
+                Ok(outcome)
+            }
         }
     }
 }

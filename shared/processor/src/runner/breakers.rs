@@ -1,31 +1,33 @@
-//! Stopping one stream, when its processor fails on it or runs away with it.
+//! Stops one stream, when its processor fails on it or runs away with it.
 
 use std::{any::Any, time::Duration};
 
 use everturn_base::{
-    Event, Timestamp, limits,
+    Event, Offset, Timestamp, limits,
     retry::Backoff,
     system::{ErrorOccurred, Paused, Removed, Resumed},
 };
 use everturn_fleet::{Due, Stopped, Waiting};
 use everturn_journal::{Append, Error};
-use tokio::time::Instant;
 
 use super::{
     Actor,
     actor::{Halt, Owed},
+    allowance::Allowance,
 };
 use crate::{Processor, key, own_event};
 
 const FAILURES: Backoff =
     Backoff { first: Duration::from_secs(10), longest: Duration::from_secs(6 * 60 * 60) };
 const MESSAGE_BYTES: usize = 1024;
+const DEADLY: &str =
+    "workers keep dying while they process it: look for an abort, a stack overflow or a lack of memory";
 
 #[derive(Clone)]
 pub(super) struct Stop {
     pub stopped: Stopped,
-    /// Events up to here do not lift it.
-    read_through: u64,
+    /// The events up to this offset do not lift the stop.
+    pub read_through: Offset,
 }
 
 impl Stop {
@@ -43,39 +45,6 @@ impl Stop {
     }
 }
 
-/// How many more events a processor may append to a stream. Time and outside input refill it.
-pub(super) struct Allowance {
-    events: f64,
-    burst: f64,
-    at: Instant,
-}
-
-impl Allowance {
-    pub fn new(burst: u32) -> Self {
-        Self { events: burst.into(), burst: burst.into(), at: Instant::now() }
-    }
-
-    pub fn credit_input(&mut self) {
-        self.events += f64::from(limits::RUNAWAY_REFILL);
-    }
-
-    pub fn check(&mut self, events: usize) -> Result<(), Halt> {
-        let refill = std::mem::replace(&mut self.at, Instant::now()).elapsed().as_secs_f64()
-            * f64::from(limits::RUNAWAY_REFILL);
-        self.events = self.events.max((self.events + refill).min(self.burst));
-        if self.events < events as f64 { Err(Halt::Runaway) } else { Ok(()) }
-    }
-
-    pub fn spend(&mut self, events: usize) {
-        self.events -= events as f64;
-    }
-
-    /// Nothing is owed, so what past input earned is not saved up for a later runaway.
-    pub fn rest(&mut self) {
-        self.events = self.events.min(self.burst);
-    }
-}
-
 pub(crate) fn describe(panic: Box<dyn Any + Send>) -> String {
     let message =
         panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -83,12 +52,13 @@ pub(crate) fn describe(panic: Box<dyn Any + Send>) -> String {
 }
 
 impl<P: Processor> Actor<P> {
-    /// While a stop lasts, new events are only searched for one that lifts it.
+    /// Returns what is owed if the stream is still stopped. While a stop lasts, new events are only searched for
+    /// one that lifts it.
     pub(super) async fn stays_stopped(&mut self) -> Result<Option<Owed>, Halt> {
-        let now = self.seat.host().now();
+        let now = self.context.host().now();
         let Some(stop) = self.stop.as_mut().filter(|stop| now < stop.stopped.until) else { return Ok(None) };
-        while stop.read_through < self.through {
-            let events = match self.seat.stream.read(stop.read_through, limits::PAGE_ITEMS).await {
+        while stop.read_through < self.progress.through {
+            let events = match self.context.stream.read(stop.read_through.get(), limits::PAGE_ITEMS).await {
                 Ok(events) => events,
                 Err(error @ Error::Unavailable(_)) => return Err(error.into()),
                 Err(_) => break,
@@ -100,8 +70,10 @@ impl<P: Processor> Actor<P> {
                 return Ok(None);
             }
             match events.last() {
-                Some(last) => stop.read_through = last.offset,
-                None => drop(self.seat.stream.refresh().await?),
+                Some(last) => stop.read_through = last.position(),
+                None => {
+                    self.context.stream.refresh().await?;
+                }
             }
         }
         Ok(Some(stop.owed()))
@@ -109,7 +81,10 @@ impl<P: Processor> Actor<P> {
 
     /// Stops the stream, and says so in it once.
     pub(super) async fn trip(&mut self, halt: Halt) -> Result<Owed, Halt> {
+        // Trying these again by the clock would only run away again, or kill another worker.
+        let is_final = matches!(halt, Halt::Runaway | Halt::Deadly);
         let (waiting, mut reason) = match halt {
+            Halt::Deadly => (Waiting::Failure, DEADLY.to_owned()),
             Halt::Runaway => (Waiting::Resume, "it kept appending with no outside input".to_owned()),
             Halt::Panic(message) => (Waiting::Failure, message),
             Halt::Journal(error @ Error::TooNew { .. }) => (Waiting::NewerBuild, error.to_string()),
@@ -117,9 +92,9 @@ impl<P: Processor> Actor<P> {
             Halt::Fenced => return Err(halt),
         };
         reason.truncate(reason.floor_char_boundary(MESSAGE_BYTES));
-        tracing::error!(stream = %self.seat.stream.id(), processor = P::NAME, reason, "stopped a stream");
+        tracing::error!(stream = %self.context.stream.id(), processor = P::NAME, reason, "stopped a stream");
 
-        let (processor, position) = (P::NAME.to_owned(), self.position);
+        let (processor, position) = (P::NAME.to_owned(), self.progress.position.get());
         let notice = match waiting {
             Waiting::Resume => Some(own_event::<P, _>(&Paused { processor })?),
             Waiting::Failure if self.stop.is_none() => {
@@ -138,14 +113,11 @@ impl<P: Processor> Actor<P> {
             }
         }
         let failures = self.stop.as_ref().map_or(0, |stop| stop.stopped.failures).saturating_add(1);
-        let until = if waiting == Waiting::Resume {
-            Timestamp::NEVER
-        } else {
-            self.seat.host().now() + FAILURES.delay(failures)
-        };
+        let until =
+            if is_final { Timestamp::NEVER } else { self.context.host().now() + FAILURES.delay(failures) };
         let stopped =
-            Stopped { waiting, until, failures, build: self.seat.roster.settings.build.clone(), reason };
-        let stop = Stop { stopped, read_through: self.through };
+            Stopped { waiting, until, failures, build: self.context.table.settings.build.clone(), reason };
+        let stop = Stop { stopped, read_through: self.progress.through };
         Ok(self.stop.insert(stop).owed())
     }
 }

@@ -1,12 +1,12 @@
-//! The jobs that one actor keeps running.
+//! Starts and stops the jobs that one actor keeps running.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use everturn_base::{Signal, Task, retry::Backoff};
+use everturn_base::{Incarnation, Signal, Task, retry::Backoff};
 use futures::FutureExt;
 use tokio::time::Instant;
 
-use super::{Seat, breakers::describe};
+use super::{ActorContext, breakers::describe};
 use crate::{Failure, Keeper, Processor, keep::Job};
 
 const RESTARTS: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(60) };
@@ -31,20 +31,25 @@ impl<P: Processor> Kept<P> {
     }
 
     /// Drops the jobs that are no longer wanted, and starts those that are new.
-    pub fn align(&mut self, wanted: Vec<Arc<dyn Job<P>>>, processor: &Arc<P>, seat: &Seat, incarnation: u64) {
+    pub fn align(
+        &mut self,
+        wanted: Vec<Arc<dyn Job<P>>>,
+        processor: &Arc<P>,
+        context: &ActorContext,
+        incarnation: Incarnation,
+    ) {
         self.0.retain(|running| wanted.iter().any(|job| job.equals(&*running.job)));
         for job in wanted {
             if self.0.iter().any(|running| job.equals(&*running.job)) {
                 continue;
             }
-            let (processor, stream, fence) = (processor.clone(), seat.stream.clone(), seat.fence.clone());
-            let keeper = Keeper { processor, stream, incarnation, fence };
+            let keeper = Keeper::new(processor.clone(), &context.stream, incarnation, context.fence.clone());
             let is_done = Signal::new(false);
-            let (own_job, ending, mailbox) = (job.clone(), is_done.clone(), seat.mailbox.clone());
-            let task = seat.host().spawn(async move {
+            let (own_job, ending, mailbox) = (job.clone(), is_done.clone(), context.mailbox.clone());
+            let task = context.host().spawn(async move {
                 run_until_done(&*own_job, &keeper).await;
                 ending.set(true);
-                mailbox.bell.notify_one();
+                mailbox.wake_up.notify_one();
             });
             self.0.push(Running { job, is_done, _task: task });
         }
@@ -56,10 +61,8 @@ async fn run_until_done<P: Processor>(job: &dyn Job<P>, keeper: &Keeper<P>) {
     loop {
         lease.held().await;
         let began = Instant::now();
-        let ended = tokio::select! {
-            biased;
-            () = lease.lapsed() => continue,
-            ended = AssertUnwindSafe(job.run(keeper)).catch_unwind() => ended,
+        let Some(ended) = lease.run_while_held(AssertUnwindSafe(job.run(keeper)).catch_unwind()).await else {
+            continue;
         };
         let (reason, least_pause) = match ended {
             Ok(Ok(()) | Err(Failure::Deferred { .. })) => return,
@@ -69,7 +72,7 @@ async fn run_until_done<P: Processor>(job: &dyn Job<P>, keeper: &Keeper<P>) {
         };
         tracing::warn!(stream = %keeper.stream.id(), processor = P::NAME, reason, "a kept job failed");
         failures = if began.elapsed() > RESTARTS.longest { 1 } else { failures + 1 };
-        let pause = RESTARTS.jittered(failures, keeper.journal().host());
+        let pause = RESTARTS.jittered(failures, keeper.store().host());
         tokio::time::sleep(pause.max(least_pause.unwrap_or_default())).await;
     }
 }

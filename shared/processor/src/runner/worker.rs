@@ -3,28 +3,33 @@ use std::{
     time::Duration,
 };
 
-use everturn_base::{Signal, retry::Backoff};
-use everturn_fleet::{Ended, Member, Mode, Profile, activate, register};
+use everturn_base::{Signal, limits, retry::Backoff};
+use everturn_fleet::{Ended, Interests, Member, Mode, Profile, RENEWAL, activate, admit, register};
 use everturn_journal::{Error, Journal, Lease, Result};
 use parking_lot::Mutex;
 
 use super::{
     feeds,
-    roster::{Gauges, Roster, Tenancy},
+    table::{Gauges, Ownership, StreamTable},
 };
-use crate::{Domain, domain::Hosted};
+use crate::{Domain, Store, domain::AnyProcessor, retry_while_unavailable};
 
+/// The settings of one replica.
 #[derive(Clone, Debug)]
 pub struct WorkerSettings {
-    /// Where it runs, for operators.
+    /// The name of the machine that the worker runs on, which operators are shown.
     pub host: String,
-    /// A stream that one build failed on is tried at once by any other.
+    /// The name of the worker's build. A stream that one build failed on is tried at once by any other.
     pub build: String,
     /// How long running attempts may take to finish once it drains.
     pub drain_time: Duration,
+    /// How many attempts may run at once.
     pub max_attempts: usize,
-    /// Streams in memory. Others wait their turn.
+    /// How many streams may be in memory at once. Others wait their turn.
     pub max_streams: usize,
+    /// Whether each state is saved and loaded again after every event. The testkit sets this to find a state
+    /// that does not survive its checkpoint.
+    pub reloads_states: bool,
 }
 
 impl Default for WorkerSettings {
@@ -32,9 +37,10 @@ impl Default for WorkerSettings {
         Self {
             host: String::new(),
             build: String::new(),
-            drain_time: Duration::from_secs(25),
+            drain_time: limits::DRAIN_TIME,
             max_attempts: 4096,
             max_streams: 16_384,
+            reloads_states: false,
         }
     }
 }
@@ -45,17 +51,18 @@ pub struct Worker {
     settings: WorkerSettings,
     mode: Signal<Mode>,
     lease: Mutex<Option<Lease>>,
-    roster: Mutex<Weak<Roster>>,
+    table: Mutex<Weak<StreamTable>>,
 }
 
 impl Worker {
+    /// Makes a worker that does nothing until [`Worker::run`].
     pub fn new(domain: Domain, settings: WorkerSettings) -> Self {
         Self {
             domain,
             settings,
             mode: Signal::new(Mode::Active),
             lease: Mutex::default(),
-            roster: Mutex::default(),
+            table: Mutex::default(),
         }
     }
 
@@ -64,14 +71,16 @@ impl Worker {
         self.mode.update(|current| if current == Mode::Draining { current } else { mode });
     }
 
+    /// Returns whether it holds its lease and is not draining.
     pub fn is_ready(&self) -> bool {
-        self.mode.get() != Mode::Draining && self.lease.lock().as_ref().is_some_and(Lease::is_held)
+        self.mode.get() != Mode::Draining
+            && self.lease.lock().as_ref().is_some_and(|lease| !lease.has_lapsed())
     }
 
     /// Brings its metrics up to date, from memory alone.
     pub fn measure(&self) {
-        let (domain, roster) = (&self.domain.name, self.roster.lock().upgrade());
-        roster.map_or_else(Gauges::default, |roster| roster.gauges()).publish(domain);
+        let (domain, table) = (&self.domain.name, self.table.lock().upgrade());
+        table.map_or_else(Gauges::default, |table| table.gauges()).publish(domain);
         for name in ["everturn_attempts_total", "everturn_takeovers_total", "everturn_expulsions_total"] {
             metrics::counter!(name, "domain" => domain.clone()).increment(0);
         }
@@ -80,81 +89,120 @@ impl Worker {
     /// Works until it has drained. An error means that it must not work on this journal at all.
     pub async fn run(&self, journal: Journal) -> Result<()> {
         self.domain.check().map_err(Error::Misconfigured)?;
-        let answer_for = |processor: &Arc<dyn Hosted>| {
+        let interests = tokio::select! {
+            biased;
+            () = self.draining() => return Ok(()),
+            interests = self.join(&journal) => interests?,
+        };
+        let answer_for = |processor: &Arc<dyn AnyProcessor>| {
             journal.host().spawn(processor.answer_for_states(journal.clone(), &self.domain.name))
         };
         let _answering: Vec<_> = self.domain.processors.iter().map(answer_for).collect();
-        let activations = tokio::select! {
-            biased;
-            () = self.draining() => return Ok(()),
-            activations = self.activations(&journal) => Arc::<[_]>::from(activations?),
-        };
-        while self.serve(&journal, activations.clone()).await? == Ended::Expelled
+        let store = Store::unfenced(&journal, &self.domain.name);
+        let _tasks: Vec<_> =
+            self.domain.tasks.iter().map(|task| journal.host().spawn(task(store.clone()))).collect();
+        while self.serve(&journal, interests.clone()).await? == Ended::Expelled
             && self.mode.get() != Mode::Draining
         {
             metrics::counter!("everturn_expulsions_total", "domain" => self.domain.name.clone()).increment(1);
             tracing::warn!("this worker was marked dead; it drops its work and joins again");
+            // Its heartbeat may have gone with everything else in the bucket.
+            journal.suspect_loss();
         }
         Ok(())
     }
 
-    async fn activations(&self, journal: &Journal) -> Result<Vec<Vec<u64>>> {
+    /// Gains admission to the domain, and returns each processor's interests.
+    async fn join(&self, journal: &Journal) -> Result<Vec<Arc<Interests>>> {
         let mut retries = Backoff::BROKER.start();
         loop {
-            let each = self.domain.processors.iter().map(|processor| self.activate(journal, &**processor));
-            match futures::future::try_join_all(each).await {
+            let joining = async {
+                admit(journal, &self.profile()).await?;
+                let each =
+                    self.domain.processors.iter().map(|processor| self.activate(journal, &**processor));
+                futures::future::try_join_all(each).await
+            };
+            match joining.await {
                 Err(Error::Unavailable(_)) => retries.pause().await,
                 done => return done,
             }
         }
     }
 
-    async fn activate(&self, journal: &Journal, processor: &dyn Hosted) -> Result<Vec<u64>> {
-        let heads = activate(journal, &self.domain.name, processor.name(), processor.streams()).await?;
-        register(journal, &processor.contract(&self.domain.name)).await?;
-        Ok(heads)
+    async fn activate(&self, journal: &Journal, processor: &dyn AnyProcessor) -> Result<Arc<Interests>> {
+        let (domain, types) = (&self.domain.name, processor.waking_types());
+        let interests =
+            activate(journal, domain, processor.name(), &processor.selection(domain), &types).await?;
+        register(journal, &self.domain.contract(processor)).await?;
+        Ok(Arc::new(interests))
     }
 
-    /// One life in the fleet, under one id.
-    async fn serve(&self, journal: &Journal, activations: Arc<[Vec<u64>]>) -> Result<Ended> {
-        let WorkerSettings { host, build, drain_time, .. } = self.settings.clone();
-        let member = Member::new(journal.clone(), Profile { domain: self.domain.name.clone(), host, build });
+    fn profile(&self) -> Profile {
+        Profile {
+            domain: self.domain.name.clone(),
+            is_built_in: self.domain.is_built_in,
+            processors: self.domain.features(),
+            host: self.settings.host.clone(),
+            build: self.settings.build.clone(),
+        }
+    }
+
+    /// Serves in the fleet under one worker id, until the worker leaves or is expelled.
+    async fn serve(&self, journal: &Journal, interests: Vec<Arc<Interests>>) -> Result<Ended> {
+        let member = Member::new(journal.clone(), self.profile());
         *self.lease.lock() = Some(member.lease());
         tracing::info!(domain = self.domain.name, worker = member.id(), "joining the fleet");
 
-        let roster = Roster::new(
+        let table = StreamTable::new(
             journal.clone(),
             self.domain.clone(),
             self.settings.clone(),
-            activations,
+            interests,
             member.released(),
         );
-        *self.roster.lock() = Arc::downgrade(&roster);
+        *self.table.lock() = Arc::downgrade(&table);
         let (fatal, mut fatal_errors) = tokio::sync::mpsc::unbounded_channel();
         let feed = |shard| {
-            let (roster, fatal) = (roster.clone(), fatal.clone());
-            journal.host().spawn(async move { drop(fatal.send(feeds::follow(roster, shard).await)) })
+            let (table, fatal) = (table.clone(), fatal.clone());
+            journal.host().spawn(async move {
+                let _worker_has_ended = fatal.send(feeds::follow(table, shard).await);
+            })
         };
         let _feeds: Vec<_> = (0..journal.layout().shards).map(feed).collect();
-        let _timers = journal.host().spawn(roster.clone().ring_timers());
+        let _timers = journal.host().spawn(table.clone().run_timers());
+        let _following = journal.host().spawn(table.clone().run_followers());
 
-        let mut failure = None;
+        let _registering = journal.host().spawn(keep_registered(table.clone()));
+
+        let (mut failure, lease) = (None, member.lease());
         let stop = async {
             let out_of_time = async {
                 self.draining().await;
-                tokio::time::sleep(drain_time).await;
+                tokio::time::sleep(self.settings.drain_time).await;
                 tracing::warn!("the drain time is over; attempts that still run are abandoned");
+            };
+            // Without the broker it cannot hand anything over, so only an attempt is worth waiting for.
+            let stranded = async {
+                self.draining().await;
+                tokio::time::sleep(RENEWAL).await;
+                while !lease.has_lapsed() || table.has_attempts() {
+                    tokio::time::sleep(RENEWAL).await;
+                }
+                tracing::warn!(
+                    "the broker cannot be reached and no attempt runs; stopping without a handover"
+                );
             };
             tokio::select! {
                 biased;
                 error = fatal_errors.recv() => failure = error,
                 () = out_of_time => {}
+                () = stranded => {}
             }
-            // Before the others are told, so that nothing of ours runs beside a successor.
-            roster.abort();
+            // The work is aborted before the others are told, so that nothing of ours runs beside a successor.
+            table.abort();
         };
-        let _abort_at_the_end = AbortOnDrop(roster.clone());
-        let ended = member.run(Arc::new(Tenancy(roster.clone())), &self.mode, stop).await;
+        let _abort_at_the_end = AbortOnDrop(table.clone());
+        let ended = member.run(Arc::new(Ownership(table.clone())), &self.mode, stop).await;
         failure.map_or(Ok(ended), Err)
     }
 
@@ -163,11 +211,25 @@ impl Worker {
     }
 }
 
-/// Actors hold the roster that holds their tasks, so nothing else would end them.
-struct AbortOnDrop(Arc<Roster>);
+/// Actors hold the table that holds their tasks, so nothing else would end them.
+struct AbortOnDrop(Arc<StreamTable>);
 
 impl Drop for AbortOnDrop {
     fn drop(&mut self) {
         self.0.abort();
+    }
+}
+
+/// The build that started last has its contracts in force. When any build leaves, as after a rollback, those that
+/// stay register theirs again.
+async fn keep_registered(table: Arc<StreamTable>) {
+    loop {
+        table.build_left.notified().await;
+        for processor in &table.domain.processors {
+            let contract = table.domain.contract(&**processor);
+            if let Err(error) = retry_while_unavailable(|| register(&table.journal, &contract)).await {
+                tracing::warn!(processor = processor.name(), %error, "a contract was not registered again");
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Bounds, and fairness within them.
+//! Tests the limits on a worker's attempts and streams, and that streams are treated fairly within them.
 
 use everturn_base::Author;
 use everturn_journal::{Append, NewEvent};

@@ -1,4 +1,4 @@
-//! The per-event hook: its two lanes, cross-posts, birth and activation.
+//! Tests the `on_event` hook: its ordered and background effects, cross-posts, and which events it first runs for.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::{
     waking::flood,
 };
 
-/// Passed on along its route, and noted at each stop.
+/// An event that is cross-posted along its route, and noted in each stream that it reaches.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 struct Parcel {
     route: Vec<String>,

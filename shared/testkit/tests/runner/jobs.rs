@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use everturn_base::FairPool;
 use everturn_processor::{
     Attempt, Domain, Failure, Finding, Nothing, Outcome, Performs, Plan, Processor, Recorded, Recovery,
     Reducer, Settled, Skip, Started, StreamId, Streams, Terms, WorkerSettings, event, events, obligation,
@@ -78,6 +79,7 @@ pub struct Vendor(Arc<Mutex<Books>>);
 struct Books {
     calls: Vec<(StreamId, String)>,
     failures: VecDeque<Failure>,
+    gate: Option<FairPool>,
     findings: VecDeque<Result<Finding<u32>, Failure>>,
 }
 
@@ -89,8 +91,13 @@ impl Vendor {
     pub async fn deploy_with(sim: &Sim, settings: WorkerSettings) -> (Self, StreamId) {
         let vendor = Self::default();
         let kept = vendor.clone();
-        sim.deploy_with(settings, move || Domain::new("test").with(kept.clone())).await;
+        sim.deploy_with(settings, move || Domain::new("test").in_projects(["*"]).with(kept.clone())).await;
         (vendor, sim.stream("app/jobs"))
+    }
+
+    /// Makes the jobs of each stream with `gated` in its name wait for one of this many slots.
+    pub fn gate(&self, slots: u64) -> FairPool {
+        self.0.lock().gate.insert(FairPool::new(slots)).clone()
     }
 
     pub fn fails(&self, failure: Failure) {
@@ -139,6 +146,11 @@ impl Performs<Job> for Vendor {
     }
 
     async fn perform(&self, attempt: &Attempt<Self, Job>) -> Result<u32, Failure> {
+        let gate = self.0.lock().gate.clone().filter(|_| attempt.stream().path().contains("gated"));
+        let _slot = match gate {
+            Some(gate) => Some(attempt.queue_for(gate.acquire(attempt.stream().project(), 1)).await),
+            None => None,
+        };
         self.0.lock().calls.push((attempt.stream().clone(), attempt.idempotency_key()));
         if let Some(failure) = self.0.lock().failures.pop_front() {
             return Err(failure);
@@ -157,7 +169,7 @@ pub fn job(kind: Kind, seconds: u64) -> Job {
     Job { kind, seconds }
 }
 
-/// Each outcome in a word, with its result or code.
+/// Returns each outcome as a word, with its result or its error code.
 pub async fn outcomes(sim: &Sim, stream: &StreamId) -> Vec<String> {
     let describe = |settled: Recorded<Settled<Job>>| match settled.event.outcome {
         Outcome::Succeeded(attempt) => format!("succeeded {attempt}"),

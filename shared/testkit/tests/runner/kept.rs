@@ -1,4 +1,4 @@
-//! Jobs that are kept running.
+//! Tests the jobs that a processor keeps running.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{HOUR, MINUTE, SECOND};
 
-/// The event, the state and the job in one. The station says how the job behaves.
+/// Serves as the event, the state and the job at once. The station says how the job behaves.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Tuned {
     station: Option<String>,

@@ -3,10 +3,16 @@
 
 mod breakers;
 mod capacity;
+mod contracts;
+mod deaths;
+mod definitions;
 mod effects;
+mod fairness;
 mod jobs;
 mod kept;
+mod memory;
 mod obligations;
+mod runaways;
 mod waking;
 
 use std::time::Duration;

@@ -1,6 +1,6 @@
 use everturn_base::{Author, Hop, limits};
 use everturn_journal::{Append, NewEvent};
-use everturn_processor::{Failure, Fault, Finding, Outcome, Settled, Started};
+use everturn_processor::{Failure, Fault, Finding, Outcome, Settled, Started, WorkerSettings};
 use everturn_testkit::{crash_at_every_step, simulate};
 
 use crate::{
@@ -202,10 +202,10 @@ fn a_result_for_a_removed_stream_does_not_land_in_its_next_life() {
 }
 
 #[test]
-fn a_deploy_lets_a_running_attempt_finish() {
+fn a_deploy_lets_an_attempt_finish_that_takes_as_long_as_a_tool_may() {
     simulate(async |sim| {
         let (first, stream) = Vendor::deploy(sim).await;
-        sim.append(&stream, job(Dangerous, 20)).await;
+        sim.append(&stream, job(Dangerous, limits::CALL_TIME.as_secs() - 1)).await;
         let (second, _) = Vendor::deploy(sim).await;
         assert_eq!(
             (outcomes(sim, &stream).await, first.calls(), second.calls()),
@@ -217,7 +217,8 @@ fn a_deploy_lets_a_running_attempt_finish() {
 #[test]
 fn a_deploy_abandons_an_attempt_that_outlasts_the_drain_time() {
     simulate(async |sim| {
-        let (_, stream) = Vendor::deploy(sim).await;
+        let settings = WorkerSettings { drain_time: MINUTE, ..WorkerSettings::default() };
+        let (_, stream) = Vendor::deploy_with(sim, settings).await;
         sim.append(&stream, job(Dangerous, 200)).await;
         let (second, _) = Vendor::deploy(sim).await;
         assert_eq!(

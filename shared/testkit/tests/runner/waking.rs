@@ -1,4 +1,4 @@
-//! Timers, cursors, `due` entries and checkpoints.
+//! Tests how streams are woken: timers, cursors, `due` entries and checkpoints.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -38,7 +38,7 @@ events! {
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Alarm<const VERSION: u32>(Option<Timestamp>);
 
-/// Only the test of checkpoints uses these versions.
+/// Counts the events reduced by versions above 1, which only the test of checkpoints uses.
 static REDUCED: AtomicUsize = AtomicUsize::new(0);
 
 impl<const VERSION: u32> Reducer for Alarm<VERSION> {
@@ -74,7 +74,7 @@ async fn deploy<const VERSION: u32>(sim: &Sim) -> StreamId {
     sim.stream("app/alarm")
 }
 
-/// One commit each, with no pause for the worker between them.
+/// Appends the event this many times, each in its own commit, with no pause for the worker between them.
 pub async fn flood(sim: &Sim, stream: &StreamId, event: &impl everturn_processor::Event, commits: usize) {
     for _ in 0..commits {
         let append = Append::of([NewEvent::new(Author::Client, event).unwrap()]);
@@ -90,6 +90,37 @@ fn a_timer_fires_once_and_on_time_wherever_the_worker_crashes() {
         sim.advance(6 * MINUTE).await;
         let [rang] = &sim.events::<Rang>(&stream).await[..] else { panic!("it did not ring exactly once") };
         assert!(at <= rang.time && rang.time < at + 4 * SECOND);
+    });
+}
+
+#[test]
+fn a_domain_works_only_in_the_projects_that_it_names() {
+    simulate(async |sim| {
+        let streams =
+            ["default", "acme", "other"].map(|project| StreamId::parse(project, "app/alarm").unwrap());
+        let rings = async || {
+            let mut counts = Vec::new();
+            for stream in &streams {
+                counts.push(sim.events::<Rang>(stream).await.len());
+            }
+            counts
+        };
+        let set_all = async |wait| {
+            for stream in &streams {
+                sim.append(stream, Set { at: sim.now() + wait }).await;
+            }
+            sim.advance(MINUTE).await;
+        };
+        deploy::<1>(sim).await;
+        set_all(SECOND).await;
+        assert_eq!(rings().await, [1, 0, 0]);
+
+        sim.deploy(|| Domain::new("test").with(Clock::<1>).in_projects(["*"])).await;
+        set_all(HOUR).await;
+        // The timers of the projects that are no longer named must not fire either.
+        sim.deploy(|| Domain::new("test").with(Clock::<1>).in_projects(["acme"])).await;
+        sim.advance(HOUR).await;
+        assert_eq!(rings().await, [1, 1, 0]);
     });
 }
 

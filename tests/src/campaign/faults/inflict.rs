@@ -1,4 +1,4 @@
-//! Causing a fault, and undoing it.
+//! Causes a fault, and undoes it.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -56,7 +56,7 @@ async fn on_replicas(replicas: &[&Replica], &Fault { kind, length, .. }: &Fault)
                 replica.ready().await?;
             }
         }
-        Kind::FullDisk => bail!("only brokers have disks"),
+        Kind::Parting | Kind::FullDisk => bail!("only brokers have peers and disks"),
     }
     Ok(())
 }
@@ -69,6 +69,10 @@ async fn on_broker(topology: &Topology, node: usize, &Fault { kind, length, .. }
             between(brokers.pause(node), length, brokers.resume(node)).await
         }
         Kind::Cut => cut(brokers.container(node), length).await?,
+        Kind::Parting => {
+            let container = brokers.container(node).context("only a container can be parted")?;
+            between(container.part(), length, container.rejoin()).await;
+        }
         Kind::RollingRestart => {
             for node in (0..brokers.len()).map(|step| (node + step) % brokers.len()) {
                 between(brokers.terminate(node), length, brokers.start(node)).await;

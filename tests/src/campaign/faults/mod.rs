@@ -1,4 +1,4 @@
-//! What can be made to go wrong.
+//! The kinds of fault that the campaign can cause, and their targets.
 
 mod inflict;
 mod schedule;
@@ -17,7 +17,7 @@ pub type Round = Vec<Fault>;
 pub struct Fault {
     pub kind: Kind,
     pub target: Target,
-    /// From the start of its round.
+    /// How long after the start of its round the fault begins.
     pub delay: Duration,
     pub length: Duration,
 }
@@ -25,23 +25,36 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Kill,
-    /// Shorter than a lease.
+    /// A pause that is shorter than a lease.
     ShortPause,
-    /// Longer than a lease.
+    /// A pause that is longer than a lease.
     LongPause,
     Cut,
+    /// A broker loses its peers, while clients still reach it.
+    Parting,
     RollingRestart,
     FullDisk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// A rolling restart begins with this one and goes through them all.
+    /// One replica of a service. A rolling restart begins with this one and goes through them all.
     Replica(Service, usize),
     Broker(Role),
-    /// Only for a full disk: replicas hold the same data, so their disks tend to fill together.
+    /// Every broker. This is used only for a full disk: replicas hold the same data, so their disks tend to fill
+    /// together.
     AllBrokers,
     Everything,
+}
+
+impl Kind {
+    fn is_only_for_brokers(self) -> bool {
+        matches!(self, Self::Parting | Self::FullDisk)
+    }
+
+    fn needs_containers(self) -> bool {
+        matches!(self, Self::Cut | Self::Parting | Self::FullDisk)
+    }
 }
 
 impl fmt::Display for Kind {
@@ -51,6 +64,7 @@ impl fmt::Display for Kind {
             Self::ShortPause => "short pause",
             Self::LongPause => "long pause",
             Self::Cut => "network cut",
+            Self::Parting => "parting",
             Self::RollingRestart => "rolling restart",
             Self::FullDisk => "full disk",
         })

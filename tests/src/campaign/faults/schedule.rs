@@ -1,4 +1,4 @@
-//! The faults that a seed stands for.
+//! Derives a campaign's faults from its seed.
 
 use std::time::Duration;
 
@@ -9,9 +9,16 @@ use rand::{Rng, SeedableRng};
 use super::{Fault, Kind, Round, Target};
 use crate::campaign::topology::{REPLICAS, Role, Service};
 
-const KINDS: [Kind; 6] =
-    [Kind::Kill, Kind::ShortPause, Kind::LongPause, Kind::Cut, Kind::RollingRestart, Kind::FullDisk];
-/// Rounds from one fault that stops the whole installation to the next.
+const KINDS: [Kind; 7] = [
+    Kind::Kill,
+    Kind::ShortPause,
+    Kind::LongPause,
+    Kind::Cut,
+    Kind::Parting,
+    Kind::RollingRestart,
+    Kind::FullDisk,
+];
+/// The number of rounds from one fault that stops the whole installation to the next.
 const OUTAGE_EVERY: usize = 10;
 const SHARDS: usize = 4;
 const BROKERS: usize = 3;
@@ -36,13 +43,14 @@ impl<T: Copy> Deck<T> {
     }
 }
 
-/// The first rounds hold every kind of fault. More follow until there are `faults` at least.
+/// Returns the rounds for a seed. The first rounds hold every kind of fault, and more follow until there are at least
+/// `faults` faults.
 pub fn schedule(faults: usize, seed: u64, has_containers: bool) -> Vec<Round> {
     let random = &mut StdRng::seed_from_u64(seed);
-    let is_possible = |kind: &Kind| has_containers || !matches!(kind, Kind::Cut | Kind::FullDisk);
+    let is_possible = |kind: &Kind| has_containers || !kind.needs_containers();
     let kinds = KINDS.into_iter().filter(is_possible);
     let mut for_services = Service::ALL
-        .map(|service| (service, Deck::new(kinds.clone().filter(|kind| *kind != Kind::FullDisk))));
+        .map(|service| (service, Deck::new(kinds.clone().filter(|kind| !kind.is_only_for_brokers()))));
     let mut for_brokers = Deck::new(kinds);
     let outages = [(Kind::Kill, Target::Everything), (Kind::FullDisk, Target::AllBrokers)];
     let mut outages = outages.into_iter().filter(|(kind, _)| is_possible(kind)).cycle();
@@ -91,6 +99,7 @@ fn fault(random: &mut StdRng, kind: Kind, target: Target) -> Fault {
         (Kind::LongPause, _) => 4000..6000,
         (Kind::Kill, _) => 0..5000,
         (Kind::Cut, _) => 1000..6000,
+        (Kind::Parting, _) => 1000..8000,
         (Kind::FullDisk, _) => 1000..3000,
     };
     let mut time = |milliseconds| Duration::from_millis(random.random_range(milliseconds));
@@ -107,7 +116,7 @@ mod tests {
             let faults = schedule(0, seed, true).concat();
             for kind in KINDS {
                 let mut targets = faults.iter().filter(|fault| fault.kind == kind).map(|fault| fault.target);
-                for service in Service::ALL.into_iter().filter(|_| kind != Kind::FullDisk) {
+                for service in Service::ALL.into_iter().filter(|_| !kind.is_only_for_brokers()) {
                     assert!(
                         targets
                             .clone()
@@ -132,6 +141,6 @@ mod tests {
     #[test]
     fn child_processes_get_no_fault_that_needs_a_container() {
         let faults = schedule(200, 7, false).concat();
-        assert!(faults.iter().all(|fault| !matches!(fault.kind, Kind::Cut | Kind::FullDisk)));
+        assert!(faults.iter().all(|fault| !fault.kind.needs_containers()));
     }
 }

@@ -5,7 +5,8 @@ use everturn_contracts::turns::Status;
 
 use crate::campaign::evidence::Evidence;
 
-/// The campaign waits for work to be done between rounds, so a slow machine reaches these too.
+/// Returns the ways in which the campaign did too little. It waits for work to be done between rounds, so a slow
+/// machine reaches these minimums too.
 pub fn shortfalls(evidence: &Evidence, rounds: usize) -> Vec<String> {
     let (told, refunds) = (&evidence.told, evidence.refunds());
     let paid = refunds.iter().filter(|refund| matches!(refund.outcomes[..], [Outcome::Succeeded(_)])).count();
@@ -14,6 +15,8 @@ pub fn shortfalls(evidence: &Evidence, rounds: usize) -> Vec<String> {
         ("acknowledgements", told.acks.len(), 10 * rounds),
         ("succeeded turns", evidence.turns_that(Status::Succeeded), (3 * rounds).max(turns * 9 / 10)),
         ("succeeded refunds", paid, rounds.max(refunds.len() / 2)),
+        ("turns by users' workers", evidence.turns_by_code(), rounds.div_ceil(2)),
+        ("lapsed leases", evidence.lapsed_leases(), 1),
         ("mentions", evidence.threads.len(), rounds),
         ("readings", told.readings.len(), 2 * rounds),
         ("resumed readings", told.readings.iter().filter(|reading| reading.resumptions > 0).count(), 1),

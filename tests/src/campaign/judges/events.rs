@@ -13,13 +13,14 @@ pub fn lost(evidence: &Evidence) -> Vec<String> {
     evidence.told.acks.iter().filter_map(case).collect()
 }
 
-/// The gateway may add defaults to a message.
+/// Compares only the fields that were sent, because the gateway may add defaults to a message.
 fn is_what_was_sent(event: &Event, ack: &Ack) -> bool {
     let mut fields = ack.payload.as_object().into_iter().flatten();
     event.key.as_ref() == Some(&ack.key) && fields.all(|(name, value)| event.payload[name] == *value)
 }
 
-/// No two payloads that clients send are alike, so this does not depend on keys being kept.
+/// Returns the events that were stored twice. No two payloads that clients send are alike, so this does not depend on
+/// idempotency keys being kept.
 pub fn doubled(evidence: &Evidence) -> Vec<String> {
     let (mut seen, mut cases) = (HashSet::new(), Vec::new());
     for (stream, events) in &evidence.streams {
@@ -40,7 +41,8 @@ pub fn gaps(evidence: &Evidence) -> Vec<String> {
     evidence.streams.iter().filter_map(case).collect()
 }
 
-/// Nothing is under way any more, so an open obligation is a flaw too, as is an event that it missed.
+/// Returns the flaws that `verify` found. Nothing is under way any more, so an open obligation is a flaw too, as is an
+/// event that `verify` did not check.
 pub fn flaws(Evidence { verification, streams, .. }: &Evidence) -> Vec<String> {
     let mut cases: Vec<_> = verification.flaws.iter().map(|flaw| format!("{flaw:?}")).collect();
     if verification.open_obligations > 0 {

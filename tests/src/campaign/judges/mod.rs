@@ -1,4 +1,4 @@
-//! Separate checkers, one a promise. Each returns the cases that break it.
+//! The judges, each of which checks one promise and returns the cases that break it.
 
 mod effort;
 mod events;
@@ -8,7 +8,7 @@ mod turns;
 
 use super::evidence::Evidence;
 
-/// Each charge, with the cases that prove it.
+/// Each kind of violation, with the cases that were found of it.
 pub type Verdicts = Vec<(&'static str, Vec<String>)>;
 
 pub fn judge(evidence: &Evidence, rounds: usize) -> Verdicts {

@@ -1,4 +1,5 @@
-//! Each judge can fail: one fault is planted in sound evidence, and just the right charges follow.
+//! Tests that each judge can fail: one defect is planted in sound evidence, and exactly the right violations must be
+//! reported.
 
 use everturn_contracts::turns::Status;
 use everturn_fakes::Payment;
@@ -7,13 +8,14 @@ use serde_json::{Value, json};
 
 use super::judge;
 use crate::campaign::evidence::{
-    DECIDED, Event, Evidence, MESSAGE, REQUESTED, SETTLED, STARTED, Thread, Turn,
+    DECIDED, Event, Evidence, MESSAGE, RELEASED, REQUESTED, RUN_ENDED, SETTLED, STARTED, Thread, Turn,
 };
 use crate::campaign::load::{Ack, Reading};
 use crate::campaign::vendors::ModelCall;
 
 const NOTES: &str = "app/notes/0";
 const ORDER: &str = "app/orders/0";
+const CODE: &str = "conversations/code";
 const CHAT: &str = "conversations/0";
 
 fn store(evidence: &mut Evidence, stream: &str, author: &str, kind: &str, payload: Value) -> u64 {
@@ -84,6 +86,8 @@ fn sound() -> Evidence {
             resets: 0,
         });
     }
+    store(&mut evidence, CODE, "service", RELEASED, json!({"reason": "lapsed"}));
+    store(&mut evidence, CODE, "service", RUN_ENDED, json!({}));
     evidence.told.retries = 1;
     evidence
 }
@@ -231,6 +235,7 @@ fn a_load_that_did_little_or_mostly_failed_proves_nothing() {
     let short = ["shortfalls of the load"];
     assert_eq!(charges(|evidence| *evidence = Evidence::default()), short);
     assert_eq!(charges(|evidence| evidence.told.retries = 0), short);
+    assert_eq!(charges(|evidence| evidence.streams.remove(CODE)), short);
     assert_eq!(
         charges(|evidence| turns(evidence)[..2].iter_mut().for_each(|turn| turn.status = Status::Failed)),
         short

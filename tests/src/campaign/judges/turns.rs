@@ -43,7 +43,8 @@ pub fn misread(evidence: &Evidence) -> Vec<String> {
     evidence.told.readings.iter().filter_map(case).collect()
 }
 
-/// A reply may be posted again after a fault, since silence is worse. A turn may not be made again.
+/// Returns the threads that did not get exactly one turn and its reply. A reply may be posted again after a fault,
+/// since silence is worse, but a turn may not be made again.
 pub fn unanswered_mentions(evidence: &Evidence) -> Vec<String> {
     let is_answered =
         |thread: &&Thread| matches!(&thread.turns[..], [turn] if thread.posts.contains(&turn.text));

@@ -1,4 +1,4 @@
-//! Keyed appends.
+//! A client that appends events with idempotency keys.
 
 use anyhow::{Context, Result};
 use reqwest::Method;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Ack, Client, sendings};
 use crate::campaign::gateways::PROJECT;
 
-/// Few, so that clients on different gateways race for the same stream.
+/// How many streams the notes go to. There are few, so that clients on different gateways race for the same stream.
 const NOTEBOOKS: u32 = 4;
 
 impl Client {

@@ -1,9 +1,9 @@
-//! Turns: a message, and then its reply by polling or as a stream.
+//! A client that sends a message, and then reads the reply by polling or as a stream.
 
 use anyhow::{Result, ensure};
 use everturn_contracts::turns::Turn;
 use reqwest::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{Ack, Client, reader, sendings};
@@ -15,7 +15,7 @@ const TURNS_A_CONVERSATION: u32 = 4;
 impl Client {
     pub(super) async fn chat(&mut self, step: u32) -> Result<()> {
         let stream = format!("conversations/{}-{}", self.id, step / TURNS_A_CONVERSATION);
-        let turn = self.send(&stream, format!("message {}-{step}", self.id), step).await?;
+        let turn = self.send(&stream, json!({"text": format!("message {}-{step}", self.id)}), step).await?;
         let hang_up_every = match (self.id + step as usize) % 3 {
             0 => return self.poll(&format!("{PROJECT}/{stream}/turns/{turn}")).await,
             1 => usize::MAX,
@@ -25,9 +25,9 @@ impl Client {
         Ok(())
     }
 
-    /// Returns the turn's id.
-    pub(super) async fn send(&mut self, stream: &str, text: String, step: u32) -> Result<String> {
-        let (key, payload) = (format!("{}-{step}", self.id), json!({"text": text}));
+    /// Sends a message, and returns the turn's id.
+    pub(super) async fn send(&mut self, stream: &str, payload: Value, step: u32) -> Result<String> {
+        let key = format!("{}-{step}", self.id);
         self.told.streams.insert(stream.to_owned());
         let (path, mut turn) = (format!("{PROJECT}/{stream}/messages"), String::new());
         for _ in 0..sendings(step) {

@@ -9,7 +9,7 @@ use super::{Client, sendings};
 use crate::campaign::gateways::{PATIENCE, RETRY_PAUSE};
 use crate::campaign::vendors::LAST_WORD;
 
-/// Slack allows one post a second in each.
+/// Each client uses this many channels, because Slack allows only one post a second in each.
 const CHANNELS: u32 = 8;
 
 impl Client {

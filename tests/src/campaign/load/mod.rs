@@ -18,25 +18,45 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::gateways::Gateways;
+use super::user_workers;
 use crate::support::brokers::eventually;
 
 /// A client stops by itself after this many steps, which no campaign of some hours reaches.
 const MOST_STEPS: u32 = 100_000;
 
-const CLIENTS: [Job; 14] = {
-    use Job::{Append, Chat, Mention, Refund};
-    [Chat, Chat, Chat, Chat, Chat, Append, Append, Append, Refund, Refund, Refund, Refund, Mention, Mention]
+const CLIENTS: [Job; 16] = {
+    use Job::{Append, Chat, Mention, Refund, RefundByCode};
+    [
+        Chat,
+        Chat,
+        Chat,
+        Chat,
+        Chat,
+        Append,
+        Append,
+        Append,
+        Refund,
+        Refund,
+        Refund,
+        Refund,
+        Mention,
+        Mention,
+        RefundByCode,
+        RefundByCode,
+    ]
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Job {
     Chat,
     Append,
     Refund,
+    /// A refund by the agent that users' workers run.
+    RefundByCode,
     Mention,
 }
 
-/// A gateway said that this event is stored.
+/// A gateway's acknowledgement that an event is stored.
 #[derive(Clone, Debug)]
 pub struct Ack {
     pub stream: String,
@@ -81,7 +101,7 @@ struct Shared {
     steps: [AtomicU32; CLIENTS.len()],
 }
 
-/// Dropping it stops the clients at once.
+/// The running clients. Dropping it stops them at once.
 pub struct Load {
     shared: Arc<Shared>,
     clients: JoinSet<Client>,
@@ -100,12 +120,12 @@ impl Load {
         Self { shared, clients }
     }
 
-    /// Waits until every client has finished one more step.
+    /// Waits until every client has finished one more step, except those that may be waiting for a lease to lapse.
     pub async fn progress(&self) -> Result<()> {
         let steps = |id: usize| self.shared.steps[id].load(Ordering::Relaxed);
         let before: Vec<_> = (0..CLIENTS.len()).map(steps).collect();
         eventually(|| async {
-            for (id, job) in CLIENTS.iter().enumerate() {
+            for (id, job) in CLIENTS.iter().enumerate().filter(|(_, job)| **job != Job::RefundByCode) {
                 ensure!(steps(id) > before[id], "client {id} ({job:?}) is stuck in step {}", before[id]);
             }
             Ok(())
@@ -113,7 +133,7 @@ impl Load {
         .await
     }
 
-    /// Lets each client finish its step.
+    /// Lets each client finish its step, and returns all that the clients were told.
     pub async fn stop(self) -> Told {
         self.shared.is_stopping.store(true, Ordering::Relaxed);
         let mut all = Told::default();
@@ -135,7 +155,8 @@ impl Client {
             let (done, rest) = match CLIENTS[self.id] {
                 Job::Chat => (self.chat(step).await, 50),
                 Job::Append => (self.append_notes(step).await, 150),
-                Job::Refund => (self.ask_for_refund(step).await, 50),
+                Job::Refund => (self.ask_for_refund(None, step).await, 50),
+                Job::RefundByCode => (self.ask_for_refund(Some(user_workers::AGENT), step).await, 50),
                 Job::Mention => (self.mention(step).await, 250),
             };
             if let Err(error) = done {
@@ -149,7 +170,8 @@ impl Client {
     }
 }
 
-/// Every fifth request is sent again after it was acknowledged, as if the answer had been lost.
+/// Returns how often to send a step's request. Every fifth is sent again after it was acknowledged, as if the answer
+/// had been lost.
 fn sendings(step: u32) -> usize {
     if step.is_multiple_of(5) { 2 } else { 1 }
 }

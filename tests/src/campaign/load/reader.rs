@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use eventsource_stream::Eventsource;
 use futures::StreamExt;
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
@@ -11,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Reading;
 use crate::campaign::gateways::{Gateways, PATIENCE, PROJECT, RETRY_PAUSE, is_excused};
+use crate::support::api::events_in;
 
 /// A frozen gateway closes nothing, so a reader leaves one that has been silent for this long.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -21,7 +21,8 @@ struct Reader<'a> {
     last_id: Option<String>,
 }
 
-/// Besides what faults do, it hangs up by itself after `hang_up_every` events.
+/// Reads a turn to its end. Besides the breaks that faults cause, it disconnects by itself after every `hang_up_every`
+/// events.
 pub async fn follow(
     gateways: &Gateways,
     stream: String,
@@ -39,7 +40,7 @@ pub async fn follow(
 }
 
 impl Reader<'_> {
-    /// One connection. It succeeds if it reaches the end of the turn.
+    /// Reads over one connection, and succeeds if it reaches the end of the turn.
     async fn read(&mut self, path: &str, most_events: usize) -> Result<()> {
         let mut request = self.gateways.request(Method::GET, path);
         if let Some(id) = &self.last_id {
@@ -47,7 +48,7 @@ impl Reader<'_> {
         }
         let response = timeout(SILENCE, self.gateways.send(request)).await??;
         self.reading.resumptions += usize::from(self.last_id.is_some());
-        let mut events = response.bytes_stream().eventsource().take(most_events);
+        let mut events = events_in(response).take(most_events);
         while let Some(event) = timeout(SILENCE, events.next()).await? {
             let event = event?;
             let data: Value = serde_json::from_str(&event.data).unwrap_or_default();

@@ -10,12 +10,18 @@ use super::{Client, MOST_STEPS};
 use crate::campaign::gateways::{PATIENCE, PROJECT, RETRY_PAUSE};
 
 impl Client {
-    pub(super) async fn ask_for_refund(&mut self, step: u32) -> Result<()> {
+    pub(super) async fn ask_for_refund(&mut self, agent: Option<&str>, step: u32) -> Result<()> {
         // The amount is all that the bank learns, so it identifies the refund.
         let cents = self.id as u32 * MOST_STEPS + step;
         let stream = format!("conversations/refund-{cents}");
-        let turn = self.send(&stream, format!("refund {cents}"), step).await?;
-        let (path, deadline) = (format!("{PROJECT}/{stream}/turns/{turn}"), Instant::now() + PATIENCE);
+        let mut message = json!({"text": format!("refund {cents}")});
+        if let Some(agent) = agent {
+            message["agent"] = agent.into();
+        }
+        let turn = self.send(&stream, message, step).await?;
+        // No round waits for the turn of a user's worker, so it may have to outlast several.
+        let patience = if agent.is_some() { 4 * PATIENCE } else { PATIENCE };
+        let (path, deadline) = (format!("{PROJECT}/{stream}/turns/{turn}"), Instant::now() + patience);
         while let turn = self.gateways.get::<Turn>(&path).await?
             && turn.status.is_open()
         {

@@ -32,10 +32,12 @@ pub enum Service {
     Tools,
     Projects,
     Slack,
+    Workers,
 }
 
 impl Service {
-    pub const ALL: [Self; 5] = [Self::Gateway, Self::Agent, Self::Tools, Self::Projects, Self::Slack];
+    pub const ALL: [Self; 6] =
+        [Self::Gateway, Self::Agent, Self::Tools, Self::Projects, Self::Slack, Self::Workers];
 
     pub fn program(self) -> &'static str {
         match self {
@@ -44,11 +46,12 @@ impl Service {
             Self::Tools => "everturn-tools",
             Self::Projects => "everturn-projects",
             Self::Slack => "everturn-slack",
+            Self::Workers => "everturn-workers",
         }
     }
 }
 
-/// Dropping it removes everything, the replicas first.
+/// The whole installation under test. Dropping it removes everything, the replicas first.
 pub struct Topology {
     pub replicas: Vec<Replica>,
     pub brokers: Brokers,
@@ -60,14 +63,15 @@ impl Topology {
     pub async fn launch() -> Self {
         let programs = pin_programs();
         let brokers = Brokers::cluster_on_disks(DISK_MEBIBYTES).await;
-        // It sorts before the brokers' network, so Docker keeps the default route and the published ports on it.
+        // This name sorts before that of the brokers' network, so Docker keeps the default route and the published
+        // ports on it.
         let outside = brokers.network().map(|network| format!("campaign-{network}"));
         let launch = async |service, env: &[_]| {
             let site =
                 replica::Site { brokers: &brokers, outside: outside.as_deref(), programs: programs.path() };
             join_all((0..REPLICAS).map(|index| Replica::launch(&site, service, index, env))).await
         };
-        // The gateways bring the outside network into being, and with it the vendors' address.
+        // The gateways start first, because that creates the outside network, which gives the vendors their address.
         let mut replicas = launch(Service::Gateway, &[("EVERTURN_TOKEN", TOKEN.to_owned())]).await;
         let vendors = Vendors::start_on(address_on(outside.as_deref()).await).await;
         for service in Service::ALL.into_iter().skip(1) {
@@ -121,7 +125,7 @@ fn pin_programs() -> TempDir {
     pinned
 }
 
-/// This machine's own address on a Docker network.
+/// Returns this machine's own address on a Docker network.
 async fn address_on(network: Option<&str>) -> IpAddr {
     let Some(network) = network else { return Ipv4Addr::LOCALHOST.into() };
     let network = docker_client_instance().await.unwrap().inspect_network(network, None).await.unwrap();

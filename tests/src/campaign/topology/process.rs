@@ -31,7 +31,7 @@ impl Process {
         kill_process(Pid::from_raw(id.cast_signed()).unwrap(), signal).unwrap();
     }
 
-    /// Returns the exit code, unless the signal killed it.
+    /// Sends a signal, waits for the process to end, and returns its exit code unless the signal killed it.
     pub async fn stop_by(&self, signal: Signal) -> Option<i64> {
         self.signal(signal).await;
         self.child.lock().await.wait().await.unwrap().code().map(i64::from)

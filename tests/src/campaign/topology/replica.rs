@@ -13,7 +13,7 @@ use super::Service;
 use super::process::Process;
 use crate::support::brokers::{Brokers, Container, Mode, Port, confine, eventually, lend};
 
-/// An HTTP client refuses to start without roots, even for plain HTTP.
+/// The usual places of the root certificates. An HTTP client refuses to start without them, even for plain HTTP.
 const ROOTS: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
@@ -27,7 +27,7 @@ pub struct Replica {
     pub service: Service,
     pub name: String,
     body: Body,
-    /// A gateway's API, or a worker's probes.
+    /// The port of a gateway's API, or of a worker's probes.
     port: Port,
 }
 
@@ -92,7 +92,8 @@ impl Replica {
         format!("http://127.0.0.1:{}", self.port.number)
     }
 
-    /// Nothing restarts a replica that has died by itself, so this also catches a crash.
+    /// Waits until the replica is ready. Nothing restarts a replica that has died by itself, so this also catches a
+    /// crash.
     pub async fn ready(&self) -> Result<()> {
         let http = everturn_http::client_builder().no_proxy().timeout(Duration::from_secs(5)).build()?;
         let ready =

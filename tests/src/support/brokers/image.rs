@@ -19,7 +19,7 @@ const TAG: &str = "2.15";
 const PULL_WITHIN: Duration = Duration::from_secs(30);
 
 pub async fn get(docker: &Docker) -> GenericImage {
-    // Some test runners give each test a process of its own.
+    // A file lock is needed, because some test runners give each test a process of its own.
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR"));
     fs::create_dir_all(dir).unwrap();
     let lock = File::create(dir.join("nats-image.lock")).unwrap();

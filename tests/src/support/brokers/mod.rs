@@ -12,10 +12,13 @@ mod ports;
 mod process;
 mod programs;
 mod ready;
+mod volume;
 
 use std::env;
 use std::path::{Path, PathBuf};
 
+use everturn_base::Host;
+use everturn_broker::{Access, NatsBroker};
 use rustix::process::Signal;
 
 pub use self::container::{Container, confine};
@@ -26,10 +29,11 @@ pub use self::ports::Port;
 use self::process::Process;
 pub use self::programs::lend;
 pub use self::ready::{eventually, request};
+use self::volume::Volume;
 
-/// Dropping it removes the nodes, their data and their network, also during a panic.
+/// A set of running nodes. Dropping it removes the nodes, their data and their network, also during a panic.
 pub struct Brokers {
-    // First, so that the nodes are gone before their disks and ports are released.
+    // This field comes first, so that the nodes are gone before their disks and ports are released.
     nodes: Vec<Node>,
     disks: Vec<Disk>,
     plan: Plan,
@@ -45,19 +49,32 @@ impl Brokers {
         Self::launch(1, None).await
     }
 
-    /// Three nodes that have elected a leader and can place a stream with three replicas.
+    /// Starts three nodes, and waits until they have elected a leader and can place a stream with three replicas.
     pub async fn cluster() -> Self {
         Self::launch(3, None).await
     }
 
-    /// A cluster whose nodes, if they are containers, each have a disk of this size that can be filled.
+    /// Starts a cluster whose nodes, if they are containers, each have a disk of this size that can be filled, and
+    /// can be [parted](Container::part) from their peers.
     pub async fn cluster_on_disks(mebibytes: u32) -> Self {
         Self::launch(3, Some(mebibytes)).await
     }
 
+    /// Starts nodes as child processes, so that a test can reach their [files](Self::volume). `settings` is added to
+    /// their configuration.
+    pub async fn on_volumes(size: usize, settings: &str) -> Self {
+        let plan = Plan { settings: settings.to_owned(), ..Plan::new(size) };
+        Self::follow(plan, &Mode::Processes(binary().await), None).await
+    }
+
     async fn launch(size: usize, disk_mebibytes: Option<u32>) -> Self {
-        let mode = Mode::get().await;
-        let mut brokers = Self { nodes: Vec::new(), disks: Vec::new(), plan: Plan::new(size) };
+        let plan = Plan { has_peer_network: disk_mebibytes.is_some(), ..Plan::new(size) };
+        Self::follow(plan, Mode::get().await, disk_mebibytes).await
+    }
+
+    async fn follow(plan: Plan, mode: &Mode, disk_mebibytes: Option<u32>) -> Self {
+        let size = plan.nodes.len();
+        let mut brokers = Self { nodes: Vec::new(), disks: Vec::new(), plan };
         for node in 0..size {
             brokers.nodes.push(match mode {
                 Mode::Containers(image) => {
@@ -81,10 +98,14 @@ impl Brokers {
         brokers
     }
 
-    /// `nats://user:password@127.0.0.1:port` for each node in order, separated by commas.
+    /// Returns `nats://user:password@127.0.0.1:port` for each node in order, separated by commas.
     /// They stay the same across restarts, and the nodes advertise no others.
     pub fn urls(&self) -> String {
         (0..self.len()).map(|node| self.plan.url(node, "127.0.0.1")).collect::<Vec<_>>().join(",")
+    }
+
+    pub async fn connect(&self, host: &Host) -> NatsBroker {
+        connect(host, &self.urls()).await
     }
 
     /// Like [`Self::urls`], for a container on [`Self::network`].
@@ -92,7 +113,7 @@ impl Brokers {
         (0..self.len()).map(|node| self.plan.url(node, &plan::node_name(node))).collect::<Vec<_>>().join(",")
     }
 
-    /// `http://127.0.0.1:port`, to which a path such as `/jsz` is added. Its server's name is `n<node>`.
+    /// Returns `http://127.0.0.1:port`, to which a path such as `/jsz` is added. The server there is named `n<node>`.
     pub fn monitor_url(&self, node: usize) -> String {
         self.plan.monitor_url(node)
     }
@@ -101,9 +122,9 @@ impl Brokers {
         self.nodes.len()
     }
 
-    /// The name of the Docker network, if the nodes are containers.
+    /// Returns the name of the Docker network, if the nodes are a cluster of containers.
     pub fn network(&self) -> Option<&str> {
-        matches!(self.nodes[0], Node::Container(_)).then_some(&self.plan.name)
+        matches!(self.nodes[..], [Node::Container(_), _, ..]).then_some(&self.plan.name)
     }
 
     /// Sends SIGKILL and returns when the node is gone.
@@ -147,7 +168,7 @@ impl Brokers {
         }
     }
 
-    /// `None` for a child process.
+    /// Returns the node's container, or `None` if the node is a child process.
     pub fn container(&self, node: usize) -> Option<&Container> {
         match &self.nodes[node] {
             Node::Container(container) => Some(container),
@@ -155,12 +176,20 @@ impl Brokers {
         }
     }
 
-    /// Only containers of [`Self::cluster_on_disks`] have one.
+    /// Returns the node's disk. Only containers of [`Self::cluster_on_disks`] have one.
     pub fn disk(&self, node: usize) -> Option<&Disk> {
         self.disks.get(node)
     }
 
-    /// All that the node has logged, across restarts.
+    /// Returns the store of a node of [`Self::on_volumes`].
+    pub fn volume(&self, node: usize) -> Volume {
+        match &self.nodes[node] {
+            Node::Container(_) => panic!("a container's files cannot be reached"),
+            Node::Process(process) => Volume(process.store()),
+        }
+    }
+
+    /// Returns all that the node has logged, across restarts.
     pub async fn log(&self, node: usize) -> String {
         match &self.nodes[node] {
             Node::Container(container) => container.log().await,
@@ -181,8 +210,14 @@ impl Brokers {
     }
 }
 
+/// Connects as a service does. One try has only a second, which is too little on a busy machine.
+pub async fn connect(host: &Host, urls: &str) -> NatsBroker {
+    let access = Access::new(urls);
+    eventually(|| async { Ok(NatsBroker::connect(host, &access).await?) }).await.unwrap()
+}
+
 pub async fn binary() -> PathBuf {
     let explicit = env::var_os("EVERTURN_NATS_SERVER");
-    let located = everturn_local_broker::locate(explicit.as_deref().map(Path::new)).await;
+    let located = everturn::local_broker::locate(explicit.as_deref().map(Path::new)).await;
     located.unwrap_or_else(|error| panic!("{error}"))
 }

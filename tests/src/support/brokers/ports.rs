@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokio::net::TcpSocket;
 
-/// Below the ports that the kernel hands out, so no outgoing connection or `bind` to 0 takes one.
+/// These ports are below those that the kernel hands out, so no outgoing connection or `bind` to 0 takes one.
 const RANGE: Range<u32> = 20_000..30_000;
 
 pub struct Port {
@@ -27,7 +27,7 @@ impl Port {
     fn claim(number: u16) -> Option<Self> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
         let claim = UdpSocket::bind(address).ok()?;
-        // It never listens, so a copy in a child being forked cannot keep the broker from binding.
+        // The probe never listens, so a copy of it in a child being forked cannot keep the broker from binding.
         let probe = TcpSocket::new_v4().unwrap();
         probe.set_reuseaddr(true).unwrap();
         probe.bind(address).ok()?;

@@ -1,24 +1,28 @@
 //! A node as a child process.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use anyhow::Context;
-use everturn_local_broker::Tethered;
+use everturn::local_broker::Tethered;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use super::plan::{Plan, Site};
-use super::ready;
+use super::{
+    plan::{Plan, Site},
+    ready,
+};
 
 const CONFIG: &str = "nats-server.conf";
 const LOG: &str = "nats-server.log";
 const SITE: Site = Site { listen: "127.0.0.1", store: ".", host_of: |_| "127.0.0.1".to_owned() };
 
 pub struct Process {
-    // First, so that the server is killed before its directory is removed.
+    // This field comes first, so that the server is killed before its directory is removed.
     server: Mutex<Option<Tethered>>,
     dir: TempDir,
     binary: PathBuf,
@@ -48,7 +52,7 @@ impl Process {
 
     pub async fn pause(&self) {
         let pid = self.signal(Signal::STOP).await;
-        // Its threads go on answering until the signal has reached them all.
+        // The server's threads go on answering until the signal has reached them all.
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let stopped = ready::eventually(|| async {
             waitid(WaitId::Pid(pid), options)?.map(drop).context("the process still runs")
@@ -58,6 +62,10 @@ impl Process {
 
     pub async fn resume(&self) {
         self.signal(Signal::CONT).await;
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.dir.path().join("jetstream")
     }
 
     pub fn log(&self) -> String {

@@ -1,4 +1,4 @@
-//! Running this machine's programs in a container whose image has nothing for them.
+//! Runs this machine's programs in a container whose image lacks them and their libraries.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -10,7 +10,7 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 const ATTEMPT_WITHIN: Duration = Duration::from_secs(3);
 const STREAM_NOT_FOUND: u32 = 10059;
 
-/// Retries until `attempt` succeeds, or returns its last error when patience runs out.
+/// Retries until `attempt` succeeds, or returns its last error after `PATIENCE`.
 pub async fn eventually<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
@@ -21,14 +21,15 @@ pub async fn eventually<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> 
     }
 }
 
-/// The node accepts clients, whether or not its cluster has a leader.
+/// Waits until the node accepts clients, whether or not its cluster has a leader.
 pub async fn node(monitor_url: &str) -> Result<()> {
     let http = everturn_http::client_builder().no_proxy().timeout(ATTEMPT_WITHIN).build()?;
     let url = format!("{monitor_url}/healthz?js-enabled-only=true");
     eventually(|| async { Ok(http.get(&url).send().await?.error_for_status().map(drop)?) }).await
 }
 
-/// A new leader refuses streams until it has heard from its peers, so this places one and removes it.
+/// Waits until the cluster can place a stream. A new leader refuses streams until it has heard from its peers, so this
+/// places one and removes it.
 pub async fn cluster(urls: &str, replicas: usize) -> Result<()> {
     let stream = json!({"name": "harness-probe", "storage": "memory", "num_replicas": replicas}).to_string();
     let url = urls.split(',').next().unwrap_or(urls);
@@ -46,7 +47,7 @@ pub async fn cluster(urls: &str, replicas: usize) -> Result<()> {
     .await
 }
 
-/// One request to one node, on a connection of its own.
+/// Sends one request to one node, on a connection of its own.
 pub async fn request(url: &str, subject: &str, body: &str) -> Result<Value> {
     let address: async_nats::ServerAddr = url.parse()?;
     let (user, password) = (address.username().unwrap_or_default(), address.password().unwrap_or_default());

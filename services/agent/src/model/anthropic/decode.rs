@@ -1,9 +1,10 @@
+use everturn_contracts::model::{Finish, Usage};
 use serde_json::{Value, json};
 
 use super::is_thinking;
 use crate::model::{
-    draft::{Decode, Draft},
-    failure::Failure,
+    draft::{Decode, PartialReply},
+    failure::RequestError,
     history::unless_blank,
     json::{append, embedded, items, object, string, sum},
 };
@@ -15,7 +16,7 @@ pub struct Decoder {
 
 struct Block {
     index: Option<u64>,
-    /// For a call, only the mark of its place.
+    /// A call is stored here only as a placeholder, which keeps its position.
     value: Value,
     kind: Kind,
 }
@@ -26,15 +27,17 @@ enum Kind {
         place: usize,
         has_deltas: bool,
     },
-    /// A hosted call, and as much of its input as has come. The provider runs it once it has all.
+    /// The input of a hosted call is still arriving. The provider runs the call once the input is complete.
     Forming(String),
     Running,
-    /// A hosted call that has its result, or that result.
+    /// The block is a hosted call that has its result, or it is that result.
     Ran,
+    /// The provider will run this hosted call when the reply is sent back.
+    Deferred,
 }
 
 impl Decoder {
-    fn start(&mut self, index: Option<u64>, block: &Value, draft: &mut Draft) {
+    fn start(&mut self, index: Option<u64>, block: &Value, draft: &mut PartialReply) {
         let mut value = block.clone();
         let kind = match string(&block["type"]) {
             "tool_use" => {
@@ -62,15 +65,17 @@ impl Decoder {
         self.blocks.push(block);
     }
 
-    /// Returns false for a result that has no call.
-    fn settle(&mut self, result: &Value, draft: &mut Draft) -> bool {
+    /// Ends the hosted call that a result belongs to. Returns false if neither this reply nor the one before
+    /// has that call.
+    fn settle(&mut self, result: &Value, draft: &mut PartialReply) -> bool {
         let id = &result["tool_use_id"];
         let is_call = |block: &&mut Block| {
             matches!(block.kind, Kind::Forming(_) | Kind::Running) && block.value["id"] == *id
         };
-        let Some(call) = self.blocks.iter_mut().rfind(is_call) else { return false };
-        call.stop(draft);
-        call.kind = Kind::Ran;
+        if let Some(call) = self.blocks.iter_mut().rfind(is_call) {
+            call.stop(draft);
+            call.kind = Kind::Ran;
+        }
         draft.end_hosted(string(id), outcome(result))
     }
 
@@ -80,7 +85,7 @@ impl Decoder {
 }
 
 impl Block {
-    fn add(&mut self, delta: &Value, draft: &mut Draft) {
+    fn add(&mut self, delta: &Value, draft: &mut PartialReply) {
         let json = embedded(&delta["partial_json"]);
         match &mut self.kind {
             Kind::Call { place, has_deltas } if !json.is_empty() => {
@@ -112,7 +117,7 @@ impl Block {
         }
     }
 
-    fn stop(&mut self, draft: &mut Draft) {
+    fn stop(&mut self, draft: &mut PartialReply) {
         let Kind::Forming(input) = &self.kind else { return };
         if !input.is_empty() || !self.value["input"].is_object() {
             self.value["input"] = object(input);
@@ -122,33 +127,38 @@ impl Block {
         draft.begin_hosted(string(&call["id"]), None, string(&call["name"]), call["input"].clone());
     }
 
-    /// Whether the provider would take it back.
-    fn is_returnable(&self) -> bool {
+    /// Returns whether the provider would accept this block in a later request.
+    fn can_be_sent_back(&self) -> bool {
         match (&self.kind, string(&self.value["type"])) {
             (Kind::Content, "text") => unless_blank(string(&self.value["text"])).is_some(),
             (Kind::Content, "thinking") => !string(&self.value["signature"]).is_empty(),
             (Kind::Content, kind) => kind == "redacted_thinking",
-            (kind, _) => matches!(kind, Kind::Call { .. } | Kind::Ran),
+            (kind, _) => matches!(kind, Kind::Call { .. } | Kind::Ran | Kind::Deferred),
         }
     }
 }
 
 impl Decode for Decoder {
-    fn read(&mut self, data: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    fn read(&mut self, data: &Value, draft: &mut PartialReply) -> Result<(), RequestError> {
         let index = data["index"].as_u64();
         match string(&data["type"]) {
             "message_start" => count(&data["message"]["usage"], draft),
             "content_block_start" => self.start(index, &data["content_block"], draft),
             "content_block_delta" => {
                 draft.text(string(&data["delta"]["text"]));
+                draft.think(string(&data["delta"]["thinking"]));
                 if let Some(block) = self.find(index) {
                     block.add(&data["delta"], draft);
                 }
             }
-            "content_block_stop" => self.find(index).into_iter().for_each(|block| block.stop(draft)),
+            "content_block_stop" => {
+                if let Some(block) = self.find(index) {
+                    block.stop(draft);
+                }
+            }
             "message_delta" => {
                 count(&data["usage"], draft);
-                draft.read_reason(string(&data["delta"]["stop_reason"]))?;
+                draft.read_reason(string(&data["delta"]["stop_reason"]));
             }
             "message_stop" => draft.is_over = true,
             _ => {}
@@ -156,12 +166,21 @@ impl Decode for Decoder {
         Ok(())
     }
 
-    fn end(&mut self, draft: &mut Draft) -> Vec<Value> {
+    fn end(&mut self, draft: &mut PartialReply) -> Vec<Value> {
         // The provider may have gone on with a call whose end never reached us.
         self.blocks.iter_mut().for_each(|block| block.stop(draft));
-        self.blocks.retain(Block::is_returnable);
-        let is_needed =
-            self.blocks.iter().any(|block| matches!(block.kind, Kind::Ran) || is_thinking(&block.value));
+        let goes_on = draft.finish == Some(Finish::Paused)
+            || (draft.finish == Some(Finish::Stop) && !draft.calls.is_empty());
+        for block in self.blocks.iter_mut().filter(|block| goes_on && matches!(block.kind, Kind::Running)) {
+            if draft.defer_hosted(string(&block.value["id"])) {
+                block.kind = Kind::Deferred;
+            }
+        }
+        self.blocks.retain(Block::can_be_sent_back);
+        let is_needed = self
+            .blocks
+            .iter()
+            .any(|block| matches!(block.kind, Kind::Ran | Kind::Deferred) || is_thinking(&block.value));
         self.blocks.drain(..).filter(|_| is_needed).map(|block| block.value).collect()
     }
 }
@@ -181,7 +200,12 @@ fn outcome(result: &Value) -> Result<String, String> {
     if result["is_error"] == true { Err(text) } else { Ok(text) }
 }
 
-fn count(usage: &Value, draft: &mut Draft) {
-    let input = sum(usage, &["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]);
-    draft.count(input, sum(usage, &["output_tokens"]));
+fn count(usage: &Value, draft: &mut PartialReply) {
+    let input = sum(usage, &["/input_tokens", "/cache_creation_input_tokens", "/cache_read_input_tokens"]);
+    draft.count(Usage {
+        cached_input_tokens: sum(usage, &["/cache_read_input_tokens"]),
+        cache_write_tokens: sum(usage, &["/cache_creation_input_tokens"]),
+        reasoning_tokens: sum(usage, &["/output_tokens_details/thinking_tokens"]),
+        ..Usage::new(input, sum(usage, &["/output_tokens"]))
+    });
 }

@@ -1,116 +1,136 @@
-use everturn_contracts::model::{HostedTool, Provider};
+use everturn_contracts::{
+    model::{Api, Effort, HostedTool},
+    profile::Feature,
+};
 use serde_json::{Value, json};
 
-use super::is_thinking;
+use super::{is_thinking, messages::Messages};
 use crate::model::{
-    Prompt,
-    files::{Encoded, Part, only_text},
     functions::declarations,
-    history::{Call, Turn, push_reply, turns},
-    json::{items, string},
-    options::{compact, with_history},
+    history::{WireMessage, turns},
+    json::{compact, items, string, with_history},
+    request::{Encoded, Request},
 };
 
-/// A limit is required, and this is the largest that every model accepts.
-const MAX_TOKENS: u32 = 4096;
-const LEAST_THINKING_TOKENS: u32 = 1024;
-/// The versions that take a budget for thinking. Later ones take an effort.
-const BUDGETED: [&str; 7] = ["claude-3", "-4-0", "-4-1", "-4-5", "-4-6", "-4-2025", "-4@"];
+/// Anthropic requires a limit. A model with a lower one says so in its refusal, and is then asked with that.
+const DEFAULT_MAX_TOKENS: u32 = 32_000;
+const MIN_THINKING_TOKENS: u32 = 1024;
 
-pub fn body(prompt: &Prompt, model: &str) -> Value {
-    let messages = messages(prompt);
-    let mut tools = declarations(prompt, Provider::Anthropic, "input_schema");
-    tools.extend(prompt.hosted_tools.iter().map(|tool| match tool {
-        HostedTool::WebSearch => json!({ "type": "web_search_20250305", "name": "web_search" }),
-        HostedTool::CodeExecution => json!({ "type": "code_execution_20250825", "name": "code_execution" }),
-    }));
+pub fn encode(request: &Request) -> Encoded {
+    let (prompt, turns) = (request.prompt, turns(request));
+    let mut tools = tools(request);
     // A history with calls is refused unless some tool is defined.
-    let needs_stand_in = tools.is_empty() && messages.iter().any(holds_results);
-    if needs_stand_in {
+    let needs_placeholder_tool = tools.is_empty()
+        && turns.iter().any(|turn| matches!(turn, WireMessage::Assistant(reply) if !reply.calls.is_empty()));
+    if needs_placeholder_tool {
         tools.push(
             json!({ "name": "none", "description": "Not for use.", "input_schema": { "type": "object" } }),
         );
     }
-
-    let budget = prompt.effort().and(prompt.thinking_tokens).map(|tokens| tokens.max(LEAST_THINKING_TOKENS));
-    let is_adaptive = model.contains("claude") && !BUDGETED.iter().any(|version| model.contains(version));
-    let thinking = match budget {
-        Some(_) if is_adaptive => json!({ "type": "adaptive" }),
-        Some(budget) if may_think(&messages) => json!({ "type": "enabled", "budget_tokens": budget }),
-        _ => Value::Null,
-    };
-    // A model that thinks cannot be forced to call.
-    let choice =
-        needs_stand_in.then_some("none").or((prompt.must_call && thinking.is_null()).then_some("any"));
+    // A model that is asked to think cannot be forced to call.
+    let forces_call = request.forces_call() && request.thinking_budget().unwrap_or(0) == 0;
+    let choice = needs_placeholder_tool.then_some("none").or(forces_call.then_some("any"));
     // Searches bring citations, which cannot be combined with a format.
     let schema =
-        prompt.object_schema().filter(|schema| is_enforceable(schema) && prompt.hosted_tools.is_empty());
+        request.object_schema().filter(|schema| is_enforceable(schema) && prompt.hosted_tools.is_empty());
+    let system = request.system(schema.is_some(), forces_call);
+    let Messages { mut messages, prefix, deferred } = Messages::new(request, turns, (&system, &tools));
+
+    let max_tokens = max_tokens(request);
+    let (thinking, effort) = thinking(request, &messages, max_tokens);
     let output = compact(json!({
         "format": schema.map(|schema| json!({ "type": "json_schema", "schema": schema })),
-        "effort": prompt.effort().filter(|_| is_adaptive),
+        "effort": effort,
     }));
+    // The cache mark on the instructions serves other conversations too. The second mark moves forward as
+    // this conversation grows.
+    let mark = request.supports(Feature::CacheControl).then(|| json!({ "type": "ephemeral" }));
+    let system = system.map(|text| match &mark {
+        Some(mark) => json!([{ "type": "text", "text": text, "cache_control": mark }]),
+        None => text.into(),
+    });
+    let automatic = mark.as_ref().filter(|_| request.supports(Feature::AutomaticCaching));
+    if let (Some(mark), None) = (&mark, automatic) {
+        mark_last_block(&mut messages, mark);
+    }
+    let temperature = request.temperature().map(|temperature| temperature.min(1.0));
     let settings = json!({
-        "model": model,
+        "model": request.model,
         "stream": true,
-        "system": prompt.system(schema.is_some()),
+        "cache_control": automatic,
         "tools": tools,
+        "system": system,
         "tool_choice": choice.map(|choice| json!({ "type": choice })),
         "thinking": thinking,
         "output_config": (output != json!({})).then_some(output),
-        "temperature": prompt.temperature_unless_thinking(),
-        "max_tokens": prompt.max_output_tokens.unwrap_or(MAX_TOKENS).saturating_add(budget.unwrap_or(0)),
+        "temperature": temperature,
+        // Claude accepts `temperature` or `top_p`, but not both.
+        "top_p": request.top_p().filter(|_| temperature.is_none()),
+        "stop_sequences": Value::from_iter(request.stop().iter().filter(|stop| !stop.trim().is_empty()).cloned()),
+        "max_tokens": max_tokens,
     });
-    with_history("messages", messages, settings)
+    Encoded { body: with_history("messages", messages, settings), prefix: Some(prefix), deferred }
 }
 
-fn messages(prompt: &Prompt) -> Vec<Value> {
-    let mut messages = Vec::new();
-    for turn in turns(prompt, Provider::Anthropic) {
-        match turn {
-            Turn::User(parts) => {
-                let content = only_text(&parts).map_or_else(|| parts.iter().map(part).collect(), Value::from);
-                messages.push(json!({ "role": "user", "content": content }));
-            }
-            Turn::Assistant(reply) => {
-                let mut blocks = reply.blocks(text, |block| block["type"] == "tool_use", call);
-                while blocks.pop_if(|last| is_thinking(last)).is_some() {}
-                push_reply(&mut messages, "assistant", "content", blocks);
-                if !reply.calls.is_empty() {
-                    let results = Value::from_iter(reply.calls.iter().map(result));
-                    messages.push(json!({ "role": "user", "content": results }));
-                }
-            }
+fn tools(request: &Request) -> Vec<Value> {
+    let mut tools = declarations(request.prompt, Api::Anthropic, "input_schema");
+    // Without this, a long argument is held back until it is whole, and the stream looks stalled.
+    for tool in tools.iter_mut().filter(|_| request.supports(Feature::EagerInputStreaming)) {
+        tool["eager_input_streaming"] = true.into();
+    }
+    tools.extend(request.prompt.hosted_tools.iter().map(|tool| match tool {
+        HostedTool::WebSearch => json!({ "type": "web_search_20250305", "name": "web_search" }),
+        HostedTool::CodeExecution => json!({ "type": "code_execution_20250825", "name": "code_execution" }),
+    }));
+    tools
+}
+
+fn max_tokens(request: &Request) -> u32 {
+    let budget = request
+        .thinking_budget()
+        .filter(|tokens| *tokens > 0)
+        .map_or(0, |tokens| tokens.max(MIN_THINKING_TOKENS));
+    match (request.prompt.max_output_tokens, request.profile.max_output_tokens) {
+        (None, Some(most)) => most,
+        (wanted, most) => {
+            wanted.unwrap_or(DEFAULT_MAX_TOKENS).saturating_add(budget).min(most.unwrap_or(u32::MAX))
         }
     }
-    messages
 }
 
-fn text(text: &str) -> Value {
-    json!({ "type": "text", "text": text })
-}
-
-fn part(part: &Part<'_>) -> Value {
-    let file = |kind: &str, file: &Encoded<'_>| json!({ "type": kind, "source": { "type": "base64", "media_type": file.media_type, "data": file.base64 } });
-    match part {
-        Part::Text(words) => text(words),
-        Part::Image(image) => file("image", image),
-        Part::Pdf(pdf) => file("document", pdf),
+/// Returns the `thinking` field, and the effort that goes with it.
+fn thinking(request: &Request, messages: &[Value], max_tokens: u32) -> (Option<Value>, Option<Effort>) {
+    let Some(budget) = request.thinking_budget() else { return (None, None) };
+    let takes_effort = request.has_efforts() && request.prompt.effort.is_some();
+    if takes_effort || !request.supports(Feature::ThinkingBudget) {
+        return match request.effort() {
+            None => (None, None),
+            Some(Effort::None) => (Some(json!({ "type": "disabled" })), None),
+            Some(effort) => (Some(json!({ "type": "adaptive" })), Some(effort.max(Effort::Low))),
+        };
     }
+    // The budget is part of the limit, and must leave some of it.
+    let fitting = budget.max(MIN_THINKING_TOKENS).min(max_tokens.saturating_sub(1));
+    let can_think = budget > 0 && fitting >= MIN_THINKING_TOKENS && may_think(messages);
+    (can_think.then(|| json!({ "type": "enabled", "budget_tokens": fitting })), None)
 }
 
-fn call(call: &Call<'_>, _place: &Value) -> Value {
-    json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments })
-}
-
-fn result(call: &Call<'_>) -> Value {
-    json!({ "type": "tool_result", "tool_use_id": call.id, "content": call.result, "is_error": call.is_error })
+fn mark_last_block(messages: &mut [Value], mark: &Value) {
+    let Some(content) = messages.last_mut().map(|last| &mut last["content"]) else { return };
+    if content.is_string() {
+        *content = json!([{ "type": "text", "text": content.take() }]);
+    }
+    if let Some(block) = content.as_array_mut().and_then(|blocks| blocks.last_mut()) {
+        block["cache_control"] = mark.clone();
+    }
 }
 
 fn holds_results(message: &Value) -> bool {
     message["content"][0]["type"] == "tool_result"
 }
 
-/// A tool loop is one turn of the model's, and thinking cannot be switched on in the middle of it.
+/// Returns whether thinking may be switched on. Anthropic treats a tool loop as one reply, and refuses to
+/// start thinking in the middle of it.
 fn may_think(messages: &[Value]) -> bool {
     let mut opening = None;
     for (position, message) in messages.iter().enumerate().rev() {
@@ -128,7 +148,7 @@ fn may_think(messages: &[Value]) -> bool {
     true
 }
 
-/// Anthropic refuses a schema with open objects, or with most constraints.
+/// Returns whether Anthropic accepts the schema. It refuses open objects and most constraints.
 fn is_enforceable(schema: &Value) -> bool {
     let Some(keywords) = schema.as_object() else { return false };
     let is_closed = schema["type"] != "object" || schema["additionalProperties"] == false;

@@ -5,18 +5,18 @@ use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 use crate::model::{
-    draft::Draft,
-    failure::Failure,
+    draft::PartialReply,
+    failure::RequestError,
     json::{embedded, string},
 };
 
 pub(super) struct Calls<'a> {
     offered: &'a [Function],
-    /// One for each of the draft's calls.
-    slots: Vec<Slot>,
+    /// There is one slot for each of the draft's calls.
+    slots: Vec<CallSlot>,
 }
 
-struct Slot {
+struct CallSlot {
     index: Option<u64>,
     /// The name came again after the arguments were whole: as an echo, or to begin another call.
     is_named_again: bool,
@@ -40,8 +40,13 @@ impl<'a> Calls<'a> {
         Self { offered, slots: Vec::new() }
     }
 
-    /// `follows_another` says that it is not the first in its chunk.
-    pub fn read(&mut self, data: &Value, follows_another: bool, draft: &mut Draft) -> Result<(), Failure> {
+    /// Reads one delta of a call. `follows_another` says that the delta is not the first in its chunk.
+    pub fn read(
+        &mut self,
+        data: &Value,
+        follows_another: bool,
+        draft: &mut PartialReply,
+    ) -> Result<(), RequestError> {
         let delta = Delta {
             index: data["index"].as_u64(),
             id: string(&data["id"]),
@@ -60,7 +65,7 @@ impl<'a> Calls<'a> {
                 let announced =
                     nearest.filter(|&place| delta.name.is_empty() && self.slots[place].is_named_again);
                 let name = announced.map_or(delta.name, |place| &draft.calls[place].name).to_owned();
-                self.slots.push(Slot { index: delta.index, is_named_again: false });
+                self.slots.push(CallSlot { index: delta.index, is_named_again: false });
                 draft.call(delta.id, &name, delta.arguments)
             }
         };
@@ -72,7 +77,7 @@ impl<'a> Calls<'a> {
         draft.check_size()
     }
 
-    /// The call that this delta would continue.
+    /// Returns the call that this delta would continue.
     fn nearest(&self, delta: &Delta<'_>, calls: &[AskedCall]) -> Option<usize> {
         let newest_first = (0..calls.len()).rev();
         let same_index =
@@ -101,14 +106,14 @@ impl<'a> Calls<'a> {
             && is_whole(call)
     }
 
-    /// Whether `name` is finished, so that `more` is another function's.
+    /// Returns whether `name` is complete, so that `more` must begin the name of another function.
     fn is_whole_name(&self, name: &str, more: &str) -> bool {
         let mut names = self.offered.iter().map(|function| function.name.as_str());
         let goes_on = |offered: &str| offered.strip_prefix(name).is_some_and(|rest| rest.starts_with(more));
         names.clone().any(|offered| offered == name) && !names.any(goes_on)
     }
 
-    fn extend(&mut self, delta: &Delta<'_>, place: usize, draft: &mut Draft) {
+    fn extend(&mut self, delta: &Delta<'_>, place: usize, draft: &mut PartialReply) {
         let call = &mut draft.calls[place];
         let before = call.id.len() + call.name.len();
         if call.id.is_empty() {
@@ -135,7 +140,7 @@ fn is_whole(call: &AskedCall) -> bool {
     call.arguments.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok()
 }
 
-/// The fields that the format does not have. Servers put their signatures there, under many names.
+/// Returns the fields that the format does not have. Servers put their signatures there, under many names.
 fn extras(data: &Value) -> Option<Value> {
     let unknown = |object: &Value, known: &[&str]| -> Map<_, _> {
         let fields = object.as_object().into_iter().flatten();

@@ -1,9 +1,9 @@
-use everturn_contracts::model::Finish;
+use everturn_contracts::model::{Finish, Usage};
 use serde_json::{Value, json};
 
 use crate::model::{
-    draft::{Decode, Draft},
-    failure::Failure,
+    draft::{Decode, PartialReply},
+    failure::RequestError,
     json::{append, embedded, items, string, sum},
 };
 
@@ -11,7 +11,7 @@ const SEARCH: &str = "web_search";
 
 #[derive(Default)]
 pub struct Decoder {
-    /// For a call, only the mark of its place.
+    /// A call is stored here only as a placeholder, which keeps its position.
     parts: Vec<Value>,
     /// The id and the place in `parts` of each hosted call that has no result yet.
     running: Vec<(String, usize)>,
@@ -22,7 +22,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    fn read_part(&mut self, part: &Value, draft: &mut Draft) {
+    fn read_part(&mut self, part: &Value, draft: &mut PartialReply) {
         if let Some(call) = part.get("functionCall").filter(|call| call.is_object()) {
             let place = draft.call(string(&call["id"]), string(&call["name"]), embedded(&call["args"]));
             draft.hold(string(&part["thoughtSignature"]).len());
@@ -54,9 +54,11 @@ impl Decoder {
         }
     }
 
-    fn read_text(&mut self, part: &Value, draft: &mut Draft) {
+    fn read_text(&mut self, part: &Value, draft: &mut PartialReply) {
         let (text, is_thought) = (string(&part["text"]), part["thought"] == true);
-        if !is_thought {
+        if is_thought {
+            draft.think(text);
+        } else {
             draft.text(text);
         }
         // A signed part must go back as it came, joined to no other.
@@ -71,13 +73,13 @@ impl Decoder {
         }
     }
 
-    fn begin(&mut self, part: &Value, id: &Value, tool: &str, input: &Value, draft: &mut Draft) {
+    fn begin(&mut self, part: &Value, id: &Value, tool: &str, input: &Value, draft: &mut PartialReply) {
         draft.begin_hosted(string(id), None, tool, input.clone());
         self.running.push((string(id).to_owned(), self.parts.len()));
         self.keep(part, draft);
     }
 
-    fn settle(&mut self, part: &Value, id: &Value, result: Result<String, String>, draft: &mut Draft) {
+    fn settle(&mut self, part: &Value, id: &Value, result: Result<String, String>, draft: &mut PartialReply) {
         if let Some(position) = self.running.iter().rposition(|(running, _)| running == string(id)) {
             self.running.remove(position);
             self.has_hosted_result = draft.end_hosted(string(id), result);
@@ -85,14 +87,14 @@ impl Decoder {
         }
     }
 
-    fn keep(&mut self, part: &Value, draft: &mut Draft) {
+    fn keep(&mut self, part: &Value, draft: &mut PartialReply) {
         draft.hold_item(part);
         self.parts.push(part.clone());
     }
 }
 
 impl Decode for Decoder {
-    fn read(&mut self, data: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    fn read(&mut self, data: &Value, draft: &mut PartialReply) -> Result<(), RequestError> {
         let (candidate, usage) = (&data["candidates"][0], &data["usageMetadata"]);
         for part in items(&candidate["content"]["parts"]) {
             self.read_part(part, draft);
@@ -101,19 +103,20 @@ impl Decode for Decoder {
         if items(&candidate["groundingMetadata"]["webSearchQueries"]).len() > 0 {
             self.grounding = candidate["groundingMetadata"].clone();
         }
-        draft.count(
-            sum(usage, &["promptTokenCount"]),
-            sum(usage, &["candidatesTokenCount", "thoughtsTokenCount"]),
-        );
-        draft.read_reason(string(&candidate["finishReason"]))?;
+        draft.read_reason(string(&candidate["finishReason"]));
         if data["promptFeedback"]["blockReason"].is_string() {
             draft.finish = Some(Finish::Refusal);
         }
-        draft.is_over = draft.finish.is_some();
+        draft.is_over = draft.has_reason();
+        // Until the output is counted too, the prompt's count is a guess, which can be twice too high.
+        let counts = counts(usage);
+        if counts.output_tokens > 0 || draft.is_over {
+            draft.count(counts);
+        }
         Ok(())
     }
 
-    fn end(&mut self, draft: &mut Draft) -> Vec<Value> {
+    fn end(&mut self, draft: &mut PartialReply) -> Vec<Value> {
         if !self.grounding.is_null() && !self.has_searched {
             let pages =
                 Value::from_iter(items(&self.grounding["groundingChunks"]).map(|chunk| chunk["web"].clone()));
@@ -130,6 +133,16 @@ impl Decode for Decoder {
         }
         let is_needed = self.has_hosted_result || self.parts.iter().any(is_signed);
         if is_needed { std::mem::take(&mut self.parts) } else { Vec::new() }
+    }
+}
+
+fn counts(usage: &Value) -> Usage {
+    let input = sum(usage, &["/promptTokenCount", "/toolUsePromptTokenCount"]);
+    let output = sum(usage, &["/candidatesTokenCount", "/thoughtsTokenCount"]);
+    Usage {
+        cached_input_tokens: sum(usage, &["/cachedContentTokenCount"]),
+        reasoning_tokens: sum(usage, &["/thoughtsTokenCount"]),
+        ..Usage::new(input.max(sum(usage, &["/totalTokenCount"]).saturating_sub(output)), output)
     }
 }
 

@@ -1,15 +1,15 @@
-use everturn_base::limits::ID_BYTES;
+use everturn_contracts::model::Usage;
+use everturn_sdk::limits::ID_BYTES;
 use serde_json::{Value, json};
 
 use crate::model::{
-    draft::{Decode, Draft},
-    failure::Failure,
+    draft::{Decode, PartialReply},
+    failure::RequestError,
     history::unless_blank,
-    json::{embedded, items, string, sum},
-    options::compact,
+    json::{compact, embedded, items, string, sum},
 };
 
-/// An item's type, its tool's name, and the fields with its input and its result.
+/// Each row holds an item's type, its tool's name, and the fields with its input and its result.
 const HOSTED: [(&str, &str, &str, &str); 5] = [
     ("web_search_call", "web_search", "action", "action"),
     ("code_interpreter_call", "code_execution", "code", "outputs"),
@@ -21,7 +21,7 @@ const HOSTED: [(&str, &str, &str, &str); 5] = [
 #[derive(Default)]
 pub struct Decoder {
     /// The request was made in the background, so it can be read back.
-    is_kept: bool,
+    is_stored: bool,
     response: Option<String>,
     items: Vec<Item>,
     /// Text has come in deltas since the last message was done.
@@ -30,19 +30,19 @@ pub struct Decoder {
 
 struct Item {
     index: Option<u64>,
-    /// As it was added, then as it was done. For a call, only the mark of its place.
+    /// The item as the provider last sent it. A call is stored only as a placeholder.
     value: Value,
-    /// Its place in the draft's calls.
+    /// The item's index in the draft's calls.
     call: Option<usize>,
     is_done: bool,
 }
 
 impl Decoder {
-    pub fn new(is_kept: bool) -> Self {
-        Self { is_kept, ..Self::default() }
+    pub fn new(is_stored: bool) -> Self {
+        Self { is_stored, ..Self::default() }
     }
 
-    /// Compatible servers leave out the index or the id, or change the id on the way.
+    /// Finds an open item. Compatible servers leave out the index or the id, or change the id on the way.
     fn find(&self, kind: &str, index: Option<u64>, id: &Value) -> Option<usize> {
         let open = || {
             self.items
@@ -56,7 +56,7 @@ impl Decoder {
         by_id.or_else(by_index).map(|(place, _)| place)
     }
 
-    fn add(&mut self, index: Option<u64>, item: &Value, draft: &mut Draft) -> usize {
+    fn add(&mut self, index: Option<u64>, item: &Value, draft: &mut PartialReply) -> usize {
         let (mut value, mut call) = (item.clone(), None);
         if item["type"] == "function_call" {
             call = Some(draft.call(
@@ -78,7 +78,7 @@ impl Decoder {
         self.items.len() - 1
     }
 
-    fn finish_item(&mut self, index: Option<u64>, done: &Value, draft: &mut Draft) {
+    fn finish_item(&mut self, index: Option<u64>, done: &Value, draft: &mut PartialReply) {
         let place = self
             .find(string(&done["type"]), index, &done["id"])
             .unwrap_or_else(|| self.add(index, done, draft));
@@ -102,8 +102,8 @@ impl Decoder {
         (item.value, item.is_done) = (done.clone(), true);
     }
 
-    /// The last event repeats the output, which is all that some servers send of it.
-    fn finish(&mut self, response: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    /// Reads the last event, which repeats the output. Some servers send the output nowhere else.
+    fn finish(&mut self, response: &Value, draft: &mut PartialReply) -> Result<(), RequestError> {
         let had_none = |kind: &Value| self.items.iter().all(|item| item.value["type"] != *kind);
         let is_open =
             |done: &Value| self.items.iter().any(|item| !item.is_done && item.value["id"] == done["id"]);
@@ -114,58 +114,62 @@ impl Decoder {
             self.finish_item(None, done, draft);
             draft.check_size()?;
         }
-        let usage = &response["usage"];
-        draft.count(sum(usage, &["input_tokens"]), sum(usage, &["output_tokens"]));
         let fallback = if response["status"] == "incomplete" { "length" } else { "stop" };
-        draft.read_reason(response["incomplete_details"]["reason"].as_str().unwrap_or(fallback))?;
+        draft.read_reason(response["incomplete_details"]["reason"].as_str().unwrap_or(fallback));
         draft.is_over = true;
         Ok(())
     }
 }
 
 impl Decode for Decoder {
-    fn read(&mut self, data: &Value, draft: &mut Draft) -> Result<(), Failure> {
+    fn read(&mut self, data: &Value, draft: &mut PartialReply) -> Result<(), RequestError> {
         let (index, response) = (data["output_index"].as_u64(), &data["response"]);
-        if let Some(id) = response["id"].as_str().filter(|id| self.is_kept && id.len() <= ID_BYTES) {
+        if let Some(id) = response["id"].as_str().filter(|id| self.is_stored && id.len() <= ID_BYTES) {
             self.response = Some(id.to_owned());
         }
+        draft.count(counts(&response["usage"]));
         let call = || self.items[self.find("function_call", index, &data["item_id"])?].call;
         match string(&data["type"]).trim_start_matches("response.") {
             "output_text.delta" | "refusal.delta" => {
                 self.has_deltas = true;
                 draft.text(string(&data["delta"]));
             }
+            "reasoning_text.delta" | "reasoning_summary_text.delta" => draft.think(string(&data["delta"])),
             "function_call_arguments.delta" => {
-                call().into_iter().for_each(|call| draft.add_arguments(call, &embedded(&data["delta"])));
+                if let Some(call) = call() {
+                    draft.add_arguments(call, &embedded(&data["delta"]));
+                }
             }
             "function_call_arguments.done" => {
-                call()
-                    .into_iter()
-                    .for_each(|call| draft.restate_call(call, "", "", embedded(&data["arguments"])));
+                if let Some(call) = call() {
+                    draft.restate_call(call, "", "", embedded(&data["arguments"]));
+                }
             }
-            "output_item.added" => drop(self.add(index, &data["item"], draft)),
+            "output_item.added" => {
+                self.add(index, &data["item"], draft);
+            }
             "output_item.done" => self.finish_item(index, &data["item"], draft),
             "completed" | "incomplete" => self.finish(response, draft)?,
-            "failed" => return Err(Failure::ErrorEvent(json!({ "error": response["error"] }))),
-            "cancelled" => return Err(Failure::Aborted("cancelled".to_owned())),
+            "failed" => return Err(RequestError::ErrorEvent(json!({ "error": response["error"] }))),
+            "cancelled" => return Err(RequestError::Aborted("cancelled".to_owned())),
             _ => {}
         }
         Ok(())
     }
 
-    fn end(&mut self, _: &mut Draft) -> Vec<Value> {
+    fn end(&mut self, _: &mut PartialReply) -> Vec<Value> {
         // The native items stand for the whole reply, so they cannot lack any of its text.
         if self.has_deltas {
             return Vec::new();
         }
         let mut native: Vec<Value> = Vec::new();
         for Item { value, call, is_done, .. } in self.items.drain(..) {
-            let is_returnable = match string(&value["type"]) {
+            let can_be_sent_back = match string(&value["type"]) {
                 "reasoning" => !string(&value["encrypted_content"]).is_empty(),
                 "message" => unless_blank(&text_of(&value)).is_some(),
                 _ => call.is_some() || (is_done && hosted(&value).is_some()),
             };
-            if is_returnable {
+            if can_be_sent_back {
                 native.push(value);
             } else if value["type"] != "reasoning" {
                 // Reasoning is refused without the item that it led to.
@@ -177,11 +181,25 @@ impl Decode for Decoder {
     }
 }
 
-/// How a hosted call ended, by the response that the provider has stored.
-pub fn read_back(response: &Value, id: &str) -> Result<Option<Result<String, String>>, Failure> {
+/// Returns how a hosted call ended, according to the response that the provider has stored.
+pub fn read_back(response: &Value, id: &str) -> Result<Option<Result<String, String>>, RequestError> {
     match items(&response["output"]).find(|item| item["id"] == id).and_then(outcome) {
-        None if matches!(string(&response["status"]), "queued" | "in_progress") => Err(Failure::StillRunning),
+        None if matches!(string(&response["status"]), "queued" | "in_progress") => {
+            Err(RequestError::StillRunning)
+        }
         known => Ok(known),
+    }
+}
+
+fn counts(usage: &Value) -> Usage {
+    let input = sum(usage, &["/input_tokens"]);
+    let output = sum(usage, &["/output_tokens"]).max(sum(usage, &["/total_tokens"]).saturating_sub(input));
+    Usage {
+        cached_input_tokens: sum(usage, &["/input_tokens_details/cached_tokens"]),
+        cache_write_tokens: sum(usage, &["/input_tokens_details/cache_write_tokens"]),
+        reasoning_tokens: sum(usage, &["/output_tokens_details/reasoning_tokens"]),
+        cost_usd: usage["cost"].as_f64(),
+        ..Usage::new(input, output)
     }
 }
 

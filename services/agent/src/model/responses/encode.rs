@@ -1,25 +1,30 @@
-use everturn_contracts::model::{HostedTool, Provider};
+use everturn_contracts::{
+    model::{Api, HostedTool},
+    profile::Feature,
+};
 use serde_json::{Value, json};
 
 use crate::model::{
-    Prompt,
     files::Part,
     functions::declarations,
-    history::{Call, Reply, Turn, turns},
-    options::{compact, is_openai_reasoner, with_history},
+    history::{Call, Reply, WireMessage, ending_with_user, turns},
+    json::{compact, with_history, with_moved},
+    request::Request,
 };
 
-const LEAST_OUTPUT_TOKENS: u32 = 16;
+const MIN_OUTPUT_TOKENS: u32 = 16;
 
-pub fn body(prompt: &Prompt, model: &str) -> Value {
-    let mut tools = declarations(prompt, Provider::OpenAiResponses, "parameters");
+pub fn body(request: &Request) -> Value {
+    let prompt = request.prompt;
+    let mut tools = declarations(prompt, Api::OpenAiResponses, "parameters");
     for function in &mut tools {
         function["type"] = "function".into();
         // Strict mode is the default, and refuses most schemas.
         function["strict"] = false.into();
     }
-    // Models that do not reason refuse to be asked for it.
-    let reasons = prompt.effort().is_some() || is_openai_reasoner(model);
+    // A model that does not reason refuses a request for its reasoning.
+    let reasons = (request.effort().is_some() || request.has_efforts())
+        && request.supports(Feature::EncryptedReasoning);
     let mut include = Vec::from_iter(reasons.then_some("reasoning.encrypted_content"));
     for hosted in &prompt.hosted_tools {
         let (tool, results) = match hosted {
@@ -33,33 +38,38 @@ pub fn body(prompt: &Prompt, model: &str) -> Value {
         include.push(results);
     }
     // Only a background response outlives its connection, and can be read back.
-    let is_kept = !prompt.hosted_tools.is_empty();
-    let schema = prompt.object_schema();
+    let is_stored = !prompt.hosted_tools.is_empty();
+    let schema = request.object_schema();
+    let mut instructions = request.system(schema.is_some(), request.forces_call());
+    let opening = instructions.take_if(|_| !request.supports(Feature::InstructionsField));
     let settings = json!({
-        "model": model,
+        "model": request.model,
         "stream": true,
-        "store": is_kept,
-        "background": is_kept.then_some(true),
-        "instructions": prompt.system(schema.is_some()),
+        "store": is_stored,
+        "background": is_stored.then_some(true),
+        "instructions": instructions,
         "tools": tools,
-        "tool_choice": prompt.must_call.then_some("required"),
+        "tool_choice": request.forces_call().then_some("required"),
         "include": include,
         "text": schema.map(|schema| {
             json!({ "format": { "type": "json_schema", "name": "reply", "schema": schema, "strict": false } })
         }),
-        "reasoning": prompt.effort().map(|effort| json!({ "effort": effort })),
-        "temperature": prompt.temperature_unless_thinking(),
-        "max_output_tokens": prompt.output_limit().map(|limit| limit.max(LEAST_OUTPUT_TOKENS)),
+        "reasoning": request.effort().map(|effort| json!({ "effort": effort })),
+        "temperature": request.temperature(),
+        "top_p": request.top_p(),
+        "prompt_cache_key": request.cache_key(),
+        "max_output_tokens": request.output_limit().map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
     });
-    with_history("input", input(prompt), settings)
+    with_history("input", input(request, opening), settings)
 }
 
-fn input(prompt: &Prompt) -> Vec<Value> {
-    let mut input = Vec::new();
-    for turn in turns(prompt, Provider::OpenAiResponses) {
+fn input(request: &Request, instructions: Option<String>) -> Vec<Value> {
+    let opening = instructions.map(|text| message("developer", json!([part(&Part::Text(text.into()))])));
+    let mut input = Vec::from_iter(opening);
+    for turn in ending_with_user(turns(request)) {
         match turn {
-            Turn::User(parts) => input.push(message("user", parts.iter().map(part).collect())),
-            Turn::Assistant(reply) => {
+            WireMessage::User(parts) => input.push(message("user", parts.iter().map(part).collect())),
+            WireMessage::Assistant(reply) => {
                 input.extend(output(&reply));
                 input.extend(reply.calls.iter().map(result));
             }
@@ -69,7 +79,8 @@ fn input(prompt: &Prompt) -> Vec<Value> {
 }
 
 fn output(reply: &Reply<'_>) -> Vec<Value> {
-    let text = |text: &str| message("assistant", json!([{ "type": "output_text", "text": text }]));
+    // An `output_text` part belongs only in a message that OpenAI made, with its id and its status.
+    let text = |text: &str| message("assistant", text.into());
     let mut items = reply.blocks(text, |item| item["type"] == "function_call", call);
     // Reasoning is refused without the item that it led to.
     while items.pop_if(|last| last["type"] == "reasoning").is_some() {}
@@ -77,14 +88,20 @@ fn output(reply: &Reply<'_>) -> Vec<Value> {
 }
 
 fn message(role: &str, content: Value) -> Value {
-    json!({ "type": "message", "role": role, "content": content })
+    with_moved(json!({ "type": "message", "role": role, "content": null }), "/content", content)
 }
 
 fn part(part: &Part<'_>) -> Value {
     match part {
         Part::Text(text) => json!({ "type": "input_text", "text": text }),
-        Part::Image(image) => json!({ "type": "input_image", "image_url": image.url(), "detail": "auto" }),
-        Part::Pdf(pdf) => json!({ "type": "input_file", "filename": pdf.name, "file_data": pdf.url() }),
+        Part::Image(image) => {
+            let part = json!({ "type": "input_image", "image_url": null, "detail": "auto" });
+            with_moved(part, "/image_url", image.url())
+        }
+        Part::Pdf(pdf) => {
+            let part = json!({ "type": "input_file", "filename": pdf.name, "file_data": null });
+            with_moved(part, "/file_data", pdf.url())
+        }
     }
 }
 
@@ -99,5 +116,16 @@ fn call(call: &Call<'_>, place: &Value) -> Value {
 }
 
 fn result(call: &Call<'_>) -> Value {
-    json!({ "type": "function_call_output", "call_id": call.id, "output": call.labelled_result() })
+    let output = if call.media.is_empty() {
+        call.labelled_result().into()
+    } else {
+        Value::from_iter(
+            [&Part::Text(call.labelled_result().into())].into_iter().chain(&call.media).map(part),
+        )
+    };
+    with_moved(
+        json!({ "type": "function_call_output", "call_id": call.id, "output": null }),
+        "/output",
+        output,
+    )
 }

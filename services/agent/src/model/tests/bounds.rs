@@ -1,4 +1,4 @@
-use everturn_base::limits::OUTPUT_BYTES;
+use everturn_sdk::limits::OUTPUT_BYTES;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpListener,

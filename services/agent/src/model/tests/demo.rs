@@ -1,10 +1,9 @@
 use super::*;
 
 async fn words(messages: Vec<Message>) -> Vec<String> {
-    let providers = Providers::new(&ProviderSettings::default()).unwrap();
     let prompt = Prompt { model: ModelName::Demo, messages, ..prompt(Format::OpenAi) };
     let mut heard = Heard::default();
-    let outcome = providers.stream(&prompt, &mut heard).await;
+    let outcome = Client::new().unwrap().stream(None, &prompt, &mut heard).await;
     assert_eq!(outcome, plain(Finish::Stop, None));
     heard.deltas
 }
@@ -29,9 +28,9 @@ async fn the_demo_streams_forty_to_sixty_words_whatever_it_is_told() {
 }
 
 async fn hear(prompt: Prompt) -> (String, Vec<AskedCall>) {
-    let providers = Providers::new(&ProviderSettings::default()).unwrap();
     let mut heard = Heard::default();
-    let outcome = providers.stream(&Prompt { model: ModelName::Demo, ..prompt }, &mut heard).await;
+    let outcome =
+        Client::new().unwrap().stream(None, &Prompt { model: ModelName::Demo, ..prompt }, &mut heard).await;
     (heard.deltas.concat(), outcome.unwrap().calls)
 }
 
@@ -47,13 +46,8 @@ async fn the_demo_calls_the_tool_that_it_is_told_to_and_quotes_the_result() {
     let call = hear(prompt.clone()).await.1.pop().unwrap();
     assert_eq!((call.name.as_str(), call.arguments.as_str()), ("get_time", r#"{"city": "Oslo"}"#));
 
-    let exchanges = vec![Exchange { call: call.into(), result: "noon".into(), is_error: false }];
-    prompt.messages.push(Message::Assistant(Said {
-        text: "".into(),
-        exchanges,
-        model: None,
-        native: [].into(),
-    }));
+    let exchanges = vec![ToolExchange::new(call, "noon")];
+    prompt.messages.push(Message::Assistant(AssistantMessage { exchanges, ..AssistantMessage::default() }));
     assert_eq!(hear(prompt).await, ("The tool get_time answered: \"noon\".".to_owned(), Vec::new()));
 }
 

@@ -12,10 +12,11 @@ fn retry_after(error: ModelError) -> Option<Duration> {
 
 #[tokio::test]
 async fn each_status_has_its_verdict_and_is_asked_once() {
-    let verdicts: [(&[u16], &str); 6] = [
+    let verdicts: [(&[u16], &str); 7] = [
         (&[408, 409, 500, 502, 503, 504, 529], "transient model_unavailable"),
         (&[429], "transient model_rate_limited"),
-        (&[400, 404, 422], "permanent model_rejected"),
+        (&[400, 422], "permanent model_rejected"),
+        (&[404], "permanent model_not_found"),
         (&[401, 403], "permanent model_unauthorized"),
         (&[402], "permanent model_quota_exhausted"),
         (&[413], "overflow"),
@@ -54,7 +55,7 @@ async fn an_error_in_mid_stream_is_judged_like_its_status() {
 
 #[tokio::test]
 async fn a_refused_connection_is_transient() {
-    // Bound, so that no other test takes the port, but not listening.
+    // The socket is bound, so that no other test takes the port, but it does not listen.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let base = format!("http://{}/v1?token=secret", socket.local_addr().unwrap());

@@ -3,7 +3,7 @@ use super::*;
 async fn sent(rig: &Rig, format: Format, media_type: &str, bytes: &[u8]) -> everturn_fakes::Request {
     let file = File { name: "a".to_owned(), media_type: media_type.to_owned(), bytes: bytes.to_vec().into() };
     rig.accepted(&Prompt {
-        messages: vec![Message::User { text: "".into(), files: vec![file] }],
+        messages: vec![Message::User { text: "".into(), files: vec![file], time: None }],
         ..prompt(format)
     })
     .await
@@ -61,4 +61,75 @@ async fn a_replys_schema_goes_in_the_providers_field_or_else_in_the_instructions
         assert_eq!(request.body.pointer(place), None);
         assert!(request.system.unwrap().ends_with(&list.to_string()));
     }
+}
+
+#[tokio::test]
+async fn a_results_files_are_shown_in_the_form_that_each_format_takes() {
+    let rig = Rig::start().await;
+    let stored = |name: &str, media_type: &str| everturn_contracts::conversation::File {
+        name: name.to_owned(),
+        media_type: media_type.to_owned(),
+        blob: everturn_sdk::Blob { digest: name.to_owned(), ..Default::default() },
+    };
+    for (format, name, image) in [
+        (Format::OpenAi, "small", "/messages/3/content/1/image_url/url"),
+        (Format::Responses, "small", "/input/2/output/1/image_url"),
+        (Format::Anthropic, "small", "/messages/2/content/0/content/1/source/data"),
+        (Format::Gemini, "gemini-3.8-flash", "/contents/2/parts/0/functionResponse/parts/0/inlineData/data"),
+        (Format::Gemini, "gemini-2.5-flash", "/contents/3/parts/1/inlineData/data"),
+    ] {
+        let mut prompt = Prompt { model: model(format, name), ..with_tools(format) };
+        rig.step(&mut prompt, Reply::call("get_time", json!({}))).await;
+        let Some(Message::Assistant(said)) = prompt.messages.last_mut() else { panic!() };
+        said.exchanges[0].files =
+            vec![stored("a.png", "image/png"), stored("b.wav", "audio/wav"), stored("c.png", "image/png")];
+        prompt.result_files = [("a.png", &b"\x89PNG"[..]), ("b.wav", b"RIFF\0")]
+            .map(|(name, bytes)| (name.to_owned(), bytes.into()))
+            .into();
+        let body = rig.accepted(&prompt).await.body;
+        assert!(
+            body.pointer(image).and_then(Value::as_str).is_some_and(|data| data.ends_with("iVBORw==")),
+            "{body}"
+        );
+        let text = body.to_string();
+        assert!(
+            text.contains("5 bytes of audio/wav, cannot be shown") && text.contains("no longer shown"),
+            "{body}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_table_is_read_as_it_was_saved_or_the_model_is_told_why_not() {
+    let rig = Rig::start().await;
+    for (media_type, bytes, expected) in [
+        ("text/csv; charset=windows-1252", &b"Zo\xeb;5"[..], "Zoë;5"),
+        ("application/vnd.ms-excel", b"\xef\xbb\xbfZo\xc3\xab;5", ":\nZoë;5"),
+        ("text/csv", b"\xff\xfeZ\0o\0\xeb\0", ":\nZoë"),
+        ("application/vnd.ms-excel", b"Zo\xeb;5", "is not valid UTF-8"),
+    ] {
+        let files =
+            vec![File { name: "a.csv".to_owned(), media_type: media_type.to_owned(), bytes: bytes.into() }];
+        let messages = vec![Message::User { text: "read".into(), files, time: None }];
+        let request = rig.accepted(&Prompt { messages, ..prompt(Format::OpenAi) }).await;
+        assert!(request.last_user_text().contains(expected), "{}", request.last_user_text());
+    }
+}
+
+#[tokio::test]
+async fn claude_is_never_sent_more_than_twenty_images_and_the_oldest_go_together() {
+    let rig = Rig::start().await;
+    let mut prompt =
+        Prompt { model: model(Format::Anthropic, "claude-sonnet-5-6"), ..prompt(Format::Anthropic) };
+    let mut shown = Vec::new();
+    for _ in 0..23 {
+        let image = File {
+            name: "a.png".to_owned(),
+            media_type: "image/png".to_owned(),
+            bytes: b"\x89PNG"[..].into(),
+        };
+        prompt.messages.push(Message::User { text: "look".into(), files: vec![image], time: None });
+        shown.push(rig.accepted(&prompt).await.body.to_string().matches("image/png").count());
+    }
+    assert_eq!(shown[18..], [19, 20, 11, 12, 13]);
 }

@@ -134,7 +134,7 @@ async fn play(rig: &Rig, moves: Vec<Move>) -> Result<usize, TestCaseError> {
         let (setup, pieces, quirks, stop, results) = match next {
             Move::Reply { setup, pieces, quirks, stop, results } => (setup, pieces, quirks, stop, results),
             Move::User(text, files) => {
-                messages.push(Message::User { text: text.into(), files });
+                messages.push(Message::User { text: text.into(), files, time: None });
                 continue;
             }
         };
@@ -144,21 +144,22 @@ async fn play(rig: &Rig, moves: Vec<Move>) -> Result<usize, TestCaseError> {
         let prompt = setup.prompt(&messages);
         let (text, completion) = match rig.ask(&prompt).await {
             (text, Ok(completion)) => (text, completion),
-            // Arguments that came as an object too deep to keep.
+            // The arguments came as an object that is too deep to keep.
             (_, Err(ModelError::Transient { code: "model_bad_response", .. })) => continue,
             (_, Err(error)) => return Err(TestCaseError::fail(format!("{setup:?}: {error}"))),
         };
         // Calls beyond the results are left out, as those past the limit of a step may be.
         let exchanges =
             Vec::from_iter(completion.calls.into_iter().zip(results).map(|(call, (result, is_error))| {
-                Exchange { call: call.into(), result: result.into(), is_error }
+                ToolExchange { call: call.into(), result: result.into(), is_error, files: Vec::new() }
             }));
         calls += exchanges.len();
-        let said = Said {
+        let said = AssistantMessage {
             text: text.into(),
             exchanges,
             model: Some(prompt.model),
             native: completion.native.into(),
+            provenance: None,
         };
         messages.push(Message::Assistant(said));
 

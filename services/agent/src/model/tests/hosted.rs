@@ -12,7 +12,7 @@ fn hosting(format: Format) -> Prompt {
 async fn hear(rig: &Rig, prompt: &Prompt, reply: Reply) -> (Vec<Hosted>, Outcome) {
     rig.fake.script(reply);
     let mut heard = Heard::default();
-    let outcome = rig.providers.stream(prompt, &mut heard).await;
+    let outcome = rig.stream(prompt, &mut heard).await;
     (heard.hosted, outcome)
 }
 
@@ -48,7 +48,7 @@ async fn a_hosted_call_is_reported_while_it_runs() {
     for format in HOSTING {
         let mut heard = Heard::default();
         rig.fake.script(Reply::stream().begin_hosted(WebSearch, "q").wait(&heard.gate).cut());
-        rig.providers.stream(&hosting(format), &mut heard).await.unwrap_err();
+        rig.stream(&hosting(format), &mut heard).await.unwrap_err();
         assert!(matches!(heard.hosted[..], [Hosted::Begun { .. }]), "{:?}", heard.hosted);
     }
 }
@@ -62,6 +62,7 @@ async fn only_the_hosted_calls_that_ended_go_back() {
         let reply = reply.thought("more").begin_hosted(WebSearch, "DANGLING").finish_with(Stop::Paused);
         let finish = rig.step(&mut prompt, reply).await.finish;
         assert_eq!(finish == Finish::Paused, format == Format::Anthropic);
+        prompt.messages.push(user("and now?"));
         let body = rig.accepted(&prompt).await.body.to_string();
         assert!(body.contains("ENDED") && !body.contains("DANGLING"), "{body}");
     }
@@ -81,6 +82,7 @@ async fn a_search_that_gemini_shows_only_as_grounding_is_reported() {
 #[tokio::test]
 async fn a_response_whose_connection_dropped_is_read_back() {
     let (rig, prompt) = (Rig::start().await, hosting(Format::Responses));
+    let endpoint = rig.endpoint(&prompt.model).unwrap();
     let begun = Reply::stream().begin_hosted(CodeExecution, "1 + 1");
     for (reply, expected) in [
         (begun.clone().end_hosted_unseen(Ok("2")), r#"Some(Ok("[{\"type\":\"logs\",\"logs\":\"2\"}]"))"#),
@@ -88,11 +90,10 @@ async fn a_response_whose_connection_dropped_is_read_back() {
     ] {
         let (news, _) = hear(&rig, &prompt, reply.cut()).await;
         let [Hosted::Begun { id, response: Some(response), .. }] = &news[..] else { panic!("{news:?}") };
-        let read = rig.providers.read_back(&prompt.model, response, id).await;
+        let read = rig.client.read_back(&endpoint, response, id).await;
         assert_eq!(read.map_or_else(|error| verdict(&error), |result| format!("{result:?}")), expected);
-        assert_eq!(rig.providers.read_back(&model(Format::Anthropic, "a"), response, id).await, Ok(None));
     }
-    assert_eq!(rig.providers.read_back(&prompt.model, "../gone?", "id").await, Ok(None));
+    assert_eq!(rig.client.read_back(&endpoint, "../gone?", "id").await, Ok(None));
 }
 
 #[tokio::test]
@@ -107,4 +108,22 @@ async fn chat_completions_refuses_hosted_tools_and_says_what_to_use() {
     let error = rig.ask(&hosting(Format::OpenAi)).await.1.unwrap_err();
     assert_eq!(verdict(&error), "permanent hosted_tools_unsupported");
     assert!(error.to_string().contains("openai-responses/") && rig.fake.requests().is_empty(), "{error}");
+}
+
+#[tokio::test]
+async fn a_call_that_anthropic_defers_is_sent_back_and_ends_in_the_next_reply() {
+    let (rig, mut prompt) = (Rig::start().await, hosting(Format::Anthropic));
+    let paused = Reply::stream().begin_hosted(WebSearch, "rain").finish_with(Stop::Paused);
+    let [id] = &rig.step(&mut prompt, paused).await.deferred[..] else { panic!("not one deferred call") };
+
+    // A call that cannot go on, because the user has spoken since, is left out.
+    let interrupted =
+        Prompt { messages: [prompt.messages.clone(), vec![user("stop")]].concat(), ..prompt.clone() };
+    assert!(!rig.accepted(&interrupted).await.body.to_string().contains(id));
+
+    let (news, _) = hear(&rig, &prompt, Reply::text("It rains.")).await;
+    assert!(matches!(&news[..], [Hosted::Ended { id: ended, .. }] if ended == id), "{news:?}");
+    assert!(rig.step(&mut prompt, Reply::text("It rains.")).await.deferred.is_empty());
+    prompt.messages.push(user("thanks"));
+    assert_eq!(rig.accepted(&prompt).await.body["messages"].to_string().matches(id).count(), 2);
 }

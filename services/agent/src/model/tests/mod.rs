@@ -12,20 +12,23 @@ mod settings;
 mod stalls;
 mod streams;
 mod thinking;
+mod usage;
+mod workarounds;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use everturn_contracts::{
-    model::{AskedCall, Finish, ModelName, Provider, Usage},
+    model::{Api, AskedCall, Effort, Finish, ModelName, Usage},
     mounts::Function,
 };
 use everturn_fakes::{FakeModel, Format, Gate, Reply, Stop};
 use serde_json::{Value, json};
 
 use super::{
-    Completion, Exchange, File, Hosted, Listener, Message, ModelError, Models, Prompt, ProviderSettings,
-    Providers, Said,
+    AssistantMessage, Client, Completion, File, Hosted, Listener, Message, ModelError, Models, Progress,
+    Prompt, ToolExchange,
 };
+use crate::provider::{Endpoint, ProviderSettings, Providers};
 
 type Outcome = Result<Completion, ModelError>;
 
@@ -33,7 +36,8 @@ type Outcome = Result<Completion, ModelError>;
 struct Heard {
     deltas: Vec<String>,
     hosted: Vec<Hosted>,
-    /// Opened by the first thing that is heard.
+    progress: Option<Progress>,
+    /// The gate opens at the first output.
     gate: Gate,
 }
 
@@ -42,6 +46,10 @@ impl Listener for Heard {
     fn text(&mut self, delta: &str) {
         self.deltas.push(delta.to_owned());
         self.gate.open();
+    }
+
+    fn progress(&mut self, progress: Progress) {
+        self.progress = Some(progress);
     }
 
     async fn hosted(&mut self, news: Hosted) {
@@ -53,6 +61,7 @@ impl Listener for Heard {
 struct Rig {
     fake: FakeModel,
     providers: Providers,
+    client: Client,
 }
 
 impl Rig {
@@ -71,14 +80,26 @@ impl Rig {
             anthropic_api_key: var("ANTHROPIC_API_KEY"),
             gemini_base_url: var("GEMINI_BASE_URL"),
             gemini_api_key: var("GEMINI_API_KEY"),
+            model_table: None,
         };
         adjust(&mut settings);
-        Self { providers: Providers::new(&settings).unwrap(), fake }
+        Self { providers: providers(&settings).unwrap(), client: Client::new().unwrap(), fake }
+    }
+
+    fn endpoint(&self, model: &ModelName) -> Option<Arc<Endpoint>> {
+        let ModelName::Hosted { provider, .. } = model else { return None };
+        self.providers.operators(provider)
+    }
+
+    /// Streams a reply. Its provenance is left out, so that outcomes are easy to compare.
+    async fn stream(&self, prompt: &Prompt, heard: &mut Heard) -> Outcome {
+        let completion = self.client.stream(self.endpoint(&prompt.model).as_deref(), prompt, heard).await?;
+        Ok(Completion { provenance: None, ..completion })
     }
 
     async fn ask(&self, prompt: &Prompt) -> (String, Outcome) {
         let mut heard = Heard::default();
-        let outcome = self.providers.stream(prompt, &mut heard).await;
+        let outcome = self.stream(prompt, &mut heard).await;
         (heard.deltas.concat(), outcome)
     }
 
@@ -90,20 +111,21 @@ impl Rig {
     /// Plays a reply, and adds it to the prompt with the result `ok` for each of its calls.
     async fn step(&self, prompt: &mut Prompt, reply: Reply) -> Completion {
         self.fake.script(reply);
-        let (text, outcome) = self.ask(prompt).await;
-        let completion = outcome.unwrap();
-        let answer =
-            |call: &AskedCall| Exchange { call: call.clone().into(), result: "ok".into(), is_error: false };
-        prompt.messages.push(Message::Assistant(Said {
-            text: text.into(),
+        let mut heard = Heard::default();
+        let completion =
+            self.client.stream(self.endpoint(&prompt.model).as_deref(), prompt, &mut heard).await.unwrap();
+        let answer = |call: &AskedCall| ToolExchange::new(call.clone(), "ok");
+        prompt.messages.push(Message::Assistant(AssistantMessage {
+            text: heard.deltas.concat().into(),
             exchanges: completion.calls.iter().map(answer).collect(),
             model: Some(prompt.model.clone()),
             native: completion.native.clone().into(),
+            provenance: completion.provenance.clone(),
         }));
         completion
     }
 
-    /// The request that this prompt makes, which the fake must accept.
+    /// Returns the request that this prompt makes, which the fake must accept.
     async fn accepted(&self, prompt: &Prompt) -> everturn_fakes::Request {
         self.ask(prompt).await.1.unwrap();
         self.fake.requests().pop().unwrap()
@@ -114,32 +136,29 @@ impl Rig {
     }
 }
 
-fn provider(format: Format) -> Provider {
+fn providers(settings: &ProviderSettings) -> anyhow::Result<Providers> {
+    Providers::new(settings, &Default::default(), Default::default())
+}
+
+fn api(format: Format) -> Api {
     match format {
-        Format::OpenAi => Provider::OpenAi,
-        Format::Responses => Provider::OpenAiResponses,
-        Format::Anthropic => Provider::Anthropic,
-        Format::Gemini => Provider::Gemini,
+        Format::OpenAi => Api::OpenAi,
+        Format::Responses => Api::OpenAiResponses,
+        Format::Anthropic => Api::Anthropic,
+        Format::Gemini => Api::Gemini,
     }
 }
 
 fn model(format: Format, name: &str) -> ModelName {
-    ModelName::Hosted { provider: provider(format), name: name.to_owned() }
+    ModelName::Hosted { provider: api(format).as_str().to_owned(), name: name.to_owned() }
 }
 
 fn prompt(format: Format) -> Prompt {
     Prompt {
         model: model(format, "small"),
-        instructions: None,
         messages: vec![user("hi")],
-        functions: Vec::new(),
-        must_call: false,
-        hosted_tools: Vec::new(),
-        response_schema: None,
-        thinking_tokens: None,
-        temperature: None,
-        max_output_tokens: None,
         stall_timeout: Duration::from_secs(600),
+        ..Prompt::default()
     }
 }
 
@@ -157,18 +176,18 @@ fn events(data: impl IntoIterator<Item = impl std::fmt::Display>) -> Reply {
 }
 
 fn user(text: &str) -> Message {
-    Message::User { text: text.into(), files: Vec::new() }
+    Message::User { text: text.into(), files: Vec::new(), time: None }
 }
 
 fn assistant(text: &str) -> Message {
-    Message::Assistant(Said { text: text.into(), exchanges: Vec::new(), model: None, native: [].into() })
+    Message::Assistant(AssistantMessage { text: text.into(), ..AssistantMessage::default() })
 }
 
 fn plain(finish: Finish, usage: Option<Usage>) -> Outcome {
-    Ok(Completion { finish, usage, calls: Vec::new(), native: Vec::new() })
+    Ok(Completion { finish, usage, ..Completion::default() })
 }
 
-/// An error's kind and code, as one string to compare.
+/// Returns an error's kind and code, as one string to compare.
 fn verdict(error: &ModelError) -> String {
     match error {
         ModelError::Transient { code, .. } => format!("transient {code}"),

@@ -37,7 +37,7 @@ async fn the_whole_prompt_reaches_the_provider_in_one_request() {
 async fn a_models_name_is_passed_through_untouched() {
     let rig = Rig::start().await;
     for format in Format::ALL {
-        for name in ["org/model:8b", "groq::llama", "qwen-max", "o3-high", "gpt-5-codex", "../a?b#c%2F \\日"]
+        for name in ["org/model:8b", "groq::llama", "qwen-max", "o3-high", "gpt-5-mini", "../a?b#c%2F \\日"]
         {
             let (text, _) = rig.ask(&Prompt { model: model(format, name), ..prompt(format) }).await;
             let request = rig.fake.requests().pop().unwrap();

@@ -1,6 +1,6 @@
 use clap::Args;
 
-use super::{super::route::Route, *};
+use super::*;
 
 fn everywhere(base: &str, key: &str) -> ProviderSettings {
     let (base, key) = (Some(base.to_owned()), Some(key.to_owned()));
@@ -11,14 +11,20 @@ fn everywhere(base: &str, key: &str) -> ProviderSettings {
         anthropic_api_key: key.clone(),
         gemini_base_url: base,
         gemini_api_key: key,
+        model_table: None,
     }
+}
+
+fn keyless(api: Api, base: &str) -> Arc<Endpoint> {
+    providers(&everywhere(base, "")).unwrap().operators(api.as_str()).unwrap()
 }
 
 #[test]
 fn every_flag_reads_its_variable_and_hides_the_value() {
     let command = ProviderSettings::augment_args(clap::Command::new("test"));
-    assert_eq!(command.get_arguments().count(), 6);
-    for flag in command.get_arguments() {
+    let flags = Vec::from_iter(command.get_arguments().filter(|flag| flag.get_id() != "model_table"));
+    assert_eq!(flags.len(), 6);
+    for flag in flags {
         assert_eq!(flag.get_env().unwrap(), flag.get_id().as_str().to_uppercase().as_str());
         assert!(flag.is_hide_env_values_set());
     }
@@ -26,14 +32,14 @@ fn every_flag_reads_its_variable_and_hides_the_value() {
 
 #[test]
 fn base_urls_mean_what_they_mean_to_each_vendor() {
-    use Provider::{Anthropic, Gemini, OpenAi};
+    use Api::{Anthropic, Gemini, OpenAi};
     for (provider, base, expected) in [
         (OpenAi, "", "https://api.openai.com/v1/chat/completions"),
         (OpenAi, "http://h/v1", "http://h/v1/chat/completions"),
         (OpenAi, "http://h/v1/", "http://h/v1/chat/completions"),
         (OpenAi, "http://h", "http://h/chat/completions"),
         (OpenAi, "http://h/d?api-version=1", "http://h/d/chat/completions?api-version=1"),
-        (Provider::OpenAiResponses, "http://h/v1/", "http://h/v1/responses"),
+        (Api::OpenAiResponses, "http://h/v1/", "http://h/v1/responses"),
         (Anthropic, " ", "https://api.anthropic.com/v1/messages"),
         (Anthropic, "http://h/", "http://h/v1/messages"),
         (Anthropic, "http://h/v1/", "http://h/v1/messages"),
@@ -46,7 +52,7 @@ fn base_urls_mean_what_they_mean_to_each_vendor() {
         (Gemini, "http://h/v1beta/", "http://h/v1beta/models/m:streamGenerateContent?alt=sse"),
         (Gemini, "http://h/v1", "http://h/v1/models/m:streamGenerateContent?alt=sse"),
     ] {
-        assert_eq!(Route::new(provider, &everywhere(base, "")).unwrap().url("m").as_str(), expected);
+        assert_eq!(keyless(provider, base).url(provider, "m").as_str(), expected);
     }
 }
 
@@ -54,7 +60,7 @@ fn base_urls_mean_what_they_mean_to_each_vendor() {
 fn a_malformed_url_fails_start_up_and_names_its_variable() {
     for url in ["localhost:8080", "/v1", "ftp://h", "http://", "http://user:secret@h:port"] {
         let settings = ProviderSettings { anthropic_base_url: Some(url.to_owned()), ..Default::default() };
-        let error = format!("{:#}", Providers::new(&settings).err().unwrap());
+        let error = format!("{:#}", providers(&settings).err().unwrap());
         assert!(error.contains("ANTHROPIC_BASE_URL") && !error.contains("secret"), "{error}");
     }
 }
@@ -63,21 +69,20 @@ fn a_malformed_url_fails_start_up_and_names_its_variable() {
 fn a_key_that_no_header_can_carry_fails_start_up_unquoted() {
     let settings =
         ProviderSettings { gemini_api_key: Some("secret\nsecret".to_owned()), ..Default::default() };
-    let error = format!("{:#}", Providers::new(&settings).err().unwrap());
+    let error = format!("{:#}", providers(&settings).err().unwrap());
     assert!(error.contains("GEMINI_API_KEY") && !error.contains("secret"), "{error}");
 }
 
 #[test]
 fn the_vendors_own_service_needs_a_key_and_the_error_names_its_variable() {
     for (provider, base, variable) in [
-        (Provider::OpenAi, "", "OPENAI_API_KEY"),
-        (Provider::OpenAi, "https://api.openai.com/v1/", "OPENAI_API_KEY"),
-        (Provider::OpenAiResponses, "", "OPENAI_API_KEY"),
-        (Provider::Anthropic, "", "ANTHROPIC_API_KEY"),
-        (Provider::Gemini, "", "GEMINI_API_KEY"),
+        (Api::OpenAi, "", "OPENAI_API_KEY"),
+        (Api::OpenAi, "https://api.openai.com/v1/", "OPENAI_API_KEY"),
+        (Api::OpenAiResponses, "", "OPENAI_API_KEY"),
+        (Api::Anthropic, "", "ANTHROPIC_API_KEY"),
+        (Api::Gemini, "", "GEMINI_API_KEY"),
     ] {
-        let route = Route::new(provider, &everywhere(base, "")).unwrap();
-        let error = route.headers().unwrap_err().into_error(&route);
+        let error = keyless(provider, base).headers().unwrap_err();
         assert_eq!(verdict(&error), "permanent model_key_missing");
         assert!(error.to_string().contains(variable), "{error}");
     }

@@ -1,10 +1,10 @@
 use super::*;
 
 fn completion(finish: Finish, input_tokens: u64, output_tokens: u64) -> Outcome {
-    plain(finish, Some(Usage { input_tokens, output_tokens }))
+    plain(finish, Some(Usage::new(input_tokens, output_tokens)))
 }
 
-/// A reply of `日本 🙂`, in lines.
+/// Returns a reply of `日本 🙂`, in lines.
 fn transcript(format: Format) -> &'static [&'static str] {
     match format {
         Format::OpenAi => &[
@@ -25,7 +25,7 @@ fn transcript(format: Format) -> &'static [&'static str] {
         ],
         Format::Anthropic => &[
             "event: message_start",
-            r#"data: {"type":"message_start","message":{"usage":{"input_tokens":1,"cache_read_input_tokens":2}}}"#,
+            r#"data: {"type":"message_start","message":{"usage":{"input_tokens":3}}}"#,
             "",
             "event: content_block_delta",
             r#"data: {"type":"content_block_delta","delta":{"type":"text_delta","text":"日本 🙂"}}"#,
@@ -39,7 +39,7 @@ fn transcript(format: Format) -> &'static [&'static str] {
         Format::Gemini => &[
             r#"data: {"candidates":[{"content":{"parts":[{"text":"日本"}]}}]}"#,
             "",
-            r#"data: {"usageMetadata":{"promptTokenCount":3,"candidatesTokenCount":1,"thoughtsTokenCount":1}}"#,
+            r#"data: {"usageMetadata":{"promptTokenCount":3,"candidatesTokenCount":2}}"#,
             "",
             r#"data: {"candidates":[{"content":{"parts":[{"text":" 🙂"}]},"finishReason":"MAX_TOKENS"}]}"#,
         ],
@@ -90,7 +90,7 @@ async fn text_is_passed_on_before_the_reply_ends() {
         let gate = Gate::new();
         rig.fake.script(Reply::stream().delta("a").wait(&gate).delta("b").finish());
         let mut heard = Heard { gate, ..Heard::default() };
-        rig.providers.stream(&prompt(format), &mut heard).await.unwrap();
+        rig.stream(&prompt(format), &mut heard).await.unwrap();
         assert_eq!(heard.deltas, ["a", "b"]);
     }
 }

@@ -86,3 +86,72 @@ async fn anthropic_is_asked_to_think_in_a_tool_loop_only_if_the_loop_began_with_
         assert_eq!(rig.accepted(&prompt).await.body["thinking"]["budget_tokens"], 1024);
     }
 }
+
+#[tokio::test]
+async fn claudes_thinking_goes_back_only_while_all_that_preceded_it_is_unchanged() {
+    let rig = Rig::start().await;
+    let mut prompt =
+        Prompt { model: model(Format::Anthropic, "claude-opus-5-6"), ..with_tools(Format::Anthropic) };
+    let thoughtful = || Reply::stream().thought("hmm").call("get_time", json!({})).finish();
+    let thoughts = async |prompt: &Prompt| {
+        let before = rig.fake.requests().len();
+        let body = rig.accepted(prompt).await.body;
+        assert_eq!(rig.fake.requests().len(), before + 1, "a request was refused");
+        body["messages"].to_string().matches("signature").count()
+    };
+    rig.step(&mut prompt, thoughtful()).await;
+    rig.step(&mut prompt, thoughtful()).await;
+    assert_eq!(thoughts(&prompt).await, 2);
+
+    let changes: [fn(&mut Prompt); 3] = [
+        |prompt| prompt.functions.push(function("more")),
+        |prompt| prompt.instructions = Some("Be brief.".to_owned()),
+        |prompt| prompt.messages[0] = user("a summary"),
+    ];
+    for change in changes {
+        change(&mut prompt);
+        assert_eq!(thoughts(&prompt).await, 0);
+        rig.step(&mut prompt, thoughtful()).await;
+        assert_eq!(thoughts(&prompt).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn an_effort_becomes_the_nearest_setting_that_each_model_has() {
+    let rig = Rig::start().await;
+    for (format, name, effort, field, expected) in [
+        (Format::OpenAi, "gpt-6-luna", Effort::None, "/reasoning/effort", json!("none")),
+        (Format::OpenAi, "gpt-6-astra", Effort::None, "/reasoning/effort", json!("low")),
+        (Format::OpenAi, "gpt-6-luna", Effort::Minimal, "/reasoning/effort", json!("low")),
+        (Format::OpenAi, "o3", Effort::Max, "/reasoning_effort", json!("high")),
+        (Format::OpenAi, "gpt-4o", Effort::High, "/reasoning_effort", Value::Null),
+        (Format::Anthropic, "claude-opus-5-6", Effort::XHigh, "/output_config/effort", json!("xhigh")),
+        (Format::Anthropic, "claude-opus-5-6", Effort::None, "/output_config/effort", json!("low")),
+        (Format::Anthropic, "claude-sonnet-5", Effort::None, "/thinking/type", json!("disabled")),
+        (Format::Anthropic, "claude-haiku-4-5", Effort::Medium, "/thinking/budget_tokens", json!(8192)),
+        (
+            Format::Gemini,
+            "gemini-3.8-flash",
+            Effort::Minimal,
+            "/generationConfig/thinkingConfig/thinkingLevel",
+            json!("LOW"),
+        ),
+        (
+            Format::Gemini,
+            "gemini-2.5-flash",
+            Effort::None,
+            "/generationConfig/thinkingConfig/thinkingBudget",
+            json!(0),
+        ),
+    ] {
+        let prompt = Prompt {
+            model: model(format, name),
+            effort: Some(effort),
+            temperature: Some(0.5),
+            ..prompt(format)
+        };
+        let body = rig.accepted(&prompt).await.body;
+        assert_eq!(body.pointer(field).unwrap_or(&Value::Null), &expected, "{body}");
+    }
+    assert_eq!(rig.fake.requests().len(), 11, "a request was refused");
+}

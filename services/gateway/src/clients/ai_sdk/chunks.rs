@@ -9,26 +9,29 @@ use everturn_contracts::{
 };
 use serde_json::{Value, json};
 
-use crate::{access::Caller, clients::follow::Piece};
+use crate::{clients::follow::Piece, http::caller::Caller};
 
 pub(super) struct Writer {
     caller: Caller,
     chunks: Vec<Value>,
     pub is_done: bool,
-    /// The client's message has these calls, and all the text before them. Each is taken out once it is passed.
+    /// The calls that the client's message already has, with all the text before them. Each is removed when the replay
+    /// passes it.
     ahead: BTreeSet<String>,
     announced: BTreeSet<String>,
+    /// The open calls that were announced as run by the provider.
+    provided: BTreeSet<String>,
     open_calls: BTreeMap<String, Call>,
     is_in_step: bool,
-    /// The step has had its text or its calls, so more text begins another.
+    /// The current step already has its text or its calls, so more text begins another step.
     is_step_whole: bool,
-    /// Counts the text parts. The last one's text is kept while it is open.
+    /// The number of text parts so far. `open_text` holds the last one's text while it is open.
     texts: u32,
     open_text: Option<String>,
 }
 
 impl Writer {
-    /// `known` are the calls in a message that the client has begun, and goes on with.
+    /// Begins a UI message. If the client is continuing a message, `known` holds the calls that it already has.
     pub fn new(caller: Caller, turn: u64, known: BTreeSet<String>) -> Self {
         Self {
             caller,
@@ -36,6 +39,7 @@ impl Writer {
             is_done: false,
             ahead: known.clone(),
             announced: known,
+            provided: BTreeSet::new(),
             open_calls: BTreeMap::new(),
             is_in_step: false,
             is_step_whole: false,
@@ -44,7 +48,7 @@ impl Writer {
         }
     }
 
-    /// Those since the last call.
+    /// Returns the chunks that were written since the last call.
     pub fn take_chunks(&mut self) -> Vec<Value> {
         std::mem::take(&mut self.chunks)
     }
@@ -113,7 +117,8 @@ impl Writer {
     fn take_text_back(&mut self) {
         if self.open_text.take().is_some() {
             self.emit("reset-step", json!({}));
-            // A provider's own call may have gone with the step, and news of a call that the client lacks is an error.
+            // Resetting the step may have removed a provider-run call from the client, and an update for a call that it
+            // lacks is an error. So open calls are announced again.
             self.announced.retain(|id| !self.open_calls.contains_key(id));
         }
     }
@@ -121,15 +126,19 @@ impl Writer {
     fn follow_call(&mut self, call: Call) {
         let id = call.id.as_str();
         self.ahead.remove(id);
-        if self.announced.insert(id.to_owned()) {
+        // A user's worker may ask for approval only after its call was announced, which must then be corrected.
+        let is_corrected = call.approval.is_some() && self.provided.remove(id);
+        if self.announced.insert(id.to_owned()) || is_corrected {
             if !self.is_in_step {
                 self.begin_step();
             }
             self.is_step_whole = self.open_text.is_none();
             let input =
                 call.arguments.decode::<Value>().ok().filter(|input| !input.is_null()).unwrap_or(json!({}));
-            // It keeps `onToolCall` from running. But a client may not send verdicts for a call so marked.
+            // `providerExecuted` keeps the client's `onToolCall` from running. But a client may not send verdicts for a
+            // call that is marked with it.
             let is_provided = call.approval.is_none();
+            self.provided.extend(is_provided.then(|| id.to_owned()));
             let chunk = json!({"toolCallId": id, "toolName": call.tool, "input": input, "providerExecuted": is_provided});
             self.emit("tool-input-available", chunk);
         }
@@ -137,6 +146,9 @@ impl Writer {
             call.approval.as_ref().is_some_and(|approval| approval.status == ApprovalStatus::Rejected);
         match call.status {
             CallStatus::Waiting | CallStatus::Running => {
+                if let Some(account) = &call.account {
+                    self.emit("data-account", json!({"id": id, "data": account, "transient": true}));
+                }
                 self.open_calls.insert(call.id.clone(), call);
                 return;
             }
@@ -157,13 +169,17 @@ impl Writer {
             }
         }
         self.open_calls.remove(id);
+        self.provided.remove(id);
     }
 
-    /// A client sends its verdicts only once its stream has ended, and no other call of the step is open.
+    /// Ends the stream with requests for approval, if every open call waits for one that this caller may give. A client
+    /// sends its verdicts only once its stream has ended and no other call of the step is open.
     fn ask_for_approvals(&mut self) {
         let request = |call: &Call| {
-            let approval = call.approval.as_ref().filter(|_| call.status == CallStatus::Waiting)?;
-            let may_answer = approval.user_may_approve || self.caller.pin().is_none();
+            let approval =
+                call.approval.as_ref().filter(|approval| approval.status == ApprovalStatus::Pending)?;
+            let may_answer =
+                !self.caller.only_runs() && (approval.user_may_approve || self.caller.pin().is_none());
             Some(json!({"approvalId": approval.id.as_ref().filter(|_| may_answer)?, "toolCallId": call.id}))
         };
         let requests: Option<Vec<_>> = self.open_calls.values().map(request).collect();

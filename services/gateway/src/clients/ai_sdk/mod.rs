@@ -1,5 +1,6 @@
 //! The Vercel AI SDK's chat transport. A chat is a conversation, and an assistant's message is a turn.
 
+mod body;
 mod chunks;
 
 use std::{collections::BTreeSet, pin::pin};
@@ -12,34 +13,39 @@ use axum::{
 use everturn_base::{Invalid, check_id};
 use everturn_contracts::{
     approval::Verdict,
-    conversation::{Message, Policy},
+    conversation::{Message, Policy, Principal},
+    limits,
     turns::Status,
 };
+use everturn_conversation::output::Turns;
 use everturn_journal::{NewEvent, Stream};
-use everturn_output::Turns;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
 
-use self::chunks::Writer;
+use self::{body::ChatBody, chunks::Writer};
 use super::{
-    data, done,
+    PATIENCE, data, done,
     fields::{Fields, Parsed},
     follow::{Pace, follow},
 };
 use crate::{
-    access::{Caller, forbidden},
+    admission::AI_SDK_BACKEND_KEY,
     calls::approvals::{self, ApprovalPath, Decision},
     conversations::{
         attachments::Upload,
         messages::{self, Wait},
         overview,
+        turns::{self, TurnPath},
     },
-    input::{At, Body, Query, offset_id},
-    problem::{Code, Problem, Result},
-    store::{Store, gateway},
-    turns::{self, TurnPath, event_stream_ending_with},
+    http::{
+        caller::Caller,
+        input::{At, Query, check_size, offset_id},
+        problem::{Code, Problem, Result, forbidden},
+        sse::event_stream_ending_with,
+        store::{Store, gateway},
+    },
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -74,6 +80,7 @@ struct Chat {
     caller: Caller,
     at: AgentPath,
     stream: Stream,
+    principal: Option<Principal>,
 }
 
 fn content(message: &mut Fields) -> Parsed<(String, Vec<Upload>)> {
@@ -83,16 +90,22 @@ fn content(message: &mut Fields) -> Parsed<(String, Vec<Upload>)> {
             "text" => texts.push(part.require("text")?),
             "file" => {
                 let url: String = part.require("url")?;
-                uploads.push(Upload::of_data_url(&part.name("url"), part.take("filename")?, &url)?);
+                let upload = Upload::of_data_url(&part.name("url"), part.take("filename")?, &url)?;
+                uploads.push(upload.with_stated_type(part.take::<String>("mediaType")?.as_deref()));
             }
+            // `data-` parts belong to the web page, and the SDK itself shows them to no model.
+            kind if kind.starts_with("data-") => {}
             _ => return Err(part.invalid("type", "is not supported: a user's part is `text` or `file`")),
         }
     }
-    Ok((texts.join("\n"), uploads))
+    let text = texts.join("\n");
+    check_size(&message.name("parts"), Some(&text), limits::REQUEST_BYTES)?;
+    Ok((text, uploads))
 }
 
 impl Chat {
-    /// The message's id is its key, so sending it again gives the same turn.
+    /// Sends a user's message, and returns its turn. The message's id is its idempotency key, so sending it again gives
+    /// the same turn.
     async fn say(&self, mut said: Fields, policy: Policy) -> Result<u64> {
         let (id, (text, uploads)) = (said.require::<String>("id")?, content(&mut said)?);
         check_id(&said.name("id"), &id)?;
@@ -102,25 +115,27 @@ impl Chat {
         };
         let uploads = Vec::from_iter(uploads.iter().map(|upload| upload.in_incarnation(incarnation)));
         let files = uploads.iter().map(|upload| upload.file.clone()).collect();
-        let agent = Some(self.at.agent.clone());
-        let message = self.caller.restrict(Message { files, agent, policy, ..Message::new(text) })?;
+        let (agent, principal) = (Some(self.at.agent.clone()), self.principal.clone());
+        let message =
+            self.caller.restrict(Message { files, agent, policy, principal, ..Message::new(text) })?;
         messages::check(&message)?;
         // A browser's keys are kept apart from the backend's.
-        let holder = if self.caller.pin().is_some() { "chat" } else { "backend" };
-        let event = NewEvent::new(gateway(), &message)?.with_key(format!("ai-sdk/{holder}/{id}"));
+        let prefix = if self.caller.pin().is_some() { "ai-sdk/chat/" } else { AI_SDK_BACKEND_KEY };
+        let event = NewEvent::new(gateway(), &message)?.with_key(format!("{prefix}{id}"));
         let submitted =
-            messages::submit(&self.store, &self.stream, &message, event, Some(incarnation), &uploads).await;
+            messages::submit(&self.caller, &self.stream, &message, event, Some(incarnation), uploads).await;
         submitted.map_err(|problem| match problem.code() {
-            Code::IdempotencyConflict => {
+            Code::IDEMPOTENCY_CONFLICT => {
                 let detail =
                     "a message that was sent cannot be edited; send a new one, or fork the conversation";
-                Problem::new(Code::IdempotencyConflict, detail).field(said.name("id"))
+                Problem::new(Code::IDEMPOTENCY_CONFLICT, detail).field(said.name("id"))
             }
             _ => problem,
         })
     }
 
-    /// Follows a failed turn's retries to one that is open, or makes it. `head` is from before this request.
+    /// Follows a failed turn's retries to one that is open, or else starts a new retry. `head` is the stream's last
+    /// offset before this request.
     async fn regenerate(&self, mut turn: u64, head: u64) -> Result<u64> {
         while turn <= head {
             match Turns(self.stream.clone()).get(turn).await?.ok_or_else(turns::not_found)?.status {
@@ -128,7 +143,7 @@ impl Chat {
                 status if status.is_open() => break,
                 _ => {
                     let detail = "only a reply that failed can be regenerated; send a new message, or fork";
-                    return Err(Problem::new(Code::TurnNotFailed, detail).field("trigger"));
+                    return Err(Problem::new(Code::TURN_NOT_FAILED, detail).field("trigger"));
                 }
             }
             let (store, path) = (
@@ -157,16 +172,14 @@ impl Chat {
             let decision = Decision { verdict, comment: answer.take("reason")?, by: None };
             match approvals::record(&self.store, &self.caller, &path, decision).await {
                 // If another verdict came first, the stream shows what became of the call.
-                Err(problem) if problem.code() != Code::ApprovalClosed => return Err(problem),
+                Err(problem) if problem.code() != Code::APPROVAL_CLOSED => return Err(problem),
                 _ => has_verdict = true,
             }
         }
-        match has_verdict {
-            true => Ok((turn, known)),
-            false => {
-                Err(Invalid::new("messages", "must end with a user's message, or a reply with a verdict")
-                    .into())
-            }
+        if has_verdict {
+            Ok((turn, known))
+        } else {
+            Err(Invalid::new("messages", "must end with a user's message, or a reply with a verdict").into())
         }
     }
 }
@@ -174,7 +187,7 @@ impl Chat {
 fn reply(caller: Caller, stream: Stream, turn: u64, known: BTreeSet<String>) -> Response {
     let mut writer = Writer::new(caller.clone(), turn, known);
     let events = async_stream::try_stream! {
-        let mut pieces = pin!(follow(stream, turn, Pace::Live));
+        let mut pieces = pin!(follow(stream, turn, Pace::Live, 0));
         while !writer.is_done {
             let Some(piece) = pieces.try_next().await? else { break };
             writer.write(piece);
@@ -192,7 +205,7 @@ fn reply(caller: Caller, stream: Stream, turn: u64, known: BTreeSet<String>) -> 
 
 /// Send a message from the AI SDK
 ///
-/// The chat's `id` is the conversation's. Only the last of `messages` is read.
+/// The chat's `id` is the conversation's. Only the last of `messages` is read, and unknown members are ignored.
 #[utoipa::path(post, path = "/v1/projects/{project}/ai-sdk/{agent}", operation_id = "send_ui_message",
     params(AgentPath), request_body = Object,
     responses((status = 200, description = "A UI message stream", content_type = "text/event-stream", body = String)))]
@@ -200,7 +213,7 @@ pub(crate) async fn send(
     store: Store,
     caller: Caller,
     At(at): At<AgentPath>,
-    body: Body,
+    ChatBody(body): ChatBody,
 ) -> Result<Response> {
     let mut body = Fields::of_body(&body)?;
     let id: String = body.require("id")?;
@@ -208,19 +221,21 @@ pub(crate) async fn send(
         return Err(forbidden("this token is for another conversation"));
     }
     let trigger: Trigger = body.take("trigger")?.unwrap_or_default();
-    body.skip(&["messageId"]);
     let policy = match body.take("policy")?.unwrap_or_default() {
         policy @ (Policy::Queue | Policy::Interrupt) => policy,
         _ => return Err(Invalid::new("policy", "must be `queue` or `interrupt`").into()),
     };
     let mut last =
         body.objects("messages")?.pop().ok_or_else(|| Invalid::new("messages", "must not be empty"))?;
-    body.end()?;
+    // Any other member is one that the page adds for a backend of its own.
+    let principal = body.take("principal")?;
 
-    let chat = Chat { stream: store.conversation(&at.project, &id)?, store, caller, at };
+    let chat = Chat { stream: store.conversation(&at.project, &id)?, store, caller, at, principal };
     let answering = async {
+        let role: String = last.require("role")?;
+        chat.caller.enter_conversation(&chat.stream, role == "user").await?;
         let head = chat.stream.refresh().await?.offset;
-        match (last.require::<String>("role")?.as_str(), trigger) {
+        match (role.as_str(), trigger) {
             ("user", Trigger::SubmitMessage) => Ok((chat.say(last, policy).await?, BTreeSet::new())),
             ("user", Trigger::RegenerateMessage) => {
                 Ok((chat.regenerate(chat.say(last, policy).await?, head).await?, BTreeSet::new()))
@@ -229,19 +244,19 @@ pub(crate) async fn send(
             _ => Err(last.invalid("role", "must be `user` or `assistant`").into()),
         }
     };
-    let (turn, known) = chat.store.promptly(answering).await?;
+    let (turn, known) = chat.store.in_time(PATIENCE, answering).await?;
     Ok(reply(chat.caller, chat.stream, turn, known))
 }
 
 /// Resume the AI SDK's stream
 ///
-/// The turn that waits for a person, or else the newest open one, is sent from its start.
+/// The turn that is waiting, or else the newest open one, is sent from its start.
 #[utoipa::path(get, path = "/v1/projects/{project}/ai-sdk/{agent}/{id}/stream", operation_id = "resume_ui_message",
     params(ChatPath), responses((status = 204, description = "No turn is open"),
         (status = 200, description = "A UI message stream", content_type = "text/event-stream", body = String)))]
 pub(crate) async fn resume(store: Store, caller: Caller, At(at): At<ChatPath>) -> Result<Response> {
     let stream = store.conversation(&at.project, &at.id)?;
-    let folded = store.promptly(overview(&stream)).await?;
+    let folded = store.with_deadline(overview(&stream)).await?;
     let open = &folded.state.turns.0;
     // Later turns are queued behind it, so a page that followed one of them would never be asked for its verdict.
     let waiting = open.iter().rfind(|(_, it)| it.turn.status == Status::Waiting);

@@ -1,22 +1,22 @@
 //! Chat Completions.
 
-use std::pin::pin;
-
 use axum::{
     Json,
     http::HeaderMap,
     response::{IntoResponse, Response},
 };
 use everturn_contracts::{
+    limits,
     model::Finish,
     turns::{STEP_SEPARATOR, Status},
 };
+use everturn_descriptor::api::KEY_HEADER;
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::{
     asked::Asked,
-    errors,
+    errors, hints, input_details, output_details,
     request::{self, Api, Request, Thread},
     seconds,
     submit::submit,
@@ -24,34 +24,38 @@ use super::{
     while_allowed,
 };
 use crate::{
-    access::Caller,
     clients::{
         data, done,
         fields::{Fields, Parsed},
-        follow::{Ending, Piece, follow},
+        follow::{Ending, Piece},
         id_in,
     },
-    conversations::{ProjectPath, messages::KEY_HEADER},
-    input::{At, Body},
-    problem::{Code, Problem, Result},
-    store::Store,
-    turns::{self, event_stream_ending_with},
+    conversations::turns,
+    http::{
+        caller::Caller,
+        input::{At, Body, ProjectPath},
+        problem::{Code, Problem, Result},
+        sse::event_stream_ending_with,
+        store::Store,
+    },
 };
 
 const CONVERSATION_HEADER: &str = "Everturn-Conversation";
 
-/// The request, and whether its stream ends with the usage.
+/// Parses a request. It also returns whether the stream should end with the usage.
 fn parse(body: &Body, headers: &HeaderMap) -> Parsed<(Request, bool)> {
     let mut body = Fields::of_body(body)?;
     let transcript = Transcript::of_messages(&mut body)?;
     let mut request = Request::parse(Api::Chat, &mut body, transcript)?;
     request.thread = id_in(headers, CONVERSATION_HEADER)?.map_or(Thread::Own, Thread::ResentTo);
     request.response_schema = request::response_schema(Api::Chat, body.object("response_format")?)?;
-    // The two APIs spell it differently, and only Responses repeats it.
+    // The two APIs spell `tool_choice` differently, and only Responses repeats it in its answer.
     request.shown.shift_remove("tool_choice");
     let (system, options) = (&request.transcript.system, &mut request.options);
     options.instructions = (!system.is_empty()).then(|| system.join("\n\n"));
-    options.thinking_tokens = request::thinking_tokens(&mut body, "reasoning_effort")?;
+    options.effort = body.take("reasoning_effort")?;
+    options.seed = body.take("seed")?;
+    options.stop = stop_texts(&mut body)?;
     let limits = [
         request::token_limit(&mut body, "max_completion_tokens")?,
         request::token_limit(&mut body, "max_tokens")?,
@@ -59,21 +63,27 @@ fn parse(body: &Body, headers: &HeaderMap) -> Parsed<(Request, bool)> {
     options.max_output_tokens = limits.into_iter().flatten().min();
     for (member, neutral) in [
         ("n", json!(1)),
-        ("frequency_penalty", json!(0)),
-        ("presence_penalty", json!(0)),
         ("logprobs", json!(false)),
         ("logit_bias", json!({})),
-        ("stop", json!([])),
         ("modalities", json!(["text"])),
-        ("verbosity", json!("medium")),
     ] {
         body.allow_only(member, &[neutral])?;
     }
     let mut streaming = body.object("stream_options")?;
     let shows_usage = streaming.take("include_usage")?.unwrap_or(false);
-    streaming.allow_only("include_obfuscation", &[json!(false)])?;
-    streaming.end()?;
-    body.end().map(|()| (request, shows_usage))
+    streaming.end_with(&hints::OF_STREAM_OPTIONS)?;
+    body.end_with(&hints::OF_CHAT).map(|()| (request, shows_usage))
+}
+
+fn stop_texts(body: &mut Fields) -> Parsed<Vec<String>> {
+    let mut texts = Vec::from_iter(body.take_if_text("stop"));
+    texts.extend(body.take::<Vec<String>>("stop")?.unwrap_or_default());
+    texts.retain(|text| !text.is_empty());
+    if texts.len() > limits::STOP_TEXTS || texts.iter().any(|text| text.len() > limits::ID_BYTES) {
+        let reason = format!("may be {} texts of {} bytes at most", limits::STOP_TEXTS, limits::ID_BYTES);
+        return Err(body.invalid("stop", reason));
+    }
+    Ok(texts)
 }
 
 /// The turn's text, and how much of it the client has. A chunk cannot be taken back, so after a failed attempt
@@ -86,7 +96,7 @@ struct Text {
 }
 
 impl Text {
-    /// What the client lacks, or `None` if what it has is wrong.
+    /// Returns the text that the client does not have yet, or `None` if text that it was sent has turned out wrong.
     fn follow(&mut self, piece: &Piece) -> Option<String> {
         match piece {
             Piece::Text(more) => {
@@ -103,7 +113,8 @@ impl Text {
             Piece::Ended(ending)
                 if ending.turn.status == Status::Succeeded && self.bytes < self.sent.len() =>
             {
-                // A model that falls silent has taken its words back, but nothing else stands in their place.
+                // A model that chose to stay silent has withdrawn its text, but no other text replaces it, so that is
+                // no error.
                 (ending.turn.finish == Some(Finish::Silent)).then_some(())?;
             }
             _ => {}
@@ -142,17 +153,24 @@ fn finish_reason(Ending { turn, .. }: &Ending) -> Result<&'static str> {
 
 fn usage(ending: &Ending) -> Option<Value> {
     ending.turn.usage.map(|usage| {
-        json!({"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens, "total_tokens": usage.total()})
+        json!({
+            "prompt_tokens": usage.input_tokens,
+            "completion_tokens": usage.output_tokens,
+            "total_tokens": usage.total(),
+            "prompt_tokens_details": input_details(usage),
+            "completion_tokens_details": output_details(usage),
+        })
     })
 }
 
 async fn completion(asked: &Asked) -> Result<Value> {
-    let (mut pieces, mut text) =
-        (pin!(follow(asked.stream.clone(), asked.id.turn, asked.pace(false))), Text::default());
+    let (mut pieces, mut text) = (asked.pieces(false), Text::default());
     let ending = loop {
         match pieces.try_next().await?.ok_or_else(turns::not_found)? {
             Piece::Ended(ending) => break ending,
-            piece => drop(text.follow(&piece)),
+            piece => {
+                text.follow(&piece);
+            }
         }
     };
     let (calls, text) = (tool_calls(asked, &ending), text.sent);
@@ -173,13 +191,13 @@ fn restarted(asked: &Asked) -> Problem {
         "the reply was begun again after a failure, and differs from what was sent; it goes on as the response {}",
         asked.id.response()
     );
-    Problem::new(Code::ReplyRestarted, detail)
+    Problem::new(Code::REPLY_RESTARTED, detail)
 }
 
 fn stream(caller: Caller, asked: Asked, shows_usage: bool) -> Response {
+    let (mut pieces, mut text) = (asked.pieces(true), Text::default());
     let events = async_stream::try_stream! {
         yield data(&chunk(&asked, json!({"role": "assistant", "content": ""}), None));
-        let (mut pieces, mut text) = (pin!(follow(asked.stream.clone(), asked.id.turn, asked.pace(true))), Text::default());
         while let Some(piece) = pieces.try_next().await? {
             let new = text.follow(&piece).ok_or_else(|| restarted(&asked))?;
             if !new.is_empty() {
@@ -205,7 +223,7 @@ fn stream(caller: Caller, asked: Asked, shows_usage: bool) -> Response {
 
 /// Create an OpenAI chat completion
 ///
-/// `docs/clients.md` lists the parameters, and says which conversation the messages go to.
+/// `docs/guides/clients.md` lists the parameters, and says which conversation the messages go to.
 #[utoipa::path(post, path = "/v1/projects/{project}/openai/chat/completions", operation_id = "create_openai_completion",
     params(ProjectPath,
         ("Idempotency-Key" = Option<String>, Header, description = "The same key and body give the same completion"),
@@ -219,11 +237,13 @@ pub(crate) async fn create(
     body: Body,
 ) -> Result<Response> {
     let (request, shows_usage) = parse(&body, &headers)?;
+    drop(body);
     let is_streamed = request.is_streamed;
-    let asked = submit(&store, &at.project, id_in(&headers, KEY_HEADER)?, request).await?;
-    Ok(match is_streamed {
-        true => stream(caller, asked, shows_usage),
-        false => Json(while_allowed(caller, completion(&asked)).await?).into_response(),
+    let asked = submit(&store, &caller, &at.project, id_in(&headers, KEY_HEADER)?, request).await?;
+    Ok(if is_streamed {
+        stream(caller, asked, shows_usage)
+    } else {
+        Json(while_allowed(caller, completion(&asked)).await?).into_response()
     })
 }
 

@@ -1,53 +1,61 @@
 //! Making a request's message, and writing it to a conversation.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use everturn_base::{Event, Invalid, StoredEvent, limits};
+use everturn_base::{Event, Invalid, StoredEvent};
 use everturn_contracts::{
     client::{Client, Earlier},
-    conversation::{Message, PrincipalSet},
+    conversation::Message,
+    limits,
     turns::Status,
 };
+use everturn_conversation::{
+    binding::{Speaker, check_speaker},
+    output::Turns,
+};
 use everturn_journal::{Append, NewEvent, Outcome, Stream};
-use everturn_output::Turns;
+use everturn_projects_contract::retention::Temporary;
 use serde_json::json;
 
-use super::{asked::Record, request::Request, transcript::Item};
+use super::{asked::Record, request::Request, transcript::Item, unstored};
 use crate::{
+    admission::{Work, admit},
+    clients::PATIENCE,
     conversations::{
-        attachments::{self, Upload},
+        attachments::Upload,
         birth,
         fork::{NewFork, fork},
-        messages::check_speaker,
+        submission::Submission,
     },
-    problem::Result,
-    store::{Store, append_work, earlier_outcome, gateway},
+    http::{
+        caller::Caller,
+        problem::Result,
+        store::{Store, earlier_outcome, gateway},
+    },
 };
 
-/// For finding a conversation's place and storing a message with its files. A fork takes as long as it needs.
-pub(super) const PATIENCE: Duration = Duration::from_secs(15);
-
-/// A message that is yet to get its conversation.
+/// A message whose conversation has not been chosen yet.
 pub(super) struct Draft {
     message: Message,
     uploads: Vec<Upload>,
     key: Option<String>,
+    temporary: Option<Temporary>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Place {
-    /// It begins a conversation of its own.
-    First,
     Last,
-    /// Right after this offset, or not at all.
+    /// The message must come right after this offset, or it is not written.
     After(u64),
-    /// With results for this turn, which must be the last that has succeeded. They came in this field.
+    /// The message carries results for this turn, which must be the last that succeeded. The text names the request's
+    /// field that held them.
     Answering(u64, &'static str),
 }
 
 impl Draft {
     pub fn new(request: Request, results: Vec<String>, record: Record, key: Option<String>) -> Result<Self> {
-        let Request { agent, transcript, options, response_schema, principal, .. } = request;
+        let Request { agent, transcript, options, response_schema, principal, is_background, .. } = request;
+        let temporary = record.is_temporary.then(|| unstored::mark(is_background));
         let ends_well = match transcript.items.last() {
             Some(Item::User { text, uploads }) => !text.trim().is_empty() || !uploads.is_empty(),
             Some(Item::Assistant { calls, .. }) => !calls.is_empty(),
@@ -75,57 +83,67 @@ impl Draft {
             ..Message::default()
         };
         message.check()?;
-        Ok(Self { message, uploads, key })
+        Ok(Self { message, uploads, key, temporary })
     }
 
-    /// A response that has been followed already is followed again in a fork.
+    /// Writes the message after a turn. If another message follows that turn already, it writes to a fork. A message
+    /// with `store: false` always goes to a fork.
     pub async fn write_after(
         &self,
         store: &Store,
+        caller: &Caller,
         stream: Stream,
         turn: u64,
         unused: String,
     ) -> Result<(Stream, Outcome)> {
         let in_place = async {
-            while let (head, None) = next_message(&stream, turn).await? {
-                match self.write(&stream, Place::After(head)).await? {
+            while self.temporary.is_none()
+                && let (head, None) = next_message(&stream, turn).await?
+            {
+                match self.write(caller, &stream, Place::After(head)).await? {
                     Outcome::Moved { .. } => {}
                     outcome => return Ok(Some(outcome)),
                 }
             }
             check_speaker(&stream, &self.message).await?;
-            earlier_outcome(&stream, self.append(stream.head().await?.incarnation, Place::Last)?).await
+            Ok(earlier_outcome(&stream, self.append(stream.head().await?.incarnation, Place::Last)?).await?)
         };
         if let Some(outcome) = store.in_time(PATIENCE, in_place).await? {
             return Ok((stream, outcome));
         }
+        // A message that will be refused must not leave a fork behind. A repeat finds its fork made already.
+        let asking = async {
+            if store.conversation(stream.id().project(), &unused)?.refresh().await?.is_empty() {
+                let Append { events, .. } = self.append(0, Place::Last)?;
+                admit(caller, &stream, Work::EventsInFork(&events)).await?.refund();
+            }
+            Ok(())
+        };
+        store.with_deadline(asking).await?;
         let wanted = NewFork { turn: turn.to_string(), conversation: Some(unused), ..NewFork::default() };
         let branch = fork(&stream, wanted).await?;
-        let outcome = store.in_time(PATIENCE, self.write(&branch, Place::Last)).await?;
+        let outcome = store.in_time(PATIENCE, self.write(caller, &branch, Place::Last)).await?;
         Ok((branch, outcome))
     }
 
-    pub async fn write(&self, stream: &Stream, place: Place) -> Result<Outcome> {
+    pub async fn write(&self, caller: &Caller, stream: &Stream, place: Place) -> Result<Outcome> {
         stream.subscribe().await?;
         let incarnation = stream.refresh().await?.incarnation;
         let append = self.append(incarnation, place)?;
         let bytes = append.events.iter().map(|event| event.payload.json().len()).sum();
-        let admitting = async {
-            check_speaker(stream, &self.message).await?;
+        let checking = async {
             if let Place::Answering(turn, field) = place {
                 let latest = Turns(stream.clone()).list(Some(Status::Succeeded), None, 1).await?.items.pop();
                 if latest.is_none_or(|latest| latest.id != turn.to_string()) {
                     return Err(Invalid::new(field, "has outputs for a reply that is not the latest").into());
                 }
             }
-            if !self.uploads.is_empty() && earlier_outcome(stream, append.clone()).await?.is_none() {
-                let uploads = self.uploads.iter().map(|upload| upload.in_incarnation(incarnation));
-                attachments::store(stream, &Vec::from_iter(uploads)).await?;
-            }
             Ok(())
         };
-        let admitted = admitting.await;
-        append_work(stream, append, bytes, admitted).await
+        let checked = checking.await;
+        let speakers = Vec::from_iter(Speaker::of(&self.message));
+        let uploads = self.uploads.iter().map(|upload| upload.in_incarnation(incarnation)).collect();
+        Submission { append, speakers, uploads, bytes }.write(caller, stream, checked).await
     }
 
     fn append(&self, incarnation: u64, place: Place) -> Result<Append> {
@@ -136,8 +154,8 @@ impl Draft {
         earlier.chain([&mut message.files]).flatten().for_each(|file| file.blob.incarnation = incarnation);
 
         let mut events = vec![birth()?];
-        if let (Place::First, Some(principal)) = (place, message.principal.clone()) {
-            events.push(NewEvent::birth(gateway(), &PrincipalSet { principal })?);
+        if let Some(temporary) = &self.temporary {
+            events.push(NewEvent::birth(gateway(), temporary)?);
         }
         events.push(NewEvent { key: self.key.clone(), ..NewEvent::new(gateway(), &message)? });
         let expect_offset = if let Place::After(offset) = place { Some(offset) } else { None };
@@ -145,8 +163,8 @@ impl Draft {
     }
 }
 
-/// The first message after an offset, and how far the stream was read.
-pub(super) async fn next_message(stream: &Stream, mut after: u64) -> Result<(u64, Option<Arc<StoredEvent>>)> {
+/// Returns how far the stream was read, and the first message after an offset.
+async fn next_message(stream: &Stream, mut after: u64) -> Result<(u64, Option<Arc<StoredEvent>>)> {
     stream.refresh().await?;
     loop {
         let events = stream.read(after, limits::PAGE_ITEMS_DEFAULT).await?;

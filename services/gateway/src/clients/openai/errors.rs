@@ -8,12 +8,12 @@ use axum::{
     response::{Response, sse::Event},
 };
 use everturn_contracts::{conversation::TOO_LARGE, turns::Turn};
+use everturn_descriptor::api::KEY_HEADER;
 use serde_json::{Value, json};
 
-use crate::{
-    conversations::messages::KEY_HEADER,
+use crate::http::{
     problem::{Code, Problem},
-    turns::with_json,
+    sse::with_json,
 };
 
 fn error_of(problem: &Value) -> Value {
@@ -26,7 +26,8 @@ fn error_of(problem: &Value) -> Value {
     })
 }
 
-/// A write that has timed out may still land, so without a key its repeat could be a second turn.
+/// Returns whether a client may safely repeat a request. A write that timed out may still be stored, so without a key a
+/// repeat could start a second turn.
 fn is_repeatable(request: &Request) -> bool {
     request.method() != Method::POST
         || request.uri().path().ends_with("/cancel")
@@ -48,8 +49,9 @@ pub(crate) async fn in_openai_shape(request: Request, next: Next) -> Response {
     };
     problem["error"] = error_of(&problem);
     head.headers.remove(CONTENT_LENGTH);
-    // Clients repeat these by themselves. A conflict would stay, and a turn that failed may have acted.
-    let may_pass = head.status == StatusCode::REQUEST_TIMEOUT
+    // OpenAI's clients retry many errors by themselves, so they are told when not to. A conflict would recur, and a
+    // turn that failed may have had effects.
+    let may_pass = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&head.status)
         || (head.status == StatusCode::SERVICE_UNAVAILABLE && may_repeat);
     if !may_pass {
         head.headers.insert("x-should-retry", HeaderValue::from_static("false"));
@@ -57,7 +59,8 @@ pub(crate) async fn in_openai_shape(request: Request, next: Next) -> Response {
     Response::from_parts(head, Body::from(problem.to_string()))
 }
 
-/// The last event of a stream that cannot go on. Some clients read its top level, and some its `error`.
+/// Returns the last event of a stream that has failed. Some clients read the error from its top level, and some from
+/// its `error`.
 pub(super) fn last_event(problem: Problem) -> Event {
     let error = error_of(&json!(problem.document()));
     let mut event = error.clone();
@@ -65,12 +68,12 @@ pub(super) fn last_event(problem: Problem) -> Event {
     with_json(Event::default().event("error"), &event)
 }
 
-/// For a caller who waited for a turn that did not succeed.
+/// Returns the error for a caller who waited for a turn that did not succeed.
 pub(super) fn of_turn(turn: &Turn) -> Problem {
     match &turn.error {
-        Some(error) if error.code == TOO_LARGE => Problem::new(Code::ContextLengthExceeded, &error.message),
-        Some(error) => Problem::new(Code::TurnFailed, format!("{}: {}", error.code, error.message)),
-        None => Problem::new(Code::TurnFailed, "the turn was cancelled"),
+        Some(error) if error.code == TOO_LARGE => Problem::new(Code::CONTEXT_LENGTH_EXCEEDED, &error.message),
+        Some(error) => Problem::new(Code::TURN_FAILED, format!("{}: {}", error.code, error.message)),
+        None => Problem::new(Code::TURN_FAILED, "the turn was cancelled"),
     }
 }
 

@@ -1,8 +1,8 @@
-//! A turn as a response and its events.
+//! Presents a turn as an OpenAI response and its events.
 //!
-//! An event has the same number for every reader, though no number is stored. Text is cut into deltas by its
-//! content, never by how it arrived. After an attempt whose text may be lost, the numbers leap to one that
-//! depends only on where the attempt began.
+//! An event has the same sequence number for every reader, though no number is stored. Text is cut into deltas by its
+//! content, never by how it arrived. After an attempt whose text may be lost, the numbers jump to one that depends only
+//! on where the attempt began.
 
 use everturn_base::limits;
 use everturn_contracts::{
@@ -14,10 +14,10 @@ use everturn_contracts::{
 };
 use serde_json::{Value, json};
 
-use super::{asked::Asked, ids::TurnId, seconds};
+use super::{asked::Asked, ids::TurnId, input_details, output_details, seconds};
 use crate::clients::follow::{Ending, Piece};
 
-/// More events than one attempt can have.
+/// The size of a jump in the sequence numbers. It is more than the number of events that one attempt can have.
 const LEAP: u64 = 10_000_000;
 const _: () = assert!(LEAP > 2 * limits::OUTPUT_BYTES as u64);
 /// A delta ends with the first character that is no letter or digit, or else at this size.
@@ -26,10 +26,11 @@ const DELTA_BYTES: usize = 12;
 pub(super) struct Narrator {
     id: TurnId,
     pub response: Value,
-    /// `None` if only the response is wanted.
+    /// The events that have not been taken yet, or `None` if only the response is wanted.
     events: Option<Vec<Value>>,
     next_number: u64,
-    /// Of the item that is open, or next. Those of dropped attempts count, though the response leaves them out.
+    /// The index of the open output item, or of the next one. Items of dropped attempts count, though the response
+    /// leaves them out.
     index: usize,
     open: Option<OpenMessage>,
     has_text: bool,
@@ -63,10 +64,11 @@ fn blank_response(Asked { id, time, message, record, .. }: &Asked) -> Value {
         "incomplete_details": null,
         "usage": null,
         "background": false,
-        "store": true,
+        "store": !record.is_temporary,
         "previous_response_id": null,
         "instructions": options.instructions,
         "temperature": options.temperature,
+        "top_p": options.top_p,
         "max_output_tokens": options.max_output_tokens,
         "tools": Value::from_iter(tools),
         "tool_choice": "auto",
@@ -88,7 +90,7 @@ impl Narrator {
         narrator
     }
 
-    /// Those since the last call.
+    /// Returns the events that were made since the last call.
     pub fn take_events(&mut self) -> Vec<Value> {
         self.events.as_mut().map(std::mem::take).unwrap_or_default()
     }
@@ -115,7 +117,7 @@ impl Narrator {
         }
     }
 
-    /// Clients join the items' texts with nothing between them.
+    /// Returns the text to put before a new item, because clients join the items' texts with nothing between them.
     fn separator(&self) -> &'static str {
         if self.has_text { STEP_SEPARATOR } else { "" }
     }
@@ -184,12 +186,13 @@ impl Narrator {
         Some(open)
     }
 
-    /// A reader that saw nothing of the attempt gets its item too, since others have counted it.
+    /// Jumps past the sequence numbers of the current attempt. A reader that saw none of its text still gets its item,
+    /// because other readers have counted that item.
     fn leap(&mut self) {
         self.next_number = self.take_or_open().first_number + LEAP;
     }
 
-    /// With no text, the item is not part of the response.
+    /// Closes the open message item. If `text` is `None`, the item is left out of the response.
     fn close(&mut self, text: Option<&str>, status: &str) {
         let item = self.message(text, status);
         if let Some(text) = text {
@@ -233,7 +236,7 @@ impl Narrator {
             (_, Some(Finish::Refusal)) => ("incomplete", Some("content_filter")),
             _ => ("completed", None),
         };
-        // The API's codes are a closed list.
+        // OpenAI's API allows only a fixed list of error codes, so Everturn's own code goes in the message.
         let error = turn.error.as_ref().map(|error| {
             let code = if error.code == TOO_LARGE { "invalid_prompt" } else { "server_error" };
             json!({"code": code, "message": format!("{}: {}", error.code, error.message)})
@@ -246,9 +249,8 @@ impl Narrator {
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
             "total_tokens": usage.total(),
-            // Clients require these, and the journal does not count them apart.
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-            "output_tokens_details": {"reasoning_tokens": 0},
+            "input_tokens_details": input_details(usage),
+            "output_tokens_details": output_details(usage),
         })));
         // The API has no event for a cancellation.
         self.announce(if status == "cancelled" { "incomplete" } else { status });

@@ -3,7 +3,7 @@
 use everturn_base::check_id;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::input::offset_id;
+use crate::http::input::offset_id;
 
 /// Clients allow only letters, digits, `-` and `_`, so `_` stands for the percent sign.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
@@ -38,6 +38,10 @@ impl TurnId {
 
     pub fn of_call(id: &str) -> Option<Self> {
         Self::parse(id.strip_prefix("call_")?.rsplit_once('_')?.0)
+    }
+
+    pub fn of_item(id: &str) -> Option<Self> {
+        Self::parse(id.strip_prefix("msg_").or(id.strip_prefix("fc_"))?.rsplit_once('_')?.0)
     }
 
     fn parse(text: &str) -> Option<Self> {

@@ -1,15 +1,22 @@
 //! Agents, as a list of models.
 
 use axum::Json;
+use everturn_agent_contract::Agents;
 use everturn_base::limits;
 use everturn_contracts::agent::Agent;
+use everturn_descriptor::{
+    api::Paging,
+    resource::{Resource, Revised},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::IntoParams;
 
 use super::seconds;
-use crate::{
-    conversations::ProjectPath, definitions::Revised, input::At, page::Paging, problem::Result, store::Store,
+use crate::http::{
+    input::{At, ProjectPath},
+    problem::Result,
+    store::Store,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -32,7 +39,7 @@ pub(crate) async fn list(store: Store, At(at): At<ProjectPath>) -> Result<Json<V
     let (mut models, mut cursor) = (Vec::new(), None);
     loop {
         let paging = Paging { cursor, limit: Some(limits::PAGE_ITEMS) };
-        let page = store.definitions::<Agent>(&at.project).list(paging).await?;
+        let page = Agents::list(&store.context(&at.project), paging).await?;
         models.extend(page.items.iter().map(model));
         cursor = page.next;
         if cursor.is_none() {
@@ -45,5 +52,5 @@ pub(crate) async fn list(store: Store, At(at): At<ProjectPath>) -> Result<Json<V
 #[utoipa::path(get, path = "/v1/projects/{project}/openai/models/{model}", operation_id = "get_openai_model",
     params(ModelPath), responses((status = 200, description = "The model", body = Object)))]
 pub(crate) async fn get(store: Store, At(at): At<ModelPath>) -> Result<Json<Value>> {
-    Ok(Json(model(&store.definitions::<Agent>(&at.project).get(&at.model).await?)))
+    Ok(Json(model(&store.resource::<Agents>(&at.project, &at.model).await?)))
 }

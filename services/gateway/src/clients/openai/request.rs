@@ -1,16 +1,16 @@
-//! The parameters that both APIs have. Each is honoured or refused.
+//! The parameters that both APIs have. Each is honoured, accepted as a hint, or refused.
 
 use std::collections::BTreeMap;
 
-use everturn_base::{Invalid, check_id, limits};
-use everturn_capabilities::schema;
-use everturn_contracts::{client::Options, conversation::Principal, mounts::Function, tool};
+use everturn_base::{Invalid, check_id};
+use everturn_contracts::{client::Options, conversation::Principal, limits, mounts::Function, tool};
+use everturn_tool_calls::schema;
 use serde_json::{Map, Value, json};
 
-use super::{ids::TurnId, transcript::Transcript};
+use super::{hints, ids::TurnId, transcript::Transcript};
 use crate::clients::fields::{Fields, Parsed};
 
-/// Room is kept for the built-in tools.
+/// The most functions that a client may declare. It leaves room for two built-in tools.
 const MOST_FUNCTIONS: usize = limits::TOOLS - 2;
 
 pub(super) struct Request {
@@ -21,13 +21,16 @@ pub(super) struct Request {
     pub response_schema: Option<Value>,
     pub principal: Option<Principal>,
     pub is_streamed: bool,
+    pub is_background: bool,
+    /// It is false if the client asks that nothing be kept.
+    pub is_stored: bool,
     /// The parameters that a response repeats, and that nothing else in the message shows.
     pub shown: Map<String, Value>,
 }
 
-/// What a request goes on from.
+/// The earlier history that a request continues.
 pub(super) enum Thread {
-    /// Nothing but its own transcript.
+    /// The request has no history but its own transcript.
     Own,
     After(TurnId),
     In(String),
@@ -42,7 +45,7 @@ pub(super) enum Api {
 }
 
 impl Api {
-    /// Chat Completions keeps in a member what Responses keeps beside the `type`.
+    /// Reads an object whose fields Chat Completions nests under `member`, and Responses puts beside `type`.
     fn read<T>(
         self,
         mut outer: Fields,
@@ -60,27 +63,37 @@ impl Api {
 }
 
 impl Request {
-    /// Leaves in `body` what only one API has.
+    /// Reads the parameters that both APIs share, and leaves the others in `body`.
     pub fn parse(api: Api, body: &mut Fields, transcript: Transcript) -> Parsed<Self> {
         let agent: String = body.require("model")?;
         check_id("model", &agent)?;
-        let repeated = ["metadata", "tool_choice", "user", "safety_identifier", "text", "reasoning"];
+        let repeated = [
+            "metadata",
+            "tool_choice",
+            "user",
+            "safety_identifier",
+            "text",
+            "reasoning",
+            "truncation",
+            "prompt_cache_key",
+        ];
         let shown =
             repeated.iter().filter_map(|name| Some(((*name).to_owned(), body.peek(name)?.clone()))).collect();
         body.take::<BTreeMap<String, String>>("metadata")?;
-        body.allow_only("top_p", &[json!(1)])?;
         body.allow_only("top_logprobs", &[json!(0)])?;
-        body.allow_only("service_tier", &[json!("auto"), json!("default")])?;
-        if body.take("store")? == Some(false) {
-            return Err(Invalid::new(
-                "store",
-                "cannot be false: every turn is stored; set a retention instead",
-            ));
-        }
+        body.skip(&hints::OF_BOTH_APIS);
+        let mut caching = body.object("prompt_cache_options")?;
+        caching.allow_only("prewarm", &[json!(false)])?;
+        caching.end_with(&hints::OF_PROMPT_CACHE_OPTIONS)?;
         let mut options = tools(api, body)?;
         options.temperature = body.take("temperature")?;
         if options.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
             return Err(Invalid::new("temperature", "must be from 0 to 2"));
+        }
+        // Clients send 1 for "no limit", and some models refuse any value.
+        options.top_p = body.take("top_p")?.filter(|top_p| *top_p != 1.0);
+        if options.top_p.is_some_and(|top_p| !(0.0..=1.0).contains(&top_p)) {
+            return Err(Invalid::new("top_p", "must be from 0 to 1"));
         }
         Ok(Self {
             agent,
@@ -90,18 +103,21 @@ impl Request {
             response_schema: None,
             principal: principal(body)?,
             is_streamed: body.take("stream")?.unwrap_or(false),
+            is_background: false,
+            is_stored: body.take("store")?.unwrap_or(true),
             shown,
         })
     }
 }
 
+/// Reads the principal. `user` is preferred, because a client that sends both fields usually puts a digest of it in
+/// `safety_identifier`.
 fn principal(body: &mut Fields) -> Parsed<Option<Principal>> {
     let mut named = None;
     for member in ["user", "safety_identifier"] {
-        let Some(user) = body.take::<String>(member)? else { continue };
-        check_id(member, &user)?;
-        if named.replace(user.clone()).is_some_and(|other| other != user) {
-            return Err(Invalid::new(member, "differs from `user`, and both name the principal"));
+        if let Some(user) = body.take::<String>(member)?.filter(|user| !user.is_empty()) {
+            check_id(member, &user)?;
+            named.get_or_insert(user);
         }
     }
     Ok(named.map(|user| Principal { tenant: None, user }))
@@ -116,13 +132,17 @@ fn tools(api: Api, body: &mut Fields) -> Parsed<Options> {
         if tool.require::<String>("type")? != "function" {
             return Err(tool.invalid("type", "must be `function`; give the agent any other kind of tool"));
         }
+        tool.skip(&hints::OF_FUNCTIONS);
         functions.push(api.read(tool, "function", |fields| function(fields, &functions))?);
     }
     let must_call = match body.take_if_text("tool_choice").as_deref() {
-        None if body.peek("tool_choice").is_some() => {
+        None if body.peek("tool_choice").is_some_and(|choice| choice["type"] == "allowed_tools") => {
             let mut choice = body.object("tool_choice")?;
-            choice.allow_only("type", &[json!("function")])?;
-            let name: String = api.read(choice, "function", |fields| fields.require("name"))?;
+            choice.skip(&["type"]);
+            api.read(choice, "allowed_tools", |allowed| keep_allowed(api, allowed, &mut functions))?
+        }
+        None if body.peek("tool_choice").is_some() => {
+            let name = chosen_name(api, body.object("tool_choice")?)?;
             functions.retain(|function| function.name == name);
             true
         }
@@ -143,6 +163,23 @@ fn tools(api: Api, body: &mut Fields) -> Parsed<Options> {
     Ok(Options { functions, must_call, single_call, ..Options::default() })
 }
 
+fn chosen_name(api: Api, mut choice: Fields) -> Parsed<String> {
+    choice.allow_only("type", &[json!("function")])?;
+    api.read(choice, "function", |fields| fields.require("name"))
+}
+
+/// Keeps the functions that `allowed_tools` lists, and returns whether one of them must be called.
+fn keep_allowed(api: Api, allowed: &mut Fields, functions: &mut Vec<Function>) -> Parsed<bool> {
+    let names = allowed.objects("tools")?.into_iter().map(|choice| chosen_name(api, choice));
+    let names = names.collect::<Parsed<Vec<_>>>()?;
+    functions.retain(|function| names.contains(&function.name));
+    match allowed.require::<String>("mode")?.as_str() {
+        "auto" => Ok(false),
+        "required" => Ok(true),
+        _ => Err(allowed.invalid("mode", "must be `auto` or `required`")),
+    }
+}
+
 fn function(fields: &mut Fields, others: &[Function]) -> Parsed<Function> {
     let name: String = fields.require("name")?;
     tool::check_name(&fields.name("name"), &name)?;
@@ -155,8 +192,9 @@ fn function(fields: &mut Fields, others: &[Function]) -> Parsed<Function> {
     }
     let parameters = Value::Object(parameters);
     schema::check(&fields.name("parameters"), &parameters)?;
-    // Arguments are always checked.
+    // `strict` is ignored, because arguments are always checked.
     fields.take::<bool>("strict")?;
+    fields.skip(&hints::OF_FUNCTIONS);
     Ok(Function { name, description: fields.take("description")?.unwrap_or_default(), parameters })
 }
 
@@ -166,7 +204,7 @@ pub(super) fn response_schema(api: Api, mut format: Fields) -> Parsed<Option<Val
         if let Some(description) = fields.take::<String>("description")? {
             schema.insert("description".to_owned(), description.into());
         }
-        // Replies are always checked, and a name asks for nothing.
+        // `strict` is ignored because replies are always checked, and `name` has no effect.
         fields.skip(&["strict", "name"]);
         let schema = Value::Object(schema);
         schema::check(&fields.name("schema"), &schema).map(|()| Some(schema))
@@ -177,17 +215,6 @@ pub(super) fn response_schema(api: Api, mut format: Fields) -> Parsed<Option<Val
         Some("json_schema") => api.read(format, "json_schema", read),
         Some(_) => Err(format.invalid("type", "must be `text`, `json_object` or `json_schema`")),
     }
-}
-
-/// Providers that take a level get this same one back.
-pub(super) fn thinking_tokens(holder: &mut Fields, member: &str) -> Parsed<Option<u32>> {
-    Ok(Some(match holder.take::<String>(member)?.as_deref() {
-        None => return Ok(None),
-        Some("low") => 2048,
-        Some("medium") => 8192,
-        Some("high") => 24_576,
-        Some(_) => return Err(holder.invalid(member, "must be `low`, `medium` or `high`")),
-    }))
 }
 
 pub(super) fn token_limit(body: &mut Fields, member: &str) -> Parsed<Option<u32>> {

@@ -1,14 +1,14 @@
 //! The Responses API.
 
-use std::pin::pin;
-
 use axum::{
     Json,
+    extract::RawQuery,
     http::HeaderMap,
     response::{IntoResponse, Response, sse::Event},
 };
 use everturn_base::{Invalid, check_id};
 use everturn_contracts::turns::{Status, Turn};
+use everturn_descriptor::api::{KEY_HEADER, strictly};
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,24 +18,28 @@ use super::{
     asked::Asked,
     errors,
     events::Narrator,
+    hints,
     ids::TurnId,
+    references,
     request::{self, Api, Request, Thread},
     submit::submit,
     transcript::Transcript,
     while_allowed,
 };
 use crate::{
-    access::Caller,
     clients::{
         fields::{Fields, Parsed},
-        follow::{Piece, follow},
+        follow::Piece,
         id_in,
     },
-    conversations::{ProjectPath, messages::KEY_HEADER},
-    input::{At, Body, Query},
-    problem::Result,
-    store::Store,
-    turns::{self, TurnPath, event_stream_ending_with, with_json},
+    conversations::turns::{self, TurnPath},
+    http::{
+        caller::Caller,
+        input::{At, Body, ProjectPath},
+        problem::Result,
+        sse::{event_stream_ending_with, with_json},
+        store::Store,
+    },
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -57,16 +61,18 @@ pub(crate) struct Reading {
     /// Answer with its events.
     #[serde(default)]
     stream: bool,
-    /// Only the events with a higher `sequence_number`.
+    /// Sends only the events whose `sequence_number` is higher than this.
     starting_after: Option<i64>,
-    /// Only false is supported.
-    #[serde(default)]
-    include_obfuscation: bool,
 }
 
-/// The request, and whether it is for the background.
-fn parse(body: &Body) -> Result<(Request, bool)> {
-    let mut body = Fields::of_body(body)?;
+impl Reading {
+    fn parse(query: &str) -> Parsed<Self> {
+        let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+        strictly(pairs, "query", &["include", "include[]", "include_obfuscation"])
+    }
+}
+
+fn parse(mut body: Fields) -> Result<Request> {
     let transcript = Transcript::of_input(&mut body)?;
     let mut request = Request::parse(Api::Responses, &mut body, transcript)?;
     request.thread = thread(&mut body, &mut request)?;
@@ -76,18 +82,23 @@ fn parse(body: &Body) -> Result<(Request, bool)> {
     options.instructions = body.take("instructions")?;
     options.max_output_tokens = request::token_limit(&mut body, "max_output_tokens")?;
 
-    let (mut text, mut reasoning, mut streaming) =
+    let (mut text, mut reasoning, streaming) =
         (body.object("text")?, body.object("reasoning")?, body.object("stream_options")?);
     request.response_schema = request::response_schema(Api::Responses, text.object("format")?)?;
-    options.thinking_tokens = request::thinking_tokens(&mut reasoning, "effort")?;
-    text.allow_only("verbosity", &[json!("medium")])?;
-    streaming.allow_only("include_obfuscation", &[json!(false)])?;
-    body.allow_only("include", &[json!([])])?;
-    body.allow_only("truncation", &[json!("auto")])?;
-    let is_background = body.take("background")?.unwrap_or(false);
-    request.shown.extend(is_background.then(|| ("background".to_owned(), true.into())));
-    [text, reasoning, streaming, body].into_iter().try_for_each(Fields::end)?;
-    Ok((request, is_background))
+    options.effort = reasoning.take("effort")?;
+    // The other values of `include` affect only kinds of item that Everturn's responses never have.
+    let included: Vec<String> = body.take("include")?.unwrap_or_default();
+    if included.iter().any(|name| name == "message.output_text.logprobs") {
+        return Err(body.invalid("include", "cannot ask for log probabilities: none are kept").into());
+    }
+    body.allow_only("truncation", &[json!("auto"), json!("disabled")])?;
+    request.is_background = body.take("background")?.unwrap_or(false);
+    request.shown.extend(request.is_background.then(|| ("background".to_owned(), true.into())));
+    text.end_with(&hints::OF_TEXT)?;
+    reasoning.end_with(&hints::OF_REASONING)?;
+    streaming.end_with(&hints::OF_STREAM_OPTIONS)?;
+    body.end_with(&hints::OF_RESPONSES)?;
+    Ok(request)
 }
 
 fn thread(body: &mut Fields, request: &mut Request) -> Result<Thread> {
@@ -117,10 +128,10 @@ fn conversation(body: &mut Fields) -> Parsed<Option<String>> {
     conversation.end().map(|()| Some(id))
 }
 
-/// The response as it is now, or once it has ended, and the turn if it has.
-async fn read(asked: &Asked, waits: bool) -> Result<(Value, Option<Turn>)> {
+/// Returns the response as it is now or, with `waits`, once it has ended. It also returns the turn if that has ended.
+pub(super) async fn read(asked: &Asked, waits: bool) -> Result<(Value, Option<Turn>)> {
     let mut narrator = Narrator::new(asked, false);
-    let mut pieces = pin!(follow(asked.stream.clone(), asked.id.turn, asked.pace(false)));
+    let mut pieces = asked.pieces(false);
     while let Some(piece) = pieces.try_next().await? {
         narrator.tell(&piece);
         match piece {
@@ -137,9 +148,9 @@ async fn read(asked: &Asked, waits: bool) -> Result<(Value, Option<Turn>)> {
 }
 
 fn stream(caller: Caller, asked: Asked, after: Option<i64>) -> Response {
+    let mut pieces = asked.pieces(true);
     let events = async_stream::try_stream! {
         let mut narrator = Narrator::new(&asked, true);
-        let mut pieces = pin!(follow(asked.stream.clone(), asked.id.turn, asked.pace(true)));
         while let Some(piece) = pieces.try_next().await? {
             narrator.tell(&piece);
             for event in narrator.take_events() {
@@ -154,7 +165,7 @@ fn stream(caller: Caller, asked: Asked, after: Option<i64>) -> Response {
 
 /// Create an OpenAI response
 ///
-/// `docs/clients.md` lists the parameters. Any other is refused.
+/// `docs/guides/clients.md` lists the parameters. Any other is refused.
 #[utoipa::path(post, path = "/v1/projects/{project}/openai/responses", operation_id = "create_openai_response",
     params(ProjectPath, ("Idempotency-Key" = Option<String>, Header, description = "The same key and body give the same response")),
     request_body = Object, responses((status = 200, description = "The response, or with `stream` its events", body = Object)))]
@@ -165,9 +176,12 @@ pub(crate) async fn create(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    let (request, is_background) = parse(&body)?;
-    let is_streamed = request.is_streamed;
-    let asked = submit(&store, &at.project, id_in(&headers, KEY_HEADER)?, request).await?;
+    let mut fields = Fields::of_body(&body)?;
+    drop(body);
+    references::resolve(&store, &caller, &at.project, fields.items_mut("input")).await?;
+    let request = parse(fields)?;
+    let Request { is_streamed, is_background, .. } = request;
+    let asked = submit(&store, &caller, &at.project, id_in(&headers, KEY_HEADER)?, request).await?;
     if is_streamed {
         return Ok(stream(caller, asked, None));
     }
@@ -184,18 +198,17 @@ pub(crate) async fn get(
     store: Store,
     caller: Caller,
     At(at): At<ResponsePath>,
-    Query(reading): Query<Reading>,
+    RawQuery(query): RawQuery,
 ) -> Result<Response> {
-    if reading.include_obfuscation {
-        return Err(Invalid::new("include_obfuscation", "is not supported, unless it is false").into());
-    }
+    let reading = Reading::parse(&query.unwrap_or_default())?;
     if reading.starting_after.is_some() && !reading.stream {
         return Err(Invalid::new("starting_after", "needs `stream=true` beside it").into());
     }
-    let asked = Asked::find(&store, &at.project, at.id()?).await?;
-    Ok(match reading.stream {
-        true => stream(caller, asked, reading.starting_after),
-        false => Json(store.promptly(read(&asked, false)).await?.0).into_response(),
+    let asked = Asked::find(&store, &caller, &at.project, at.id()?).await?;
+    Ok(if reading.stream {
+        stream(caller, asked, reading.starting_after)
+    } else {
+        Json(store.with_deadline(read(&asked, false)).await?.0).into_response()
     })
 }
 
@@ -205,8 +218,8 @@ pub(crate) async fn get(
 #[utoipa::path(post, path = "/v1/projects/{project}/openai/responses/{response}/cancel", operation_id = "cancel_openai_response",
     params(ResponsePath), responses((status = 200, description = "The response", body = Object)))]
 pub(crate) async fn cancel(store: Store, caller: Caller, At(at): At<ResponsePath>) -> Result<Json<Value>> {
-    let asked = Asked::find(&store, &at.project, at.id()?).await?;
+    let asked = Asked::find(&store, &caller, &at.project, at.id()?).await?;
     let path = TurnPath::new(&at.project, &asked.id.conversation, asked.id.turn);
     let _turn = turns::cancel(Store(store.0.clone(), None), caller, At(path)).await?;
-    Ok(Json(store.promptly(read(&asked, false)).await?.0))
+    Ok(Json(store.with_deadline(read(&asked, false)).await?.0))
 }

@@ -1,55 +1,71 @@
 //! Choosing a request's conversation.
 
-use everturn_base::Invalid;
-use everturn_contracts::{agent::Agent, model::AskedCall, turns::Status};
+use everturn_agent_contract::Agents;
+use everturn_base::{EventSet, Invalid, obligation::Outcome as Ending};
+use everturn_contracts::{conversation::ConversationEvent, limits, model::AskedCall, turns::Status};
+use everturn_conversation::output::Turns;
+use everturn_descriptor::api::KEY_HEADER;
 use everturn_journal::{Outcome, Stream};
-use everturn_output::Turns;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    asked::{Asked, Record},
-    draft::{Draft, PATIENCE, Place, next_message},
+    asked::{Asked, Reader, Record},
+    draft::{Draft, Place},
     ids::TurnId,
     request::{Request, Thread},
     transcript::{self, Output, Transcript},
 };
 use crate::{
-    clients::follow::ending,
-    conversations::{self, messages::KEY_HEADER},
-    problem::{Code, Problem, Result},
-    store::Store,
+    clients::{PATIENCE, follow::ending},
+    conversations::{self, turns},
+    http::{
+        caller::Caller,
+        problem::{Code, Problem, Result},
+        store::Store,
+    },
 };
 
 pub(super) async fn submit(
     store: &Store,
+    caller: &Caller,
     project: &str,
     key: Option<String>,
     mut request: Request,
 ) -> Result<Asked> {
-    let agent = store.definitions::<Agent>(project).get(&request.agent).await.map_err(|problem| {
-        if problem.code() == Code::AgentNotFound { problem.field("model") } else { problem }
+    request.principal = caller.own_principal(request.principal.take())?;
+    let agent = store.resource::<Agents>(project, &request.agent).await.map_err(|problem| {
+        if problem.code() == Code::AGENT_NOT_FOUND { problem.field("model") } else { problem }
     })?;
-    let thinks =
-        request.options.thinking_tokens.or(agent.definition.thinking_tokens).is_some_and(|tokens| tokens > 0);
-    if thinks && request.options.temperature.is_some_and(|temperature| temperature != 1.0) {
-        return Err(
-            Invalid::new("temperature", "is not supported by a model that thinks, unless it is 1").into()
-        );
+    if agent.definition.worker && !request.options.functions.is_empty() {
+        let reason = "cannot be offered to this agent, because it is code that brings its own tools";
+        return Err(Invalid::new("tools", reason).into());
     }
     let has_schema = request.response_schema.is_some() || agent.definition.response_schema.is_some();
     let record = Record {
         shown: std::mem::take(&mut request.shown),
         digest: matches!(request.thread, Thread::Own).then(|| transcript::digest(&request.transcript.items)),
         is_checked: has_schema || request.options.must_call,
+        // A conversation that the client has named is one that it means to keep.
+        is_temporary: !request.is_stored && matches!(request.thread, Thread::Own | Thread::After(_)),
     };
-    // A repeat must come to the same conversation to meet its key.
-    let unused = match &key {
-        Some(key) => hex::encode(&Sha256::digest(key)[..12]),
-        None => hex::encode(store.0.host().random::<12>()),
+    // A repeat of a request with a key may still come for the same answer.
+    let reader = match (record.is_temporary && !request.is_background, &key) {
+        (false, _) => Reader::Ordinary,
+        (true, Some(_)) => Reader::Hurried,
+        (true, None) => Reader::Last,
+    };
+    // The new conversation's id comes from the key, so that a repeat reaches the same conversation and finds its key
+    // there.
+    let unused = match (&key, caller.tenant()) {
+        // Two tenants may choose the same key.
+        (Some(key), Some(tenant)) => hex::encode(&Sha256::digest(format!("{tenant}\0{key}"))[..12]),
+        (Some(key), None) => hex::encode(&Sha256::digest(key)[..12]),
+        (None, _) => hex::encode(store.0.host().random::<12>()),
     };
     let key = key.map(|key| format!("openai/{key}"));
-    let thread = store.in_time(PATIENCE, thread_of(store, project, key.as_deref(), &mut request)).await?;
+    let thread =
+        store.in_time(PATIENCE, thread_of(store, caller, project, key.as_deref(), &mut request)).await?;
     let (field, outputs) = (request.transcript.field, request.transcript.take_first_outputs());
 
     let (stream, outcome) = match thread {
@@ -57,18 +73,18 @@ pub(super) async fn submit(
             let results = transcript::results(field, std::iter::empty(), outputs)?;
             let (draft, stream) =
                 (Draft::new(request, results, record, key)?, store.conversation(project, &unused)?);
-            let outcome = store.in_time(PATIENCE, draft.write(&stream, Place::First)).await?;
+            let outcome = store.in_time(PATIENCE, draft.write(caller, &stream, Place::Last)).await?;
             (stream, outcome)
         }
         Thread::After(previous) => {
             let stream = store.conversation(project, &previous.conversation)?;
-            let results = store.promptly(results_for(&stream, &previous, field, outputs)).await;
+            let results = store.with_deadline(results_for(&stream, &previous, field, outputs)).await;
             let blame = |problem: Problem| match problem.code() {
-                Code::TurnNotFound | Code::TurnNotEnded => problem.field("previous_response_id"),
+                Code::TURN_NOT_FOUND | Code::TURN_NOT_ENDED => problem.field("previous_response_id"),
                 _ => problem,
             };
             Draft::new(request, results.map_err(blame)?, record, key)?
-                .write_after(store, stream, previous.turn, unused)
+                .write_after(store, caller, stream, previous.turn, unused)
                 .await?
         }
         Thread::In(conversation) | Thread::ResentTo(conversation) => {
@@ -77,11 +93,11 @@ pub(super) async fn submit(
             if let Some(first) = outputs.first() {
                 let asker = TurnId::of_call(&first.call).filter(|id| id.conversation == conversation);
                 let asker = asker.ok_or_else(|| transcript::unasked(field, first))?;
-                results = store.promptly(results_for(&stream, &asker, field, outputs)).await?;
+                results = store.with_deadline(results_for(&stream, &asker, field, outputs)).await?;
                 place = Place::Answering(asker.turn, field);
             }
             let outcome = store
-                .in_time(PATIENCE, Draft::new(request, results, record, key)?.write(&stream, place))
+                .in_time(PATIENCE, Draft::new(request, results, record, key)?.write(caller, &stream, place))
                 .await?;
             (stream, outcome)
         }
@@ -90,19 +106,37 @@ pub(super) async fn submit(
         Outcome::Committed(offsets) | Outcome::Duplicate(offsets) => offsets.last().copied(),
         Outcome::Conflict { .. } => {
             let detail = "another request has this key, and another body";
-            return Err(Problem::new(Code::IdempotencyConflict, detail).field(KEY_HEADER));
+            return Err(Problem::new(Code::IDEMPOTENCY_CONFLICT, detail).field(KEY_HEADER));
         }
         Outcome::Removed | Outcome::Moved { .. } | Outcome::Fenced => None,
     };
-    store.promptly(Asked::read(stream, turn.ok_or_else(conversations::not_found)?)).await
+    let asked = store.with_deadline(Asked::read(stream, turn.ok_or_else(conversations::not_found)?)).await?;
+    Ok(Asked { reader, ..asked })
 }
 
-/// Drops from the transcript what its conversation has already.
-async fn thread_of(store: &Store, project: &str, key: Option<&str>, request: &mut Request) -> Result<Thread> {
+/// Finds the history that the request continues, and drops from the transcript what that conversation already has.
+async fn thread_of(
+    store: &Store,
+    caller: &Caller,
+    project: &str,
+    key: Option<&str>,
+    request: &mut Request,
+) -> Result<Thread> {
+    match &request.thread {
+        Thread::Own => {}
+        Thread::After(previous) => {
+            if !caller.owns(&store.conversation(project, &previous.conversation)?).await? {
+                return Err(turns::not_found().field("previous_response_id"));
+            }
+        }
+        Thread::In(id) | Thread::ResentTo(id) => {
+            caller.enter_conversation(&store.conversation(project, id)?, true).await?;
+        }
+    }
     let (thread, transcript) = (std::mem::replace(&mut request.thread, Thread::Own), &mut request.transcript);
     let Some((last, _)) = transcript.last_reply() else { return Ok(thread) };
     let thread = match thread {
-        Thread::Own if let Some(asker) = unchanged_asker(store, project, transcript).await? => {
+        Thread::Own if let Some(asker) = unchanged_asker(store, caller, project, transcript).await? => {
             Thread::After(asker)
         }
         Thread::ResentTo(id) => {
@@ -117,35 +151,50 @@ async fn thread_of(store: &Store, project: &str, key: Option<&str>, request: &mu
     Ok(thread)
 }
 
-/// Before the message with this key, if there is one. The agent forgets a message whose first model call has
-/// failed, and with it the history that it brought.
+/// Returns whether the conversation has no history, looking only before the message with this key if there is one. The
+/// agent forgets a message whose first model call failed, together with the history that it brought.
 async fn lacks_history(stream: &Stream, key: Option<&str>) -> Result<bool> {
     let (turns, mut after) = (Turns(stream.clone()), 0);
-    while let (_, Some(message)) = next_message(stream, after).await? {
-        if key.is_some() && message.key.as_deref() == key {
-            break;
-        }
-        after = message.offset;
-        let turn = turns.get(after).await?;
-        if !turn
-            .is_some_and(|turn| turn.status == Status::Failed && turn.usage.is_none() && turn.text.is_empty())
-        {
-            return Ok(false);
+    stream.refresh().await?;
+    loop {
+        let events = stream.read(after, limits::PAGE_ITEMS_DEFAULT).await?;
+        let Some(last) = events.last() else { return Ok(true) };
+        after = last.offset;
+        for event in events {
+            if key.is_some() && event.key.as_deref() == key {
+                return Ok(true);
+            }
+            let is_remembered = match ConversationEvent::decode(&event) {
+                Some(Ok(ConversationEvent::Message(_))) => {
+                    let turn = turns.get(event.offset).await?;
+                    turn.is_none_or(|turn| turn.status != Status::Failed || !turn.text.is_empty())
+                }
+                Some(Ok(ConversationEvent::Settled(call))) => matches!(call.outcome, Ending::Succeeded(_)),
+                _ => false,
+            };
+            if is_remembered {
+                return Ok(false);
+            }
         }
     }
-    Ok(true)
 }
 
-/// The turn that made the transcript's last calls, if the client has changed neither them nor what led to them.
-async fn unchanged_asker(store: &Store, project: &str, transcript: &Transcript) -> Result<Option<TurnId>> {
+/// Returns the turn that made the transcript's last calls, if the client has changed neither them nor what led to them.
+async fn unchanged_asker(
+    store: &Store,
+    caller: &Caller,
+    project: &str,
+    transcript: &Transcript,
+) -> Result<Option<TurnId>> {
     let Some((index, calls)) = transcript.last_reply() else { return Ok(None) };
     let Some(id) = calls.first().and_then(|call| TurnId::of_call(&call.id)) else { return Ok(None) };
-    let asked = match Asked::find(store, project, id).await {
-        Err(problem) if problem.code() == Code::TurnNotFound => return Ok(None),
+    let asked = match Asked::find(store, caller, project, id).await {
+        Err(problem) if problem.code() == Code::TURN_NOT_FOUND => return Ok(None),
+        Ok(asked) if asked.record.is_temporary => return Ok(None),
         asked => asked?,
     };
     let made = ending(&asked.stream, asked.id.turn).await?.map(|ending| ending.calls).unwrap_or_default();
-    // Clients respell the JSON.
+    // Clients may reformat the arguments' JSON, so the parsed values are compared.
     let meaning = |call: &AskedCall| (call.name.clone(), serde_json::from_str::<Value>(&call.arguments).ok());
     let is_unchanged = asked.record.digest == Some(transcript::digest(&transcript.items[..index]))
         && made.iter().map(meaning).eq(calls.iter().map(meaning));
@@ -158,7 +207,13 @@ async fn results_for(
     field: &str,
     outputs: Vec<Output>,
 ) -> Result<Vec<String>> {
-    let open = || Problem::new(Code::TurnNotEnded, "that response has not ended; wait for it, or cancel it");
+    stream.refresh().await?;
+    // A temporary conversation may still exist, but a stored response must not continue from it.
+    if Asked::read(stream.clone(), asker.turn).await?.record.is_temporary {
+        return Err(Problem::new(Code::TURN_NOT_FOUND, "that response was made with `store: false`"));
+    }
+    let open =
+        || Problem::new(Code::TURN_NOT_ENDED, "that response has not ended; wait for it, or cancel it");
     let calls = ending(stream, asker.turn).await?.ok_or_else(open)?.calls;
     Ok(transcript::results(field, (0..calls.len()).map(|index| asker.call(index)), outputs)?)
 }

@@ -1,21 +1,19 @@
 //! The messages of a request, in either API's spelling.
 
-use everturn_base::{Invalid, limits};
+use everturn_base::Invalid;
 use everturn_contracts::{
     client::{Answered, Earlier},
+    limits,
     model::AskedCall,
 };
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use super::hints;
 use crate::{
     clients::fields::{Fields, Parsed},
     conversations::attachments::Upload,
 };
-
-/// What an answer holds besides its content. Clients send answers back whole.
-const ECHOED: [&str; 9] =
-    ["id", "status", "phase", "index", "annotations", "logprobs", "parsed", "parsed_arguments", "refusal"];
 
 pub(super) enum Item {
     User { text: String, uploads: Vec<Upload> },
@@ -30,7 +28,7 @@ pub(super) struct Output {
 
 #[derive(Default)]
 pub(super) struct Transcript {
-    /// `messages` or `input`.
+    /// The request's field that held the messages: `messages` or `input`.
     pub field: &'static str,
     /// The system and developer messages, wherever they stood.
     pub system: Vec<String>,
@@ -57,8 +55,12 @@ impl Transcript {
                     transcript.add_reply(String::new(), vec![call(id, item)?]);
                 }
                 Some("function_call_output") => transcript.add_output(item, "call_id", "output")?,
+                // A reasoning item must be another provider's, because Everturn's responses have none. No model here
+                // could read it.
+                Some("reasoning") => {}
                 Some(_) => {
-                    let reason = "must be `message`, `function_call` or `function_call_output`";
+                    let reason =
+                        "must be `message`, `function_call`, `function_call_output` or `item_reference`";
                     return Err(item.invalid("type", reason));
                 }
             }
@@ -89,11 +91,11 @@ impl Transcript {
                 );
             }
         }
-        message.skip(&ECHOED);
+        message.skip(&hints::OF_ITEMS);
         message.end()
     }
 
-    /// Responses spells one reply as several items.
+    /// Adds a reply, or extends the last one, because the Responses API splits one reply into several items.
     fn add_reply(&mut self, more: String, more_calls: Vec<AskedCall>) {
         let Some(Item::Assistant { text, calls }) = self.items.last_mut() else {
             return self.items.push(Item::Assistant { text: more, calls: more_calls });
@@ -107,11 +109,13 @@ impl Transcript {
 
     fn add_output(&mut self, mut item: Fields, id: &str, text: &str) -> Parsed<()> {
         self.items.push(Item::Output(Output { call: item.require(id)?, text: only_text(&mut item, text)? }));
-        item.skip(&ECHOED);
+        // The call has named its function already.
+        item.skip(&["name"]);
+        item.skip(&hints::OF_ITEMS);
         item.end()
     }
 
-    /// The place of the last reply, and its calls.
+    /// Returns the index of the last reply, and its calls.
     pub fn last_reply(&self) -> Option<(usize, &[AskedCall])> {
         self.items.iter().enumerate().rev().find_map(|(index, item)| match item {
             Item::Assistant { calls, .. } => Some((index, calls.as_slice())),
@@ -126,7 +130,7 @@ impl Transcript {
         self.items.drain(..count).filter_map(output).collect()
     }
 
-    /// Each reply with its results, and the files of all.
+    /// Returns the history, in which each reply is joined with its results, and the files of all the messages.
     pub fn into_history(self) -> Parsed<(Vec<Earlier>, Vec<Upload>)> {
         let (mut history, mut all_uploads) = (Vec::new(), Vec::new());
         let mut items = self.items.into_iter().peekable();
@@ -156,7 +160,7 @@ impl Transcript {
     }
 }
 
-/// The same for two lists of items only if a model would read the same in them.
+/// Returns a digest that two lists of items share only if a model would read the same in them.
 pub(super) fn digest(items: &[Item]) -> String {
     let mut hasher = Sha256::new();
     for item in items {
@@ -172,7 +176,7 @@ pub(super) fn digest(items: &[Item]) -> String {
     hex::encode(&hasher.finalize()[..16])
 }
 
-/// Exactly one for each call, in the calls' order.
+/// Returns exactly one result for each call, in the order of the calls.
 pub(super) fn results(
     field: &str,
     calls: impl Iterator<Item = String>,
@@ -200,13 +204,13 @@ pub(super) fn unasked(field: &str, output: &Output) -> Invalid {
 fn nested_call(mut outer: Fields) -> Parsed<AskedCall> {
     let asked = call(outer.require("id")?, outer.object("function")?)?;
     outer.allow_only("type", &[json!("function")])?;
-    outer.skip(&ECHOED);
+    outer.skip(&hints::OF_ITEMS);
     outer.end().map(|()| asked)
 }
 
 fn call(id: String, mut function: Fields) -> Parsed<AskedCall> {
     let (name, arguments) = (function.require("name")?, function.require("arguments")?);
-    function.skip(&ECHOED);
+    function.skip(&hints::OF_ITEMS);
     function.end().map(|()| AskedCall { id, name, arguments, signature: None })
 }
 
@@ -232,7 +236,7 @@ fn content(holder: &mut Fields, member: &str) -> Parsed<(String, Vec<Upload>)> {
             }
             _ => return Err(part.invalid("type", "is not supported: a part is text, an image or a file")),
         }
-        part.skip(&ECHOED);
+        part.skip(&hints::OF_ITEMS);
         part.end()?;
     }
     if uploads.len() > limits::ATTACHMENTS {
@@ -242,7 +246,7 @@ fn content(holder: &mut Fields, member: &str) -> Parsed<(String, Vec<Upload>)> {
 }
 
 fn upload(part: &mut Fields, member: &str) -> Parsed<Upload> {
-    part.allow_only("detail", &[json!("auto")])?;
+    part.skip(&hints::OF_FILES);
     let url = part.take::<String>(member)?.unwrap_or_default();
     Upload::of_data_url(&part.name(member), part.take("filename")?, &url)
 }

@@ -1,10 +1,10 @@
-use everturn_base::limits;
-use everturn_contracts::repository::Outdated;
 use everturn_fakes::{
     Gate,
     github::{FakeGitHub, Fault, REPOSITORY, SUBMODULE},
 };
-use everturn_testkit::simulate;
+use everturn_github_contract::repository::Outdated;
+use everturn_sdk::testkit::simulate;
+use everturn_workspace_contract::limits;
 use serde_json::json;
 
 use super::{FETCH, FILE, FIND, declaration};

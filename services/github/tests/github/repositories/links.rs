@@ -1,9 +1,9 @@
-use everturn_contracts::repository::{Outdated, Repository};
 use everturn_fakes::{
     Gate,
     github::{FakeGitHub, Fault, REPOSITORY},
 };
-use everturn_testkit::{crash_at_every_step, simulate};
+use everturn_github_contract::repository::{Outdated, Repository};
+use everturn_sdk::testkit::{crash_at_every_step, simulate};
 use serde_json::json;
 
 use super::{FILE, FIND, declaration};

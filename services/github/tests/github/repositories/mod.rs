@@ -1,19 +1,15 @@
-//! Repositories, with real git on both sides. Virtual time stands still while git runs.
+//! These tests use real git on both sides. Virtual time stands still while git runs.
 
 mod imports;
 mod links;
-mod offers;
+mod pull_requests;
 
 use std::collections::BTreeMap;
 
-use everturn_contracts::{
-    repository::{Import, Link, Repository, Tracked},
-    workspace::Filled,
-};
 use everturn_fakes::github::{FakeGitHub, REPOSITORY};
-use everturn_files::Workspace;
-use everturn_processor::StreamId;
-use everturn_testkit::Sim;
+use everturn_github_contract::repository::{Import, Link, Repository, Tracked};
+use everturn_sdk::{StreamId, testkit::Sim};
+use everturn_workspace_contract::{files::Workspace, workspace::Filled};
 use serde_json::{Value, json};
 
 use crate::world::World;
@@ -27,7 +23,7 @@ fn declaration(remote: &str) -> Repository {
 }
 
 impl<'a> World<'a> {
-    /// GitHub has the repository, with no commit.
+    /// Creates a world in which GitHub has the repository, with no commit.
     async fn with_git(sim: &'a Sim, connection: fn(&FakeGitHub) -> Value) -> Self {
         let github = FakeGitHub::offline_with_git(sim.journal().host());
         github.add_repository(REPOSITORY);
@@ -38,7 +34,7 @@ impl<'a> World<'a> {
         world
     }
 
-    /// It is declared as `site`, and its one file `a` has been imported.
+    /// Creates a world in which the repository is declared as `site`, and its one file `a` has been imported.
     async fn linked(sim: &'a Sim) -> (Self, String) {
         let world = Self::with_git(sim, FakeGitHub::app_connection).await;
         let commit = world.commit("a", "1");
@@ -78,7 +74,7 @@ impl<'a> World<'a> {
         self.outcomes::<Import>(&self.site(), |head| head.commit.unwrap_or_default()).await
     }
 
-    /// Of each tree that the folder has had.
+    /// Returns the version of each tree that the folder has had.
     async fn versions(&self) -> Vec<String> {
         self.sim.events::<Filled>(&self.folder()).await.into_iter().map(|it| it.event.version).collect()
     }
@@ -87,7 +83,7 @@ impl<'a> World<'a> {
         Workspace::open(&self.sim.journal().stream(stream)).await.unwrap()
     }
 
-    /// Each file's kind and content.
+    /// Returns each file's kind and content.
     async fn files(&self, stream: &StreamId) -> Value {
         let mut files = BTreeMap::new();
         for (path, file) in self.workspace(stream).await.tree().await.unwrap() {

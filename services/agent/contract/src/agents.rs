@@ -1,0 +1,53 @@
+//! A project's agents, as users declare them.
+
+use everturn_base::{Invalid, obligation::Fault};
+use everturn_contracts::{DEFAULT, agent::Agent};
+use everturn_descriptor::{
+    api::{Code, Result},
+    resource::{About, Context, Declared, Revised},
+};
+use everturn_journal::Stream;
+use everturn_tool_calls::{checkup::Checker, schema};
+use everturn_tools_contract::{declared_by_worker, warnings_in_time};
+
+use crate::providers::references;
+
+/// The kind of resource whose definitions are agents.
+pub struct Agents;
+
+impl Declared for Agents {
+    const ABOUT: About = About {
+        order: 50,
+        not_found: Code::AGENT_NOT_FOUND,
+        ..About::new("agents", "agent", "Who answers, with which model and which tools.")
+    };
+    type Definition = Agent;
+
+    fn validate(agent: &Agent) -> std::result::Result<(), Invalid> {
+        schema::check_agent(agent)
+    }
+
+    fn undeclared(name: &str) -> Option<Agent> {
+        (name == DEFAULT).then(Agent::default)
+    }
+
+    async fn admit(stream: &Stream, agent: &Agent) -> Result<()> {
+        if !agent.worker
+            && stream.revision_to_replace::<Agent>().await?.is_some_and(|it| it.definition.worker)
+        {
+            return Err(declared_by_worker("agent", stream));
+        }
+        references::check_agent(stream.journal(), stream.id().project(), agent).await?;
+        crate::ledger::check_prices(stream.journal(), stream.id().project(), agent).await
+    }
+
+    /// An agent that is written as code is declared by its worker, and never by a file.
+    fn is_prunable(shown: &serde_json::Value) -> bool {
+        shown["worker"] != true
+    }
+
+    async fn warnings(context: &Context, revised: &Revised<Agent>) -> Vec<Fault> {
+        let mut checker = Checker::new(&context.journal, &context.project);
+        warnings_in_time(&context.journal, checker.names(&revised.definition.tools)).await
+    }
+}

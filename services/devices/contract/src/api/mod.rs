@@ -1,0 +1,6 @@
+//! Devices and outgoing webhooks in the API.
+
+mod devices;
+mod webhooks;
+
+pub(crate) use self::{devices::DeviceResource, webhooks::WebhookResource};

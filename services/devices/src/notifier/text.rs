@@ -1,0 +1,77 @@
+//! This module writes the text of notifications. The text may show on a locked screen, so it never quotes
+//! another tool's arguments.
+
+use std::time::Duration;
+
+use everturn_contracts::{approval, calls::ToolCall};
+use everturn_devices_contract::limits;
+use everturn_devices_contract::notification::{Kind, Raised};
+use everturn_sdk::{Invalid, StreamId, Timestamp, check_id};
+use serde::Deserialize;
+
+/// The arguments of `notify`.
+#[derive(Deserialize)]
+pub(super) struct Message {
+    title: String,
+    #[serde(default)]
+    body: String,
+    expires_in_seconds: Option<u32>,
+}
+
+impl Message {
+    pub fn of(call: &ToolCall) -> Result<Self, Invalid> {
+        let message: Self =
+            call.arguments.decode().map_err(|error| Invalid::new("arguments", error.to_string()))?;
+        check_id("title", message.title.trim())?;
+        if message.body.len() > limits::NOTIFICATION_BYTES {
+            let (length, limit) = (message.body.len(), limits::NOTIFICATION_BYTES);
+            return Err(Invalid::new("body", format!("is {length} bytes long, and the limit is {limit}")));
+        }
+        Ok(message)
+    }
+
+    fn life(&self) -> Duration {
+        let given = self.expires_in_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        given.unwrap_or(limits::NOTIFICATION_LIFE).min(limits::TOOL_WAIT)
+    }
+}
+
+/// Builds the notification. `time` is the time of the event that raised it.
+pub(super) fn raised(
+    kind: Kind,
+    conversation: &StreamId,
+    id: u64,
+    call: &ToolCall,
+    time: Timestamp,
+) -> Option<Raised> {
+    let (tool, name) = (&call.tool, conversation.name());
+    let (title, body, expires_at) = match kind {
+        Kind::Approval => (
+            format!("Approve {tool}?"),
+            format!("A call in the conversation {name} waits for a person."),
+            call.approval.as_ref()?.expires_at,
+        ),
+        Kind::Uncertain => (
+            format!("Did {tool} happen?"),
+            format!("Nobody knows whether a call in the conversation {name} took effect."),
+            time + limits::NOTIFICATION_LIFE,
+        ),
+        Kind::Message => {
+            let message = Message::of(call).ok()?;
+            let expires_at = time + message.life();
+            (message.title.trim().to_owned(), message.body, expires_at)
+        }
+    };
+    Some(Raised {
+        id: kind.stream(conversation, id).ok()?.name().to_owned(),
+        kind,
+        title,
+        body,
+        conversation: name.to_owned(),
+        channel: conversation.channel().map(str::to_owned),
+        call: id.to_string(),
+        approval: (kind == Kind::Approval).then(|| approval::id(conversation, id)),
+        principal: call.principal.clone(),
+        expires_at,
+    })
+}

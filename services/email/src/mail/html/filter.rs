@@ -1,0 +1,159 @@
+//! The filter sits between the HTML tokenizer and the tree builder, and passes on only the structure of the text.
+//!
+//! Anybody can send mail, and unfiltered HTML is not safe to parse or lay out. Nesting costs quadratic time,
+//! an unclosed `<b>` or `<a>` is copied into every later paragraph, and a table's `colspan` is allocated.
+
+use std::cell::{Cell, RefCell};
+
+use everturn_email_contract::limits;
+use html2text::{Handle, RcDom};
+use html5ever::{
+    LocalName, local_name,
+    tokenizer::{StartTag, Tag, Token, TokenSink, TokenSinkResult, states::RawKind},
+    tree_builder::{Tracer, TreeBuilder, TreeBuilderOpts},
+};
+
+/// An element that would be nested deeper than this is replaced by a space.
+const DEEPEST_NESTING: usize = 64;
+/// This leaves room for indentation and for quoted history, which are removed later.
+const TEXT_BYTES: usize = 4 * limits::MAIL_TEXT_BYTES;
+/// Each tag and each line break counts as this much text, because it becomes a node or a line.
+const NODE_BYTES: usize = 32;
+
+/// The number of bytes that may still be passed on.
+pub(super) struct Budget(Cell<usize>);
+
+impl Budget {
+    pub fn new() -> Self {
+        Self(Cell::new(TEXT_BYTES))
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.0.get() == 0
+    }
+
+    fn spend(&self, bytes: usize) {
+        self.0.set(self.0.get().saturating_sub(bytes));
+    }
+}
+
+pub(super) struct Filter<'a> {
+    builder: TreeBuilder<Handle, RcDom>,
+    budget: &'a Budget,
+    /// The tokenizer is inside a style, a script or a title.
+    is_hidden: Cell<bool>,
+    link: RefCell<Option<Link>>,
+}
+
+/// A web link whose end has not been reached.
+struct Link {
+    url: String,
+    words: String,
+}
+
+impl TokenSink for Filter<'_> {
+    type Handle = Handle;
+
+    fn process_token(&self, token: Token, _line: u64) -> TokenSinkResult<Handle> {
+        match token {
+            Token::TagToken(tag) if matches!(&*tag.name, "style" | "script" | "title") => {
+                self.is_hidden.set(tag.kind == StartTag && !tag.self_closing);
+                if self.is_hidden.get() {
+                    return TokenSinkResult::RawData(RawKind::Rawtext);
+                }
+            }
+            Token::TagToken(tag) => self.tag(tag),
+            Token::CharacterTokens(text) if !self.is_hidden.get() => self.text(&text),
+            Token::EOFToken => {
+                self.end_link();
+                self.pass(Token::EOFToken);
+            }
+            _ => {}
+        }
+        TokenSinkResult::Continue
+    }
+}
+
+impl<'a> Filter<'a> {
+    pub fn new(budget: &'a Budget) -> Self {
+        let builder = TreeBuilder::new(RcDom::default(), TreeBuilderOpts::default());
+        Self { builder, budget, is_hidden: Cell::new(false), link: RefCell::new(None) }
+    }
+
+    pub fn into_dom(self) -> RcDom {
+        self.builder.sink
+    }
+
+    fn tag(&self, tag: Tag) {
+        match &*tag.name {
+            "a" => {
+                self.end_link();
+                self.link.replace(web_url(&tag).map(|url| Link { url, words: String::new() }));
+            }
+            "p" | "div" | "br" | "pre" | "blockquote" | "ul" | "ol" | "li" | "h1" | "h2" | "h3" | "h4"
+            | "h5" | "h6" => self.element(tag.name.clone(), tag),
+            // Mail uses tables for layout, so each row is read as one line.
+            "table" | "caption" | "tr" | "dt" | "dd" | "address" | "article" | "center" | "footer"
+            | "header" | "section" => self.element(local_name!("div"), tag),
+            "td" | "th" => self.text(" "),
+            "hr" => self.element(local_name!("br"), tag),
+            _ => {}
+        }
+    }
+
+    fn element(&self, name: LocalName, mut tag: Tag) {
+        if tag.kind == StartTag && name != local_name!("br") && self.depth() >= DEEPEST_NESTING {
+            return self.text(" ");
+        }
+        // The only attribute that matters is a list's first number, which must not overflow.
+        tag.attrs.retain(|it| it.name.local == local_name!("start") && it.value.parse::<i32>().is_ok());
+        tag.attrs.shrink_to_fit();
+        self.budget.spend(NODE_BYTES);
+        self.pass(Token::TagToken(Tag { name, ..tag }));
+    }
+
+    fn text(&self, text: &str) {
+        if let Some(link) = &mut *self.link.borrow_mut() {
+            link.words.push_str(text);
+        }
+        self.budget.spend(text.len() + NODE_BYTES * text.matches('\n').count());
+        self.pass(Token::CharacterTokens(text.into()));
+    }
+
+    fn end_link(&self) {
+        if let Some(Link { url, words }) = self.link.take()
+            && words.trim() != url
+        {
+            let space_after = if words.ends_with(char::is_whitespace) { " " } else { "" };
+            self.text(&format!(" <{url}>{space_after}"));
+        }
+    }
+
+    fn pass(&self, token: Token) {
+        // The builder has instructions for the tokenizer only after tags that are never passed on.
+        let _always_continue = self.builder.process_token(token, 1);
+    }
+
+    /// Counts the open elements. The builder is asked, because it opens and closes some without a tag.
+    fn depth(&self) -> usize {
+        let counter = Counter(Cell::new(0));
+        self.builder.trace_handles(&counter);
+        counter.0.get()
+    }
+}
+
+struct Counter(Cell<usize>);
+
+impl Tracer for Counter {
+    type Handle = Handle;
+
+    fn trace_handle(&self, _: &Handle) {
+        self.0.set(self.0.get() + 1);
+    }
+}
+
+fn web_url(tag: &Tag) -> Option<String> {
+    let url = tag.attrs.iter().find(|it| it.name.local == local_name!("href"))?.value.trim();
+    let is_web = url.get(..4)?.eq_ignore_ascii_case("http") && url.len() <= limits::MAIL_TEXT_BYTES;
+    (is_web && tag.kind == StartTag).then(|| url.to_owned())
+}

@@ -1,0 +1,110 @@
+//! As much of Telegram's updates as Everturn reads.
+
+use serde::{Deserialize, de::IgnoredAny};
+
+#[derive(Deserialize)]
+pub struct Update {
+    pub update_id: i64,
+    pub message: Option<Message>,
+    pub edited_message: Option<Message>,
+    pub callback_query: Option<Click>,
+}
+
+impl Update {
+    /// Returns the message that is new, or was edited.
+    pub fn message(&self) -> Option<&Message> {
+        self.message.as_ref().or(self.edited_message.as_ref())
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Message {
+    pub message_id: i64,
+    pub chat: Chat,
+    pub from: Option<User>,
+    message_thread_id: Option<i64>,
+    #[serde(default)]
+    is_topic_message: bool,
+    pub reply_to_message: Option<Original>,
+    pub forward_origin: Option<IgnoredAny>,
+    #[serde(alias = "caption")]
+    pub text: Option<String>,
+    /// One picture in several sizes, the largest last.
+    #[serde(default)]
+    pub photo: Vec<File>,
+    pub document: Option<File>,
+    voice: Option<IgnoredAny>,
+    audio: Option<IgnoredAny>,
+    video: Option<IgnoredAny>,
+    video_note: Option<IgnoredAny>,
+    sticker: Option<IgnoredAny>,
+    location: Option<IgnoredAny>,
+    contact: Option<IgnoredAny>,
+    poll: Option<IgnoredAny>,
+}
+
+impl Message {
+    /// Returns the message's topic. Outside topics, a chain of replies also has a thread id, but nothing can be sent to
+    /// it.
+    pub fn topic(&self) -> Option<i64> {
+        self.message_thread_id.filter(|_| self.is_topic_message)
+    }
+
+    /// Describes any content that is neither text, a photo nor a document.
+    pub fn other_content(&self) -> Option<&'static str> {
+        let kinds = [
+            (self.voice, "a voice message"),
+            (self.audio, "a recording"),
+            (self.video.or(self.video_note), "a video"),
+            (self.sticker, "a sticker"),
+            (self.location, "a location"),
+            (self.contact, "a contact"),
+            (self.poll, "a poll"),
+        ];
+        kinds.into_iter().find_map(|(content, name)| content.map(|_| name))
+    }
+}
+
+/// The message that another replies to.
+#[derive(Deserialize)]
+pub struct Original {
+    pub from: Option<User>,
+}
+
+#[derive(Deserialize)]
+pub struct Chat {
+    pub id: i64,
+}
+
+impl Chat {
+    /// Returns whether the chat is private. A private chat has its person's id, and a group's id is negative.
+    pub fn is_private(&self) -> bool {
+        self.id > 0
+    }
+}
+
+#[derive(Deserialize)]
+pub struct User {
+    pub id: u64,
+    #[serde(default)]
+    pub is_bot: bool,
+    #[serde(default)]
+    pub first_name: String,
+}
+
+#[derive(Deserialize)]
+pub struct File {
+    pub file_id: String,
+    pub file_name: Option<String>,
+    pub mime_type: Option<String>,
+    pub file_size: Option<usize>,
+}
+
+/// A press of a button.
+#[derive(Deserialize)]
+pub struct Click {
+    pub id: String,
+    pub from: User,
+    pub message: Option<Message>,
+    pub data: Option<String>,
+}

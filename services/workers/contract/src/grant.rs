@@ -1,0 +1,94 @@
+//! Gives a worker a lease on work that is on offer.
+
+use everturn_base::{EventSet, StoredEvent};
+use everturn_contracts::{calls::ToolCall, conversation::Message, turns::STEP_SEPARATOR, work::Claimed};
+use everturn_descriptor::api::Result;
+use everturn_journal::Stream;
+
+use crate::{
+    LeaseId,
+    commit::{Draft, decide},
+    history::History,
+    limits,
+    protocol::{Granted, GrantedFile},
+};
+
+/// Records a lease, and returns what its worker needs. It returns `None` if the work is no longer on offer to that build.
+pub async fn grant(stream: &Stream, work: u64, worker: &str, build: &str) -> Result<Option<Granted>> {
+    stream.subscribe().await?;
+    if stream.head().await?.offset < work {
+        stream.refresh().await?;
+    }
+    let Some(request) = stream.event_at(work).await?.filter(|request| !request.lineage.is_imported) else {
+        return Ok(None);
+    };
+    let nonce = hex::encode(stream.journal().host().random::<{ LeaseId::NONCE_BYTES / 2 }>());
+    let claimed = Claimed { work, worker: worker.to_owned(), build: build.to_owned(), nonce: nonce.clone() };
+    let rule = |draft: &mut Draft| {
+        let offer = draft.board.offer(work, draft.now).filter(|it| !it.refused_builds.contains(build));
+        let Some(offer) = offer else { return Ok(None) };
+        Ok(Some((draft.add(&claimed)?, offer, draft.board.clone())))
+    };
+    let Some((epoch, offer, board)) = decide(stream, request.trace.as_ref(), rule).await? else {
+        return Ok(None);
+    };
+    let mut granted = Granted {
+        id: LeaseId { stream: stream.id().clone(), epoch, nonce }.to_string(),
+        epoch,
+        kind: offer.kind,
+        name: offer.name,
+        conversation: stream.id().name().to_owned(),
+        channel: stream.id().channel().map(str::to_owned),
+        turn: None,
+        principal: None,
+        traceparent: request.trace.as_ref().map(|trace| trace.traceparent.clone()),
+        result_bytes: limits::STEP_RESULT_BYTES,
+        arguments: None,
+        text: String::new(),
+        files: Vec::new(),
+        instructions: None,
+        response_schema: None,
+        history: Vec::new(),
+        steps: Vec::new(),
+    };
+    if let Some(run) = board.run(work) {
+        granted.turn = run.turns.first().map(u64::to_string);
+        granted.principal.clone_from(&run.principal);
+        granted.steps = run.keys.keys().cloned().collect();
+        granted.history = stream.view::<History>("work-history").await?.state.before(work);
+        add_messages(&mut granted, messages(stream, &run.turns).await?);
+    } else if let Some(call) = decoded::<ToolCall>(&request) {
+        granted.turn = call.turns.first().map(u64::to_string);
+        (granted.principal, granted.arguments) = (call.principal, Some(call.arguments));
+    }
+    Ok(Some(granted))
+}
+
+fn decoded<E: EventSet>(event: &StoredEvent) -> Option<E> {
+    E::decode(event)?.ok()
+}
+
+pub(crate) async fn messages(stream: &Stream, turns: &[u64]) -> Result<Vec<Message>> {
+    let mut messages = Vec::new();
+    for turn in turns {
+        messages.extend(stream.event_at(*turn).await?.and_then(|event| decoded::<Message>(&event)));
+    }
+    Ok(messages)
+}
+
+fn add_messages(granted: &mut Granted, messages: Vec<Message>) {
+    granted.text = Vec::from_iter(messages.iter().map(|message| message.text.as_str())).join(STEP_SEPARATOR);
+    for Message { files, client, response_schema, .. } in messages {
+        let show = |file: everturn_contracts::conversation::File| GrantedFile {
+            name: file.name,
+            media_type: file.media_type,
+            bytes: file.blob.bytes,
+        };
+        granted.files.extend(files.into_iter().map(show));
+        granted.response_schema = response_schema.or(granted.response_schema.take());
+        if let Some(options) = client.map(|client| client.options) {
+            let given = Vec::from_iter(options.standing_instructions.into_iter().chain(options.instructions));
+            granted.instructions = (!given.is_empty()).then(|| given.join(STEP_SEPARATOR));
+        }
+    }
+}

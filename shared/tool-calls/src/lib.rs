@@ -1,0 +1,19 @@
+//! Which tools a conversation may call, and what every host of tools does.
+
+mod admit;
+pub mod checkup;
+pub mod finder;
+#[deny(missing_docs)]
+pub mod host;
+mod listings;
+mod offers;
+pub mod schema;
+pub mod server_report;
+mod suspension;
+mod toolbox;
+pub mod warnings;
+
+pub use admit::{Asking, Caller, request_calls};
+pub use offers::{Offer, most_direct, read_result, served_name};
+pub use suspension::is_suspended;
+pub use toolbox::Toolbox;
