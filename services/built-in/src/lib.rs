@@ -12,6 +12,7 @@ pub static DESCRIPTORS: &[&Descriptor] = &[
     &everturn_github_contract::DESCRIPTOR,
     &everturn_projects_contract::DESCRIPTOR,
     &everturn_scheduler_contract::DESCRIPTOR,
+    &everturn_search_contract::DESCRIPTOR,
     &everturn_slack_contract::DESCRIPTOR,
     &everturn_telegram_contract::DESCRIPTOR,
     &everturn_tools_contract::DESCRIPTOR,

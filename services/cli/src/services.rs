@@ -56,6 +56,8 @@ domains! {
     Workers(workers) = everturn_workers::run, WithoutKeyring<everturn_workers::WorkersSettings>;
     /// The workspace domain
     Workspace(workspace) = everturn_workspace::run, WithoutKeyring<everturn_workspace::WorkspaceSettings>;
+    /// The search domain
+    Search(search) = everturn_search::run, WithoutKeyring<everturn_search::SearchSettings>;
     /// The devices domain
     Devices(devices) = everturn_devices::run, WithKeyring<everturn_devices::DevicesSettings>;
     /// The email domain

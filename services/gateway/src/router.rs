@@ -21,8 +21,8 @@ use crate::{
         problem::{self, Code, Problem},
         routes::operations,
     },
-    notifications, processors, projects, receivers, recovery, resources, storage, streams, tokens, unions,
-    usage, work, workspaces,
+    notifications, processors, projects, receivers, recovery, resources, search, storage, streams, tokens,
+    unions, usage, work, workspaces,
 };
 
 #[derive(OpenApi)]
@@ -51,6 +51,7 @@ fn own_api() -> OpenApiRouter<App> {
         receivers::routes(),
         recovery::routes(),
         resources::routes(),
+        search::routes(),
         storage::routes(),
         streams::routes(),
         tokens::routes(),

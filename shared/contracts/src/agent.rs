@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 use crate::{
     is_false,
     model::{Effort, HostedTool, ModelName},
+    sources::check_folders,
     tool::check_names,
 };
 
@@ -21,7 +22,7 @@ const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 /// One revision of an agent. Until it is first declared, the agent `default` has nothing set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
 pub struct Agent {
-    /// Your worker runs this agent's code. Only `tools` and the token budgets may be set beside it.
+    /// Your worker runs this agent's code. The settings of a model call cannot be set beside it.
     #[serde(default, skip_serializing_if = "is_false")]
     pub worker: bool,
     /// The system prompt.
@@ -40,6 +41,18 @@ pub struct Agent {
     pub tools: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosted_tools: Vec<HostedTool>,
+    /// The folders that it can search. They are mounted read-only for it and for its tasks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub knowledge: Vec<String>,
+    /// The folders that hold its skills. A skill is a directory with a `SKILL.md`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<String>,
+    /// Lets it remember each user from one conversation to the next.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub memory: bool,
+    /// Lets its model shorten a user's memory in the background, once that outgrows the prompt.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub consolidate_memory: bool,
     /// A JSON Schema that every reply must pass.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
@@ -118,6 +131,11 @@ impl Agent {
                 return Err(Invalid::new(field, "must be 1 or more"));
             }
         }
+        if self.consolidate_memory && !self.memory {
+            return Err(Invalid::new("consolidate_memory", "needs `memory` beside it"));
+        }
+        check_folders("knowledge", &self.knowledge)?;
+        check_folders("skills", &self.skills)?;
         check_names("tools", &self.tools)
     }
 

@@ -18,8 +18,10 @@ use crate::{
     fork::Forked,
     model::{AskedCall, Finish, ModelName, Provenance, Usage},
     mounts::MountEvent,
+    sources::Sources,
     task::TaskEvent,
     tool::ToolRef,
+    trusted::TrustedContext,
     usage::{Attribution, Spent},
     work::WorkEvent,
 };
@@ -27,6 +29,7 @@ use crate::{
 pub const KIND: &str = "conversations";
 /// The code of a model call whose messages do not fit even with no history.
 pub const TOO_LARGE: &str = "context_window_exceeded";
+const STAND_IN_PREFIX: &str = "token/";
 
 /// Returns the stream of a conversation that was started through the API.
 pub fn stream(project: &str, id: &str) -> Result<StreamId, Invalid> {
@@ -47,6 +50,7 @@ events! {
         Hosted(HostedCall),
         HostedSettled(Settled<HostedCall>),
         Titled(Titled),
+        Trusted(TrustedContext),
         PrincipalSet(PrincipalSet),
         Shared(Shared),
         Paused(Paused),
@@ -133,6 +137,16 @@ pub struct Principal {
 }
 
 impl Principal {
+    /// Returns the principal of the conversations that a tenant's token creates without naming a user.
+    pub fn stand_in(tenant: &str, token: &str) -> Self {
+        Self { tenant: Some(tenant.to_owned()), user: format!("{STAND_IN_PREFIX}{token}") }
+    }
+
+    /// Returns whether this stands for a token, and so for any number of people.
+    pub fn is_stand_in(&self) -> bool {
+        self.user.starts_with(STAND_IN_PREFIX)
+    }
+
     pub fn check(&self) -> Result<(), Invalid> {
         check_id("principal.user", &self.user)?;
         self.tenant.as_ref().map_or(Ok(()), |tenant| check_id("principal.tenant", tenant))
@@ -257,6 +271,8 @@ pub struct ModelCall {
     pub models: Vec<ModelName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<ToolRef>,
+    #[serde(default, skip_serializing_if = "Sources::is_empty")]
+    pub sources: Sources,
     /// The agent's context window in tokens, if the agent states one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u32>,

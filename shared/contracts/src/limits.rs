@@ -26,6 +26,10 @@ pub const STOP_TEXTS: usize = 16;
 pub const IMPORT_LINE_BYTES: usize = 64 * MIB;
 pub const PAGE_ITEMS_DEFAULT: usize = 100;
 pub const DEBOUNCE: Duration = Duration::from_secs(60);
+/// The most folders that an agent may name as its knowledge, and the most that it may name as its skills.
+pub const AGENT_FOLDERS: usize = 8;
+/// The longest instructions of one conversation.
+pub const CONVERSATION_INSTRUCTIONS_BYTES: usize = 64 * KIB;
 pub const FALLBACK_MODELS: usize = 8;
 pub const PROVIDER_NAME_BYTES: usize = 64;
 /// The largest declaration of a provider, including its credentials.

@@ -5,13 +5,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     calls::{CallEvent, OpenCalls, Target},
-    context::Latch,
-    conversation::{ConversationEvent, Principal},
+    context::{ContextEvent, Latch},
+    conversation::{ConversationEvent, ModelCall, Principal},
     fork::Forked,
     mounts::Mounts,
+    privacy::Privacy,
+    sources::Sources,
     task::{Assigned, TaskEvent},
-    turns::{OpenTurns, Wait},
+    trusted::TrustedContext,
+    turns::{OpenTurns, Status, Turn, Wait},
     usage::Spending,
+    work::{RunBegun, WorkEvent},
 };
 
 const TITLE_CHARS: usize = 80;
@@ -33,15 +37,33 @@ pub struct Overview {
     pub turns: OpenTurns,
     pub calls: OpenCalls,
     pub mounts: Mounts,
+    pub trusted: TrustedContext,
+    pub privacy: Privacy,
+    /// The agent that last took up a turn, and what that turn may draw on.
+    pub agent: Option<String>,
+    pub sources: Sources,
+    /// How the turn ended that ended last.
+    pub last_status: Option<Status>,
+    /// The model is no longer shown the whole history.
+    pub was_shortened: bool,
 }
 
 impl Reducer for Overview {
-    const VERSION: u32 = 2;
+    const VERSION: u32 = 3;
 
     type Consumes = ConversationEvent;
 
     fn reduce(&mut self, recorded: &Recorded<ConversationEvent>) -> Result<(), Skip> {
-        self.turns.advance(recorded)?;
+        self.advance(recorded).map(drop)
+    }
+}
+
+impl Overview {
+    /// Folds an event, and returns the turns that it ended.
+    pub fn advance(&mut self, recorded: &Recorded<ConversationEvent>) -> Result<Vec<(u64, Turn)>, Skip> {
+        let ended = self.turns.advance(recorded)?;
+        self.last_status = ended.last().map(|(_, turn)| turn.status).or(self.last_status);
+        self.privacy.apply(&recorded.event);
         self.latch.apply(recorded.time, &recorded.event);
         self.spending.apply(&recorded.event);
         match &recorded.event {
@@ -68,13 +90,24 @@ impl Reducer for Overview {
                 self.calls.apply(recorded.offset, recorded.time, event);
             }
             ConversationEvent::Task(TaskEvent::Assigned(task)) => self.task = Some(task.clone()),
+            ConversationEvent::Context(ContextEvent::Compacted(_) | ContextEvent::Restarted(_)) => {
+                self.was_shortened = true;
+            }
+            ConversationEvent::Trusted(trusted) => self.trusted = trusted.clone(),
+            ConversationEvent::Requested(ModelCall { agent, sources, .. })
+            | ConversationEvent::Work(WorkEvent::RunBegun(RunBegun { agent, sources, .. })) => {
+                (self.agent, self.sources) = (Some(agent.clone()), sources.clone());
+            }
             _ => {}
         }
-        Ok(())
+        Ok(ended)
     }
-}
 
-impl Overview {
+    /// Returns the status of the oldest open turn, or else of the turn that ended last.
+    pub fn status(&self) -> Option<Status> {
+        self.turns.0.values().next().map(|open| open.turn.status).or(self.last_status)
+    }
+
     /// Returns what the conversation's open turns are waiting for.
     pub fn waiting_for(&self) -> Vec<Wait> {
         let mut waits = Vec::new();

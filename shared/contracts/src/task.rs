@@ -36,6 +36,12 @@ pub struct Assigned {
     /// These tools have an uncertain call in the parent, so calling one needs approval here too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubted: Vec<String>,
+    /// The folders that the parent's turn may search. The task may search them too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub knowledge: Vec<String>,
+    /// The parent is one person's conversation, so the task may use that person's memory.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub is_private: bool,
 }
 event!(Assigned = "task/assigned");
 

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{conversation::Principal, is_false};
+use crate::{conversation::Principal, is_false, sources::Sources};
 
 /// The domain that offers work to users' workers.
 pub const DOMAIN: &str = "workers";
@@ -33,6 +33,8 @@ pub struct RunBegun {
     /// The failed turns that these turns retry.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retry_of: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Sources::is_empty")]
+    pub sources: Sources,
 }
 event!(RunBegun = "work/run-begun");
 

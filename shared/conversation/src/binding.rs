@@ -1,7 +1,7 @@
 //! Decides which principal a conversation belongs to. The first message that names a principal binds the conversation
 //! to that principal, unless the conversation is shared.
 
-use everturn_base::{Recorded, Reducer, Skip, events};
+use everturn_base::{Recorded, Reducer, Skip, StreamId, events};
 use everturn_contracts::{
     conversation::{Message, Principal, PrincipalSet, Shared},
     fork::Forked,
@@ -56,10 +56,16 @@ impl Binding {
     /// Returns the binding as of the last event that this process knows. Refresh the stream first to see every write.
     pub async fn of(stream: &Stream) -> Result<Folded<Self>> {
         let mut folded = stream.view::<Self>("binding").await?;
-        if stream.id().channel().is_some() && matches!(*folded.state, Self::Open | Self::Implied(_)) {
-            folded.state = Self::Group.into();
-        }
+        folded.state = folded.state.within(stream.id()).into();
         Ok(folded)
+    }
+
+    /// Returns what a fold means for this conversation, since a channel's is a group until it is bound.
+    pub fn within(&self, conversation: &StreamId) -> Self {
+        match self {
+            Self::Open | Self::Implied(_) if conversation.channel().is_some() => Self::Group,
+            _ => self.clone(),
+        }
     }
 
     pub fn principal(&self) -> Option<&Principal> {

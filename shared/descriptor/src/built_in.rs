@@ -43,6 +43,11 @@ pub fn tool(name: &str) -> Option<Tool> {
     Some(completed(name, Tool { domain: Some(set.domain.to_owned()), ..Tool::of_kind(Kind::Function) }))
 }
 
+/// Returns whether a built-in function comes only with an agent's sources, so that naming it grants nothing.
+pub fn is_implied(name: &str) -> bool {
+    find(name).is_some_and(|(set, _)| everturn_contracts::sources::is_implied(set.name))
+}
+
 /// Returns whether a declaration only changes the settings of a built-in tool, such as `approval`.
 pub fn is_adjusted_by(name: &str, declared: &Tool) -> bool {
     find(name).is_some_and(|(set, _)| declared.domain.as_deref() == Some(set.domain))

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use everturn_base::{Offset, Sequence, StreamId, Timestamp, routing::Audience};
-use everturn_broker::{Fed, FeedSpec, Message};
+use everturn_broker::{EVERYTHING, Fed, FeedSpec, Message};
 use futures::{StreamExt, stream::BoxStream};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,7 @@ use crate::{
     Events, Journal, Layout, Result, Stream,
     commit::Commit,
     layout::{ANY_AUDIENCE, EVERYONE, Names, audience_token, escape},
+    scan::Scan,
 };
 
 /// A commit with more types than fit here has no label, and is looked at by everyone.
@@ -221,7 +222,15 @@ impl Journal {
         after: Sequence,
         until: Sequence,
     ) -> Result<Vec<Delivery>> {
-        let mut scan = self.scan_shard(shard, &format!("*.*.*.{}.*", escape(project)), after, until);
+        self.next_commits(self.scan_shard(shard, &format!("*.*.*.{}.*", escape(project)), after, until)).await
+    }
+
+    /// Works like [`Journal::commits_of`], for all projects.
+    pub async fn commits_in(&self, shard: usize, after: Sequence, until: Sequence) -> Result<Vec<Delivery>> {
+        self.next_commits(self.scan_shard(shard, EVERYTHING, after, until)).await
+    }
+
+    async fn next_commits(&self, mut scan: Scan<'_>) -> Result<Vec<Delivery>> {
         while let Some(messages) = scan.next().await? {
             let commits =
                 Vec::from_iter(messages.into_iter().filter_map(|it| Delivery::of(self.layout(), it)));

@@ -2,7 +2,9 @@
 
 use everturn_base::{Author, Incarnation, Offset, Sequence, StreamId, TraceContext, system::Removed};
 
-use crate::{Append, NewEvent, Outcome, Result, Stream, capacity::Log, commit::Commit, layout::Space};
+use crate::{
+    Append, Journal, NewEvent, Outcome, Result, Stream, capacity::Log, commit::Commit, layout::Space,
+};
 
 impl Stream {
     /// Appends a tombstone, unless the stream is empty. Returns whether it did.
@@ -133,5 +135,12 @@ impl Stream {
     async fn stored_incarnation(&self) -> Result<Incarnation> {
         let last = self.broker().last(&self.log(), &self.any_subject()).await?;
         last.map_or(Ok(Incarnation::FIRST), |message| Ok(Commit::parse(&message.payload)?.incarnation()))
+    }
+}
+
+impl Journal {
+    /// Returns a stream's incarnation. It costs one request, however long the stream is.
+    pub async fn current_incarnation(&self, id: &StreamId) -> Result<u64> {
+        Ok(self.stream(id).stored_incarnation().await?.get())
     }
 }

@@ -44,7 +44,7 @@ impl Toolbox {
     ) -> Self {
         let mut tools = Vec::new();
         for name in names {
-            let own = declared(name).or_else(|| undeclared(name));
+            let own = declared(name).or_else(|| undeclared(name).filter(|_| !built_in::is_implied(name)));
             if own.is_none() {
                 let member = |member| declared(member).filter(may_stand_in).or_else(|| undeclared(member));
                 tools.extend(built_in::members(name).filter_map(member));

@@ -6,6 +6,7 @@ use everturn_descriptor::{Descriptor, Metric, register, resource::ResourceKind};
 mod agents;
 pub mod ledger;
 pub mod limits;
+pub mod memory;
 mod providers;
 
 pub use self::{

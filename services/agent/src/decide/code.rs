@@ -40,6 +40,7 @@ pub(super) fn begin(state: &Conversation, batch: Batch, (revision, agent): (u64,
         principal: batch.principal.cloned(),
         doubted,
         retry_of: batch.retry_of,
+        sources: state.sources_for(plan.stream(), agent),
     });
 }
 
@@ -84,7 +85,7 @@ fn toolbox(state: &Conversation, run: &Run, plan: &mut Plan) -> Option<Toolbox> 
         Lookup::Missing => &[],
         Lookup::Pending => return None,
     };
-    let tools = Toolbox::resolve(plan, &state.mounts, named.iter().chain(state.mounts.tools.keys()))?;
+    let tools = Toolbox::resolve(plan, &state.mounts, &state.tool_names(named, &state.sources))?;
     // Servers are asked only now, because most turns of such an agent call none of the project's tools.
     tools.is_listed(plan, &state.mounts, run.turns[0], true).then_some(tools)
 }

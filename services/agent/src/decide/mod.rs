@@ -231,6 +231,7 @@ impl AgentProcessor {
             notes,
             unanswered: if state.run.is_none() { state.queue.unanswered() } else { Vec::new() },
             tools: tools.0.into_iter().map(|(source, _)| source).collect(),
+            sources: state.sources_for(plan.stream(), &agent),
             context_window: agent.context_window,
             deadline_seconds: agent.deadline().as_secs(),
         });

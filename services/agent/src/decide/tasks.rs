@@ -22,7 +22,15 @@ pub(super) fn post(state: &Conversation, effects: &mut Effects<AgentProcessor>) 
                 effects.post_birth(&task, Created {});
                 effects.post(
                     &task,
-                    Assigned { parent: here.clone(), call, depth: state.tasks.depth() + 1, steps, doubted },
+                    Assigned {
+                        parent: here.clone(),
+                        call,
+                        depth: state.tasks.depth() + 1,
+                        steps,
+                        doubted,
+                        knowledge: state.sources.knowledge.clone(),
+                        is_private: state.privacy.owner(here).is_some(),
+                    },
                 );
                 if let Some(principal) = message.principal.clone() {
                     effects.post(&task, PrincipalSet { principal });

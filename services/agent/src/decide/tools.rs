@@ -10,7 +10,8 @@ use crate::state::{BYTES_PER_TOKEN, Conversation};
 
 /// Returns the agent's tools as they are now. `None` means that the plan must end here.
 pub(super) fn resolve(state: &Conversation, agent: &Agent, turn: u64, plan: &mut Plan) -> Option<Toolbox> {
-    let tools = Toolbox::resolve(plan, &state.mounts, agent.tools.iter().chain(state.mounts.tools.keys()))?;
+    let names = state.tool_names(&agent.tools, &state.sources_for(plan.stream(), agent));
+    let tools = Toolbox::resolve(plan, &state.mounts, &names)?;
     // Servers are asked again only before a turn's first request, so that all its requests list the same functions.
     if !tools.is_listed(plan, &state.mounts, turn, state.run.is_none()) {
         return None;

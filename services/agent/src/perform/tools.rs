@@ -62,7 +62,7 @@ async fn toolbox(attempt: &impl PromptSource, agent: &Agent) -> Result<Toolbox, 
         let reads: Vec<_> = some.iter().map(|source| read(attempt, source)).collect();
         tools.extend(try_join_all(reads).await?.into_iter().flatten());
     }
-    Ok(Toolbox::new(tools, agent.tools.iter().chain(attempt.state().mounts.tools.keys())))
+    Ok(Toolbox::new(tools, &attempt.state().tool_names(&agent.tools, &attempt.request().sources)))
 }
 
 async fn read(attempt: &impl PromptSource, source: &ToolRef) -> Result<Option<(ToolRef, Tool)>, Failure> {

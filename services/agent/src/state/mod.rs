@@ -14,17 +14,23 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use everturn_contracts::limits;
 use everturn_contracts::{
+    agent::Agent,
     calls::{CallEvent, OpenCalls},
     context::{ContextEvent, EXHAUSTED},
     conversation::{ConversationEvent, HostedCall, ModelCall, Policy, Reply},
     model::{Finish, Usage},
     mounts::Mounts,
+    privacy::Privacy,
+    sources::Sources,
     task::TaskEvent,
+    trusted::TrustedContext,
     turns::{OpenTurn, OpenTurns, Status, Turn},
     usage::{self, Attribution, Spending},
     work::{RunBegun, WorkEvent},
 };
-use everturn_sdk::{AttemptFailed, Fault, Outcome, Recorded, Reducer, Settled, Skip, Started, Timestamp};
+use everturn_sdk::{
+    AttemptFailed, Fault, Outcome, Recorded, Reducer, Settled, Skip, Started, StreamId, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
@@ -73,6 +79,10 @@ pub struct Conversation {
     pub(crate) context: Context,
     pub(crate) tasks: Tasks,
     pub(crate) variant: Variant,
+    pub(crate) trusted: TrustedContext,
+    pub(crate) privacy: Privacy,
+    /// What the latest turn may draw on.
+    pub(crate) sources: Sources,
     pub(crate) spending: Spending,
     /// The agent and the principal of the latest model call. A summary is charged to them too.
     pub(crate) attribution: Attribution,
@@ -92,7 +102,7 @@ pub struct Conversation {
 }
 
 impl Reducer for Conversation {
-    const VERSION: u32 = 4;
+    const VERSION: u32 = 5;
 
     type Consumes = ConversationEvent;
 
@@ -102,6 +112,7 @@ impl Reducer for Conversation {
         self.tasks.posts.clear();
         self.context.latch.apply(recorded.time, &recorded.event);
         self.spending.apply(&recorded.event);
+        self.privacy.apply(&recorded.event);
         self.follow_attempts(&recorded.event);
         self.failed =
             ended.iter().filter_map(|(id, turn)| Some((*id, turn.error.as_ref()?.code.clone()))).collect();
@@ -124,6 +135,17 @@ impl Conversation {
     /// Returns the first of the turns that are being answered, whose status they all share.
     pub(crate) fn turn_of(&self, run: &Run) -> Option<&OpenTurn> {
         self.turns.0.get(run.turns.first()?)
+    }
+
+    /// Returns what a turn of this agent may draw on here.
+    pub(crate) fn sources_for(&self, conversation: &StreamId, agent: &Agent) -> Sources {
+        let inherited = self.tasks.own.as_ref().map_or(&[][..], |own| &own.assigned.knowledge);
+        Sources::of(agent, inherited, self.privacy.owner(conversation).is_some())
+    }
+
+    /// Returns the names of all the tools that a turn has here. Of two tools with one name, the earlier is offered.
+    pub(crate) fn tool_names(&self, named: &[String], sources: &Sources) -> Vec<String> {
+        named.iter().chain(self.mounts.tools.keys()).cloned().chain(sources.tool_sets()).collect()
     }
 
     fn apply(&mut self, Recorded { offset, time, event, .. }: &Recorded<ConversationEvent>) {
@@ -154,6 +176,7 @@ impl Conversation {
                 self.calls.cancel(cancel.turn);
                 self.tasks.follow(&self.calls);
             }
+            ConversationEvent::Trusted(trusted) => self.trusted = trusted.clone(),
             ConversationEvent::Paused(_) => self.is_paused = true,
             ConversationEvent::Resumed(_) => {
                 self.is_paused = false;
@@ -239,7 +262,10 @@ impl Conversation {
     }
 
     fn follow_code(&mut self, offset: u64, event: &WorkEvent) {
-        if let (WorkEvent::RunBegun(RunBegun { turns, agent, revision, .. }), None) = (event, &self.run) {
+        if let (WorkEvent::RunBegun(RunBegun { turns, agent, revision, sources, .. }), None) =
+            (event, &self.run)
+        {
+            self.sources = sources.clone();
             let run = self.new_run(turns, (agent.as_str(), *revision), &self.queue.unanswered());
             // To the agent that handed it a task, all that the code does counts as one model call.
             self.run =
@@ -267,6 +293,7 @@ impl Conversation {
 
     fn begin_call(&mut self, offset: u64, time: Timestamp, call: &ModelCall) {
         self.warnings.clone_from(&call.warnings);
+        self.sources = call.sources.clone();
         call.notes.iter().for_each(|note| self.note(note.clone()));
         if self.run.is_none() {
             self.run = self.new_run(&call.turns, (call.agent.as_str(), call.revision), &call.unanswered);

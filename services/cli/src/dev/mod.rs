@@ -89,6 +89,7 @@ impl Dev {
         let url = url_of(gateway.address()?)?;
         self.domains.tools.callback_url.get_or_insert_with(|| url.clone());
 
+        self.domains.search.engine.search_dir.get_or_insert_with(|| folder.path.join("search"));
         let binary = locate(self.nats_server.as_deref()).await?;
         let store = folder.path.join("nats");
         let mut broker = LocalBroker::start(&binary, &store).await?;

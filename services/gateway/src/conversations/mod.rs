@@ -6,6 +6,7 @@ mod chat_token;
 mod controls;
 pub(crate) mod external;
 pub(crate) mod fork;
+pub(crate) mod list;
 pub(crate) mod messages;
 mod mounts;
 mod removal;
@@ -16,13 +17,13 @@ pub(crate) mod turns;
 use axum::{Json, http::StatusCode};
 use everturn_base::{Invalid, StreamId, Timestamp, check_id};
 use everturn_contracts::{
-    conversation::{self, Created, Principal, Titled},
+    conversation::{Created, Principal, Titled},
     model::Usage,
     overview::Overview,
-    turns::Wait,
+    turns::{Status, Wait},
 };
 use everturn_conversation::binding::Binding;
-use everturn_descriptor::api::{Level, Page, limit, references::conversation_not_found};
+use everturn_descriptor::api::{Level, references::conversation_not_found};
 use everturn_journal::{Append, Folded, NewEvent, Outcome, Stream};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -30,7 +31,7 @@ use utoipa_axum::routes;
 
 use crate::http::{
     caller::Caller,
-    input::{At, Body, ProjectPath, Query},
+    input::{At, Body},
     problem::{Problem, Result, forbidden},
     routes::{Access, Routes},
     store::{Store, append_work, gateway},
@@ -60,7 +61,7 @@ pub(crate) fn routes() -> Routes {
         .with(
             operate.for_tenants(),
             [
-                routes!(list),
+                routes!(list::list),
                 routes!(get, remove),
                 routes!(controls::pause),
                 routes!(controls::resume),
@@ -77,23 +78,6 @@ pub(crate) struct ConversationPath {
     pub project: String,
     /// The conversation's id. It may be any printable text, percent-encoded.
     pub id: String,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub(crate) struct Filter {
-    /// Lists only the conversations of this channel.
-    channel: Option<String>,
-    /// Text to find in a conversation's id, title or user, or in the messages and replies of its last 400 events. Case
-    /// is ignored.
-    search: Option<String>,
-    /// Lists only the conversations whose principal is this user.
-    user: Option<String>,
-    tenant: Option<String>,
-    /// The `next` value of the previous page.
-    #[serde(alias = "after")]
-    cursor: Option<String>,
-    limit: Option<usize>,
 }
 
 /// Changes to a conversation. A field that is left out stays as it is.
@@ -120,6 +104,12 @@ pub(crate) struct Conversation {
     /// It is true if several principals may write here, and otherwise absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     shared: Option<bool>,
+    /// The agent that last took up a turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<String>,
+    /// The status of its oldest open turn, or else of the turn that ended last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status>,
     /// What its open turns are waiting for.
     waiting_for: Vec<Wait>,
     paused: bool,
@@ -176,6 +166,8 @@ impl Conversation {
             title: state.title.clone(),
             principal: binding.principal().cloned(),
             shared: binding.is_shared().then_some(true),
+            agent: state.agent.clone(),
+            status: state.status(),
             waiting_for: state.waiting_for(),
             paused: state.is_paused,
             context_exhausted: state.latch.0.is_some().then_some(true),
@@ -259,36 +251,6 @@ pub(crate) async fn describe(
             return Ok(());
         }
     }
-}
-
-/// List conversations, latest activity first
-#[utoipa::path(get, path = "/v1/projects/{project}/conversations", operation_id = "list_conversations",
-    params(ProjectPath, Filter), responses((status = 200, description = "A page", body = Page<Conversation>)))]
-pub(crate) async fn list(
-    store: Store,
-    caller: Caller,
-    At(at): At<ProjectPath>,
-    Query(filter): Query<Filter>,
-) -> Result<Json<Page<Conversation>>> {
-    let tenant = caller.own_tenant("tenant", filter.tenant.clone())?;
-    let (user, tenant, limit) = (filter.user.as_deref(), tenant.as_deref(), limit(filter.limit)?);
-    let (channel, words) = (filter.channel.as_deref(), filter.search.as_deref());
-    let searches = &tokio::sync::Semaphore::new(search::SEARCHED_TOGETHER);
-    let read = |stream: Stream| async move {
-        if channel.is_some() && stream.id().channel() != channel {
-            return Ok(None);
-        }
-        let _searching = match words {
-            Some(_) => everturn_journal::memory::waiting(searches.acquire()).await.ok(),
-            None => None,
-        };
-        let found = Conversation::read(&stream).await?;
-        match (found.filter(|found| is_of(found.principal.as_ref(), user, tenant)), words) {
-            (Some(found), Some(words)) => search::matching(&stream, found, words).await,
-            (found, _) => Ok(found),
-        }
-    };
-    store.page_of(&at.project, conversation::KIND, filter.cursor.clone(), limit, read).await.map(Json)
 }
 
 /// Read a conversation

@@ -1,4 +1,4 @@
-//! Finding conversations by their words. There is no index, so each one's latest events are read.
+//! Finding a text in a conversation's latest events, for when the search domain is not running or has no such word.
 
 use everturn_base::{EventSet, obligation::Outcome};
 use everturn_contracts::{conversation::ConversationEvent, external::ExternalEvent, work::WorkEvent};
@@ -45,6 +45,13 @@ fn folded(text: &str) -> String {
         return text.to_ascii_lowercase();
     }
     text.chars().map(|letter| letter.to_lowercase().next().unwrap_or(letter)).collect()
+}
+
+/// Returns the part of a passage around one of the words. It may hold them only in other forms.
+pub(super) fn excerpt_of(passage: &str, words: &str) -> String {
+    let words = folded(words.trim());
+    let mut tries = [words.as_str()].into_iter().chain(words.split_whitespace()).chain([""]);
+    tries.find_map(|word| excerpt(passage, word)).unwrap_or_default()
 }
 
 fn excerpt(text: &str, words: &str) -> Option<String> {

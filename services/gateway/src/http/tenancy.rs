@@ -38,8 +38,7 @@ impl Caller {
 
     /// Returns the principal of a conversation that this token creates without naming a user.
     pub fn default_principal(&self) -> Option<Principal> {
-        let tenant = Some(self.tenant()?.to_owned());
-        Some(Principal { tenant, user: format!("token/{}", self.actor().id) })
+        Some(Principal::stand_in(self.tenant()?, &self.actor().id))
     }
 
     fn is_owner(&self, binding: &Binding) -> bool {

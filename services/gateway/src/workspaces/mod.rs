@@ -17,7 +17,7 @@ use crate::{
     http::{
         problem::{Code, Problem, Result},
         routes::{Access, Routes},
-        store::{append_work, gateway},
+        store::{Store, append_work, gateway},
     },
 };
 
@@ -65,6 +65,13 @@ async fn open(stream: &Stream) -> Result<Workspace> {
         }
         _ => Err(conversations::not_found()),
     }
+}
+
+/// Checks that a folder exists, without loading its files.
+pub(crate) async fn check_folder(store: &Store, project: &str, name: &str) -> Result<()> {
+    let stream = folders::stream(store, project, name)?;
+    let head = store.with_deadline(async { Ok(stream.refresh().await?) }).await?;
+    if head.is_empty() { Err(folders::not_found()) } else { Ok(()) }
 }
 
 /// Appends to a conversation, creating it if need be, unless it has moved past `offset`.

@@ -137,7 +137,15 @@ fn what_an_agent_may_not_set_is_refused_with_the_reason() {
         let parent = sim.stream("conversations/parent");
         sim.append(
             &world.conversation,
-            Assigned { doubted: Vec::new(), parent, call: 1, depth: 1, steps: 1 },
+            Assigned {
+                doubted: Vec::new(),
+                parent,
+                call: 1,
+                depth: 1,
+                steps: 1,
+                knowledge: Vec::new(),
+                is_private: false,
+            },
         )
         .await;
         assert_eq!(call(&world, SET, hourly("a")).await["code"], "not_in_task");

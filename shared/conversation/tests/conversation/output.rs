@@ -400,6 +400,7 @@ impl Producer {
     async fn begin_run(&self) -> u64 {
         let turn = self.append(&Message::new("hi")).await;
         let run = RunBegun {
+            sources: Default::default(),
             turns: vec![turn],
             agent: "a".to_owned(),
             revision: 1,

@@ -91,6 +91,7 @@ common_codes! {
     BROKER_UNAVAILABLE = "broker_unavailable", SERVICE_UNAVAILABLE;
     GATEWAY_BUSY = "gateway_busy", SERVICE_UNAVAILABLE;
     PROCESSOR_UNAVAILABLE = "processor_unavailable", SERVICE_UNAVAILABLE;
+    SEARCH_UNAVAILABLE = "search_unavailable", SERVICE_UNAVAILABLE;
     SIGN_ON_UNAVAILABLE = "sign_on_unavailable", SERVICE_UNAVAILABLE;
     UPGRADE_NEEDED = "upgrade_needed", SERVICE_UNAVAILABLE;
     SECRET_KEY_UNUSABLE = "secret_key_unusable", SERVICE_UNAVAILABLE;

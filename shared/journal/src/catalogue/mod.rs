@@ -10,6 +10,7 @@ use std::{collections::HashMap, time::Duration};
 
 use everturn_base::{Sequence, StreamId, retry::Backoff};
 use everturn_broker::{EVERYTHING, Error as BrokerError, Expect, Message, Write};
+use futures::stream::BoxStream;
 pub use list::{Listed, Listing};
 use prost::Message as _;
 
@@ -21,6 +22,7 @@ use crate::{
 };
 
 const UPDATE_EVERY: u64 = 1000;
+const MILESTONES: &str = "milestones";
 const REMOVED_ENTRY_LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -39,8 +41,17 @@ impl Journal {
     pub(crate) fn catalogue_if_due(&self, shard: u32, sequence: Sequence) {
         if sequence.get().is_multiple_of(UPDATE_EVERY) {
             let journal = self.clone();
-            self.host().spawn(async move { journal.catalogue_and_count(shard).await }).detach();
+            let updating = async move {
+                journal.broadcast(MILESTONES, &shard).await;
+                journal.catalogue_and_count(shard).await;
+            };
+            self.host().spawn(updating).detach();
         }
+    }
+
+    /// Yields a shard's number after each thousand of its commits. One may get lost.
+    pub async fn milestones(&self) -> BoxStream<'static, u32> {
+        self.broadcasts(MILESTONES).await
     }
 
     /// Brings a shard's catalogue up to date, and counts the commits that it reads for that by project.

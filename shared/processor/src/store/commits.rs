@@ -49,18 +49,46 @@ impl Commits<'_> {
         .await
     }
 
+    /// Works like [`Commits::read`], for all projects.
+    pub async fn read_all(self, shard: usize, after: u64, until: u64) -> Result<Vec<Delivery>, Failure> {
+        retry_while_unavailable(|| self.0.commits_in(shard, Sequence::new(after), Sequence::new(until))).await
+    }
+
+    /// Yields a shard's number after each thousand of its commits, so that a reader who follows no feed need not fall
+    /// far behind. One may get lost.
+    pub async fn milestones(self) -> BoxStream<'static, u32> {
+        self.0.milestones().await
+    }
+
     /// Yields every commit of a shard after a sequence, stored or still to come.
     pub fn follow(self, shard: u32, after: u64) -> BoxStream<'static, Delivery> {
+        self.feed(&[Selection::all_of(Streams::All)], shard, after)
+    }
+
+    /// Works like [`Commits::follow`], for the commits of some streams that go to everyone or to one domain. The
+    /// broker sends nothing for a plain turn.
+    pub fn follow_addressed(
+        self,
+        domain: &str,
+        streams: &[Streams],
+        shard: u32,
+        after: u64,
+    ) -> BoxStream<'static, Delivery> {
+        let addressed = |streams: &Streams| Selection {
+            addressed_to: Some(domain.to_owned()),
+            ..Selection::all_of(*streams)
+        };
+        self.feed(&Vec::from_iter(streams.iter().map(addressed)), shard, after)
+    }
+
+    fn feed(self, selections: &[Selection], shard: u32, after: u64) -> BoxStream<'static, Delivery> {
         let partitions = Vec::from_iter(self.0.layout().partitions_in(shard));
-        let commits = self
-            .0
-            .feed(shard, &partitions, &[Selection::all_of(Streams::All)], Sequence::new(after))
-            .filter_map(|item| {
-                std::future::ready(match item {
-                    FeedItem::Commit(delivery) => Some(delivery),
-                    FeedItem::Passed(_) => None,
-                })
-            });
+        let commits = self.0.feed(shard, &partitions, selections, Sequence::new(after)).filter_map(|item| {
+            std::future::ready(match item {
+                FeedItem::Commit(delivery) => Some(delivery),
+                FeedItem::Passed(_) => None,
+            })
+        });
         commits.boxed()
     }
 

@@ -1,0 +1,67 @@
+//! Chooses the one replica that writes to a shared index. With two writers, the slower could bring back what the
+//! other has erased.
+
+use std::sync::Arc;
+
+use everturn_contracts::DEFAULT;
+use everturn_sdk::{
+    Batch, Failure, Keeper, Keeps, Nothing, Plan, Processor, Recorded, Reducer, Skip, Store, StreamId,
+    Streams, retry::Backoff,
+};
+use everturn_search_contract::{INDEXES, IndexDeclared};
+use serde::{Deserialize, Serialize};
+
+use crate::service::Service;
+
+/// The processor of the one stream that stands for the index. Whoever owns that stream runs the service.
+pub(crate) struct Owner(pub Arc<Service>);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Declared(bool);
+
+#[derive(PartialEq)]
+pub(crate) struct Serve;
+
+impl Reducer for Declared {
+    type Consumes = IndexDeclared;
+
+    fn reduce(&mut self, _: &Recorded<IndexDeclared>) -> Result<(), Skip> {
+        self.0 = true;
+        Ok(())
+    }
+}
+
+impl Processor for Owner {
+    const NAME: &'static str = "search-index";
+    const STREAMS: Streams = Streams::Kind(INDEXES);
+    const ALL_HISTORY: bool = true;
+
+    type State = Declared;
+    type Emits = Nothing;
+    type Performs = ();
+
+    fn reconcile(&self, declared: &Declared, plan: &mut Plan<Self>) {
+        if declared.0 && plan.stream().project() == DEFAULT {
+            plan.keep(Serve);
+        }
+    }
+}
+
+impl Keeps<Serve> for Owner {
+    async fn keep(&self, keeper: &Keeper<Self>, _: &Serve) -> Result<(), Failure> {
+        self.0.clone().run(keeper.store().detached()).await;
+        Ok(())
+    }
+}
+
+/// Creates that stream, unless it exists.
+pub(crate) async fn announce(store: Store) {
+    let create = || async {
+        let stream = store.open(&StreamId::new(DEFAULT, [INDEXES, "shared"])?).await?;
+        stream.write(Batch::new().birth(&IndexDeclared {})).await
+    };
+    let mut retries = Backoff::BROKER.start();
+    while create().await.is_err() {
+        retries.pause().await;
+    }
+}
