@@ -58,8 +58,13 @@ impl Division {
 }
 
 impl Layout {
-    /// Returns the time of the last restore. A restore names its era after its own time, so that two restores of
-    /// one backup differ.
+    /// Returns the era that a restore, or an accepted loss, begins at `now`. It is named after that time, so that two
+    /// restores of one backup differ, and it outranks this one even if the clock is behind.
+    pub(crate) fn next_era(self, now: Timestamp) -> Era {
+        Era::new(self.era.get().saturating_add(1).max(now.as_micros().unsigned_abs()))
+    }
+
+    /// Returns the time of the last restore, after which its era is named.
     pub fn restored_at(self) -> Timestamp {
         Timestamp::from_micros(i64::try_from(self.era.get()).unwrap_or(i64::MAX))
     }

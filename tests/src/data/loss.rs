@@ -188,6 +188,32 @@ async fn a_log_that_is_rolled_back_while_nothing_runs_is_named() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn storing_the_witness_does_not_hide_that_its_log_has_lost_one_write() {
+    let brokers = &Brokers::on_volumes(1, "").await;
+    let place = place(brokers, "short").await;
+    let is_back = || eventually(|| async { Ok(place.broker.state("KV_short_fleet").await?) });
+    let host = Host::system();
+    let journal = open(&everturn_journal::Site { host: host.clone(), ..place.clone() }).await;
+    // No examination in the background may find the loss before the witness is stored.
+    host.freeze();
+    brokers.terminate(0).await;
+    let snapshot = brokers.volume(0).of_log("KV_short_fleet").snapshot();
+    brokers.start(0).await;
+    is_back().await.unwrap();
+    // The secret gives the witness something new to say.
+    for bucket in [journal.bucket(), journal.secrets()] {
+        bucket.put("late", b"value".to_vec(), KeyRevision::ABSENT).await.unwrap();
+    }
+    brokers.terminate(0).await;
+    brokers.volume(0).of_log("KV_short_fleet").roll_back(&snapshot);
+    brokers.start(0).await;
+    is_back().await.unwrap();
+
+    bear_witness(journal).await;
+    assert_eq!(lost_logs(&open(&place).await).await, ["KV_short_fleet"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn removals_derived_logs_and_the_loss_of_one_broker_raise_no_alarm() {
     let brokers = Brokers::on_volumes(3, "").await;
     let place = place(&brokers, "sound").await;

@@ -13,7 +13,7 @@ mod placing;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use everturn_base::{Era, Host, Sequence};
+use everturn_base::{Host, Sequence};
 use everturn_broker::{Broker, Bucket};
 
 use self::placing::Placing;
@@ -94,7 +94,7 @@ fn next_layout(host: &Host, config: &Config, old: Layout) -> crate::Result<Layou
     let shards = config.shards.unwrap_or(old.shards.min(partitions));
     let new = Config { partitions: Some(partitions), shards: Some(shards), ..config.clone() }.new_layout()?;
 
-    let era = Era::new(old.era.get().saturating_add(1).max(host.now().as_micros().unsigned_abs()));
+    let era = old.next_era(host.now());
     let first_partitions = old.resharded.map_or(old.partitions, |earlier| earlier.first_partitions);
     let is_same = (partitions, shards) == (old.partitions, old.shards);
     let resharded = if is_same { old.resharded } else { Some(Resharded { era, first_partitions }) };

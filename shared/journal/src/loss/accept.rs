@@ -3,7 +3,7 @@
 //! A new era makes the workers treat all open work as they do after a restore, and makes their epochs outrank the old
 //! ones. Whatever names a sequence that may be gone is dropped first. The loss stays in force until the last write.
 
-use everturn_base::{Era, Sequence};
+use everturn_base::Sequence;
 use everturn_broker::EVERYTHING;
 use serde_json::Value;
 
@@ -38,10 +38,7 @@ impl Site {
         }
         // Making the missing logs again would otherwise remove some of the evidence.
         retry_briefly(|| guard.record_loss()).await?;
-        let era = Era::new(
-            known.layout.era.get().saturating_add(1).max(self.host.now().as_micros().unsigned_abs()),
-        );
-        let layout = Layout { era, ..known.layout };
+        let layout = Layout { era: known.layout.next_era(self.host.now()), ..known.layout };
         retry_briefly(|| self.ensure_logs(&guard)).await?;
         let journal = Journal::new(self.host.clone(), self.broker.clone(), guard.names.clone(), layout);
         retry_briefly(|| journal.drop_what_is_derived()).await?;

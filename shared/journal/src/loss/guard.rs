@@ -104,6 +104,16 @@ impl Guard {
         self.save_soon.notify_one();
     }
 
+    /// Declares that a log has stored a write at a `sequence` that it had `reached` before the write began. An
+    /// acknowledgement is never stale, so that is proof of a loss.
+    pub(super) fn declare_reuse(&self, log: &str, sequence: Sequence, reached: Sequence) {
+        self.declare_loss(
+            log,
+            format!("it stored a message at {sequence}, although it had reached {reached}"),
+        );
+        self.examine_soon.notify_one();
+    }
+
     pub(super) fn alarm_subject(&self) -> String {
         self.names.subject(Space::Questions, "loss")
     }
@@ -254,8 +264,13 @@ impl Guard {
                 expect: Expect::Subject(sequence),
                 ..Write::default()
             };
+            let reached = own.mark(&shelf.log).sequence;
             match self.broker.write(write).await {
                 Err(BrokerError::Conflict) => conflicts.pause().await,
+                // This write may have brought the log back to its mark, so the next round stores the loss beside it.
+                Ok(sequence) if sequence <= reached && !self.has_loss.get() => {
+                    self.declare_reuse(&shelf.log, sequence, reached);
+                }
                 written => return Ok(written.map(drop)?),
             }
         }

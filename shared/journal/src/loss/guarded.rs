@@ -89,13 +89,8 @@ impl Broker for Guarded {
         let reached = guard.known.lock().mark(log).sequence;
         let (payload, is_worth_saving) = (write.payload.clone(), guard.is_worth_saving(log, &write.subject));
         let sequence = guard.broker.write(write).await?;
-        // An acknowledgement is never stale, so this is proof.
         if sequence <= reached {
-            guard.declare_loss(
-                log,
-                format!("it stored a message at {sequence}, although it had reached {reached}"),
-            );
-            guard.examine_soon.notify_one();
+            guard.declare_reuse(log, sequence, reached);
             return Err(Error::Unconfirmed("it has lost data".to_owned()));
         }
         let mark = if guard.is_shard(log) { Mark::of_commit(sequence, &payload) } else { Mark::at(sequence) };
