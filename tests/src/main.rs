@@ -23,7 +23,7 @@ mod observability;
 mod providers;
 mod reach;
 mod scheduler;
-
+mod search;
 mod slack;
 mod support;
 mod support_desk;

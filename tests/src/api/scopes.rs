@@ -32,6 +32,7 @@ const SCOPES: [(&str, &str); 3] = [
          get_retention list_schedules get_schedule list_firings trigger_schedule
          list_conversation_files read_conversation_file write_conversation_file edit_conversation_file
          delete_conversation_file get_mount_table get_sandbox patch_sandbox destroy_sandbox
+         search get_folder_index
          list_folders get_folder list_folder_files read_folder_file list_repositories get_repository sync_repository
          list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread redeliver",
     ),
@@ -60,7 +61,7 @@ const WORK: &str =
 /// What a tenant's token with the scope `operate` may use besides.
 const TENANT: &str = "list_conversations get_conversation put_conversation remove_conversation fork_conversation
     pause_conversation resume_conversation clear_context_exhausted push_delta end_turn get_feed get_timeline
-    list_approvals get_approval decide_approval list_usage send_signal
+    search list_approvals get_approval decide_approval list_usage send_signal
     list_accounts get_account put_account delete_account link_account
     list_uncertain_calls list_calls get_call get_call_file get_call_result report_call resolve_call
     list_conversation_files read_conversation_file write_conversation_file edit_conversation_file delete_conversation_file
