@@ -95,16 +95,17 @@ pub(super) async fn index(store: &Store, index: &Index, id: &StreamId) -> Result
     let is_current =
         |path: &str, indexed: &Indexed| tree.get(path).is_some_and(|file| digest(file) == indexed.digest);
     let outdated = manifest.files.extract_if(.., |path, indexed| !is_current(path, indexed));
-    let deletions =
-        Vec::from_iter(outdated.map(|(path, _)| Change::Delete(Tag::File(id, &path).key(id.project()))));
-    index.write(deletions).await?;
-
+    let outdated = Vec::from_iter(outdated.map(|(path, _)| path));
     let unread = tree.iter().filter(|(path, _)| !manifest.files.contains_key(path.as_str()));
     let unread = Vec::from_iter(unread.map(|(path, file)| (path.to_string(), file.clone())));
-    let unknown =
-        |(path, _): &(String, File)| (path.clone(), Indexed { digest: String::new(), passages: Ok(0) });
-    manifest.files.extend(unread.iter().map(unknown));
+
+    let unknown = |path: &String| (path.clone(), Indexed { digest: String::new(), passages: Ok(0) });
+    manifest.files.extend(outdated.iter().chain(unread.iter().map(|(path, _)| path)).map(unknown));
     index.write(vec![manifest.change(id)?]).await?;
+    index
+        .write(outdated.iter().map(|path| Change::Delete(Tag::File(id, path).key(id.project()))).collect())
+        .await?;
+    manifest.files.retain(|_, indexed| !indexed.digest.is_empty());
 
     let (began, folder) = (Instant::now(), &Folder { store, index, id, incarnation });
     let reads = Vec::from_iter(unread.iter().map(|(path, file)| async move {
@@ -113,10 +114,7 @@ pub(super) async fn index(store: &Store, index: &Index, id: &StreamId) -> Result
     let (mut reads, mut is_finished) = (futures::stream::iter(reads).buffer_unordered(READ_TOGETHER), true);
     while let Some((path, indexed)) = reads.next().await {
         is_finished &= indexed.is_some();
-        match indexed.transpose()? {
-            Some(indexed) => manifest.files.insert(path.clone(), indexed),
-            None => manifest.files.remove(path),
-        };
+        manifest.files.extend(indexed.transpose()?.map(|indexed| (path.clone(), indexed)));
     }
     index.write(vec![manifest.change(id)?]).await?;
     Ok(Outcome { is_finished, was_removed })
