@@ -1,11 +1,9 @@
 //! The tools that read and change files. A call that is repeated changes nothing again.
 
 use everturn_sdk::{
-    Failure, Invalid,
-    host::{Content, NewFile, arguments, sniff},
-    text,
+    Failure,
+    host::{Content, PIECE_BYTES, arguments, file_piece},
 };
-use everturn_workspace_contract::limits;
 use everturn_workspace_contract::{
     files::{Edit, Result, Workspace, list},
     workspace::{DELETE, EDIT, FilePath, LIST, READ, WRITE},
@@ -14,10 +12,6 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::calls::{Attempt, open, retry_while_unavailable, writer};
-
-/// The most text that one answer holds. It leaves room for a note on how to read on, because an answer over the excerpt
-/// limit would itself be stored as a file.
-const PIECE_BYTES: usize = limits::EXCERPT_BYTES - 3 * limits::FILE_PATH_BYTES;
 
 /// A file is in memory as it is stored, and once more when it is decoded or changed.
 const FILE_COPIES: u64 = 2;
@@ -51,15 +45,7 @@ pub(crate) async fn call(attempt: &Attempt) -> std::result::Result<Content, Fail
                 file.content(&path).await
             })
             .await?;
-            if let Some(media_type) = sniff(&bytes) {
-                return Ok(NewFile::new(path.as_str(), media_type, bytes).into());
-            }
-            let text = text::decode(&bytes, "").map_err(|_| {
-                let size = bytes.len();
-                let reason = "is not UTF-8 text, text with a byte order mark, an image or a PDF";
-                Failure::permanent("file_conflict", format!("{path} {reason}; it has {size} bytes"))
-            })?;
-            piece(&text, given.from).map_err(|error| Failure::permanent("invalid_arguments", error))
+            return file_piece(path.as_str(), bytes, given.from, READ);
         }
         WRITE => {
             let (path, Written { text }) = (path()?, arguments(&attempt.request)?);
@@ -91,19 +77,6 @@ pub(crate) async fn call(attempt: &Attempt) -> std::result::Result<Content, Fail
         }
     };
     text.map(Content::from)
-}
-
-fn piece(text: &str, from: usize) -> std::result::Result<String, Invalid> {
-    if from > text.len() {
-        return Err(Invalid::new("from", format!("is past the end: the text has {} bytes", text.len())));
-    }
-    let start = text.floor_char_boundary(from);
-    let end = text.floor_char_boundary(start + PIECE_BYTES);
-    let (piece, length) = (&text[start..end], text.len());
-    if end == length {
-        return Ok(piece.to_owned());
-    }
-    Ok(format!("{piece}\n[Bytes {start} to {end} of {length}. To go on, call {READ} with \"from\": {end}.]"))
 }
 
 async fn list_piece(workspace: &Workspace, given: &Arguments) -> Result<String> {

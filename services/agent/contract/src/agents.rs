@@ -6,11 +6,12 @@ use everturn_descriptor::{
     api::{Code, Result},
     resource::{About, Context, Declared, Revised},
 };
-use everturn_journal::Stream;
+use everturn_journal::{Journal, Stream};
 use everturn_tool_calls::{checkup::Checker, schema};
 use everturn_tools_contract::{declared_by_worker, warnings_in_time};
+use everturn_workspace_contract::workspace::{folder, mount_point};
 
-use crate::providers::references;
+use crate::{providers::references, skills};
 
 /// The kind of resource whose definitions are agents.
 pub struct Agents;
@@ -24,7 +25,14 @@ impl Declared for Agents {
     type Definition = Agent;
 
     fn validate(agent: &Agent) -> std::result::Result<(), Invalid> {
-        schema::check_agent(agent)
+        schema::check_agent(agent)?;
+        for (field, folders) in [("knowledge", &agent.knowledge), ("skills", &agent.skills)] {
+            for (index, name) in folders.iter().enumerate() {
+                mount_point(name)
+                    .map_err(|invalid| Invalid::new(format!("{field}[{index}]"), invalid.reason))?;
+            }
+        }
+        Ok(())
     }
 
     fn undeclared(name: &str) -> Option<Agent> {
@@ -47,7 +55,28 @@ impl Declared for Agents {
     }
 
     async fn warnings(context: &Context, revised: &Revised<Agent>) -> Vec<Fault> {
-        let mut checker = Checker::new(&context.journal, &context.project);
-        warnings_in_time(&context.journal, checker.names(&revised.definition.tools)).await
+        let (Context { journal, project, .. }, agent) = (context, &revised.definition);
+        let checking = async {
+            let mut warnings = Checker::new(journal, project).names(&agent.tools).await?;
+            warnings.extend(folder_warnings(journal, project, agent).await?);
+            Ok(warnings)
+        };
+        warnings_in_time(journal, checking).await
     }
+}
+
+/// Returns a warning for each of an agent's folders that does not exist, and for its skills that cannot be used.
+async fn folder_warnings(
+    journal: &Journal,
+    project: &str,
+    agent: &Agent,
+) -> everturn_journal::Result<Vec<Fault>> {
+    let mut warnings = Vec::new();
+    for name in &agent.knowledge {
+        if journal.stream(&folder(project, name)?).refresh().await?.is_empty() {
+            warnings.push(skills::no_such_folder(name));
+        }
+    }
+    warnings.extend(skills::list(journal, project, &agent.skills).await?.warnings());
+    Ok(warnings)
 }

@@ -8,6 +8,7 @@ pub mod ledger;
 pub mod limits;
 pub mod memory;
 mod providers;
+pub mod skills;
 
 pub use self::{
     agents::Agents,
@@ -17,6 +18,7 @@ pub use self::{
 /// What this domain adds to an installation.
 pub static DESCRIPTOR: Descriptor = Descriptor {
     resources: &[ResourceKind::of::<Agents>(), ResourceKind::of::<providers::Providers>()],
+    tool_sets: &[skills::TOOLS],
     needed_by: &[conversation::KIND],
     bookkeeping: &["agent/"],
     metrics: &[

@@ -13,6 +13,13 @@ pub const UNANSWERED_BYTES: usize = 256 * KIB;
 pub const CUT_REPLIES: u32 = 3;
 /// When one turn keeps making a call with the same arguments and result, the call with this number needs approval.
 pub const REPEATED_CALLS: u32 = 10;
+/// The most skills that are read from one folder.
+pub const FOLDER_SKILLS: usize = 256;
+/// The largest `SKILL.md`.
+pub const SKILL_BYTES: usize = 256 * KIB;
+pub const SKILL_FRONT_MATTER_BYTES: usize = 16 * KIB;
+/// The longest list of skills in a system prompt.
+pub const SKILL_LIST_BYTES: usize = 64 * KIB;
 /// What a project other than `default` may spend on the operator's providers in a month, unless it is given a budget.
 pub const DEFAULT_MONTHLY_BUDGET_USD: u32 = 100;
 /// What a million tokens count against that budget, if their model is the operator's and has no price.

@@ -2,6 +2,7 @@
 
 mod content;
 mod dispatch;
+mod pieces;
 mod processor;
 mod results;
 
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     content::{Content, NewFile, sniff},
     dispatch::{arguments, call_key, definition, may_act, timed_out, traced_step, within},
+    pieces::{PIECE_BYTES, file_piece, text_piece},
     processor::{ListsFunctions, Reply, ToolAttempt, ToolHost, Tools},
     results::{bounded, keep_content},
 };

@@ -89,7 +89,7 @@ fn set_parameters() -> Value {
         "at": text("Once, at this RFC 3339 time, such as 2030-01-31T09:00:00+01:00"),
         "every_seconds": seconds("Repeatedly, at this interval"),
         "cron": text("Repeatedly: minute, hour, day of month, month and day of week, such as 0 9 * * MON-FRI"),
-        "timezone": text("For cron: an IANA zone, such as Europe/Berlin. The default is UTC"),
+        "timezone": text("For cron: an IANA zone, such as Europe/Berlin. The default is the zone in which messages are dated"),
     });
     json!({"type": "object", "properties": properties, "required": ["name", "text"], "additionalProperties": false})
 }

@@ -36,13 +36,14 @@ impl Workspace {
     pub async fn open(stream: &Stream) -> Result<Self> {
         let own = Layer::read(stream).await?;
         let mut folders = Vec::new();
-        for mounted in own.contents.mounts.values() {
+        for (_, mounted) in own.contents.all_mounts() {
             folders.push(
                 stream.journal().stream(&workspace::folder(stream.id().project(), &mounted.mount.folder)?),
             );
         }
         let layers = try_join_all(folders.iter().map(Layer::read)).await?;
-        Ok(Self { folders: own.contents.mounts.keys().cloned().zip(layers).collect(), own })
+        let folders = own.contents.all_mounts().map(|(point, _)| point.clone()).zip(layers).collect();
+        Ok(Self { folders, own })
     }
 
     pub fn exists(&self) -> bool {
@@ -111,7 +112,7 @@ impl Workspace {
         let mut tree = self.own.tree(contents.filled.as_ref()).await?;
         tree.extend(contents.received.iter().map(|(path, entry)| (path.clone(), File::new(stream, entry))));
         let directory = crate::files::Content::new(FileKind::Directory, "").entry(self.own.incarnation);
-        for (point, mounted) in &contents.mounts {
+        for (point, mounted) in contents.all_mounts() {
             tree.insert(point.clone(), File::new(stream, &directory));
             if is_wanted(point) {
                 let shown = self.with_changes(self.folder_tree(point).await?, mounted);
@@ -141,7 +142,8 @@ impl Workspace {
     }
 
     pub(crate) fn mount(&self, point: &FilePath) -> Result<(&Mounted, &Layer)> {
-        let found = self.contents().mounts.get(point).zip(self.folders.get(point));
+        let Contents { mounts, agent_mounts, .. } = self.contents();
+        let found = mounts.get(point).or(agent_mounts.get(point)).zip(self.folders.get(point));
         found.ok_or_else(|| Error::Conflict(format!("nothing is mounted at {point}")))
     }
 }

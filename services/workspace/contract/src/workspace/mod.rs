@@ -7,6 +7,7 @@ mod tools;
 use std::collections::BTreeMap;
 
 use everturn_base::{Blob, Invalid, StreamId, check_id, event};
+use everturn_contracts::DEFAULT;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -30,6 +31,19 @@ pub fn folder(project: &str, name: &str) -> Result<StreamId, Invalid> {
     check_id("folder", name)?;
     let stream = StreamId::new(project, std::iter::once(FOLDERS).chain(name.splitn(2, '/')));
     stream.map_err(|invalid| Invalid::new("folder", invalid.reason))
+}
+
+/// Returns where a folder that an agent names is mounted. That is at its name, which must therefore be a usable path.
+pub fn mount_point(name: &str) -> Result<FilePath, Invalid> {
+    folder(DEFAULT, name)?;
+    let reason = match FilePath::parse(name) {
+        Ok(point) if point.is_within(ATTACHMENTS) || point.is_within(RESULTS) => {
+            "is where attachments or results appear"
+        }
+        Ok(point) if point.as_str() == name => return Ok(point),
+        _ => "must be a folder's name that is also a plain relative path, such as `handbook`",
+    };
+    Err(Invalid::new("folder", reason))
 }
 
 pub fn folder_name(folder: &StreamId) -> String {

@@ -10,13 +10,15 @@ use everturn_base::{
 use everturn_contracts::{
     DEFAULT,
     calls::{ToolCall, ToolResult},
-    conversation::{File, Message},
+    conversation::{File, Message, ModelCall},
+    fork::Forked,
+    work::RunBegun,
 };
 use serde::{Deserialize, Serialize};
 
 use super::{
     ATTACHMENTS, Changed, FileEntry, FileKind, FilePath, Filled, Mount, MountMode, MountsPatched, RESULTS,
-    folder, is_kept,
+    folder, is_kept, mount_point,
 };
 
 /// An estimate of the space that one change takes in the journal, apart from its path.
@@ -30,6 +32,9 @@ events! {
         MountsPatched(MountsPatched),
         Message(Message),
         Result(Settled<ToolCall>),
+        ModelCall(ModelCall),
+        RunBegun(RunBegun),
+        Forked(Forked),
     }
 }
 
@@ -38,7 +43,12 @@ pub struct Contents {
     /// The stream's own files. None of them is under a mount.
     pub files: BTreeMap<FilePath, FileEntry>,
     pub filled: Option<Filled>,
+    /// The mounts that were asked for.
     pub mounts: BTreeMap<FilePath, Mounted>,
+    /// The folders that the latest turn may draw on: its agent's knowledge and skills.
+    pub agent_folders: Vec<String>,
+    /// The read-only mounts of those folders. They give way to the stream's own mounts and files.
+    pub agent_mounts: BTreeMap<FilePath, Mounted>,
     /// The latest attachments, large results and files in results, oldest first.
     pub received: VecDeque<(FilePath, FileEntry)>,
     /// How much of the allowance for writing was used up at `written_at`. Like the events that name it,
@@ -56,7 +66,15 @@ pub struct Mounted {
     pub base: Option<Filled>,
 }
 
+impl Mounted {
+    fn new(mount: Mount) -> Self {
+        Self { mount, changes: BTreeMap::new(), base: None }
+    }
+}
+
 impl Reducer for Contents {
+    const VERSION: u32 = 2;
+
     type Consumes = ContentsEvent;
 
     fn reduce(&mut self, Recorded { offset, time, event, .. }: &Recorded<ContentsEvent>) -> Result<(), Skip> {
@@ -82,15 +100,27 @@ impl Reducer for Contents {
                     self.attach(&format!("{RESULTS}/{offset}"), index, file);
                 }
             }
+            ContentsEvent::ModelCall(ModelCall { sources, .. })
+            | ContentsEvent::RunBegun(RunBegun { sources, .. }) => {
+                self.agent_folders = sources.folders().cloned().collect();
+            }
+            // The source may have lost these folders since, and a fork must not bring back revoked access.
+            ContentsEvent::Forked(_) => self.agent_folders.clear(),
         }
+        self.mount_agent_folders();
         Ok(())
     }
 }
 
 impl Contents {
+    /// Returns the stream's own mounts, and then its agent's. None of them is inside another.
+    pub fn all_mounts(&self) -> impl Iterator<Item = (&FilePath, &Mounted)> {
+        self.mounts.iter().chain(&self.agent_mounts)
+    }
+
     /// Returns the mount that is at this path, or that holds it.
     pub fn mount_of(&self, path: &FilePath) -> Option<(&FilePath, &Mounted)> {
-        self.mounts.iter().find(|(point, _)| path.is_within(point.as_str()))
+        self.all_mounts().find(|(point, _)| path.is_within(point.as_str()))
     }
 
     /// Returns the mount table as it would be after a patch.
@@ -98,7 +128,7 @@ impl Contents {
         let mut table = self.mounts.clone();
         for (point, wanted) in &patch.mounts {
             let earlier = table.remove(point).filter(|earlier| Some(&earlier.mount) == wanted.as_ref());
-            let new = || wanted.clone().map(|mount| Mounted { mount, changes: BTreeMap::new(), base: None });
+            let new = || wanted.clone().map(Mounted::new);
             table.extend(earlier.or_else(new).map(|mounted| (point.clone(), mounted)));
         }
         if table.len() > limits::MOUNTS {
@@ -107,18 +137,13 @@ impl Contents {
         for (point, Mounted { mount, .. }) in &table {
             let invalid = |reason: String| Invalid::new(point.as_str(), reason);
             folder(DEFAULT, &mount.folder).map_err(|error| invalid(error.to_string()))?;
-            let is_file =
-                |path: &FilePath| self.files.get(path).is_some_and(|own| own.kind != FileKind::Directory);
             let reason = if mount.mode == MountMode::ReadWrite && is_kept(&mount.folder) {
                 "can be only read_only or copy_on_write, since a domain fills that folder"
             } else if point.is_within(ATTACHMENTS) || point.is_within(RESULTS) {
                 "is where attachments or results appear"
             } else if point.parents().any(|parent| table.contains_key(&parent)) {
                 "is inside another mount"
-            } else if is_file(point)
-                || point.parents().any(|parent| is_file(&parent))
-                || point.inside(&self.files).next().is_some()
-            {
+            } else if self.would_hide_files(point) {
                 "would hide the conversation's own files"
             } else {
                 continue;
@@ -161,6 +186,29 @@ impl Contents {
         let changes = || self.mounts.values().flat_map(|mounted| mounted.changes.values());
         let entries = self.files.values().chain(changes().flatten());
         (self.files.len() + changes().count(), total_bytes(entries))
+    }
+
+    fn would_hide_files(&self, point: &FilePath) -> bool {
+        let is_file =
+            |path: &FilePath| self.files.get(path).is_some_and(|own| own.kind != FileKind::Directory);
+        is_file(point)
+            || point.parents().any(|parent| is_file(&parent))
+            || point.inside(&self.files).next().is_some()
+    }
+
+    /// Mounts each of the agent's folders whose place is free.
+    fn mount_agent_folders(&mut self) {
+        self.agent_mounts.clear();
+        for name in &self.agent_folders {
+            let Ok(point) = mount_point(name) else { continue };
+            let is_taken = self
+                .all_mounts()
+                .any(|(other, _)| other.is_within(point.as_str()) || point.is_within(other.as_str()));
+            if !is_taken && !self.would_hide_files(&point) {
+                let mount = Mount { folder: name.clone(), mode: MountMode::ReadOnly };
+                self.agent_mounts.insert(point, Mounted::new(mount));
+            }
+        }
     }
 
     fn overlay_of(&mut self, path: &FilePath) -> Option<(&mut Mounted, FilePath)> {
