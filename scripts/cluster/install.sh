@@ -2,7 +2,7 @@
 # Fetches sets of programs into the user's cache, once, and prints the folders to put on the PATH.
 #
 #   scripts/cluster/install.sh SET...     where SET is helm, linters, prometheus, nats, compose, kubernetes,
-#                                         seaweedfs, node or typescript
+#                                         seaweedfs, opensearch, node or typescript
 #
 # It needs micromamba and Debian's apt. Debian's packages are unpacked, never installed.
 set -euo pipefail
@@ -63,6 +63,7 @@ fetch_linters() { conda actionlint=1.7 biome=2.4 cargo-deny=0.19 shellcheck; }
 fetch_compose() { conda docker-compose=5; }
 fetch_seaweedfs() { conda seaweedfs=4.18; }
 fetch_node() { conda nodejs=20; }
+fetch_opensearch() { conda opensearch=3.5; }
 
 fetch_typescript() {
     conda --no-deps typescript=5.9

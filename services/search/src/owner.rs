@@ -3,15 +3,16 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use everturn_contracts::DEFAULT;
 use everturn_sdk::{
-    Batch, Failure, Keeper, Keeps, Nothing, Plan, Processor, Recorded, Reducer, Skip, Store, StreamId,
-    Streams, retry::Backoff,
+    Batch, Failure, Invalid, Keeper, Keeps, Nothing, Plan, Processor, Recorded, Reducer, Skip, Store,
+    StreamId, Streams, Timestamp, retry::Backoff,
 };
 use everturn_search_contract::{INDEXES, IndexDeclared};
 use serde::{Deserialize, Serialize};
 
-use crate::service::Service;
+use crate::{indexer::journal_error, service::Service};
 
 /// The processor of the one stream that stands for the index. Whoever owns that stream runs the service.
 pub(crate) struct Owner(pub Arc<Service>);
@@ -54,10 +55,24 @@ impl Keeps<Serve> for Owner {
     }
 }
 
+fn stream_id() -> Result<StreamId, Invalid> {
+    StreamId::new(DEFAULT, [INDEXES, "shared"])
+}
+
+/// Returns the time when that stream was created.
+pub(crate) async fn declared_at(store: &Store) -> anyhow::Result<Timestamp> {
+    let read = async {
+        // A replica that is cut off from the broker may have a successor, so it waits here and leaves the index alone.
+        store.commits().heads().await?;
+        store.open(&stream_id()?).await?.read(0, 1).await
+    };
+    Ok(read.await.map_err(journal_error)?.first().context("the index has not been declared")?.time)
+}
+
 /// Creates that stream, unless it exists.
 pub(crate) async fn announce(store: Store) {
     let create = || async {
-        let stream = store.open(&StreamId::new(DEFAULT, [INDEXES, "shared"])?).await?;
+        let stream = store.open(&stream_id()?).await?;
         stream.write(Batch::new().birth(&IndexDeclared {})).await
     };
     let mut retries = Backoff::BROKER.start();

@@ -28,6 +28,15 @@ pub(crate) struct Service {
     is_ready: AtomicBool,
 }
 
+/// Marks the service as not ready when it is dropped, as it is when another replica takes over a shared index.
+struct Running<'a>(&'a Service);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.set_ready(false);
+    }
+}
+
 impl Service {
     pub fn new(location: Location, ranker: Ranker) -> Self {
         Self { location, ranker: Arc::new(ranker), is_ready: AtomicBool::new(false) }
@@ -44,6 +53,7 @@ impl Service {
 
     /// Runs until it is dropped.
     pub async fn run(self: Arc<Self>, store: Store) {
+        let _running = Running(&self);
         let (mut retries, mut is_lost) = (AFTER_FAULT.start(), false);
         loop {
             self.set_ready(false);

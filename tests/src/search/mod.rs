@@ -5,6 +5,7 @@
 mod conversations;
 mod folders;
 mod isolation;
+mod opensearch;
 mod recovery;
 
 use std::{fs, path::Path};
@@ -57,12 +58,20 @@ impl Searchable {
 
     /// Destroys the index, as the loss of a disk would.
     pub async fn wipe(&self) {
-        fs::remove_dir_all(self.folder.path().join("index")).unwrap();
+        match &self.opensearch {
+            Some((url, index)) => {
+                opensearch::ask(url, Method::DELETE, index).await;
+            }
+            None => fs::remove_dir_all(self.folder.path().join("index")).unwrap(),
+        }
     }
 
     /// Returns whether a text is anywhere in the index's files. The text must be one that does not compress.
     pub async fn stored_bytes_hold(&self, text: &str) -> bool {
-        files_hold(self.folder.path(), text)
+        match &self.opensearch {
+            Some((url, index)) => files_hold(&opensearch::folder_of(url, index).await, text),
+            None => files_hold(self.folder.path(), text),
+        }
     }
 }
 

@@ -2,29 +2,46 @@
 //! so stemming and ranking are the same on each.
 
 mod embedded;
+mod opensearch;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt, ops::Range, path::PathBuf, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use everturn_sdk::Store;
 
-use crate::key::Key;
+use crate::{key::Key, owner};
 
 #[derive(Clone, clap::Args)]
 pub struct EngineSettings {
     /// The folder of the embedded index [default: a temporary one, so the index is built again at each start]
     #[arg(long, env = "EVERTURN_SEARCH_DIR")]
     pub search_dir: Option<PathBuf>,
+    /// Keeps the index in this OpenSearch, in place of that folder; it may hold `user:password@`
+    #[arg(long, env = "EVERTURN_OPENSEARCH_URL", hide_env_values = true)]
+    pub opensearch_url: Option<String>,
+    /// The name of the index in OpenSearch [default: one that no other installation has]
+    #[arg(long, env = "EVERTURN_OPENSEARCH_INDEX")]
+    pub opensearch_index: Option<String>,
 }
 
 /// Where the index is kept.
 pub(crate) enum Location {
     Embedded(embedded::Folder),
+    OpenSearch(opensearch::Cluster),
 }
 
 impl Location {
     pub fn new(settings: &EngineSettings) -> Result<Self> {
-        Ok(Self::Embedded(embedded::Folder::claim(settings.search_dir.as_deref())?))
+        let (folder, name) = (settings.search_dir.as_deref(), settings.opensearch_index.clone());
+        let Some(url) = &settings.opensearch_url else {
+            ensure!(name.is_none(), "EVERTURN_OPENSEARCH_INDEX needs EVERTURN_OPENSEARCH_URL");
+            return Ok(Self::Embedded(embedded::Folder::claim(folder)?));
+        };
+        let cluster = opensearch::Cluster::new(url, name)?;
+        folder.map_or(Ok(()), embedded::Folder::discard)?;
+        Ok(Self::OpenSearch(cluster))
     }
 
     /// Returns whether all replicas have the same index, so that only one of them may write to it.
@@ -37,6 +54,11 @@ impl Location {
         match self {
             Self::Embedded(folder) => {
                 Ok(Arc::new(embedded::Embedded::open(folder, store.host().budget().total(), is_lost).await?))
+            }
+            Self::OpenSearch(cluster) => {
+                let (declared_at, era) = (owner::declared_at(store).await?, store.commits().era());
+                let installation = opensearch::Installation { declared_at, era };
+                Ok(Arc::new(cluster.open(store.host(), installation, is_lost).await?))
             }
         }
     }
@@ -131,7 +153,13 @@ pub(crate) trait Engine: Send + Sync {
     /// Makes all changes last, shows them to reads, and then records `progress`.
     async fn commit(&self, progress: String) -> Result<()>;
 
-    /// Removes from the disk the documents with these tags whose deletion has been committed.
+    /// Waits until the deletions that have been committed can be purged. Waiting is no work, so it is apart from the
+    /// purge, whose length decides how long the indexer rests before the next.
+    async fn prepare_purge(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Removes from the disk the documents with these tags whose deletion was committed before `prepare_purge`.
     async fn purge(&self, tags: Vec<Key>) -> Result<()>;
 
     /// Returns each document, if it exists.

@@ -67,7 +67,7 @@ pub(crate) struct Indexer<'a> {
     has_unsaved_changes: bool,
 }
 
-fn journal_error(failure: Failure) -> anyhow::Error {
+pub(crate) fn journal_error(failure: Failure) -> anyhow::Error {
     anyhow!("{}", failure.fault().map_or("the journal cannot be read", |fault| &fault.message))
 }
 
@@ -160,7 +160,11 @@ impl<'a> Indexer<'a> {
         let mut of_conversations = Vec::new();
         for commit in batch {
             match commit.stream.kind() {
-                conversation::KIND => of_conversations.push(commit),
+                conversation::KIND => {
+                    // After a crash, a record in OpenSearch may already be past a removal that was never purged.
+                    self.removed.extend(is_removal(commit).then(|| Key::of(&commit.stream)));
+                    of_conversations.push(commit);
+                }
                 memory::KIND => {
                     self.memories.insert(commit.stream.clone());
                     self.removed.extend(is_removal(commit).then(|| Key::of(&commit.stream)));
@@ -212,6 +216,7 @@ impl<'a> Indexer<'a> {
             let tags = Vec::from_iter(self.purging.iter().copied());
             self.start(async move {
                 sleep(delay).await;
+                engine.prepare_purge().await?;
                 let began = Instant::now();
                 engine.purge(tags).await?;
                 Ok(Done::Purge(began.elapsed()))

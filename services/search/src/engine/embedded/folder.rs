@@ -30,6 +30,16 @@ impl Folder {
         }
     }
 
+    /// Removes the index that a folder may have from before the move to OpenSearch, which no erasure would reach.
+    pub fn discard(path: &Path) -> Result<()> {
+        if path.join("index").is_dir() {
+            let folder = Self::claim(Some(path))?;
+            fs::remove_dir_all(&folder.index)
+                .context("the index in EVERTURN_SEARCH_DIR cannot be removed")?;
+        }
+        Ok(())
+    }
+
     fn temporary() -> Result<Self> {
         remove_abandoned(&std::env::temp_dir());
         let temporary = TempDir::with_prefix(TEMPORARY_PREFIX)?;
