@@ -14,9 +14,11 @@ use serde_json::Value;
 
 use super::gateways::{Gateways, PATIENCE, PROJECT};
 use super::load::Told;
+use super::searches::Searches;
 use super::vendors::{ModelCall, Vendors};
 
 pub const MESSAGE: &str = "conversation/message-received";
+pub const BOUND: &str = "conversation/principal-set";
 pub const REQUESTED: &str = "tool/call-requested";
 pub const DECIDED: &str = "approval/decided";
 pub const STARTED: &str = "tool/call-started";
@@ -67,6 +69,7 @@ pub struct Evidence {
     pub turns: BTreeMap<String, Vec<Turn>>,
     pub model_calls: Vec<ModelCall>,
     pub payments: Vec<Payment>,
+    pub searches: Searches,
     pub verification: Verification,
 }
 
@@ -92,6 +95,7 @@ impl Evidence {
             let posts = posts.iter().filter(|post| post.thread_ts.as_ref() == Some(thread));
             evidence.threads.push(Thread { turns, posts: posts.map(|post| post.text.clone()).collect() });
         }
+        evidence.searches = Searches::make(gateways, &told).await?;
         evidence.told = told;
         evidence.verification =
             gateways.call(Method::POST, "/v1/verify", |request| request.timeout(PATIENCE)).await?;

@@ -41,8 +41,9 @@ impl Gateways {
     /// Returns every item of a list, from all its pages.
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
         let (mut items, mut cursor) = (Vec::new(), String::new());
+        let separator = if path.contains('?') { '&' } else { '?' };
         loop {
-            let mut page: Value = self.get(&format!("{path}?limit=200{cursor}")).await?;
+            let mut page: Value = self.get(&format!("{path}{separator}limit=200{cursor}")).await?;
             items.extend(serde_json::from_value::<Vec<T>>(page["items"].take())?);
             match page["next"].as_str().map(|next| format!("&cursor={next}")) {
                 Some(next) if next == cursor => bail!("{path} lists the same page for ever"),

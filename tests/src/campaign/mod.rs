@@ -8,6 +8,7 @@ mod faults;
 mod gateways;
 mod judges;
 mod load;
+mod searches;
 mod summary;
 mod topology;
 mod user_workers;

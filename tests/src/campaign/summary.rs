@@ -43,7 +43,7 @@ fn fault_lines(rounds: &[Round]) -> impl Iterator<Item = String> {
     })
 }
 
-fn work_lines(evidence: &Evidence) -> [String; 8] {
+fn work_lines(evidence: &Evidence) -> [String; 9] {
     let (told, calls, refunds) = (&evidence.told, &evidence.model_calls, evidence.refunds());
     let events: HashSet<_> = told.acks.iter().map(|ack| (&ack.stream, &ack.key)).collect();
     let (succeeded, failed) = (evidence.turns_that(Status::Succeeded), evidence.turns_that(Status::Failed));
@@ -84,6 +84,10 @@ fn work_lines(evidence: &Evidence) -> [String; 8] {
                 "mentions in Slack: {} got more than one post",
                 evidence.threads.iter().filter(|thread| thread.posts.len() > 1).count()
             ),
+        ),
+        line(
+            evidence.searches.messages.len(),
+            &format!("messages searched for, and the lists of {} users", evidence.searches.lists.len()),
         ),
         line(evidence.verification.events as usize, "events verified"),
     ]

@@ -18,6 +18,7 @@ pub fn shortfalls(evidence: &Evidence, rounds: usize) -> Vec<String> {
         ("turns by users' workers", evidence.turns_by_code(), rounds.div_ceil(2)),
         ("lapsed leases", evidence.lapsed_leases(), 1),
         ("mentions", evidence.threads.len(), rounds),
+        ("messages searched for", evidence.searches.messages.len(), 1),
         ("readings", told.readings.len(), 2 * rounds),
         ("resumed readings", told.readings.iter().filter(|reading| reading.resumptions > 0).count(), 1),
         ("requests that a fault made a client repeat", told.retries, 1),

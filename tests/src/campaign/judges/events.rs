@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::campaign::evidence::{Event, Evidence};
+use crate::campaign::evidence::{BOUND, Event, Evidence};
 use crate::campaign::load::Ack;
 
 pub fn lost(evidence: &Evidence) -> Vec<String> {
@@ -25,7 +25,9 @@ pub fn doubled(evidence: &Evidence) -> Vec<String> {
     let (mut seen, mut cases) = (HashSet::new(), Vec::new());
     for (stream, events) in &evidence.streams {
         for event in events.iter().filter(|event| event.author["kind"] == "client") {
-            if !seen.insert(event.payload.to_string()) {
+            // Each of a user's conversations is bound with the same payload.
+            let within = (event.kind == BOUND).then_some(stream);
+            if !seen.insert((within, event.payload.to_string())) {
                 cases.push(format!("{stream} repeats {event:?}"));
             }
         }

@@ -3,6 +3,7 @@
 mod effort;
 mod events;
 mod refunds;
+mod search;
 mod tests;
 mod turns;
 
@@ -25,6 +26,8 @@ pub fn judge(evidence: &Evidence, rounds: usize) -> Verdicts {
         ("replies that the model never gave", turns::invented(evidence)),
         ("mentions without exactly one turn and its reply", turns::unanswered_mentions(evidence)),
         ("readers with the wrong text", turns::misread(evidence)),
+        ("messages that a search misses", search::missed(evidence)),
+        ("users with a wrong list", search::wrong_lists(evidence)),
         ("wrong answers to clients", evidence.told.wrong_answers.clone()),
         ("shortfalls of the load", effort::shortfalls(evidence, rounds)),
     ]

@@ -11,12 +11,14 @@ use crate::campaign::evidence::{
     DECIDED, Event, Evidence, MESSAGE, RELEASED, REQUESTED, RUN_ENDED, SETTLED, STARTED, Thread, Turn,
 };
 use crate::campaign::load::{Ack, Reading};
+use crate::campaign::searches::Search;
 use crate::campaign::vendors::ModelCall;
 
 const NOTES: &str = "app/notes/0";
 const ORDER: &str = "app/orders/0";
 const CODE: &str = "conversations/code";
 const CHAT: &str = "conversations/0";
+const USER: &str = "user-0";
 
 fn store(evidence: &mut Evidence, stream: &str, author: &str, kind: &str, payload: Value) -> u64 {
     let events = evidence.streams.entry(stream.to_owned()).or_default();
@@ -89,6 +91,11 @@ fn sound() -> Evidence {
     store(&mut evidence, CODE, "service", RELEASED, json!({"reason": "lapsed"}));
     store(&mut evidence, CODE, "service", RUN_ENDED, json!({}));
     evidence.told.retries = 1;
+    evidence.told.conversations.insert(USER.to_owned(), [CHAT.to_owned()].into());
+    evidence.searches.lists.insert(USER.to_owned(), vec![CHAT.to_owned()]);
+    let message = evidence.told.acks.last().unwrap().clone();
+    let found = [(CHAT.to_owned(), message.offset.to_string())].into();
+    evidence.searches.messages.push(Search { message, found });
     evidence
 }
 
@@ -220,6 +227,17 @@ fn a_mention_needs_one_turn_and_the_whole_of_its_reply() {
 #[test]
 fn a_reader_that_missed_text_is_caught() {
     assert_eq!(charges(|evidence| evidence.told.readings[0].text.pop()), ["readers with the wrong text"]);
+}
+
+#[test]
+fn a_message_that_is_not_found_and_a_list_with_too_few_or_too_many_are_charged() {
+    let missed = charges(|evidence| evidence.searches.messages[0].message.offset -= 1);
+    assert_eq!(missed, ["messages that a search misses"]);
+    for listed in [&[][..], &[CHAT, CHAT], &[CHAT, CODE]] {
+        let listed = listed.iter().map(ToString::to_string).collect();
+        let wrong = charges(|evidence| evidence.searches.lists.insert(USER.to_owned(), listed));
+        assert_eq!(wrong, ["users with a wrong list"]);
+    }
 }
 
 #[test]

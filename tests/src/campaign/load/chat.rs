@@ -15,7 +15,10 @@ const TURNS_A_CONVERSATION: u32 = 4;
 impl Client {
     pub(super) async fn chat(&mut self, step: u32) -> Result<()> {
         let stream = format!("conversations/{}-{}", self.id, step / TURNS_A_CONVERSATION);
-        let turn = self.send(&stream, json!({"text": format!("message {}-{step}", self.id)}), step).await?;
+        // No other message has this word, so a search can ask for it.
+        let (text, user) = (format!("message c{}s{step}", self.id), format!("user-{}", self.id));
+        let turn = self.send(&stream, json!({"text": text, "principal": {"user": user}}), step).await?;
+        self.told.conversations.entry(user).or_default().insert(stream.clone());
         let hang_up_every = match (self.id + step as usize) % 3 {
             0 => return self.poll(&format!("{PROJECT}/{stream}/turns/{turn}")).await,
             1 => usize::MAX,
@@ -30,6 +33,11 @@ impl Client {
         let key = format!("{}-{step}", self.id);
         self.told.streams.insert(stream.to_owned());
         let (path, mut turn) = (format!("{PROJECT}/{stream}/messages"), String::new());
+        // The principal is stored as an event of its own.
+        let mut stored = payload.clone();
+        if let Some(fields) = stored.as_object_mut() {
+            fields.remove("principal");
+        }
         for _ in 0..sendings(step) {
             let sending = self
                 .gateways
@@ -41,7 +49,7 @@ impl Client {
                 stream: stream.to_owned(),
                 offset,
                 key: key.clone(),
-                payload: payload.clone(),
+                payload: stored.clone(),
             });
         }
         Ok(turn)

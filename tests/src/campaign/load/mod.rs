@@ -6,7 +6,7 @@ mod mentions;
 mod reader;
 mod refunds;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
@@ -80,6 +80,8 @@ pub struct Told {
     /// Every stream that a client tried to write to.
     pub streams: BTreeSet<String>,
     pub acks: Vec<Ack>,
+    /// The streams of each user's conversations.
+    pub conversations: BTreeMap<String, BTreeSet<String>>,
     pub readings: Vec<Reading>,
     /// The channel and the thread of each mention in Slack that a gateway acknowledged.
     pub mentions: Vec<(String, String)>,
@@ -140,6 +142,7 @@ impl Load {
         for Client { gateways, told, .. } in self.clients.join_all().await {
             all.streams.extend(told.streams);
             all.acks.extend(told.acks);
+            all.conversations.extend(told.conversations);
             all.readings.extend(told.readings);
             all.mentions.extend(told.mentions);
             all.retries += gateways.retries();

@@ -33,11 +33,12 @@ pub enum Service {
     Projects,
     Slack,
     Workers,
+    Search,
 }
 
 impl Service {
-    pub const ALL: [Self; 6] =
-        [Self::Gateway, Self::Agent, Self::Tools, Self::Projects, Self::Slack, Self::Workers];
+    pub const ALL: [Self; 7] =
+        [Self::Gateway, Self::Agent, Self::Tools, Self::Projects, Self::Slack, Self::Workers, Self::Search];
 
     pub fn program(self) -> &'static str {
         match self {
@@ -47,6 +48,7 @@ impl Service {
             Self::Projects => "everturn-projects",
             Self::Slack => "everturn-slack",
             Self::Workers => "everturn-workers",
+            Self::Search => "everturn-search",
         }
     }
 }

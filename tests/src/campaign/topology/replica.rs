@@ -47,7 +47,7 @@ impl Replica {
     ) -> Self {
         let (name, port) = (format!("{}-{index}", service.program()), Port::reserve());
         let program = site.programs.join(service.program());
-        let env_with = |ip: &str, brokers: String| {
+        let env_with = |ip: &str, brokers: String, folder: &Path| {
             let listen = if service == Service::Gateway { "EVERTURN_LISTEN" } else { "EVERTURN_OPS_LISTEN" };
             [
                 env,
@@ -55,6 +55,7 @@ impl Replica {
                     (listen, format!("{ip}:{}", port.number)),
                     ("EVERTURN_NATS_URL", brokers),
                     ("EVERTURN_SECRET_KEY", SECRET_KEY.to_owned()),
+                    ("EVERTURN_SEARCH_DIR", folder.join(&name).display().to_string()),
                 ],
             ]
             .concat()
@@ -71,7 +72,7 @@ impl Replica {
                     .with_mapped_port(port.number, port.number.tcp())
                     .with_host_config_modifier(confine)
                     .with_env_var("SSL_CERT_FILE", roots);
-                for (name, value) in env_with("0.0.0.0", site.brokers.network_urls()) {
+                for (name, value) in env_with("0.0.0.0", site.brokers.network_urls(), Path::new("/tmp")) {
                     request = request.with_env_var(name, value);
                 }
                 Body::Container(Box::new(Container::new(request.start().await.unwrap(), network)))
@@ -80,7 +81,7 @@ impl Replica {
                 let log = site.programs.join(format!("{name}.log"));
                 Body::Process(Box::new(Process::launch(
                     program,
-                    env_with("127.0.0.1", site.brokers.urls()),
+                    env_with("127.0.0.1", site.brokers.urls(), site.programs),
                     log,
                 )))
             }
