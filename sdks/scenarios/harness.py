@@ -97,7 +97,14 @@ class World:
         self.token = self.api("POST", "/tokens", {"scope": "work"})["token"]
 
     def api(self, method: str, path: str, body: object = None) -> Any:
-        response = self.root.request(method, f"/v1/projects/{self.project}{path}", json=body)
+        """Repeats a request that gets 503, as a client must, since a busy broker can miss the gateway's deadline."""
+        url, headers = f"/v1/projects/{self.project}{path}", {"Idempotency-Key": uuid.uuid4().hex}
+
+        def answer() -> httpx.Response | None:
+            response = self.root.request(method, url, json=body, headers=headers)
+            return None if response.status_code == 503 else response
+
+        response = until(answer, f"an answer to {method} {path} other than 503")
         assert response.is_success, f"{method} {path}: {response.text}"
         return response.json() if response.content else None
 

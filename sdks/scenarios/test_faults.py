@@ -61,10 +61,12 @@ def test_a_replay_after_a_kill_repeats_only_the_repeatable_step_that_was_cut_off
 
 
 def test_a_second_worker_takes_over_from_a_killed_one_before_the_lease_would_lapse(world: World) -> None:
-    first = world.start()
+    workers = [world.start(), world.start()]
     turn = world.run({"step": "read", "does": "hold", "repeatable": True})
-    world.reached("read")
-    second = world.start()
+    holder = world.reached("read")["pid"]
+    first, second = sorted(workers, key=lambda worker: worker.pid != holder)
+    # Only a hang-up on an open claim shows a death. This claim has just begun, and stays open for a heartbeat.
+    until(lambda: any(listed["running"] for listed in world.roster()), "a claim that names the lease")
     first.kill()
     killed_at = time.monotonic()
     assert world.reached("read", times=2)["pid"] == second.pid

@@ -1,7 +1,10 @@
+import signal
+
 import pytest
 
 import everturn
-from everturn.testing import record_effect
+from everturn._outbox import Outbox
+from everturn.testing import record_effect, wait_until
 
 
 def shop():
@@ -53,21 +56,58 @@ def test_an_effect_outside_a_step_is_seen_to_double(crash_at_every_step):
     assert [len(run.effects) for run in runs] == [1, 2, 2]
 
 
-def test_a_declared_agents_tool_can_be_crashed_too(crash_at_every_step):
+def crash_a_tool(crash_at_every_step, **options):
     app = everturn.App()
 
     @app.tool
     def charge() -> None:
         record_effect("charge")
 
-    runs = crash_at_every_step(
+    return crash_at_every_step(
         app,
         "default",
         "call charge {}",
         setup=lambda client: client.put("agents", "default", {"tools": ["charge"]}),
+        **options,
     )
+
+
+def test_a_declared_agents_tool_can_be_crashed_too(crash_at_every_step):
+    runs = crash_a_tool(crash_at_every_step)
     assert [run.effects for run in runs] == [["charge"]] * 4
     assert [run.calls[0]["status"] for run in runs] == ["succeeded", "succeeded", "uncertain", "succeeded"]
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_worker_still_crashes_if_its_tools_outcome_has_ended_the_turn(
+    crash_at_every_step, monkeypatch, freeze
+):
+    flush = Outbox.flush
+
+    async def flush_until_the_turn_has_ended(outbox):
+        await flush(outbox)
+        # The test drains a worker only once it has seen the turn end, and a drain resets this handler.
+        wait_until(lambda: signal.getsignal(signal.SIGTERM) == signal.SIG_DFL)
+
+    monkeypatch.setattr(Outbox, "flush", flush_until_the_turn_has_ended)
+    first, late = crash_a_tool(crash_at_every_step, freeze=freeze, where=is_after)
+    assert (late.effects, late.calls[0]["status"]) == (first.effects, "succeeded")
+
+
+def is_after(point):
+    return point.moment == "after"
+
+
+def test_a_run_that_skips_its_step_does_not_pass_for_a_crashed_one(crash_at_every_step, tmp_path):
+    app, has_run = everturn.App(), tmp_path / "has_run"
+
+    @app.agent
+    async def fickle(turn):
+        if not has_run.exists():
+            await turn.step("once", has_run.touch)
+
+    with pytest.raises(AssertionError, match="never reached"):
+        crash_at_every_step(app, "fickle", "Hi", where=is_after)
 
 
 def test_a_turn_without_steps_does_not_pass_for_a_tested_one(crash_at_every_step):

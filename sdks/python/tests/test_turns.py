@@ -26,11 +26,18 @@ def start(project, agent):
     return project.start(app)
 
 
+def waits_for(client, turn, kind):
+    """A turn is also `waiting` while no worker has claimed it, so its status does not tell."""
+    turn = client.turn("c", turn)
+    assert turn["status"] != "failed", turn
+    return any(wait["kind"] == kind for wait in turn.get("waiting_for", []))
+
+
 def send_and_wake(project):
     """Lets a turn park on the signal `go`, so that it is replayed, and returns it once it has ended."""
     client = project.client
     turn = client.send("c", "Go")["id"]
-    wait_until(lambda: client.turn("c", turn)["status"] in ("waiting", "failed"))
+    wait_until(lambda: waits_for(client, turn, "signal"))
     client.signal("c", "go")
     return client.wait("c", turn, timeout=60)
 
@@ -249,7 +256,7 @@ def test_a_paused_conversation_holds_back_a_model_step_until_it_is_resumed(evert
     wait_until(lambda: everturn_project.effects)
     client.request("POST", "conversations/c/pause")
     paused.touch()
-    wait_until(lambda: client.turn("c", turn)["status"] == "waiting")
+    wait_until(lambda: waits_for(client, turn, "resume"))
     assert client.turn("c", turn)["text"] == ""
     client.request("POST", "conversations/c/resume")
     assert client.wait("c", turn, timeout=60)["text"] == "Hello."

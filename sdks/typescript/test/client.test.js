@@ -201,8 +201,10 @@ test("a page in Chromium streams a reply with a chat token", PATIENCE, async (t)
   // No name resolves, so the browser reaches nothing but loopback.
   flags.push("--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
   const browser = spawn(program, [...flags, `--user-data-dir=${folder}/browser`, "--remote-debugging-port=0", url], {
-    stdio: "ignore",
+    stdio: ["ignore", "ignore", "pipe"],
   });
+  // Its helpers share this pipe, and may write to its folder until they have closed it.
+  browser.stderr.resume();
   t.after(() => stop(browser));
 
   await until(() => report);

@@ -33,7 +33,7 @@ export function environment(settings) {
 }
 
 export async function stop(child) {
-  if (child.kill()) await once(child, "exit");
+  if (child.kill()) await once(child, "close");
 }
 
 /** Runs `everturn dev` until the file's tests have ended. */

@@ -38,7 +38,9 @@ async function answer(t, fn) {
   return client.ask(name, "Hello", { agent: name });
 }
 
-const waiting = (conversation, id) => until(async () => (await client.turn(conversation, id)).waiting_for?.[0]);
+/** Returns what a turn has parked for. Before that, it may have waited for a worker. */
+const waiting = (conversation, id) =>
+  until(async () => (await client.turn(conversation, id)).waiting_for?.find(({ kind }) => kind !== "worker"));
 
 test("a Standard Schema gives a tool's schema, and checks and transforms its arguments", PATIENCE, async (t) => {
   const jsonSchema = { type: "object", properties: { euros: { type: "number" } } };

@@ -102,13 +102,9 @@ async fn a_plain_turn_is_three_journal_writes_and_no_other_synced_write() {
 
 /// Returns the broker's `due` keys. Any `due` entry that was ever written leaves its key or a deletion marker.
 async fn due_keys(site: &crate::support::installation::Installation) -> serde_json::Value {
-    let request = crate::support::brokers::request;
-    let info = request(
-        &site.brokers.urls(),
-        "$JS.API.STREAM.INFO.KV_everturn_fleet",
-        r#"{"subjects_filter":"$KV.everturn_fleet.due.>"}"#,
-    )
-    .await;
+    use crate::support::brokers::{eventually, request};
+    let (url, filter) = (site.brokers.urls(), r#"{"subjects_filter":"$KV.everturn_fleet.due.>"}"#);
+    let info = eventually(|| request(&url, "$JS.API.STREAM.INFO.KV_everturn_fleet", filter)).await;
     info.unwrap()["state"]["subjects"].take()
 }
 

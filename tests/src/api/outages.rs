@@ -3,7 +3,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::support::{
-    api::{Api, TOKEN, answer},
+    api::{Api, TOKEN, first_answer},
     brokers::Brokers,
     installation::{Installation, Stack},
     program::Program,
@@ -12,7 +12,7 @@ use crate::support::{
 
 async fn send_once(api: &Api, key: &str) -> u16 {
     let request = api.request(Method::POST, "conversations/other/messages").header("Idempotency-Key", key);
-    answer(request.json(&json!({"text": key}))).await.0
+    first_answer(request.json(&json!({"text": key}))).await.0
 }
 
 #[tokio::test]
@@ -32,7 +32,7 @@ async fn with_the_broker_away_calls_get_503_and_a_running_reply_is_neither_abort
         assert_eq!(send_once(api, &key).await, 503);
         until("the gateway to be unready", async || (api.probe("/readyz").await == 503).then_some(())).await;
         assert_eq!(
-            (api.call(Method::GET, "conversations", json!(null)).await.0, api.probe("/healthz").await),
+            (first_answer(api.request(Method::GET, "conversations")).await.0, api.probe("/healthz").await),
             (503, 200)
         );
         tokio::time::sleep(everturn_fleet::LEASE).await;

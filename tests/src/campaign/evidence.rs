@@ -11,8 +11,9 @@ use everturn_journal::Verification;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
-use super::gateways::{Gateways, PATIENCE, PROJECT};
+use super::gateways::{Gateways, PATIENCE, PROJECT, RETRY_PAUSE};
 use super::load::Told;
 use super::searches::Searches;
 use super::vendors::{ModelCall, Vendors};
@@ -97,8 +98,7 @@ impl Evidence {
         }
         evidence.searches = Searches::make(gateways, &told).await?;
         evidence.told = told;
-        evidence.verification =
-            gateways.call(Method::POST, "/v1/verify", |request| request.timeout(PATIENCE)).await?;
+        evidence.verification = verify(gateways).await?;
         evidence.told.wrong_answers.extend(gateways.wrong_answers());
         Ok(Self { model_calls: vendors.model_calls(), payments: vendors.payments(), ..evidence })
     }
@@ -148,6 +148,19 @@ impl Evidence {
             }
         }
         refunds
+    }
+}
+
+/// A client sees its reply in Slack before the post is settled, so this gives open obligations time to end.
+async fn verify(gateways: &Gateways) -> Result<Verification> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let found: Verification =
+            gateways.call(Method::POST, "/v1/verify", |request| request.timeout(PATIENCE)).await?;
+        if found.open_obligations == 0 || !found.flaws.is_empty() || Instant::now() > deadline {
+            return Ok(found);
+        }
+        sleep(RETRY_PAUSE).await;
     }
 }
 

@@ -5,7 +5,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::net::TcpStream;
 
 use super::User;
-use crate::support::{program::Program, until};
+use crate::support::{brokers::Port, program::Program, until};
 
 async fn broker_is_gone(user: &User, folder: &str) {
     let url = fs::read_to_string(user.home.path().join(folder).join("nats-url")).unwrap();
@@ -50,7 +50,10 @@ async fn the_next_steps_run_as_pasted_and_the_demo_model_says_what_it_is() {
 async fn after_kill_9_the_conversation_goes_on_and_a_cut_reply_is_completed() {
     let (user, model) = (User::new().await, FakeModel::start().await);
     let environment = || [model.env(), vec![("EVERTURN_MODEL", "anthropic/fake".to_owned())]].concat();
-    let (mut dev, url) = user.dev(&["--data-dir", "data"], environment()).await;
+    // Nothing may take the port while `dev` is down.
+    let port = Port::reserve();
+    let arguments = ["--data-dir", "data", "--listen", &format!("127.0.0.1:{}", port.number)];
+    let (mut dev, _) = user.dev(&arguments, environment()).await;
     assert_eq!(user.out(&["chat", "one"]).await, "echo: one\n");
     model.script(Reply::stream().delta("echo: ").hang());
     let mut chat = Program::spawn(&mut user.command(&["chat", "two"]));
@@ -58,8 +61,7 @@ async fn after_kill_9_the_conversation_goes_on_and_a_cut_reply_is_completed() {
 
     dev.kill().await;
     broker_is_gone(&user, "data").await;
-    let (_dev, _) =
-        user.dev(&["--data-dir", "data", "--listen", url.trim_start_matches("http://")], environment()).await;
+    let (_dev, _) = user.dev(&arguments, environment()).await;
     assert!(chat.ended().await.success());
     assert!(
         chat.output().ends_with("two\n") && chat.output().matches("echo: ").count() == 1,

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::User;
-use crate::support::{program::Program, until};
+use crate::support::{brokers::Port, program::Program, until};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/support");
 const KEY: &str = "a-key-that-must-not-be-seen";
@@ -58,14 +58,18 @@ async fn chat_asks_before_a_refund_and_only_an_approved_one_is_paid() {
 #[tokio::test]
 async fn a_request_for_approval_outlives_kill_9_and_is_answered_from_another_terminal() {
     let user = User::new().await;
-    let (mut dev, url) = user.dev(&[], Vec::new()).await;
+    // Nothing may take the port while `dev` is down.
+    let port = Port::reserve();
+    let listen = ["--listen", &format!("127.0.0.1:{}", port.number)];
+    let (mut dev, _) = user.dev(&listen, Vec::new()).await;
     let _shop = open_shop(&user).await;
     let mut chat = Program::spawn(&mut user.command(&["chat", "--agent", "support", &refund(1200)]));
     let id = chat.word_after("everturn approvals approve ").await.trim_end_matches(['`', ',']).to_owned();
     dev.kill().await;
-    let _dev = user.dev(&["--listen", url.trim_start_matches("http://")], Vec::new()).await;
+    let _dev = user.dev(&listen, Vec::new()).await;
 
-    assert!(user.out(&["approvals"]).await.contains(&id));
+    // The kill may have come before the request was put in the inbox.
+    until("the inbox", async || user.out(&["approvals"]).await.contains(&id).then_some(())).await;
     assert!(user.out(&["conversations"]).await.contains("approval"));
     let decided: Value =
         serde_json::from_str(&user.out(&["approvals", "approve", &id, "--by", "lead", "--json"]).await)

@@ -79,10 +79,21 @@ impl Browser {
             .await
     }
 
+    /// Waits until the elements that match have exactly these texts. A page draws its parts one after another.
+    pub async fn shows(&self, selector: &str, texts: Value) {
+        until(&format!("{selector} to be {texts}"), async || {
+            (self.texts(selector).await == texts).then_some(())
+        })
+        .await;
+    }
+
+    /// The driver fails a script that a navigation interrupts, so this looks until it has an answer.
     async fn find(&self, selector: &str, text: &str) -> Option<String> {
-        let found =
-            self.post("/execute/sync", json!({"script": FIND, "args": [selector, text]})).await.unwrap();
-        found[ELEMENT].as_str().map(str::to_owned)
+        let script = json!({"script": FIND, "args": [selector, text]});
+        let looking = async || {
+            self.post("/execute/sync", script.clone()).await.inspect_err(|error| println!("{error}")).ok()
+        };
+        until("the page to run a script", looking).await[ELEMENT].as_str().map(str::to_owned)
     }
 
     pub async fn sees(&self, selector: &str, text: &str) {

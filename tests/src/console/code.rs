@@ -43,7 +43,7 @@ impl Scene {
         worker.claiming_during(ending).await;
         browser.sees(".wait .badge", "received").await;
         browser.lacks(".progress").await;
-        assert_eq!(browser.texts(".reply").await, json!(["Sending the bill.", "Thank you."]));
+        browser.shows(".reply", json!(["Sending the bill.", "Thank you."])).await;
         browser.press(".turn button", "Timeline").await;
         browser.sees(".timeline .is-code[title*=web-1]", "").await;
         browser.sees(".timeline .legend", "parked").await;

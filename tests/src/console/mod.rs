@@ -139,7 +139,7 @@ impl Scene {
         browser.sees(".reply[aria-busy]", "First half").await;
         gate.open();
         browser.sees(".turn button", "Fork").await;
-        assert_eq!(browser.texts(".reply").await, json!(["First half, second half"]));
+        browser.shows(".reply", json!(["First half, second half"])).await;
         browser.sees("a.conversation", "Hello").await;
     }
 
@@ -164,10 +164,7 @@ impl Scene {
         self.dev =
             dev(&self.home, &self.model, &self.provider, self.api.url.trim_start_matches("http://")).await.0;
         browser.sees(".reply:not([aria-busy])", "echo: Survive").await;
-        assert_eq!(
-            browser.texts(".reply").await,
-            json!(["First half, second half", "Endless", "echo: Survive"])
-        );
+        browser.shows(".reply", json!(["First half, second half", "Endless", "echo: Survive"])).await;
 
         browser.press(".turn button", "Timeline").await;
         browser.sees(".timeline .is-lost", "").await;
@@ -208,7 +205,7 @@ impl Scene {
         browser.write("dialog [name=instructions]", "Speak Latin.").await;
         browser.press("dialog button", "Create fork").await;
         browser.sees(".heading a", "forked from shop").await;
-        assert_eq!(browser.texts(".bubble, .reply").await, past);
+        browser.shows(".bubble, .reply", past).await;
         self.say("Salve").await;
         browser.sees(".reply", "echo: Salve").await;
         let requests = self.model.requests();

@@ -44,11 +44,13 @@ async fn erasing_a_principal_leaves_no_copy_anywhere_on_the_broker() {
     api.ask("group", json!({"text": MARKER, "principal": ada})).await;
     api.ask("group", json!({"text": "hello", "principal": {"user": "bob"}})).await;
     api.ask("spared", json!({"text": "hello", "principal": other_ada})).await;
-    let mut spaces: Vec<_> =
-        site.search(MARKER).await.iter().map(|subject| subject[9..10].to_owned()).collect();
-    spaces.sort();
-    spaces.dedup();
-    assert_eq!(spaces, ["b", "j", "k", "l"]);
+    // The view and the frame are stored in the background.
+    until("a copy in each kind of log", async || {
+        let found = site.search(MARKER).await;
+        let spaces = std::collections::BTreeSet::from_iter(found.iter().map(|subject| &subject[9..10]));
+        spaces.into_iter().eq(["b", "j", "k", "l"]).then_some(())
+    })
+    .await;
 
     let said =
         succeeded(api.client(&site, &["erase", "--user", "ada", "--tenant", "acme"]).output().await.unwrap());

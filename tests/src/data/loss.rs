@@ -13,9 +13,9 @@ use tokio::process::Command;
 
 use super::{Site, Steps, archive::id};
 use crate::{
-    observability::scrape::{scrape, value},
+    observability::scrape::shows,
     support::{
-        api::{Api, TOKEN},
+        api::{Api, TOKEN, first_answer},
         brokers::{Brokers, eventually},
         program::Program,
         until,
@@ -317,7 +317,8 @@ async fn an_old_snapshot_stops_every_service_and_accepting_it_repeats_no_dangero
     }
     comes_to_fail(|| api.client(&site, &["doctor"]), " has lost data: it").await;
     assert_eq!(api.probe("/readyz").await, 503);
-    assert_eq!(api.call(Method::POST, "conversations/new/messages", json!({"text": "hi"})).await.0, 503);
+    let message = api.request(Method::POST, "conversations/new/messages").json(&json!({"text": "hi"}));
+    assert_eq!(first_answer(message).await.0, 503);
     // The processes that saw the lost time are gone, so only what they recorded can stop the next ones.
     comes_to_fail(|| site.command(&["verify"]), " has lost data: it").await;
     drop(running);
@@ -325,8 +326,7 @@ async fn an_old_snapshot_stops_every_service_and_accepting_it_repeats_no_dangero
     let (mut agent, gateway) = (site.monitored("agent"), site.monitored("gateway"));
     for service in [&agent, &gateway] {
         service.says(STOPPED).await;
-        until("the alarm", async || (value(&scrape(service).await, "journal_damaged") == 1.0).then_some(()))
-            .await;
+        shows(service, "journal_damaged", |damaged| damaged == 1.0).await;
     }
     let api = Api::new(format!("http://{}", gateway.word_after("listening address=").await));
     comes_to_fail(|| api.client(&site, &["verify"]), " has lost data: it").await;

@@ -26,7 +26,7 @@ async fn a_restore_repeats_nothing_dangerous_that_happened_after_the_backup() {
     old.tool.received(2).await;
     let waiting = api.send("waiting", "call ask 1").await;
     api.reaches(&waiting, "waiting").await;
-    before.workers[1].signal(rustix::process::Signal::STOP);
+    before.workers[1].freeze().await;
     let unstarted = api.send("unstarted", "call pay 2").await;
     until("the request", async || api.each("conversations/unstarted/calls", "id").await.pop()).await;
     before.workers[0].kill().await;

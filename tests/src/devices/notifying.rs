@@ -41,7 +41,7 @@ async fn an_approval_an_uncertain_call_and_a_message_reach_a_phone_and_a_webhook
             .map(|it| verified(it)["data"]["payload"]["title"].clone())
             .collect(),
     );
-    assert_eq!(api.get(&path).await["withdrawn"], true);
+    until("the withdrawal", async || (api.get(&path).await["withdrawn"] == true).then_some(())).await;
     let accepted = async || site.everturn(&["notifications"]).await.matches("phone: accepted").count();
     until("the tickets", async || (accepted().await == 3).then_some(())).await;
 

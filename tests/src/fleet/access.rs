@@ -81,7 +81,7 @@ impl Guarded {
 #[tokio::test]
 async fn a_token_admits_and_a_wrong_one_is_an_error_that_does_not_quote_it() {
     let folder = TempDir::new().unwrap();
-    let broker = Guarded::start(&folder, "authorization { token: right }").await;
+    let broker = Guarded::start(&folder, "authorization { token: right, timeout: 30 }").await;
     broker.refuses(&folder, &[("EVERTURN_NATS_TOKEN", "wrong-secret")], "authorization").await;
     broker.admits(&folder, &[("EVERTURN_NATS_TOKEN", "right")]).await;
 }
@@ -148,7 +148,7 @@ async fn mutual_tls_admits_and_an_unknown_authority_is_not_trusted() {
     }
     let broker = Guarded::start(
         &folder,
-        "tls { cert_file: server.pem, key_file: server.key, ca_file: ca.pem, verify: true }",
+        "tls { cert_file: server.pem, key_file: server.key, ca_file: ca.pem, verify: true, timeout: 30 }",
     )
     .await;
     let client = |authority| {

@@ -14,8 +14,8 @@ async fn wake(former: &Program) {
 
 /// A worker that comes back under a new id would get partitions again, as of right. In standby it does
 /// not, so whatever it does is done as the former owner.
-fn freeze(owner: &Program) {
-    owner.signal(Signal::STOP);
+async fn freeze(owner: &Program) {
+    owner.freeze().await;
     owner.signal(Signal::USR2);
 }
 
@@ -26,7 +26,7 @@ async fn a_former_owner_dispatches_no_provider() {
     site.model.script(Reply::status(503).retry_after(2));
     let retried = api.send("retried", "hi").await;
     until("the failure", async || api.get(&retried).await.get("last_error").cloned()).await;
-    freeze(agent);
+    freeze(agent).await;
     let unseen = api.send("unseen", "hi").await;
 
     let _successor = site.agent();
@@ -48,7 +48,7 @@ async fn a_former_owner_publishes_no_streamed_output() {
     site.model.script(Reply::stream().delta("new").wait(&finish).finish());
     let mut viewer = api.watch(&api.send("c", "hi").await).await;
     viewer.sees("old").await;
-    freeze(agent);
+    freeze(agent).await;
     let _successor = site.agent();
     viewer.sees("new").await;
 
@@ -83,7 +83,7 @@ async fn a_former_owner_starts_no_tool() {
     let (Stack { api, site, .. }, tool) = (&stack, with_tool(&stack).await);
     let former = site.service("tools");
     api.owned_by("tools", 1).await;
-    freeze(&former);
+    freeze(&former).await;
     // The request waits in the frozen worker's socket, and no successor has marked the stream yet.
     api.send("c", "pay").await;
     statuses_become(api, &["running"]).await;
@@ -105,7 +105,7 @@ async fn a_former_owner_fails_no_interrupted_tool() {
     let former = site.service("tools");
     api.send("c", "pay").await;
     tool.received(1).await;
-    freeze(&former);
+    freeze(&former).await;
     let _successor = site.service("tools");
     statuses_become(api, &["uncertain"]).await;
     // To the former owner, the successor's attempt looks like one whose worker is gone.

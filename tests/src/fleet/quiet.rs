@@ -44,16 +44,18 @@ async fn finished_conversations_cause_no_read_no_write_and_no_vendor_call() {
         }
         requests
     };
-    until("the last catalogue update", async || {
-        (requests_during(Duration::from_secs(1)).await.len() <= 1).then_some(())
+    let is_idle = |requests: &BTreeMap<String, usize>| {
+        !requests.is_empty()
+            && requests.keys().all(|subject| subject.starts_with("$KV.everturn_fleet.worker.agent."))
+    };
+    // The ledger is written up to a second after the last turn, and the witness up to two.
+    until("the last turn's late writes", async || {
+        is_idle(&requests_during(Duration::from_secs(3)).await).then_some(())
     })
     .await;
 
     let idle = requests_during(Duration::from_secs(seconds)).await;
     println!("{conversations} conversations, {seconds} idle seconds: {idle:?}");
-    assert!(
-        !idle.is_empty()
-            && idle.keys().all(|subject| subject.starts_with("$KV.everturn_fleet.worker.agent."))
-    );
+    assert!(is_idle(&idle));
     assert_eq!(site.model.requests().len(), conversations + 1);
 }

@@ -59,7 +59,7 @@ async fn a_worker_that_lost_its_lease_between_two_pages_asks_for_no_further_one(
     site.deliver(&site.github.say(1, "ann", "@helper why?")).await;
     let former = site.worker();
     site.called(LIST, 1).await;
-    former.signal(Signal::STOP);
+    former.freeze().await;
     gate.open();
 
     let _successor = site.worker();

@@ -74,6 +74,7 @@ async fn a_turn_is_counted_under_labels_that_no_user_chooses() {
     stack.api.put("agents/mine-a", json!({"model": "openai/mine-m"})).await;
     stack.site.model.script(Reply::stream().wait(&gate).delta("hello").usage(30, 4).finish());
     let watching = async {
+        stack.site.model.wait_for_requests(1).await;
         let page = shows(&stack.agent, "open_obligations", |open| open == 1.0).await;
         assert_eq!(value(&page, "attempts_running"), 1.0);
         assert_eq!([value(&page, "partitions_owned"), value(&page, "partitions")], [64.0, 64.0]);

@@ -10,6 +10,10 @@ pub async fn scrape(program: &Program) -> String {
 
 /// Returns the sum of the series that match a query, which is a name followed by labels, such as `name type="input"`.
 pub fn value(page: &str, query: &str) -> f64 {
+    sum(page, query).unwrap_or_else(|| panic!("no {query} in:\n{page}"))
+}
+
+fn sum(page: &str, query: &str) -> Option<f64> {
     let mut words = query.split(' ');
     let name = format!("everturn_{}", words.next().unwrap());
     let is_asked = |line: &&str| {
@@ -17,10 +21,11 @@ pub fn value(page: &str, query: &str) -> f64 {
     };
     let values =
         page.lines().filter(is_asked).map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
-    values.reduce(|sum, value| sum + value).unwrap_or_else(|| panic!("no {query} in:\n{page}"))
+    values.reduce(|sum, value| sum + value)
 }
 
-/// Waits until the value is as wanted, and returns that page.
+/// Waits until the series exists and its value is as wanted, and returns that page.
 pub async fn shows(program: &Program, query: &str, is_wanted: impl Fn(f64) -> bool) -> String {
-    until(query, async || Some(scrape(program).await).filter(|page| is_wanted(value(page, query)))).await
+    until(query, async || Some(scrape(program).await).filter(|page| sum(page, query).is_some_and(&is_wanted)))
+        .await
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{CALLER, collector::Collector, trace_id};
 use crate::support::{
-    api::{Api, TOKEN, answer},
+    api::{Api, TOKEN, answer, first_answer},
     brokers::{Brokers, Port},
     installation::Installation,
     program::{Program, command},
@@ -30,7 +30,7 @@ pub(super) async fn lone_gateway(collector: &str, variables: &[(&str, &str)]) ->
 pub(super) async fn request_in(api: &Api, trace: &str, flags: &str) {
     let request =
         api.request(Method::GET, "agents").header("traceparent", format!("00-{trace}-{CALLER}-{flags}"));
-    assert_eq!(answer(request).await.0, 503);
+    assert_eq!(first_answer(request).await.0, 503);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -48,7 +48,7 @@ async fn the_standard_variables_name_the_service_sample_and_authenticate() {
         ("OTEL_PROPAGATORS", "b3"),
     ];
     let (gateway, api, _port) = lone_gateway(&collector.url, &variables).await;
-    answer(api.request(Method::GET, "agents")).await;
+    first_answer(api.request(Method::GET, "agents")).await;
     request_in(&api, &trace_id('a'), "00").await;
     request_in(&api, &trace_id('b'), "01").await;
 

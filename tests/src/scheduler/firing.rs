@@ -29,7 +29,7 @@ async fn each_due_time_gives_one_turn_across_replicas_and_a_kill() {
     for name in names {
         let firings = history(api, name, |all| count(all, "outcome", "succeeded") == all.len()).await;
         let each = |field: &str| BTreeSet::from_iter(firings.iter().map(|firing| firing[field].to_string()));
-        let turns = api.each(&format!("conversations/{name}/turns"), "id").await;
+        let turns = api.each(&format!("conversations/{name}/turns?limit=1000"), "id").await;
         assert_eq!(each("turn"), turns.iter().map(Value::to_string).collect());
         assert_eq!((each("due_at").len(), turns.len()), (firings.len(), firings.len()));
     }

@@ -70,7 +70,7 @@ async fn an_alerts_thread_grows_its_reply_and_asks_with_buttons() {
     let draft = office.posted("Looking. …").await;
     gate.open();
     let question = office.posted("May I call `wipe`?").await;
-    assert_eq!(api.each("approvals?status=pending", "channel").await, ["slack"]);
+    assert_eq!(api.awaited("approvals?status=pending", 1).await[0]["channel"], "slack");
     let click = office.slack.click(&question, "Approve", "UBOB").to_string();
     let form = form_urlencoded::Serializer::new(String::new()).append_pair("payload", &click).finish();
     assert_eq!(answer(office.signed(form, 0)).await.0, 200);

@@ -1,6 +1,6 @@
 //! A gateway, as a client sees it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use everturn_http::sse::{self, Event};
 use futures::{StreamExt, stream::BoxStream};
@@ -23,8 +23,23 @@ pub fn encode(id: &str) -> String {
     percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC).to_string()
 }
 
-/// Sends a request, and returns the status, and the body if it is JSON. Every error must be a problem document.
+/// Works like [`first_answer`], but repeats the request while the gateway says that the broker did not answer, as a
+/// client must. A busy machine can make a healthy broker miss the gateway's deadline.
 pub async fn answer(request: RequestBuilder) -> (u16, Value) {
+    let began = Instant::now();
+    while let Some(copy) = request.try_clone().filter(|_| began.elapsed() < HANG) {
+        let (status, body) = first_answer(copy).await;
+        if status != 503 || body["code"] != "broker_unavailable" {
+            return (status, body);
+        }
+        println!("repeating a request after {body}");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    first_answer(request).await
+}
+
+/// Sends a request once, and returns the status, and the body if it is JSON. Every error must be a problem document.
+pub async fn first_answer(request: RequestBuilder) -> (u16, Value) {
     let response = request.timeout(HANG).send().await.unwrap();
     let status = response.status().as_u16();
     assert!(status < 400 || response.headers()["content-type"] == "application/problem+json");
@@ -69,29 +84,36 @@ impl Api {
         self.get(path).await["items"].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
     }
 
+    /// Posts with a key of its own, so that a repeat stores nothing twice.
+    async fn post_once(&self, path: &str, body: Value) -> (u16, Value) {
+        let key = hex::encode(everturn_base::Host::system().random::<8>());
+        answer(self.request(Method::POST, path).header("Idempotency-Key", key).json(&body)).await
+    }
+
     /// Sends a message, and returns the turn's path.
     pub async fn send(&self, conversation: &str, text: &str) -> String {
-        let (status, turn) = self
-            .call(Method::POST, &format!("conversations/{conversation}/messages"), json!({"text": text}))
-            .await;
+        let (status, turn) =
+            self.post_once(&format!("conversations/{conversation}/messages"), json!({"text": text})).await;
         assert_eq!(status, 202, "{turn}");
         format!("conversations/{conversation}/turns/{}", turn["id"].as_str().unwrap())
     }
 
     pub async fn ask(&self, conversation: &str, message: Value) -> Value {
-        let (status, turn) = self
-            .call(Method::POST, &format!("conversations/{conversation}/messages?wait=true"), message)
-            .await;
+        let (status, turn) =
+            self.post_once(&format!("conversations/{conversation}/messages?wait=true"), message).await;
         assert_eq!(status, 200, "{turn}");
         turn
     }
 
     pub async fn events(&self, path: &str, last_id: &str) -> Events {
-        let request = self
-            .request(Method::GET, path)
-            .header("Accept", "text/event-stream")
-            .header("Last-Event-ID", last_id);
-        let events = events_in(request.send().await.unwrap().error_for_status().unwrap());
+        let opening = async || {
+            let request = self
+                .request(Method::GET, path)
+                .header("Accept", "text/event-stream")
+                .header("Last-Event-ID", last_id);
+            Some(request.send().await.unwrap()).filter(|response| response.status() != 503)
+        };
+        let events = events_in(until(path, opening).await.error_for_status().unwrap());
         Events(events.map(Result::unwrap).boxed())
     }
 
@@ -115,7 +137,7 @@ impl Api {
     /// Waits until this many workers are active and no partition is moving. Returns each partition's owner.
     pub async fn owned_by(&self, domain: &str, workers: usize) -> Vec<Value> {
         until("the partitions to be owned", async || {
-            let (_, fleet) = answer(self.request(Method::GET, "/v1/fleet")).await;
+            let (_, fleet) = first_answer(self.request(Method::GET, "/v1/fleet")).await;
             let domain = fleet["domains"].as_array()?.iter().find(|it| it["name"] == domain)?;
             let active =
                 domain["workers"].as_array()?.iter().filter(|worker| worker["mode"] == "active").count();

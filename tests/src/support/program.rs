@@ -6,7 +6,7 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 use tokio::process::{Child, Command};
 
@@ -23,6 +23,13 @@ pub fn command(name: &str) -> Command {
     let mut command = Command::new(binary(name));
     command.env_clear().stdin(Stdio::null()).kill_on_drop(true);
     command
+}
+
+/// Stops a child process, and waits until it stands still. Its threads go on until the signal has reached them all.
+pub async fn freeze(pid: Pid) {
+    kill_process(pid, Signal::STOP).unwrap();
+    let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    until("the process to stop", async || waitid(WaitId::Pid(pid), options).unwrap().map(drop)).await;
 }
 
 /// A running program, which is killed when this is dropped. If the test is failing, its output is shown.
@@ -59,6 +66,10 @@ impl Program {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
+    }
+
+    pub async fn freeze(&self) {
+        freeze(self.pid()).await;
     }
 
     pub async fn kill(&mut self) {

@@ -14,6 +14,7 @@ import pytest
 import scripted_model
 from scripted_model import ScriptedModel, call, results, text_of
 
+from everturn import Client
 from everturn.testing import Dev, wait_until
 
 ROOT = Path(__file__).parents[4]
@@ -125,6 +126,11 @@ class Reader:
         self.started.append(Command(line, shown, self.folder, self.env, log))
         return self.started[-1]
 
+    def wait_for_inbox(self, items):
+        """The inboxes are filled a moment after a chat has shown the call, and a command lists them only once."""
+        with Client(self.dev.url, self.dev.token, "default") as client:
+            wait_until(lambda: list(items(client)))
+
     def requests(self, text):
         return [request for id, _, request in self.model.seen if id == text]
 
@@ -173,6 +179,7 @@ def test_the_tutorial_does_what_it_says(reader):
     assert printed.ends() == printed.shown
     _, second, _ = reader.requests("Charge Bob 20 dollars.")
     assert "unknown" in results(second)[0]
+    reader.wait_for_inbox(Client.uncertain_calls)
     uncertain = run_next().shows().find(r"^bob\D+(\d+)")[1]
     run_next(**{"9": uncertain}).shows().ends()
 
@@ -184,6 +191,7 @@ def test_the_tutorial_does_what_it_says(reader):
     reader.dev._process.kill()
     reader.dev.stop()
     reader.dev.start()
+    reader.wait_for_inbox(Client.approvals)
     approval = run_next().shows().find(r"^(\S+) +ann")[1]
     run_next(**{"9.YW5u": approval}).shows().ends()
     assert "refund" not in ledger.read_text()

@@ -6,16 +6,13 @@ use std::{
     process::Stdio,
 };
 
-use anyhow::Context;
 use everturn::local_broker::Tethered;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use super::{
-    plan::{Plan, Site},
-    ready,
-};
+use super::plan::{Plan, Site};
+use crate::support::program::freeze;
 
 const CONFIG: &str = "nats-server.conf";
 const LOG: &str = "nats-server.log";
@@ -51,17 +48,11 @@ impl Process {
     }
 
     pub async fn pause(&self) {
-        let pid = self.signal(Signal::STOP).await;
-        // The server's threads go on answering until the signal has reached them all.
-        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let stopped = ready::eventually(|| async {
-            waitid(WaitId::Pid(pid), options)?.map(drop).context("the process still runs")
-        });
-        stopped.await.unwrap();
+        freeze(self.pid().await).await;
     }
 
     pub async fn resume(&self) {
-        self.signal(Signal::CONT).await;
+        kill_process(self.pid().await, Signal::CONT).unwrap();
     }
 
     pub fn store(&self) -> PathBuf {
@@ -72,9 +63,7 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.dir.path().join(LOG)).unwrap()).into_owned()
     }
 
-    async fn signal(&self, signal: Signal) -> Pid {
-        let pid = self.server.lock().await.as_ref().and_then(Tethered::pid).expect("the node is running");
-        kill_process(pid, signal).unwrap();
-        pid
+    async fn pid(&self) -> Pid {
+        self.server.lock().await.as_ref().and_then(Tethered::pid).expect("the node is running")
     }
 }

@@ -1,5 +1,6 @@
 """Crashing a user's agent at every step."""
 
+import asyncio
 import json
 import os
 import signal
@@ -146,7 +147,12 @@ class CrashTest:
             id = client.send(CONVERSATION, plan.text, agent=plan.agent)["id"]
             yield from until(lambda: has_crashed() or turn_has_ended())
             if point:
+                # A tool's stored outcome can end the turn before its worker has crashed. A worker that drains first
+                # finishes what it is doing, so it exits by itself only if it has no crash ahead of it.
                 if not has_crashed():
+                    first.drain()
+                    yield from until(has_crashed)
+                if first.exit_code == 0:
                     raise AssertionError(
                         f"This run never reached {point}. The agent must take the same steps each time."
                     )
@@ -199,16 +205,23 @@ def _instrument(folder: Path, point: CrashPoint | None, crash: int) -> None:
             nonlocal point
             if point and (point.index, point.moment) == (indexes[identity], moment):
                 point = None
-                # What came before is stored first, so that a point means the same in every run.
-                await lease.outbox.flush()
-                time.sleep(CLAIM_SECONDS)  # noqa: ASYNC251
-                os.kill(os.getpid(), crash)
+                try:
+                    # What came before is stored first, so that a point means the same in every run.
+                    await lease.outbox.flush()
+                finally:
+                    # Storing a tool's outcome ends its lease, which may cancel that wait.
+                    time.sleep(CLAIM_SECONDS)  # noqa: ASYNC251
+                    os.kill(os.getpid(), crash)
 
         async def run(model: ModelStep) -> JSON:
+            nonlocal has_run
             assert work.run
             if not work.repeatable and (context := STEP.get()):
                 append(folder / "dangerous", [name, context.idempotency_key])
-            return await then_reach("inside", work.run(model))
+            try:
+                return await then_reach("inside", work.run(model))
+            finally:
+                has_run = True
 
         async def then_reach(moment: Moment, awaitable: Awaitable[JSON]) -> JSON:
             try:
@@ -219,7 +232,14 @@ def _instrument(folder: Path, point: CrashPoint | None, crash: int) -> None:
             await reach(moment)
             return result
 
+        has_run = False
         await reach("before")
-        return await then_reach("after", step(lease, replace(work, run=run if work.run else None)))
+        try:
+            return await then_reach("after", step(lease, replace(work, run=run if work.run else None)))
+        except asyncio.CancelledError:
+            # The end of a tool's lease may even overtake the step's return.
+            if has_run and lease.offer["kind"] == "call":
+                await reach("after")
+            raise
 
     Lease.step = instrumented  # type: ignore[method-assign, assignment]
