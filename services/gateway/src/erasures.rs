@@ -39,8 +39,8 @@ pub(crate) struct Subject {
     conversation: Option<String>,
     /// The conversation's `channel`, if it has one.
     channel: Option<String>,
-    /// Erases the conversations that have exactly this principal and those in which it spoke, with the user's accounts,
-    /// schedules, chat tokens and devices.
+    /// Erases the conversations that have exactly this principal and those in which it spoke, with the user's memory,
+    /// accounts, schedules, chat tokens and devices.
     principal: Option<Principal>,
 }
 
@@ -79,15 +79,16 @@ pub(crate) async fn request(
 ) -> Result<(StatusCode, Json<Progress>)> {
     let id = hex::encode(store.0.host().random::<12>());
     let (erasure, subject) = match body.parse()? {
-        Subject { conversation: Some(id), channel, principal: None } => {
+        Subject { conversation: Some(name), channel, principal: None } => {
             let store = Store(store.0.clone(), channel.map(|channel| InChannel { channel }));
-            let stream = store.conversation(&at.project, &id)?;
+            let stream = store.conversation(&at.project, &name)?;
             let head = store.with_deadline(async { Ok(stream.refresh().await?) }).await?;
             // A conversation that was removed may not be purged yet, so only one that never existed is refused.
             if head.offset == 0 {
                 return Err(conversations::not_found());
             }
-            let subject = erasure_record::Subject::Stream { path: stream.id().path() };
+            let subject =
+                erasure_record::Subject::Stream { path: stream.id().path(), erasure: Some(id.clone()) };
             (Erasure::Conversation { stream: stream.id().clone(), incarnation: head.incarnation }, subject)
         }
         Subject { conversation: None, channel: None, principal: Some(principal) } => {

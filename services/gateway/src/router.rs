@@ -21,8 +21,8 @@ use crate::{
         problem::{self, Code, Problem},
         routes::operations,
     },
-    notifications, processors, projects, receivers, recovery, resources, search, storage, streams, tokens,
-    unions, usage, work, workspaces,
+    memories, notifications, processors, projects, receivers, recovery, resources, search, storage, streams,
+    tokens, unions, usage, work, workspaces,
 };
 
 #[derive(OpenApi)]
@@ -45,6 +45,7 @@ fn own_api() -> OpenApiRouter<App> {
         erasures::routes(),
         fleet::routes(),
         hooks::routes(),
+        memories::routes(),
         notifications::routes(),
         processors::routes(),
         projects::routes(),
@@ -172,6 +173,7 @@ fn tag(path: &str) -> &str {
         ["conversations", _, group @ ("calls" | "tools"), ..] => group,
         ["conversations", _, "files" | "mounts" | "sandbox", ..] | ["folders", ..] => "workspaces",
         ["feed" | "state" | "stopped", ..] => "streams",
+        ["users", _, "memory", ..] => "memory",
         ["users", ..] => "accounts",
         [first, ..] => first,
         [] => "projects",

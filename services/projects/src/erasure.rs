@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use everturn_agent_contract::ledger::Ledger;
+use everturn_agent_contract::{ledger::Ledger, memory::Place};
 use everturn_contracts::conversation::{self, Message, Principal, PrincipalSet};
 
 use everturn_projects_contract::erasure::{self, Erasure, UserErased};
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use crate::{
     belongings::{User, erase_stream, vault_failure},
+    memories,
     removal::until_done,
 };
 
@@ -41,7 +42,11 @@ impl Performs<Erasure> for Eraser {
     async fn perform(&self, attempt: &Attempt<Self, Erasure>) -> Result<u64, Failure> {
         let erased = match &attempt.request {
             Erasure::Conversation { stream, incarnation } => {
-                erase(attempt.store(), &BTreeMap::from([(stream.clone(), *incarnation)])).await
+                erase_conversation(
+                    attempt.store(),
+                    Place { conversation: stream.clone(), incarnation: *incarnation },
+                )
+                .await
             }
             Erasure::Principal(principal) => self.erase_principal(attempt, principal, Timestamp::NEVER).await,
             Erasure::PrincipalUntil { principal, until } => {
@@ -75,6 +80,7 @@ impl Eraser {
             erased += erase(store, &found).await?;
             gone = found;
         }
+        report.memory_lines = memories::erase_memory(store, project, principal, until).await?;
         report.accounts = vault.erase_accounts(project, principal, until).await.map_err(vault_failure)?;
         let others = tenants.into_inner().into_iter().filter(|tenant| *tenant != principal.tenant);
         report.same_user = others.map(|tenant| Principal { tenant, user: principal.user.clone() }).collect();
@@ -88,6 +94,12 @@ impl Eraser {
         attempt.record_at_end(move |has_succeeded| Vec::from_iter(has_succeeded.then_some(report)));
         Ok(erased)
     }
+}
+
+async fn erase_conversation(store: &Store, place: Place) -> Result<u64, Failure> {
+    let erased = erase(store, &BTreeMap::from([(place.conversation.clone(), place.incarnation)])).await?;
+    memories::erase_lines_of(store, &place).await?;
+    Ok(erased)
 }
 
 /// Erases the given incarnation of each conversation, and returns how many of them are gone.

@@ -87,9 +87,9 @@ impl Finder {
     }
 }
 
-/// Returns whether a call is one of [`Finder::find`].
+/// Returns whether a call is one of [`Finder::find`]. The agent domain's other functions all come with sources.
 pub fn is_search(target: &Target) -> bool {
-    matches!(target, Target::Function { domain, tool } if domain == DOMAIN && tool.revision == built_in::REVISION)
+    matches!(target, Target::Function { domain, tool } if domain == DOMAIN && tool.revision == built_in::REVISION && !built_in::is_implied(&tool.name))
 }
 
 impl Forwarded {

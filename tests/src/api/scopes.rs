@@ -20,6 +20,7 @@ const SCOPES: [(&str, &str); 3] = [
          resume_conversation clear_context_exhausted list_mounts get_mount list_uncertain_calls list_calls get_call
          get_call_file get_tool_server list_usage
          list_accounts get_account put_account delete_account link_account
+         get_memory delete_memory write_memory_file edit_memory_file delete_memory_file
          list_integrations get_integration list_integration_revisions
          get_call_result report_call resolve_call get_egress list_secrets get_secret list_tokens issue_token get_token
          revoke_token list_streams read_stream append_to_stream remove_stream list_agents get_agent
@@ -63,6 +64,7 @@ const TENANT: &str = "list_conversations get_conversation put_conversation remov
     pause_conversation resume_conversation clear_context_exhausted push_delta end_turn get_feed get_timeline
     search list_approvals get_approval decide_approval list_usage send_signal
     list_accounts get_account put_account delete_account link_account
+    get_memory delete_memory write_memory_file edit_memory_file delete_memory_file
     list_uncertain_calls list_calls get_call get_call_file get_call_result report_call resolve_call
     list_conversation_files read_conversation_file write_conversation_file edit_conversation_file delete_conversation_file
     read_stream append_to_stream remove_stream list_tokens issue_token get_token revoke_token";

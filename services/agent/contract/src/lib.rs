@@ -18,7 +18,7 @@ pub use self::{
 /// What this domain adds to an installation.
 pub static DESCRIPTOR: Descriptor = Descriptor {
     resources: &[ResourceKind::of::<Agents>(), ResourceKind::of::<providers::Providers>()],
-    tool_sets: &[skills::TOOLS],
+    tool_sets: &[memory::tools::TOOLS, skills::TOOLS],
     needed_by: &[conversation::KIND],
     bookkeeping: &["agent/"],
     metrics: &[

@@ -28,3 +28,21 @@ pub const ASSUMED_PRICE_USD: u32 = 10;
 pub const USAGE_MONTHS: usize = 120;
 /// The most attempts to make room in a context that is exhausted.
 pub const RECOVERY_ATTEMPTS: u32 = 3;
+/// The most files, lines and text in one user's memory.
+pub const MEMORY_FILES: usize = 64;
+pub const MEMORY_LINES: usize = 4096;
+pub const MEMORY_TEXT_BYTES: usize = 256 * KIB;
+/// The most that a memory keeps about which turns wrote its lines.
+pub const MEMORY_SOURCE_BYTES: usize = MIB;
+pub const MEMORY_LINE_BYTES: usize = 4 * KIB;
+pub const MEMORY_PATH_BYTES: usize = 64;
+/// How much of a user's notes a prompt begins with. Its later notes about changes take as much again at most.
+pub const MEMORY_PROMPT_BYTES: usize = 8 * KIB;
+/// How much of what other conversations have changed is shown before one message.
+pub const MEMORY_UPDATE_BYTES: usize = 2 * KIB;
+/// How much replaced text a memory keeps, so that the prompts of older conversations stay as they were.
+pub const MEMORY_RETIRED_BYTES: usize = 64 * KIB;
+/// How much of the notes one consolidation reads.
+pub const MEMORY_CONSOLIDATION_BYTES: usize = 16 * KIB;
+/// How much agents must have added to the notes before another consolidation is requested.
+pub const MEMORY_CONSOLIDATION_STEP_BYTES: usize = 2 * KIB;

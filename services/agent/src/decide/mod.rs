@@ -217,7 +217,8 @@ impl AgentProcessor {
             return plan.emit(TurnsRefused { turns: turns.to_vec(), error });
         }
         let model = agent.model.as_ref().unwrap_or(&self.default_model);
-        let warnings = tools::warnings(state, &tools);
+        let mut warnings = tools::warnings(state, &tools);
+        warnings.extend(tools::memory_warning(state, &agent, plan.stream()));
         let notes = of_changed_tools(&state.warnings, &warnings)
             .chain(state.run.iter().flat_map(|run| run.repeats.warnings()))
             .collect();

@@ -2,7 +2,7 @@
 
 use everturn_contracts::agent::Agent;
 use everturn_contracts::limits;
-use everturn_sdk::Fault;
+use everturn_sdk::{Fault, StreamId};
 use everturn_tool_calls::{Toolbox, most_direct};
 
 use super::Plan;
@@ -25,6 +25,20 @@ pub(super) fn resolve(state: &Conversation, agent: &Agent, turn: u64, plan: &mut
 /// code `tool_unavailable`.
 pub(super) fn warnings(state: &Conversation, tools: &Toolbox) -> Vec<Fault> {
     tools.warnings(&state.mounts)
+}
+
+/// Says why an agent that has memory cannot use it here, if it cannot.
+pub(super) fn memory_warning(state: &Conversation, agent: &Agent, conversation: &StreamId) -> Option<Fault> {
+    let cause = if !agent.memory || state.privacy.owner(conversation).is_some() {
+        return None;
+    } else if state.tasks.own.is_some() {
+        "this task comes from a conversation that is not one person's"
+    } else if conversation.channel().is_some() {
+        "others may read this thread. Only a direct message has memory"
+    } else {
+        "this conversation is not one person's. Its messages must name one `principal`, and it must not be shared"
+    };
+    Some(Fault::new("memory_unavailable", format!("The agent's memory is not used, because {cause}.")))
 }
 
 /// Estimates what the instructions and the tools take in every request.

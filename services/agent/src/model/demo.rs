@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use everturn_agent_contract::memory::NOTE_START;
 use everturn_contracts::model::AskedCall;
 
 use super::{Completion, Listener, Message, Prompt, ToolExchange};
@@ -74,6 +75,7 @@ fn introduction(prompt: &Prompt) -> String {
 
 fn from_user(prompt: &Prompt) -> impl DoubleEndedIterator<Item = &str> {
     prompt.messages.iter().filter_map(|message| match message {
+        Message::User { text, time: None, .. } if text.starts_with(NOTE_START) => None,
         Message::User { text, .. } => Some(&**text),
         Message::Assistant(_) => None,
     })

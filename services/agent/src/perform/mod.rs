@@ -2,6 +2,7 @@
 
 mod answer;
 mod budgets;
+mod consolidate;
 mod detector;
 mod hosted;
 mod judge;
@@ -10,6 +11,7 @@ mod meter;
 mod observe;
 mod pauses;
 mod prompt;
+mod recall;
 mod replay;
 mod reply;
 mod summarise;
@@ -23,6 +25,7 @@ use everturn_sdk::{Attempt, Failure, Fault, Permit, Processor};
 
 pub(crate) use self::{
     budgets::{Billing, serve_prices},
+    consolidate::Consolidator,
     judge::Judge,
     observe::{declare_metrics, model_names},
     pauses::RetryPauses,

@@ -4,11 +4,12 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
 use everturn_contracts::{agent::Agent, conversation::ModelCall};
-use everturn_sdk::{Attempt, Blob, Definition, EventSet, Failure, StreamId};
+use everturn_sdk::{Attempt, Blob, Definition, EventSet, Failure, Store, StreamId};
 use sha2::{Digest, Sha256};
 
 use super::{
     memory::RequestSize,
+    recall,
     tools::{Offered, offered},
 };
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
 /// Gives access to everything that a prompt is made from, so that one can be rebuilt long after its attempt.
 pub(super) trait PromptSource {
     fn stream(&self) -> &StreamId;
+    fn store(&self) -> &Store;
     fn state(&self) -> &Conversation;
     fn request(&self) -> &ModelCall;
     async fn definition<D: Definition>(&self, name: &str, revision: u64) -> Result<D, Failure>;
@@ -30,6 +32,10 @@ pub(super) trait PromptSource {
 impl PromptSource for Attempt<AgentProcessor, ModelCall> {
     fn stream(&self) -> &StreamId {
         Attempt::stream(self)
+    }
+
+    fn store(&self) -> &Store {
+        Attempt::store(self)
     }
 
     fn state(&self) -> &Conversation {
@@ -89,7 +95,7 @@ pub(super) fn request_size(state: &Conversation, agent: &Agent, offered: &Offere
             }
         }
     };
-    let asked: usize = asked_entries(state).map(HistoryEntry::bytes).sum();
+    let asked = asked_entries(state).map(HistoryEntry::bytes).sum::<usize>() + recall::most_bytes(state);
     RequestSize {
         text: (agent.instructions.as_ref().map_or(0, String::len) + state.history.bytes() + asked) as u64,
         tools: offered.bytes(),
@@ -130,7 +136,8 @@ pub(super) async fn draft(
     let first_asked = messages.len() + state.history.entries().len();
     let mut result_files = BTreeMap::new();
     messages.extend(with_files(attempt, entries, &mut result_files).await?);
-    let asked = first_asked..messages.len();
+    let mut asked = first_asked..messages.len();
+    recall::add_notes(attempt, &mut messages, &mut asked).await?;
     // Notes come last, so that all before them is what the provider has cached.
     messages.extend(state.notes.iter().cloned().chain(mistake).map(user_message));
 

@@ -100,6 +100,10 @@ impl PromptSource for Replay {
         self.stream.id()
     }
 
+    fn store(&self) -> &Store {
+        self.stream.store()
+    }
+
     fn state(&self) -> &Conversation {
         &self.state
     }

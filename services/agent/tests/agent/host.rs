@@ -41,7 +41,9 @@ impl Processor for Host {
 
 impl Performs<ToolCall> for Host {
     fn claims(&self, call: &ToolCall) -> bool {
-        call.tool != "orphan" && !matches!(call.target, everturn_contracts::calls::Target::Agent { .. })
+        call.tool != "orphan"
+            && !everturn_sdk::host::is_hosted_by(call, "agent")
+            && !matches!(call.target, everturn_contracts::calls::Target::Agent { .. })
     }
 
     fn terms(&self, _: &ToolCall) -> Terms {

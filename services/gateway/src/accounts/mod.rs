@@ -38,8 +38,8 @@ pub(crate) fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub(crate) struct UserPath {
-    project: String,
-    user: String,
+    pub project: String,
+    pub user: String,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -105,7 +105,7 @@ impl Shown {
 }
 
 impl InTenant {
-    fn principal(self, caller: &Caller, user: &str) -> Result<Principal> {
+    pub fn principal(self, caller: &Caller, user: &str) -> Result<Principal> {
         let principal =
             Principal { tenant: caller.own_tenant("tenant", self.tenant)?, user: user.to_owned() };
         principal.check()?;

@@ -16,7 +16,8 @@ pub fn stream(project: &str, id: &str) -> Result<StreamId, Invalid> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Erasure {
-    /// Erases one incarnation of a conversation. If the id is used again meanwhile, the new conversation is kept.
+    /// Erases one incarnation of a conversation, and what it wrote to a memory.
+    /// If the id is used again meanwhile, the new conversation is kept.
     Conversation { stream: StreamId, incarnation: u64 },
     /// The conversations that have this principal or in which it spoke, and whatever else is that user's.
     Principal(Principal),
@@ -34,6 +35,9 @@ pub struct UserErased {
     pub schedules: usize,
     pub tokens: usize,
     pub devices: usize,
+    /// How many lines of the user's memory were erased.
+    #[serde(default)]
+    pub memory_lines: usize,
     /// The principals that have the same user id under another tenant, or under none. They were not erased.
     pub same_user: Vec<Principal>,
 }

@@ -55,9 +55,12 @@ pub enum Subject {
         principal: Principal,
         erasure: String,
     },
-    /// A conversation, a folder or an app's stream.
+    /// A conversation, a folder, a memory or an app's stream.
     Stream {
         path: String,
+        /// The id of the erasure, if this is a conversation that was erased and not just deleted.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        erasure: Option<String>,
     },
     Token {
         id: String,
@@ -87,7 +90,12 @@ pub async fn record_stream(stream: &Stream) -> Result<()> {
     if stream.refresh().await.is_ok_and(|head| head.is_empty()) {
         return Ok(());
     }
-    record(stream.journal(), stream.id().project(), Subject::Stream { path: stream.id().path() }).await
+    record(
+        stream.journal(),
+        stream.id().project(),
+        Subject::Stream { path: stream.id().path(), erasure: None },
+    )
+    .await
 }
 
 impl Entry {
@@ -105,16 +113,30 @@ impl Entry {
         let project = self.project.as_str();
         let stream = journal.stream(&match &self.subject {
             Subject::User { erasure, .. } => erasure::stream(project, erasure)?,
-            Subject::Stream { path } => StreamId::parse(project, path)?,
+            Subject::Stream { path, .. } => StreamId::parse(project, path)?,
             Subject::Token { id } => token::stream(project, id)?,
             Subject::Project => project::stream(project)?,
         });
         let head = stream.refresh().await?;
         let was_needed = match &self.subject {
-            Subject::User { principal, .. } => self.erase_user(&stream, principal).await?,
-            Subject::Stream { .. } => {
-                stream.event_at(head.incarnation + 1).await?.is_some_and(|first| self.follows(&first))
-                    && stream.remove_incarnation(GATEWAY, head.incarnation).await?
+            Subject::User { principal, .. } => {
+                principal.check()?;
+                let request = Erasure::PrincipalUntil { principal: principal.clone(), until: self.time };
+                self.erase_again(&stream, &request).await?
+            }
+            Subject::Stream { erasure, .. } => {
+                let is_meant =
+                    stream.event_at(head.incarnation + 1).await?.is_some_and(|first| self.follows(&first));
+                let mut was_needed = is_meant && stream.remove_incarnation(GATEWAY, head.incarnation).await?;
+                // Only the projects domain can erase what the conversation wrote to a memory.
+                if let Some((id, incarnation)) =
+                    erasure.as_ref().zip(head.incarnation.checked_sub(u64::from(!is_meant)))
+                {
+                    let request = Erasure::Conversation { stream: stream.id().clone(), incarnation };
+                    was_needed |=
+                        self.erase_again(&journal.stream(&erasure::stream(project, id)?), &request).await?;
+                }
+                was_needed
             }
             // Even an expired token is revoked, since that ends the tokens which it issued.
             Subject::Token { .. } => {
@@ -146,17 +168,14 @@ impl Entry {
     }
 
     /// Requests the erasure under its old id, so one that the backup holds is not done twice.
-    async fn erase_user(&self, stream: &Stream, principal: &Principal) -> Result<bool> {
-        principal.check()?;
+    async fn erase_again(&self, stream: &Stream, request: &Erasure) -> Result<bool> {
         let journal = stream.journal();
         if self.project != DEFAULT
             && !self.knew_project(&journal.stream(&project::stream(&self.project)?)).await?
         {
             return Ok(false);
         }
-        let request = Erasure::PrincipalUntil { principal: principal.clone(), until: self.time };
-
-        let was_needed = append_at(stream, 0, NewEvent::new(gateway(), &request)?).await?;
+        let was_needed = append_at(stream, 0, NewEvent::new(gateway(), request)?).await?;
         if is_running(stream).await? {
             let (bucket, id) = (journal.bucket(), stream.id());
             let key = format!("{REPEATED}.{}.{}", escape(id.project()), escape(id.name()));

@@ -59,7 +59,7 @@ impl Incoming {
             attachments: files::fetch(attempt, api, &message.files).await,
             policy,
         };
-        conversation.append_message(&address, incoming).await
+        conversation.direct(message.is_direct()).append_message(&address, incoming).await
     }
 
     /// Returns the sender, or the reason why they are ignored.

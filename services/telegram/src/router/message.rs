@@ -46,7 +46,10 @@ impl Route<'_> {
             attachments: attachment.into_iter().collect(),
             ..incoming_message(message, sender, text.trim())
         };
-        self.current()?.append_message(&self.address, incoming_message).await
+        self.current()?
+            .direct(message.chat.is_private())
+            .append_message(&self.address, incoming_message)
+            .await
     }
 
     /// Appends an edit as context. An edit never starts a conversation, so it cannot bring back anything that

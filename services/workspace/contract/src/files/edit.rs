@@ -95,7 +95,8 @@ impl Workspace {
 }
 
 impl Edit {
-    fn apply(&self, path: &FilePath, text: &str) -> Result<String> {
+    /// Returns the text with the edit made. `path` is for the error.
+    pub fn apply(&self, path: &FilePath, text: &str) -> Result<String> {
         if self.old.is_empty() {
             return Err(Invalid::new("old", "must not be empty").into());
         }

@@ -1,0 +1,45 @@
+//! The tools that the agent domain hosts itself, so that memory and skills need no other domain.
+
+mod memory;
+mod skills;
+
+use everturn_agent_contract::{memory::tools, skills::READ as READ_SKILL};
+use everturn_contracts::calls::{Target, ToolCall};
+use everturn_sdk::{
+    Failure, Nothing,
+    host::{self, Reply, ToolAttempt, Tools},
+};
+use everturn_tool_calls::finder;
+
+pub(crate) struct OwnTools;
+
+impl Tools for OwnTools {
+    const NAME: &'static str = "agent-tools";
+
+    type State = host::State;
+    type Emits = Nothing;
+    type Performs = (ToolCall,);
+
+    fn domain(&self) -> &str {
+        crate::DOMAIN
+    }
+
+    /// The main processor answers a search for tools, because it alone knows the turn's tools.
+    fn claims(&self, call: &ToolCall) -> bool {
+        host::is_hosted_by(call, crate::DOMAIN) && !finder::is_search(&call.target)
+    }
+
+    async fn call(&self, attempt: &ToolAttempt<Self>) -> Result<Reply, Failure> {
+        let name = match &attempt.request.target {
+            Target::Function { tool, .. } => tool.name.as_str(),
+            _ => "",
+        };
+        match name {
+            tools::REMEMBER => memory::remember(attempt).await.map(Reply::from),
+            tools::EDIT => memory::edit(attempt).await.map(Reply::from),
+            tools::READ => memory::read(attempt).await.map(Reply::from),
+            READ_SKILL => skills::call(attempt).await.map(Reply::from),
+            _ => Err(Failure::permanent("tool_not_found", format!("the agent domain has no function named {name}"))),
+        }
+    }
+}
