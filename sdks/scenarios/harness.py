@@ -108,6 +108,9 @@ class World:
         assert response.is_success, f"{method} {path}: {response.text}"
         return response.json() if response.content else None
 
+    def upload(self, path: str, text: str) -> None:
+        self.root.put(f"/v1/projects/{self.project}/folders/{path}", content=text).raise_for_status()
+
     def launch(self, variant: str = "first", build: str = "1", url: str = "", slots: int = 8) -> Worker:
         settings = {
             "EVERTURN_URL": url or self.gateway,

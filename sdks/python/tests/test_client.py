@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import datetime
 import queue
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -7,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import everturn
+from everturn.testing import wait_until
 
 
 def test_a_message_is_answered_streamed_and_listed(everturn_project):
@@ -17,6 +19,29 @@ def test_a_message_is_answered_streamed_and_listed(everturn_project):
     assert "".join(event.delta for event in events) == events[-1].text == events[-1].data["text"] != ""
     later = [client.ask(conversation, text)["id"] for text in "ab"]
     assert [each["id"] for each in client.turns(conversation, limit=1)] == [*later[::-1], turn["id"]]
+
+
+def test_context_memory_and_search_are_reached_by_name(everturn_project):
+    client, ann = everturn_project.client, {"user": "a/n n", "tenant": "acme"}
+    client.set_conversation("c", instructions="Be formal.", timezone="Europe/Paris", principal=ann)
+    changed = client.set_conversation("c", instructions="")
+    assert (changed.get("instructions"), changed["timezone"]) == (None, "Europe/Paris")
+    client.ask("c", "My parcel is late")
+    soon = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(days=1)
+    assert wait_until(lambda: list(client.search("parcels", until=soon, **ann)))[0]["conversation"] == "c"
+    assert list(client.conversations(since=soon.date() + datetime.timedelta(days=1))) == []
+
+    client.request("PUT", "folders/shop/files/a.md", b"Parcels go back within a month.")
+    assert wait_until(lambda: list(client.search("parcel", folder="shop")))[0]["path"] == "a.md"
+    wait_until(lambda: client.folder_index("shop")["files"] == 1)
+    assert client.skills("shop") == {"skills": [], "problems": []}
+
+    client.write_memory(text="Lives in Lyon.", **ann)
+    client.edit_memory(old="Lyon", new="Nice", **ann)
+    assert client.memory(**ann)["files"][0]["lines"][0]["text"] == "Lives in Nice."
+    assert client.memory(ann["user"])["files"] == []
+    client.delete_memory(**ann)
+    assert client.memory(**ann)["files"] == []
 
 
 def test_the_async_client_has_the_same_calls(everturn_project):

@@ -70,6 +70,15 @@ async def words(name: str) -> AsyncIterator[str]:
     yield "and ends."
 
 
+def sources(turn: everturn.Turn) -> list[Any]:
+    return [turn.instructions, turn.timezone, turn.memory, [skill.name for skill in turn.skills]]
+
+
+async def quote(name: str, known: list[Any]) -> list[Any]:
+    await act(name, "hold")
+    return known
+
+
 async def perform(turn: everturn.Turn, order: dict[str, Any]) -> Any:
     match order:
         case {"step": name}:
@@ -102,6 +111,16 @@ async def perform(turn: everturn.Turn, order: dict[str, Any]) -> Any:
             return [{"reply": past.reply, "status": past.status, "items": past.items or []} for past in turn.history]
         case {"show": "files"}:
             return [[file.name, (await file.read()).decode()] for file in turn.files]
+        case {"show": "sources"}:
+            return sources(turn)
+        case {"quote": name}:
+            return await turn.step(everturn.Step(name, repeatable=True), quote, name, sources(turn))
+        case {"cite": query}:
+            return (await turn.search(query, only="documents"))[0]["path"]
+        case {"remember": text}:
+            return await turn.remember(text)
+        case {"read_skill": name}:
+            return await turn.read_skill(name)
         case {"raise": message}:
             raise ValueError(message)
     return None
@@ -124,6 +143,7 @@ app.tool(approval=lambda cents: cents > 5000)(act)
 app.tool(name="look", repeatable=True)(act)
 
 
+@app.agent(name="scholar", knowledge=["shop"], skills=["shop"], memory=True)
 @app.agent(tools=["act"])
 async def script(turn: everturn.Turn) -> everturn.Reply:
     record("script")

@@ -41,6 +41,25 @@ async function* words(name) {
   yield "and ends.";
 }
 
+const sources = (turn) => [
+  turn.instructions ?? null,
+  turn.timezone ?? null,
+  turn.memory,
+  turn.skills.map(({ name }) => name),
+];
+
+async function quote(name, known) {
+  await act({ name, does: "hold" });
+  return known;
+}
+
+const views = {
+  history: (turn) => turn.history.map(({ reply, status, items = [] }) => ({ reply, status, items })),
+  files: (turn) =>
+    Promise.all(turn.files.map(async (file) => [file.name, new TextDecoder().decode(await file.read())])),
+  sources,
+};
+
 const performers = {
   step: (turn, { step: name, repeatable, approval, ...rest }) =>
     turn.step({ name, repeatable, approval }, act, { name, does: rest.does, cents: rest[variant] ?? 0 }),
@@ -64,10 +83,11 @@ const performers = {
     }
   },
   save: (turn, order) => turn.saveHistory("scenario", order.save, { replaces: order.replaces }),
-  show: (turn, order) =>
-    order.show === "history"
-      ? turn.history.map(({ reply, status, items = [] }) => ({ reply, status, items }))
-      : Promise.all(turn.files.map(async (file) => [file.name, new TextDecoder().decode(await file.read())])),
+  show: (turn, order) => views[order.show](turn),
+  quote: (turn, { quote: name }) => turn.step({ name, repeatable: true }, quote, name, sources(turn)),
+  cite: async (turn, order) => (await turn.search(order.cite, { only: "documents" }))[0].path,
+  remember: (turn, order) => turn.remember(order.remember),
+  read_skill: (turn, order) => turn.readSkill(order.read_skill),
   raise: (_turn, order) => Promise.reject(new RangeError(order.raise)),
 };
 
@@ -90,8 +110,10 @@ const properties = { name: { type: "string" }, does: { type: "string" }, cents: 
 const parameters = { type: "object", properties, required: ["name"] };
 app.tool("act", { description: "Records an effect.", parameters, approval: ({ cents }) => cents > 5000 }, act);
 app.tool("look", { description: "Records an effect.", parameters, repeatable: true }, act);
-app.agent("script", { tools: ["act"] }, async (turn) => {
+async function script(turn) {
   record("script");
   return new Reply("", await follow(turn, JSON.parse(turn.text)));
-});
+}
+app.agent("script", { tools: ["act"] }, script);
+app.agent("scholar", { knowledge: ["shop"], skills: ["shop"], memory: true }, script);
 await app.run();

@@ -38,12 +38,46 @@
  * @property {string | null} [title]
  * @property {string | null} [channel]
  * @property {Principal | null} [principal]
+ * @property {string} [instructions]
+ * @property {string} [timezone]
+ * @property {string} [agent] The agent that last took up a turn.
+ * @property {TurnStatus} [status] The status of its oldest open turn, or else of the turn that ended last.
+ * @property {string} [excerpt] Where a search found its words.
  * @property {boolean} paused
  * @property {WaitingFor[]} waiting_for
  * @property {string[]} uncertain_calls
  * @property {Usage} usage
  * @property {string} active_at
  */
+
+/**
+ * A passage of a file, which has a `path`, or of a `conversation`.
+ * @typedef {object} SearchResult
+ * @property {string} excerpt
+ * @property {number} score
+ * @property {string} [path]
+ * @property {string} [heading]
+ * @property {number} [page]
+ * @property {string} [conversation]
+ * @property {string} [channel]
+ * @property {string} [turn]
+ * @property {"user" | "assistant"} [role]
+ * @property {string} [time]
+ */
+
+/** @typedef {{path: string, reason: string}} FileProblem */
+/** @typedef {{current: boolean, files: number, passages: number, unreadable_files: number, unreadable: FileProblem[]}} FolderIndex */
+/** @typedef {{skills: {name: string, description: string, path: string}[], problems: FileProblem[]}} FolderSkills */
+
+/**
+ * @typedef {object} MemoryLine
+ * @property {string} text
+ * @property {string} written_at
+ * @property {"agent" | "person" | "consolidation"} by
+ * @property {{conversation: string, channel?: string, turn: string}[]} sources The turns that wrote it.
+ */
+
+/** @typedef {{files: {path: string, lines: MemoryLine[]}[]}} Memory */
 
 /**
  * A call to a tool, or a step of an agent's code.

@@ -3,13 +3,15 @@ import { serverSentEvents } from "./events.js";
 import { backOff, Http, isTransient, retrying, segment } from "./http.js";
 import { settingsFrom } from "./settings.js";
 
-/** @import {Approval, ApprovalStatus, Call, CallStatus, Conversation, Principal, TurnEvent, TurnInfo, TurnStatus} from "./api.js" */
+/** @import {Approval, ApprovalStatus, Call, CallStatus, Conversation, FolderIndex, FolderSkills, Memory, Principal, SearchResult, TurnEvent, TurnInfo, TurnStatus} from "./api.js" */
 /** @import {RequestOptions} from "./http.js" */
 /** @import {ConnectionOptions} from "./settings.js" */
 
 /** @typedef {{signal?: AbortSignal}} Abortable */
 /** @typedef {Abortable & {channel?: string}} InConversation `channel` names the conversation's channel, if it has one. */
 /** @typedef {{user?: string, tenant?: string}} OfPrincipal */
+/** @typedef {{since?: Date | string, until?: Date | string}} InPeriod `until` is the first time that is too late. */
+/** @typedef {Abortable & {tenant?: string, file?: string}} InMemory `tenant` is the user's, if they have one. */
 
 /**
  * @typedef {object} MessageOptions
@@ -23,6 +25,8 @@ import { settingsFrom } from "./settings.js";
 
 /** With the pauses between them, these cover a restart of the gateway. */
 const RETRIES = 10;
+/** This file of a user's memory is the one that agents get in their prompts. */
+const NOTES = "notes.md";
 
 /** The client of one project's API. */
 export class Client {
@@ -178,11 +182,91 @@ export class Client {
 
   /**
    * Yields the conversations, latest activity first.
-   * @param {InConversation & OfPrincipal} [options]
+   * @param {InConversation & OfPrincipal & InPeriod & {agent?: string, status?: TurnStatus, search?: string}} [options]
    * @returns {AsyncGenerator<Conversation, void>}
    */
   conversations({ signal, ...query } = {}) {
-    return this.items("/conversations", { signal, query });
+    return this.items("/conversations", { signal, query: { ...query, ...period(query) } });
+  }
+
+  /**
+   * Creates or changes a conversation. What is left out stays, and an empty text removes `instructions` or `timezone`.
+   * @param {string} conversation
+   * @param {InConversation & {instructions?: string, timezone?: string, title?: string, principal?: Principal, shared?: boolean}} options
+   * @returns {Promise<Conversation>}
+   */
+  async setConversation(conversation, { channel, signal, ...body }) {
+    return this.request("PUT", at(conversation), { ...scoped({ channel, signal }), body });
+  }
+
+  /**
+   * Yields the best passages of a `folder`, or else of the conversations, or with `memory` of a user's memory.
+   * @param {string} query
+   * @param {InConversation & OfPrincipal & InPeriod & {folder?: string, memory?: boolean, limit?: number}} [options]
+   * @returns {AsyncGenerator<SearchResult, void>}
+   */
+  search(query, { signal, ...filters } = {}) {
+    return this.items("/search", { signal, query: { query, ...filters, ...period(filters) } });
+  }
+
+  /**
+   * Says how much of a folder can be searched, and which of its files cannot be read.
+   * @param {string} folder
+   * @param {Abortable} [options]
+   * @returns {Promise<FolderIndex>}
+   */
+  async folderIndex(folder, { signal } = {}) {
+    return this.request("GET", `/folders/${segment(folder)}/index`, { signal });
+  }
+
+  /**
+   * Returns a folder's skills, and the problems of those that cannot be used.
+   * @param {string} folder
+   * @param {Abortable} [options]
+   * @returns {Promise<FolderSkills>}
+   */
+  async skills(folder, { signal } = {}) {
+    return this.request("GET", `/folders/${segment(folder)}/skills`, { signal });
+  }
+
+  /**
+   * Returns a user's memory. Each line names the turns that wrote it.
+   * @param {string} user
+   * @param {Omit<InMemory, "file">} [options]
+   * @returns {Promise<Memory>}
+   */
+  async memory(user, { tenant, signal } = {}) {
+    return this.request("GET", memoryAt(user), { query: { tenant }, signal });
+  }
+
+  /**
+   * Replaces one file of a user's memory.
+   * @param {string} user
+   * @param {string} text
+   * @param {InMemory} [options]
+   */
+  async writeMemory(user, text, { tenant, file = NOTES, signal } = {}) {
+    await this.request("PUT", memoryAt(user, file), { query: { tenant }, body: { text }, signal });
+  }
+
+  /**
+   * Replaces a text in one file of a user's memory. An empty replacement deletes it.
+   * @param {string} user
+   * @param {string} old
+   * @param {string} replacement
+   * @param {InMemory} [options]
+   */
+  async editMemory(user, old, replacement, { tenant, file = NOTES, signal } = {}) {
+    await this.request("PATCH", memoryAt(user, file), { query: { tenant }, body: { old, new: replacement }, signal });
+  }
+
+  /**
+   * Deletes all of a user's memory, or one file.
+   * @param {string} user
+   * @param {InMemory} [options]
+   */
+  async deleteMemory(user, { tenant, file, signal } = {}) {
+    await this.request("DELETE", memoryAt(user, file), { query: { tenant }, signal });
   }
 
   /**
@@ -336,6 +420,20 @@ export class Client {
 /** @param {string[]} segments */
 function at(...segments) {
   return `/conversations/${segments.map(segment).join("/")}`;
+}
+
+/**
+ * @param {string} user
+ * @param {string} [file]
+ */
+function memoryAt(user, file) {
+  return `/users/${segment(user)}/memory${file === undefined ? "" : `/files/${segment(file)}`}`;
+}
+
+/** @param {InPeriod} options */
+function period(options) {
+  const [since, until] = [options.since, options.until].map((time) => (time instanceof Date ? time.toISOString() : time));
+  return { since, until };
 }
 
 /**

@@ -6,4 +6,7 @@ export { Reply, Turn } from "./worker/turn.js";
 
 /** @typedef {import("./worker/context.js").StepContext} StepContext */
 /** @typedef {import("./worker/protocol.js").PastTurn} PastTurn */
+/** @typedef {import("./worker/protocol.js").Skill} Skill */
+/** @typedef {import("./worker/protocol.js").BuiltInTool} BuiltInTool */
 /** @typedef {import("./worker/turn.js").ModelStep} ModelStep */
+/** @typedef {import("./worker/turn.js").Passage} Passage */

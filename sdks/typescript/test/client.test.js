@@ -31,6 +31,26 @@ async function through(t, relay, options) {
   return new Client({ ...connection, url, ...options });
 }
 
+test("context, memory and search are reached by name", PATIENCE, async () => {
+  const [user, tenant] = ["b/o b", "acme"];
+  const first = (items) => until(async () => (await collect(items()))[0]);
+  const set = await client.setConversation("late", { timezone: "Europe/Paris", principal: { user, tenant } });
+  assert.equal(set.timezone, "Europe/Paris");
+  await client.ask("late", "My parcel is late");
+  assert.equal((await first(() => client.search("parcels", { user, since: new Date(0) }))).conversation, "late");
+  assert.deepEqual(await collect(client.conversations({ user, until: new Date(0) })), []);
+
+  await client.request("PUT", "/folders/shop", { body: {} });
+  assert.equal((await client.folderIndex("shop")).files, 0);
+  assert.deepEqual(await client.skills("shop"), { skills: [], problems: [] });
+
+  await client.writeMemory(user, "Lives in Lyon.", { tenant });
+  await client.editMemory(user, "Lyon", "Nice", { tenant });
+  assert.equal((await client.memory(user, { tenant })).files[0].lines[0].text, "Lives in Nice.");
+  await client.deleteMemory(user, { tenant });
+  assert.deepEqual((await client.memory(user, { tenant })).files, []);
+});
+
 test("a message gets its reply, in a conversation with any id", PATIENCE, async () => {
   const id = "a/b ?#é";
   const attachments = [{ name: "a.txt", mediaType: "text/plain", data: new TextEncoder().encode("é") }];

@@ -65,11 +65,78 @@ export type Conversation = {
     title?: string | null | undefined;
     channel?: string | null | undefined;
     principal?: Principal | null | undefined;
+    instructions?: string | undefined;
+    timezone?: string | undefined;
+    /**
+     * The agent that last took up a turn.
+     */
+    agent?: string | undefined;
+    /**
+     * The status of its oldest open turn, or else of the turn that ended last.
+     */
+    status?: TurnStatus | undefined;
+    /**
+     * Where a search found its words.
+     */
+    excerpt?: string | undefined;
     paused: boolean;
     waiting_for: WaitingFor[];
     uncertain_calls: string[];
     usage: Usage;
     active_at: string;
+};
+/**
+ * A passage of a file, which has a `path`, or of a `conversation`.
+ */
+export type SearchResult = {
+    excerpt: string;
+    score: number;
+    path?: string | undefined;
+    heading?: string | undefined;
+    page?: number | undefined;
+    conversation?: string | undefined;
+    channel?: string | undefined;
+    turn?: string | undefined;
+    role?: "user" | "assistant" | undefined;
+    time?: string | undefined;
+};
+export type FileProblem = {
+    path: string;
+    reason: string;
+};
+export type FolderIndex = {
+    current: boolean;
+    files: number;
+    passages: number;
+    unreadable_files: number;
+    unreadable: FileProblem[];
+};
+export type FolderSkills = {
+    skills: {
+        name: string;
+        description: string;
+        path: string;
+    }[];
+    problems: FileProblem[];
+};
+export type MemoryLine = {
+    text: string;
+    written_at: string;
+    by: "agent" | "person" | "consolidation";
+    /**
+     * The turns that wrote it.
+     */
+    sources: {
+        conversation: string;
+        channel?: string;
+        turn: string;
+    }[];
+};
+export type Memory = {
+    files: {
+        path: string;
+        lines: MemoryLine[];
+    }[];
 };
 /**
  * A call to a tool, or a step of an agent's code.

@@ -76,10 +76,80 @@ export class Client {
     conversation(conversation: string, options?: InConversation): Promise<Conversation>;
     /**
      * Yields the conversations, latest activity first.
-     * @param {InConversation & OfPrincipal} [options]
+     * @param {InConversation & OfPrincipal & InPeriod & {agent?: string, status?: TurnStatus, search?: string}} [options]
      * @returns {AsyncGenerator<Conversation, void>}
      */
-    conversations({ signal, ...query }?: InConversation & OfPrincipal): AsyncGenerator<Conversation, void>;
+    conversations({ signal, ...query }?: InConversation & OfPrincipal & InPeriod & {
+        agent?: string;
+        status?: TurnStatus;
+        search?: string;
+    }): AsyncGenerator<Conversation, void>;
+    /**
+     * Creates or changes a conversation. What is left out stays, and an empty text removes `instructions` or `timezone`.
+     * @param {string} conversation
+     * @param {InConversation & {instructions?: string, timezone?: string, title?: string, principal?: Principal, shared?: boolean}} options
+     * @returns {Promise<Conversation>}
+     */
+    setConversation(conversation: string, { channel, signal, ...body }: InConversation & {
+        instructions?: string;
+        timezone?: string;
+        title?: string;
+        principal?: Principal;
+        shared?: boolean;
+    }): Promise<Conversation>;
+    /**
+     * Yields the best passages of a `folder`, or else of the conversations, or with `memory` of a user's memory.
+     * @param {string} query
+     * @param {InConversation & OfPrincipal & InPeriod & {folder?: string, memory?: boolean, limit?: number}} [options]
+     * @returns {AsyncGenerator<SearchResult, void>}
+     */
+    search(query: string, { signal, ...filters }?: InConversation & OfPrincipal & InPeriod & {
+        folder?: string;
+        memory?: boolean;
+        limit?: number;
+    }): AsyncGenerator<SearchResult, void>;
+    /**
+     * Says how much of a folder can be searched, and which of its files cannot be read.
+     * @param {string} folder
+     * @param {Abortable} [options]
+     * @returns {Promise<FolderIndex>}
+     */
+    folderIndex(folder: string, { signal }?: Abortable): Promise<FolderIndex>;
+    /**
+     * Returns a folder's skills, and the problems of those that cannot be used.
+     * @param {string} folder
+     * @param {Abortable} [options]
+     * @returns {Promise<FolderSkills>}
+     */
+    skills(folder: string, { signal }?: Abortable): Promise<FolderSkills>;
+    /**
+     * Returns a user's memory. Each line names the turns that wrote it.
+     * @param {string} user
+     * @param {Omit<InMemory, "file">} [options]
+     * @returns {Promise<Memory>}
+     */
+    memory(user: string, { tenant, signal }?: Omit<InMemory, "file">): Promise<Memory>;
+    /**
+     * Replaces one file of a user's memory.
+     * @param {string} user
+     * @param {string} text
+     * @param {InMemory} [options]
+     */
+    writeMemory(user: string, text: string, { tenant, file, signal }?: InMemory): Promise<void>;
+    /**
+     * Replaces a text in one file of a user's memory. An empty replacement deletes it.
+     * @param {string} user
+     * @param {string} old
+     * @param {string} replacement
+     * @param {InMemory} [options]
+     */
+    editMemory(user: string, old: string, replacement: string, { tenant, file, signal }?: InMemory): Promise<void>;
+    /**
+     * Deletes all of a user's memory, or one file.
+     * @param {string} user
+     * @param {InMemory} [options]
+     */
+    deleteMemory(user: string, { tenant, file, signal }?: InMemory): Promise<void>;
     /**
      * @param {Abortable & OfPrincipal & {status?: ApprovalStatus, conversation?: string}} [options] The default status is `pending`.
      * @returns {AsyncGenerator<Approval, void>}
@@ -210,6 +280,20 @@ export type OfPrincipal = {
     user?: string;
     tenant?: string;
 };
+/**
+ * `until` is the first time that is too late.
+ */
+export type InPeriod = {
+    since?: Date | string;
+    until?: Date | string;
+};
+/**
+ * `tenant` is the user's, if they have one.
+ */
+export type InMemory = Abortable & {
+    tenant?: string;
+    file?: string;
+};
 export type MessageOptions = {
     /**
      * The agent that answers this message and later ones.
@@ -238,10 +322,14 @@ import type { TurnInfo } from "./api.js";
 import type { TurnEvent } from "./api.js";
 import type { TurnStatus } from "./api.js";
 import type { Conversation } from "./api.js";
+import type { Principal } from "./api.js";
+import type { SearchResult } from "./api.js";
+import type { FolderIndex } from "./api.js";
+import type { FolderSkills } from "./api.js";
+import type { Memory } from "./api.js";
 import type { ApprovalStatus } from "./api.js";
 import type { Approval } from "./api.js";
 import type { CallStatus } from "./api.js";
 import type { Call } from "./api.js";
-import type { Principal } from "./api.js";
 import type { RequestOptions } from "./http.js";
 import type { ConnectionOptions } from "./settings.js";

@@ -1,7 +1,8 @@
 //! `everturn conversations`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use reqwest::Method;
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
@@ -25,12 +26,52 @@ pub struct Conversations {
     /// List only those whose principal has this tenant
     #[arg(long)]
     tenant: Option<String>,
+    /// List only those in which this agent was the last to take up a turn
+    #[arg(long)]
+    agent: Option<String>,
+    /// List only those whose oldest open turn, or else whose last turn, has this status
+    #[arg(long, value_parser = ["queued", "running", "waiting", "succeeded", "failed", "cancelled"])]
+    status: Option<String>,
+    /// List only those that were last active from this date or time on, such as 2027-01-31
+    #[arg(long)]
+    since: Option<String>,
+    /// List only those that were last active before this date or time
+    #[arg(long)]
+    until: Option<String>,
+    /// List only those that hold these words
+    #[arg(long)]
+    search: Option<String>,
     #[command(flatten)]
     connection: Connection,
 }
 
+// This is what a backend tells the agent about one conversation. A doc comment would replace a command's own help.
+#[derive(clap::Args, Serialize)]
+pub struct Trusted {
+    /// The conversation's instructions, which follow the agent's from now on; an empty text removes them
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions: Option<String>,
+    /// The conversation's time zone, such as Europe/Paris; an empty text removes it
+    #[arg(long)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timezone: Option<String>,
+}
+
+impl Trusted {
+    pub fn is_given(&self) -> bool {
+        self.instructions.is_some() || self.timezone.is_some()
+    }
+}
+
 #[derive(clap::Subcommand)]
 enum Action {
+    /// Set its instructions or its time zone, and create it if need be
+    Set {
+        id: String,
+        #[command(flatten)]
+        trusted: Trusted,
+    },
     /// Start no model call or tool call until it is resumed
     Pause { id: String },
     /// Go on after a pause, or after the step limit
@@ -43,11 +84,26 @@ impl Conversations {
     pub async fn run(self, json: bool) -> Result<()> {
         let client = self.connection.client()?;
         let (method, id, route, done) = match &self.action {
+            Some(Action::Set { id, trusted }) => {
+                ensure!(trusted.is_given(), "give --instructions or --timezone");
+                let request = client.request(Method::PUT, &format!("conversations/{}", segment(id)?));
+                let request = request.query(&[("channel", &self.channel)]).json(trusted);
+                return listing::confirm(&client, request, "set", json).await;
+            }
             Some(Action::Pause { id }) => (Method::POST, id, "pause", "paused"),
             Some(Action::Resume { id }) => (Method::POST, id, "resume", "resumed"),
             Some(Action::ClearExhaustion { id }) => (Method::DELETE, id, "context-exhausted", "cleared"),
             None => {
-                let filters = [("user", &self.user), ("tenant", &self.tenant), ("channel", &self.channel)];
+                let filters = [
+                    ("user", &self.user),
+                    ("tenant", &self.tenant),
+                    ("channel", &self.channel),
+                    ("agent", &self.agent),
+                    ("status", &self.status),
+                    ("since", &self.since),
+                    ("until", &self.until),
+                    ("search", &self.search),
+                ];
                 let filters = filters
                     .map(|(name, value)| Some(format!("{name}={}", crate::client::encode(value.as_ref()?))));
                 let path =

@@ -55,6 +55,8 @@ enum Action {
     Delete { path: String },
     /// List the shared folders
     Folders,
+    /// Show how much of --folder can be searched, and which of its files cannot be read
+    Index,
     /// List a conversation's mounts
     Mounts,
     /// Mount --folder in --conversation
@@ -102,6 +104,13 @@ impl Files {
                     .await
             }
             Action::Folders => listing::print(&client, "folders", usize::MAX, FOLDERS, json).await,
+            Action::Index => {
+                let folder = segment(self.folder.as_ref().context("give --folder")?)?;
+                print_index(
+                    &client.json(client.request(Method::GET, &format!("folders/{folder}/index"))).await?,
+                    json,
+                )
+            }
             Action::Mounts => print_mounts(
                 client.json(client.request(Method::GET, &self.in_conversation("mounts")?)).await?,
                 json,
@@ -177,6 +186,24 @@ impl Files {
             json,
         )
     }
+}
+
+fn print_index(index: &Value, json: bool) -> Result<()> {
+    if json {
+        return terminal::json(index);
+    }
+    let [files, passages, unreadable] = ["files", "passages", "unreadable_files"].map(|it| cell(&index[it]));
+    terminal::line(format!(
+        "Files: {files} can be searched, and {unreadable} cannot be read. Passages: {passages}."
+    ))?;
+    if index["current"] == false {
+        terminal::line("The latest changes are still being indexed.")?;
+    }
+    let mut rows = vec![["UNREADABLE", "REASON"].map(str::to_owned)];
+    rows.extend(
+        listing::items(&index["unreadable"]).map(|file| [cell(&file["path"]), cell(&file["reason"])]),
+    );
+    if rows.len() > 1 { terminal::table(&rows) } else { Ok(()) }
 }
 
 fn print_mounts(table: Map<String, Value>, json: bool) -> Result<()> {

@@ -17,6 +17,11 @@ pub fn cell(value: &Value) -> String {
     }
 }
 
+/// Returns the items of a value that is a list.
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
 pub async fn print<const N: usize>(
     client: &Client,
     path: &str,

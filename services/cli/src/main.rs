@@ -20,12 +20,14 @@ mod fork;
 mod keys;
 mod kubernetes_secret;
 mod listing;
+mod memory;
 mod notifications;
 mod processors;
 mod projects;
 mod redeliver;
 mod repositories;
 mod schedule;
+mod search;
 mod services;
 mod storage;
 mod stream;
@@ -68,6 +70,10 @@ enum Command {
     Repositories(repositories::Repositories),
     /// Read and change the files of a conversation or a folder, and mount folders
     Files(files::Files),
+    /// Search the conversations, a folder or a user's memory
+    Search(search::Search),
+    /// Show, correct or delete what agents remember of a user
+    Memory(memory::Memory),
     /// List notifications, and what became of each push
     Notifications(notifications::Notifications),
     /// Enrol, list and delete the devices that get notifications
@@ -88,7 +94,7 @@ enum Command {
     Audit(audit::Audit),
     /// Show how much a project stores, and its limits
     Storage(storage::Storage),
-    /// List conversations, latest activity first, or pause and resume one
+    /// List conversations, latest activity first, or set up, pause and resume one
     Conversations(conversations::Conversations),
     /// Show tokens and their cost, by tenant, user, agent, model or day
     Usage(usage::Usage),
@@ -151,6 +157,8 @@ fn main() -> ExitCode {
         Command::Redeliver(redeliver) => run(redeliver.run(json)),
         Command::Repositories(repositories) => run(repositories.run(json)),
         Command::Files(files) => run(files.run(json)),
+        Command::Search(search) => run(search.run(json)),
+        Command::Memory(memory) => run(memory.run(json)),
         Command::Notifications(notifications) => run(notifications.run(json)),
         Command::Devices(devices) => run(devices.run(json)),
         Command::Webhooks(webhooks) => run(webhooks.run(json)),

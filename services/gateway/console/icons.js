@@ -7,6 +7,10 @@ const BOX = "M12 3l8 4v10l-8 4l-8-4V7zM4 7l8 4l8-4M12 11v10";
 const PATHS = {
   conversations: "M6 4h12a3 3 0 0 1 3 3v7a3 3 0 0 1-3 3h-7l-5 4v-4a3 3 0 0 1-3-3V7a3 3 0 0 1 3-3",
   inbox: "M3 13l3-8h12l3 8v6H3zM3 13h5l2 3h4l2-3h5",
+  memory: "M7 4h10v17l-5-4l-5 4z",
+  folders: "M3 5h6l2 3h10v11H3z",
+  filter: "M4 5h16l-6 8v6l-4-2v-4z",
+  instructions: "M6 3h9l4 4v14H6zM9 12h7M9 16h7",
   streams: "M4 6h.1M9 6h11M4 12h.1M9 12h11M4 18h.1M9 18h7",
   usage: "M4 20h16M7 16v-5M12 16V5M17 16V9",
   fleet: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.1M8 17h.1",

@@ -8,8 +8,10 @@ import { audit } from "./pages/audit.js";
 import { conversations } from "./pages/conversations.js";
 import { resourcePages } from "./pages/definitions.js";
 import { fleet } from "./pages/fleet.js";
+import { folders } from "./pages/folders.js";
 import { countWaiting, inbox } from "./pages/inbox.js";
 import { limits } from "./pages/limits.js";
+import { memory } from "./pages/memory.js";
 import { signIn } from "./pages/sign-in.js";
 import { streams } from "./pages/streams.js";
 import { usage } from "./pages/usage.js";
@@ -19,7 +21,7 @@ import { tokenFromProvider } from "./sign-on.js";
 import { button, empty, notice, sentence } from "./widgets.js";
 
 /** Each takes a signal and returns its node. One with `moved()` follows the address by itself. */
-const PAGES = { conversations, inbox, streams, usage, limits, audit, fleet };
+const PAGES = { conversations, inbox, memory, folders, streams, usage, limits, audit, fleet };
 const THEME = "everturn.theme";
 const COUNT_MILLISECONDS = 10_000;
 const app = document.getElementById("app");
@@ -76,7 +78,7 @@ function frame(signal) {
       h("span", capitalised(name)),
       name === "inbox" && waitingCount(signal),
     );
-  const isOffered = (name) => !session.tenant || ["conversations", "inbox"].includes(name);
+  const isOffered = (name) => !session.tenant || ["conversations", "inbox", "memory"].includes(name);
   const links = Object.keys(pages).filter(isOffered).map(link);
   let shown;
   function show() {

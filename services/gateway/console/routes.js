@@ -1,4 +1,4 @@
-// Addresses are `#/PROJECT/PAGE/SEGMENT…`. A conversation's are those of its stream.
+// Addresses are `#/PROJECT/PAGE/SEGMENT…`. A conversation's are those of its stream. A query may follow.
 
 import { session } from "./session.js";
 
@@ -16,13 +16,19 @@ function decode(segment) {
 export const segmentsOf = (path) => path.split("/").map(decode);
 
 export function route() {
-  const [project, page, ...rest] = segmentsOf(location.hash).slice(1).filter(Boolean);
-  return { project: project ?? session.project ?? "default", page: page ?? "conversations", rest };
+  const [path, search] = location.hash.split("?");
+  const [project, page, ...rest] = segmentsOf(path).slice(1).filter(Boolean);
+  const query = new URLSearchParams(search);
+  return { project: project ?? session.project ?? "default", page: page ?? "conversations", rest, query };
 }
 
 export const href = (...segments) => `#/${encode(route().project, ...segments)}`;
 
-export const conversationHref = (id, channel) => href("conversations", channel, id);
+const parameter = (name, value) => (value ? `?${name}=${encodeURIComponent(value)}` : "");
+
+export const conversationHref = (id, channel, turn) => href("conversations", channel, id) + parameter("turn", turn);
+
+export const memoryHref = ({ user, tenant }) => href("memory", user) + parameter("tenant", tenant);
 
 export function streamHref(path, project = route().project) {
   const segments = segmentsOf(path);

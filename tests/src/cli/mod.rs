@@ -2,6 +2,7 @@
 
 mod commands;
 mod dev;
+mod search;
 mod support_example;
 
 use std::process::Stdio;

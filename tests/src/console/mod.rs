@@ -2,6 +2,7 @@
 
 mod browser;
 mod code;
+mod knowledge;
 mod tools;
 
 use std::{env, thread};
@@ -108,6 +109,7 @@ async fn a_person_chats_reloads_approves_and_forks_and_hostile_text_stays_text()
     scene.a_turn_longer_than_a_page_shows_how_it_ended().await;
     scene.a_results_image_a_warning_and_a_servers_health_are_shown().await;
     scene.a_turn_of_code_shows_its_steps_its_waits_and_its_worker().await;
+    scene.a_person_filters_corrects_a_memory_and_searches_a_folder().await;
     scene.a_token_has_its_scope_until_it_is_revoked().await;
     scene.a_person_signs_on_and_reads_the_audit_trail().await;
     assert_eq!(scene.browser.errors().await, [""; 0]);

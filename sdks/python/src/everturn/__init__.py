@@ -18,7 +18,7 @@ from ._errors import (
     Unavailable,
     Uncertain,
 )
-from ._values import JSON, PastTurn, Reply, Resolved, Step, repeatable
+from ._values import JSON, BuiltInTool, PastTurn, Reply, Resolved, Skill, Step, repeatable
 from ._version import __version__
 
 # These are imported on first use, so that a program pays only for the libraries that it needs.
@@ -54,6 +54,7 @@ __all__ = [
     "App",
     "AsyncClient",
     "Attachment",
+    "BuiltInTool",
     "Client",
     "Conflict",
     "Context",
@@ -67,6 +68,7 @@ __all__ = [
     "RateLimited",
     "Reply",
     "Resolved",
+    "Skill",
     "Step",
     "StepContext",
     "StepFailed",

@@ -111,7 +111,17 @@ class App:
     def agent(self, function: A, /) -> A: ...
 
     @overload
-    def agent(self, /, *, name: str | None = None, tools: Sequence[str] = ()) -> Callable[[A], A]: ...
+    def agent(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        tools: Sequence[str] = (),
+        knowledge: Sequence[str] = (),
+        skills: Sequence[str] = (),
+        memory: bool = False,
+        consolidate_memory: bool = False,
+    ) -> Callable[[A], A]: ...
 
     def agent(
         self,
@@ -120,17 +130,45 @@ class App:
         *,
         name: str | None = None,
         tools: Sequence[str] = (),
+        knowledge: Sequence[str] = (),
+        skills: Sequence[str] = (),
+        memory: bool = False,
+        consolidate_memory: bool = False,
     ) -> Any:
-        """Makes a function an agent, and returns it unchanged. `tools` names those that it may use with `Turn.call`."""
+        """Makes a function an agent, and returns it unchanged. The options are those of `add`."""
 
         def add(function: A) -> A:
-            self.add(name or function.__name__, function, tools=tools)
+            self.add(
+                name or function.__name__,
+                function,
+                tools=tools,
+                knowledge=knowledge,
+                skills=skills,
+                memory=memory,
+                consolidate_memory=consolidate_memory,
+            )
             return function
 
         return add if function is None else add(function)
 
-    def add(self, name: str, agent: object, *, tools: Sequence[str] = (), **options: Any) -> None:
-        """Adds an agent of pydantic-ai, the OpenAI Agents SDK or LangChain, or a function of a turn."""
+    def add(
+        self,
+        name: str,
+        agent: object,
+        *,
+        tools: Sequence[str] = (),
+        knowledge: Sequence[str] = (),
+        skills: Sequence[str] = (),
+        memory: bool = False,
+        consolidate_memory: bool = False,
+        **options: Any,
+    ) -> None:
+        """Adds an agent of pydantic-ai, the OpenAI Agents SDK or LangChain, or a function of a turn.
+
+        `tools` names the project's tools that it may use with `Turn.call`. `knowledge` names the folders that it can
+        search, and `skills` those that hold its skills. With `memory` it remembers each user, and
+        `consolidate_memory` has that shortened in the background.
+        """
         packages = (base.__module__.partition(".")[0] for base in type(agent).__mro__)
         if adapter := next((ADAPTERS[package] for package in packages if package in ADAPTERS), None):
             function = import_module(f"everturn.{adapter}").adapt(agent, **options)
@@ -143,8 +181,15 @@ class App:
             raise TypeError(f"The agent {name!r} is a function, which takes no {', '.join(options)}.")
         else:
             function = agent
-        names = [tools] if isinstance(tools, str) else list(tools)
-        self._register("turn", {"name": name, "tools": names}, partial(answer, agent=function), function)
+        declaration = {
+            "name": name,
+            "tools": _names(tools),
+            "knowledge": _names(knowledge),
+            "skills": _names(skills),
+            "memory": memory,
+            "consolidate_memory": consolidate_memory,
+        }
+        self._register("turn", declaration, partial(answer, agent=function), function)
 
     def run(self) -> None:
         """Works until SIGTERM or Ctrl-C, and then lets the running steps finish. A second signal stops it at once."""
@@ -214,6 +259,10 @@ class App:
         self._handlers[kind, name] = handler
         self._declaration[group].append(declaration)
         self._modules.add(getattr(function, "__module__", None) or "__main__")
+
+
+def _names(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _explain(error: ApiError, settings: Settings) -> str:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -19,7 +19,7 @@ from ._errors import StepFailed
 from ._lease import Ending, Lease, Work
 from ._outcomes import NotStorable, fault, fault_of
 from ._threads import in_thread, invoke
-from ._values import JSON, PastTurn, Reply, Resolved, Step, is_repeatable
+from ._values import JSON, BuiltInTool, PastTurn, Reply, Resolved, Skill, Step, is_repeatable
 
 log = logging.getLogger("everturn")
 
@@ -59,6 +59,20 @@ class Turn:
         self.principal: Principal | None = lease.principal
         self.text: str = offer.get("text", "")
         self.instructions: str | None = offer.get("instructions")
+        self.timezone: str | None = offer.get("timezone")
+        self.has_memory: bool = "memory" in offer
+        """The agent has memory, and the conversation is one person's."""
+        self.memory: list[str] = offer.get("memory", [])
+        """The lines of that person's memory that belong in a prompt, as they were when the turn began."""
+        self.memory_note: str | None = offer.get("memory_note")
+        """A text for a user's message, which shows those lines to a model as data."""
+        self.skills = [Skill(skill["name"], skill["description"]) for skill in offer.get("skills", ())]
+        self.skill_instructions: str | None = offer.get("skill_instructions")
+        """A text for the system prompt, which lists the skills."""
+        self.tools = [
+            BuiltInTool(tool["name"], tool["description"], tool["parameters"])
+            for tool in offer.get("tools", ())
+        ]
         self.response_schema: JSON = offer.get("response_schema")
         self.files = [
             Attachment(file.get("name", ""), file["media_type"], file["bytes"], lease, index)
@@ -129,10 +143,29 @@ class Turn:
 
     def call(self, tool: str, /, **arguments: Any) -> Coroutine[Any, Any, str]:
         """Has Everturn call one of the project's tools, which the agent must name in its `tools`."""
-        stored = self._arguments(tool, lambda: _codec.stable_json(arguments))
-        return self._to_await(
-            tool, self._lease.step(Work(_begin(self.key(f"call:{tool}"), "call", tool, arguments=stored)))
-        )
+        return self._to_await(tool, self.run_call(self.key(f"call:{tool}"), tool, arguments))
+
+    def search(
+        self, query: str, *, only: Literal["documents", "memory", "conversations"] | None = None
+    ) -> Coroutine[Any, Any, list[dict[str, JSON]]]:
+        """Searches the agent's knowledge, and with memory also the user's memory and past conversations.
+
+        It returns the best results first. Each has a `passage`, and a `path`, a `memory` or a `conversation`.
+        """
+        key, arguments = self.key("call:search"), {"query": query, **({"in": only} if only else {})}
+
+        async def search() -> list[dict[str, JSON]]:
+            return list(json.loads(await self.run_call(key, "search", arguments))["results"])
+
+        return self._to_await("search", search())
+
+    def remember(self, text: str) -> Coroutine[Any, Any, str]:
+        """Adds to the user's memory, for later turns. It raises `StepFailed` unless `has_memory` is true."""
+        return self.call("remember", text=text)
+
+    def read_skill(self, name: str, path: str | None = None) -> Coroutine[Any, Any, str]:
+        """Returns a skill's instructions, or another file in its directory."""
+        return self.call("read_skill", name=name, **({"path": path} if path else {}))
 
     def ask(self, agent: str, task: str) -> Coroutine[Any, Any, str]:
         """Hands a task to another agent, and returns its reply."""
@@ -222,6 +255,11 @@ class Turn:
             user_may_approve=user_may_approve,
         )
         return await self._lease.step(Work(begin, lambda _: fn(), show, repeatable))
+
+    def run_call(self, key: str, name: str, arguments: dict[str, JSON]) -> Coroutine[Any, Any, str]:
+        """Works like `call` under a key of your own, for a call that a model chose."""
+        stored = self._arguments(name, lambda: _codec.stable_json(arguments))
+        return self._lease.step(Work(_begin(key, "call", name, arguments=stored)))
 
     def _to_await(self, name: str, step: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         self._steps.append((name, step))

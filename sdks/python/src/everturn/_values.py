@@ -48,6 +48,24 @@ class PastTurn:
     """The calls of a turn that saved no items, each with its `name`, `arguments`, `status` and `result`."""
 
 
+@dataclass(frozen=True)
+class Skill:
+    """One of the agent's skills. `Turn.read_skill` reads what it says."""
+
+    name: str
+    description: str
+
+
+@dataclass(frozen=True)
+class BuiltInTool:
+    """A tool that comes with the agent's knowledge, memory or skills, described for a model."""
+
+    name: str
+    description: str
+    parameters: dict[str, JSON]
+    """The JSON Schema of its arguments."""
+
+
 def repeatable(function: F) -> F:
     """Marks a function as safe to run again, wherever it is used as a tool or a step."""
     try:

@@ -36,6 +36,7 @@ from langchain_core.messages import (
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
+from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import START, TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt
@@ -99,7 +100,7 @@ class Durable(AgentMiddleware[Any, Any, Any]):
         if (scope := steps.current_scope()) is None:
             return await handler(request)
         if scope.outermost:
-            request = _with_senders_wishes(request, scope.turn)
+            request = _with_sources(_with_senders_wishes(request, scope.turn), scope)
         name = str(getattr(request.model, "model_name", None) or getattr(request.model, "model", None) or "")
         # Under `app.add` a run always starts from the top. Elsewhere it may go on from a checkpoint and skip the
         # earlier calls, so counting alone would give this call the key of one of those.
@@ -127,6 +128,10 @@ class Durable(AgentMiddleware[Any, Any, Any]):
             tool, getattr(tool, "func", None), getattr(tool, "coroutine", None)
         )
         try:
+            # The graph has a tool for each of the agent's own names.
+            if tool is None and any(name == built_in.name for built_in in scope.built_in_tools()):
+                text = await scope.built_in(name, call_id, arguments)
+                return ToolMessage(text, tool_call_id=call_id, name=name)
             stored = await scope.tool(
                 name,
                 call_id,
@@ -170,18 +175,36 @@ def _nodes() -> str:
 
 
 def _with_senders_wishes(request: ModelRequest[Any], turn: Turn) -> ModelRequest[Any]:
-    if turn.instructions:
+    if added := conversation.instructions(turn):
         own = request.system_message.content if request.system_message else ""
         if isinstance(own, str):
-            system = SystemMessage("\n\n".join(filter(None, [own, turn.instructions])))
+            system = SystemMessage("\n\n".join(filter(None, [own, added])))
         else:
-            system = SystemMessage([*own, {"type": "text", "text": turn.instructions}])
+            system = SystemMessage([*own, {"type": "text", "text": added}])
         request = request.override(system_message=system)
     if turn.response_schema:
         request = request.override(
             response_format=ProviderStrategy({"title": "reply", **turn.response_schema})
         )
     return request
+
+
+def _with_sources(request: ModelRequest[Any], scope: steps.Scope) -> ModelRequest[Any]:
+    """Adds the built-in tools and the memory to one request. The agent's state, and so the history, gets neither."""
+    taken = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
+    offered = [
+        StructuredTool(name=tool.name, description=tool.description, args_schema=tool.parameters)
+        for tool in scope.built_in_tools(taken)
+    ]
+    messages = list(request.messages)
+    if note := scope.turn.memory_note:
+        index = next((index for index, each in enumerate(messages) if isinstance(each, HumanMessage)), None)
+        if index is None:
+            messages.insert(0, HumanMessage(note))
+        else:
+            content = conversation.after_note(note, messages[index].content, _part)
+            messages[index] = messages[index].model_copy(update={"content": content})
+    return request.override(tools=[*request.tools, *offered], messages=messages)
 
 
 class _Writer(BaseCallbackHandler):

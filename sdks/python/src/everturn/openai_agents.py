@@ -64,7 +64,7 @@ from ._errors import StepFailed
 from ._frameworks import conversation, steps, values
 from ._frameworks.streaming import EmptyStream, stream_or_ask
 from ._turn import Turn
-from ._values import Reply
+from ._values import BuiltInTool, Reply
 
 __all__ = ["adapt", "enable"]
 
@@ -167,7 +167,20 @@ class _DurableAgent(Agent[Any]):
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         for server in self.mcp_servers:
             await _connect(server)
-        return [_durable_tool(tool) for tool in await super().get_all_tools(run_context)]
+        own = [_durable_tool(tool) for tool in await super().get_all_tools(run_context)]
+        if (scope := steps.current_scope()) is None:
+            return own
+        return [*own, *(_built_in(scope, tool) for tool in scope.built_in_tools({it.name for it in own}))]
+
+
+def _built_in(scope: steps.Scope, tool: BuiltInTool) -> FunctionTool:
+    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+        try:
+            return await scope.built_in(tool.name, context.tool_call_id, _parse(arguments))
+        except steps.Notice as notice:
+            return notice.text
+
+    return FunctionTool(tool.name, tool.description, tool.parameters, invoke, strict_json_schema=False)
 
 
 @cache
@@ -361,10 +374,12 @@ class _Model(Model):
             "tracing",
         )
         request = {**dict(zip(names, args, strict=False)), **kwargs}
-        if scope.outermost and scope.turn.instructions:
+        if scope.outermost and (added := conversation.instructions(scope.turn)):
             request["system_instructions"] = "\n\n".join(
-                filter(None, [request["system_instructions"], scope.turn.instructions])
+                filter(None, [request["system_instructions"], added])
             )
+        if scope.outermost and (note := scope.turn.memory_note):
+            request["input"] = _with_note(note, request["input"])
         stored = await scope.model(lambda step: self._ask(scope, request, step), name=self._name)
         return ModelResponse(
             output=Response.model_construct(output=stored["output"]).output,
@@ -444,6 +459,15 @@ class _Model(Model):
             "id": response.response_id,
             "end_turn": response.end_turn,
         }
+
+
+def _with_note(note: str, given: str | list[Any]) -> list[Any]:
+    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    for index, item in enumerate(items):
+        if item.get("role") == "user":
+            noted = {**item, "content": conversation.after_note(note, item["content"], _part)}
+            return [*items[:index], noted, *items[index + 1 :]]
+    return [{"role": "user", "content": note}, *items]
 
 
 def _collect(completed: ResponseCompletedEvent, items: list[Any]) -> ModelResponse:

@@ -63,8 +63,9 @@ from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameter
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.run import AgentRunResult
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.tools import AgentDepsT
+from pydantic_ai.tools import AgentDepsT, ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
+from pydantic_core import SchemaValidator, core_schema
 
 from ._context import ModelStep
 from ._frameworks import conversation, steps
@@ -82,6 +83,9 @@ SCREENING_HOOKS = (
     "after_output_process",
     "after_run",
 )
+
+# Everturn checks a built-in tool's arguments against its schema.
+ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
 
 # This is set while a model call runs whose text is for the reader.
 _speaking: ContextVar[ModelStep | None] = ContextVar("everturn_speaking", default=None)
@@ -311,9 +315,75 @@ class _Tools(WrapperToolset[Any]):
         try:
             return await self.recorder.call_tool(name, tool_args, ctx, forwarded)
         except steps.Notice as notice:
-            if notice.failed:
-                raise ToolFailed(notice.text) from None
-            return notice.text
+            return _told(notice)
+
+
+def _told(notice: steps.Notice) -> str:
+    if notice.failed:
+        raise ToolFailed(notice.text) from None
+    return notice.text
+
+
+@dataclass
+class _Sources(AbstractCapability[Any]):
+    """Gives one run the turn's memory and its built-in tools."""
+
+    scope: steps.Scope
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        return _BuiltInTools(toolset, self.scope)
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """What this hook changes is only sent, and never joins the history."""
+        if not (note := self.scope.turn.memory_note):
+            return request_context
+        return replace(request_context, messages=_with_note(note, request_context.messages))
+
+
+def _with_note(note: str, messages: list[ModelMessage]) -> list[ModelMessage]:
+    for index, message in enumerate(messages):
+        if not isinstance(message, ModelRequest):
+            continue
+        if first := next((part for part in message.parts if isinstance(part, UserPromptPart)), None):
+            noted = replace(first, content=conversation.after_note(note, first.content, str))
+            parts = [noted if part is first else part for part in message.parts]
+            return [*messages[:index], replace(message, parts=parts), *messages[index + 1 :]]
+    return [ModelRequest([UserPromptPart(note)]), *messages]
+
+
+class _BuiltIn(ToolsetTool[Any]):
+    """A tool that Everturn calls."""
+
+
+@dataclass
+class _BuiltInTools(WrapperToolset[Any]):
+    scope: steps.Scope
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = dict(await super().get_tools(ctx))
+        for tool in self.scope.built_in_tools(tools):
+            definition = ToolDefinition(
+                name=tool.name,
+                description=tool.description,
+                parameters_json_schema=tool.parameters,
+                strict=False,
+            )
+            tools[tool.name] = _BuiltIn(
+                toolset=self, tool_def=definition, max_retries=1, args_validator=ANY_OBJECT
+            )
+        return tools
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        if not isinstance(tool, _BuiltIn):
+            return await super().call_tool(name, tool_args, ctx, tool)
+        try:
+            return await self.scope.built_in(name, ctx.tool_call_id or "", tool_args)
+        except steps.Notice as notice:
+            return _told(notice)
 
 
 class _Streaming(WrapperModel):
@@ -430,19 +500,19 @@ def adapt(
         history = conversation.read_history(turn, FORMAT, ModelMessagesTypeAdapter.validate_python, _exchange)
         now, later = map(_prompt, await conversation.read_message(turn))
         run = {**options, "deps": await steps.for_turn(deps, turn)}
-        if turn.instructions:
+        if added := conversation.instructions(turn):
             given = options.get("instructions") or []
-            run["instructions"] = [
-                *(given if isinstance(given, list | tuple) else [given]),
-                turn.instructions,
-            ]
+            run["instructions"] = [*(given if isinstance(given, list | tuple) else [given]), added]
         if turn.response_schema:
             run["output_type"] = StructuredDict(turn.response_schema)
+        run["capabilities"] = list(options.get("capabilities") or [])
         if history:
             # pydantic-ai expects a history to begin with the system prompt, which is not saved.
-            run["capabilities"] = [*(options.get("capabilities") or []), ReinjectSystemPrompt()]
+            run["capabilities"].append(ReinjectSystemPrompt())
         run.setdefault("conversation_id", turn.conversation)
         with steps.entered(steps.root(turn, settings)) as scope:
+            if turn.tools:
+                run["capabilities"].append(_Sources(scope))
             result = await agent.run(now, message_history=history, **run)
         if isinstance(result.output, DeferredToolRequests):
             names = ", ".join(call.tool_name for call in result.output.calls)

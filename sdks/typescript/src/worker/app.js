@@ -4,6 +4,7 @@ import { EverturnError } from "../errors.js";
 import { Http, isTransient, retrying } from "../http.js";
 import { settingsFrom } from "../settings.js";
 import { buildOf } from "./build.js";
+import { checkOptions } from "./options.js";
 import { PROTOCOL, SDK } from "./protocol.js";
 import { Tool } from "./tool.js";
 import { Turn } from "./turn.js";
@@ -23,6 +24,22 @@ import { work } from "./worker.js";
  * @property {number} [slots] How many turns and calls may run at once. The default is 64.
  */
 
+/**
+ * @typedef {object} AgentOptions
+ * @property {string[]} [tools] The project's tools that it may use with `turn.call`.
+ * @property {string[]} [knowledge] The folders that it can search.
+ * @property {string[]} [skills] The folders that hold its skills.
+ * @property {boolean} [memory] It remembers each user from one conversation to the next.
+ * @property {boolean} [consolidateMemory] That memory is shortened in the background.
+ */
+
+const AGENT_OPTIONS = {
+  tools: "object",
+  knowledge: "object",
+  skills: "object",
+  memory: "boolean",
+  consolidateMemory: "boolean",
+};
 const SLOTS = 64;
 const SIGNALS = ["SIGTERM", "SIGINT"];
 
@@ -61,21 +78,23 @@ export class App {
    * @returns {void}
    */
   /**
-   * Makes a function an agent. `tools` names those that it may use with `turn.call`.
+   * Makes a function an agent that has tools, knowledge, memory or skills.
    * @overload
    * @param {string} name
-   * @param {{tools?: string[]}} options
+   * @param {AgentOptions} options
    * @param {Agent} fn
    * @returns {void}
    */
   /**
    * @param {string} name
-   * @param {Agent | {tools?: string[]}} second
+   * @param {Agent | AgentOptions} second
    * @param {Agent} [third]
    */
   agent(name, second, third) {
-    const [{ tools = [] }, fn] = typeof second === "function" ? [{}, second] : [second, /** @type {Agent} */ (third)];
-    const declaration = { name, tools };
+    const [options, fn] = typeof second === "function" ? [{}, second] : [second, /** @type {Agent} */ (third)];
+    checkOptions(`The agent ${name}`, options, AGENT_OPTIONS);
+    const { consolidateMemory, ...rest } = options;
+    const declaration = { name, ...rest, consolidate_memory: consolidateMemory };
     this.#add("turn", fn, { declaration, answer: (lease) => Turn.answer(lease, fn) });
   }
 

@@ -16,6 +16,13 @@ export const SDK = "typescript/0.1.0";
  * @property {{name: string, arguments: unknown, status: string, result?: string}[]} [calls] Its calls, if it saved no items.
  */
 
+/** @typedef {{name: string, description: string}} Skill */
+
+/**
+ * A tool that comes with the agent's knowledge, memory or skills. `parameters` is the JSON Schema of its arguments.
+ * @typedef {{name: string, description: string, parameters: object}} BuiltInTool
+ */
+
 /**
  * A lease, as a claim's answer describes it.
  * @typedef {object} Grant
@@ -32,6 +39,12 @@ export const SDK = "typescript/0.1.0";
  * @property {string} [text]
  * @property {{name: string, media_type: string, bytes: number}[]} [files]
  * @property {string} [instructions]
+ * @property {string} [timezone]
+ * @property {string[]} [memory]
+ * @property {string} [memory_note]
+ * @property {Skill[]} [skills]
+ * @property {string} [skill_instructions]
+ * @property {BuiltInTool[]} [tools]
  * @property {object} [response_schema]
  * @property {PastTurn[]} [history]
  */

@@ -35,6 +35,20 @@ import { scope } from "./scope.js";
  * @property {string} [model] The model, as `PROVIDER/NAME`.
  */
 
+/**
+ * A result of `turn.search`. It has a document's `path`, a file of the `memory`, or a `conversation`.
+ * @typedef {object} Passage
+ * @property {string} passage
+ * @property {string} [path]
+ * @property {string} [heading]
+ * @property {number} [page]
+ * @property {string} [memory]
+ * @property {string} [conversation]
+ * @property {string} [turn]
+ * @property {"user" | "assistant"} [role]
+ * @property {string} [time]
+ */
+
 /** The reply and the history together must fit in one request. */
 const REPLY_BYTES = 3 * 1024 * 1024;
 const STEP_OPTIONS = { repeatable: "boolean", approval: "boolean" };
@@ -83,6 +97,18 @@ export class Turn {
     this.principal = grant.principal;
     this.text = grant.text ?? "";
     this.instructions = grant.instructions;
+    this.timezone = grant.timezone;
+    /** The agent has memory, and the conversation is one person's. */
+    this.hasMemory = grant.memory !== undefined;
+    /** The lines of that person's memory that belong in a prompt, as they were when the turn began. */
+    this.memory = grant.memory ?? [];
+    /** A text for a user's message, which shows those lines to a model as data. */
+    this.memoryNote = grant.memory_note;
+    this.skills = grant.skills ?? [];
+    /** A text for the system prompt, which lists the skills. */
+    this.skillInstructions = grant.skill_instructions;
+    /** The tools that come with the agent's knowledge, memory and skills. */
+    this.tools = grant.tools ?? [];
     this.responseSchema = grant.response_schema;
     /** The trace that your spans should continue. */
     this.traceparent = grant.traceparent;
@@ -192,7 +218,35 @@ export class Turn {
    * @param {Record<string, unknown>} [args]
    */
   call(tool, args = {}) {
-    return asText(this.#begin({ key: this.key(`call:${tool}`), kind: "call", name: tool, arguments: args }));
+    return this.runCall(this.key(`call:${tool}`), tool, args);
+  }
+
+  /**
+   * Searches the agent's knowledge, and with memory also the user's memory and past conversations. The best is first.
+   * @param {string} query
+   * @param {{only?: "documents" | "memory" | "conversations"}} [options]
+   * @returns {Promise<Passage[]>}
+   */
+  search(query, options = {}) {
+    checkOptions("A search", options, { only: "string" });
+    return handled(this.call("search", { query, in: options.only }).then((text) => JSON.parse(text).results));
+  }
+
+  /**
+   * Adds to the user's memory, for later turns. It throws `StepFailed` unless `hasMemory` is true.
+   * @param {string} text
+   */
+  remember(text) {
+    return this.call("remember", { text });
+  }
+
+  /**
+   * Returns a skill's instructions, or another file in its directory.
+   * @param {string} name
+   * @param {string} [path]
+   */
+  readSkill(name, path) {
+    return this.call("read_skill", { name, path });
   }
 
   /**
@@ -304,6 +358,16 @@ export class Turn {
       { key, kind: "tool", name, arguments: args, repeatable, approval, user_may_approve: userMayApprove },
       { run: fn },
     );
+  }
+
+  /**
+   * Works like `call` under a key of your own, for a call that a model chose.
+   * @param {string} key
+   * @param {string} name
+   * @param {Record<string, unknown>} args
+   */
+  runCall(key, name, args) {
+    return asText(this.#begin({ key, kind: "call", name, arguments: args }));
   }
 
   /**

@@ -19,16 +19,14 @@ export class App {
      */
     agent(name: string, fn: Agent): void;
     /**
-     * Makes a function an agent. `tools` names those that it may use with `turn.call`.
+     * Makes a function an agent that has tools, knowledge, memory or skills.
      * @overload
      * @param {string} name
-     * @param {{tools?: string[]}} options
+     * @param {AgentOptions} options
      * @param {Agent} fn
      * @returns {void}
      */
-    agent(name: string, options: {
-        tools?: string[];
-    }, fn: Agent): void;
+    agent(name: string, options: AgentOptions, fn: Agent): void;
     /**
      * Works until SIGTERM or Ctrl-C, lets the running steps finish, and ends the process. A second signal ends it at once.
      * @returns {Promise<never>}
@@ -60,6 +58,28 @@ export type WorkerOptions = {
      * How many turns and calls may run at once. The default is 64.
      */
     slots?: number | undefined;
+};
+export type AgentOptions = {
+    /**
+     * The project's tools that it may use with `turn.call`.
+     */
+    tools?: string[] | undefined;
+    /**
+     * The folders that it can search.
+     */
+    knowledge?: string[] | undefined;
+    /**
+     * The folders that hold its skills.
+     */
+    skills?: string[] | undefined;
+    /**
+     * It remembers each user from one conversation to the next.
+     */
+    memory?: boolean | undefined;
+    /**
+     * That memory is shortened in the background.
+     */
+    consolidateMemory?: boolean | undefined;
 };
 import type { ToolOptions } from "./tool.js";
 import type { StepContext } from "./context.js";

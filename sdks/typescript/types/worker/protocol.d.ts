@@ -29,6 +29,18 @@ export type PastTurn = {
         result?: string;
     }[] | undefined;
 };
+export type Skill = {
+    name: string;
+    description: string;
+};
+/**
+ * A tool that comes with the agent's knowledge, memory or skills. `parameters` is the JSON Schema of its arguments.
+ */
+export type BuiltInTool = {
+    name: string;
+    description: string;
+    parameters: object;
+};
 /**
  * A lease, as a claim's answer describes it.
  */
@@ -50,6 +62,12 @@ export type Grant = {
         bytes: number;
     }[] | undefined;
     instructions?: string | undefined;
+    timezone?: string | undefined;
+    memory?: string[] | undefined;
+    memory_note?: string | undefined;
+    skills?: Skill[] | undefined;
+    skill_instructions?: string | undefined;
+    tools?: BuiltInTool[] | undefined;
     response_schema?: object | undefined;
     history?: PastTurn[] | undefined;
 };

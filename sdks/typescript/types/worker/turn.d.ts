@@ -34,6 +34,18 @@ export class Turn {
     principal: import("../api.js").Principal | undefined;
     text: string;
     instructions: string | undefined;
+    timezone: string | undefined;
+    /** The agent has memory, and the conversation is one person's. */
+    hasMemory: boolean;
+    /** The lines of that person's memory that belong in a prompt, as they were when the turn began. */
+    memory: string[];
+    /** A text for a user's message, which shows those lines to a model as data. */
+    memoryNote: string | undefined;
+    skills: import("./protocol.js").Skill[];
+    /** A text for the system prompt, which lists the skills. */
+    skillInstructions: string | undefined;
+    /** The tools that come with the agent's knowledge, memory and skills. */
+    tools: import("./protocol.js").BuiltInTool[];
     responseSchema: object | undefined;
     /** The trace that your spans should continue. */
     traceparent: string | undefined;
@@ -81,6 +93,26 @@ export class Turn {
      * @param {Record<string, unknown>} [args]
      */
     call(tool: string, args?: Record<string, unknown>): Promise<string>;
+    /**
+     * Searches the agent's knowledge, and with memory also the user's memory and past conversations. The best is first.
+     * @param {string} query
+     * @param {{only?: "documents" | "memory" | "conversations"}} [options]
+     * @returns {Promise<Passage[]>}
+     */
+    search(query: string, options?: {
+        only?: "documents" | "memory" | "conversations";
+    }): Promise<Passage[]>;
+    /**
+     * Adds to the user's memory, for later turns. It throws `StepFailed` unless `hasMemory` is true.
+     * @param {string} text
+     */
+    remember(text: string): Promise<string>;
+    /**
+     * Returns a skill's instructions, or another file in its directory.
+     * @param {string} name
+     * @param {string} [path]
+     */
+    readSkill(name: string, path?: string): Promise<string>;
     /**
      * Hands a task to another agent, and returns its reply.
      * @param {string} agent
@@ -141,6 +173,13 @@ export class Turn {
         approval?: boolean;
         userMayApprove?: boolean;
     }): Promise<Stored<Awaited<T>>>;
+    /**
+     * Works like `call` under a key of your own, for a call that a model chose.
+     * @param {string} key
+     * @param {string} name
+     * @param {Record<string, unknown>} args
+     */
+    runCall(key: string, name: string, args: Record<string, unknown>): Promise<string>;
     #private;
 }
 /**
@@ -182,6 +221,20 @@ export type ModelStep = {
      * The model, as `PROVIDER/NAME`.
      */
     model?: string | undefined;
+};
+/**
+ * A result of `turn.search`. It has a document's `path`, a file of the `memory`, or a `conversation`.
+ */
+export type Passage = {
+    passage: string;
+    path?: string | undefined;
+    heading?: string | undefined;
+    page?: number | undefined;
+    memory?: string | undefined;
+    conversation?: string | undefined;
+    turn?: string | undefined;
+    role?: "user" | "assistant" | undefined;
+    time?: string | undefined;
 };
 import type { StepContext } from "./context.js";
 import type { Lease } from "./lease.js";

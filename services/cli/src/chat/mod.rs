@@ -21,6 +21,7 @@ use tokio::sync::Notify;
 use self::{attend::attend, input::Input, screen::Screen};
 use crate::{
     client::{Client, Connection, Page, Problem, segment},
+    conversations::Trusted,
     terminal,
 };
 
@@ -43,6 +44,8 @@ pub struct Chat {
     /// That user's tenant, if they have one
     #[arg(long, requires = "user")]
     tenant: Option<String>,
+    #[command(flatten)]
+    trusted: Trusted,
     #[command(flatten)]
     connection: Connection,
 }
@@ -70,6 +73,14 @@ impl Chat {
             principal: self.user.map(|user| Principal { user, tenant: self.tenant }),
             json,
         };
+        if self.trusted.is_given() {
+            // A tenant's token binds a new conversation to its own stand-in, unless it names the user.
+            let mut description = serde_json::to_value(&self.trusted)?;
+            if let Some(principal) = &talk.principal {
+                description["principal"] = serde_json::to_value(principal)?;
+            }
+            talk.client.send(talk.client.request(Method::PUT, &talk.path).json(&description)).await?;
+        }
         // These requests also fail at once if no gateway is listening, whereas sending a message would be retried.
         let mut under_way = Vec::new();
         for status in ["running", "waiting"] {

@@ -10,6 +10,7 @@ import { timeline } from "./timeline.js";
 
 const PAGE_EVENTS = 200;
 const MOST_FIRST_PAGES = 10;
+const MOST_PAGES_TO_A_LINK = 50;
 const NEAR_PIXELS = 60;
 const FIRST_PAUSE = 250;
 const LONGEST_PAUSE = 4000;
@@ -53,12 +54,14 @@ export class Feed extends EventTarget {
     title: "Show every event",
   });
 
-  constructor({ segments, conversation, signal, whenEmpty }) {
+  /** It opens at `linkedTurn` if that is given, and otherwise at its end. */
+  constructor({ segments, conversation, linkedTurn, signal, whenEmpty }) {
     super();
     Object.assign(this, {
       segments: segments.filter(Boolean),
       path: encode(...segments),
       conversation,
+      linkedTurn,
       signal,
       whenEmpty,
     });
@@ -141,8 +144,9 @@ export class Feed extends EventTarget {
   async #readEnd(signal) {
     const read = (cursor) => get(`feed/${this.path}`, { limit: PAGE_EVENTS, cursor }, signal);
     let { items, next, head } = await read();
-    for (let pages = 1; this.conversation && next && pages < MOST_FIRST_PAGES; pages += 1) {
-      if (!lacksLastMessage(items, Number(next))) break;
+    for (let pages = 1; this.conversation && next; pages += 1) {
+      const seeksLink = this.linkedTurn && Number(this.linkedTurn) <= Number(next) && pages < MOST_PAGES_TO_A_LINK;
+      if (!seeksLink && (pages >= MOST_FIRST_PAGES || !lacksLastMessage(items, Number(next)))) break;
       const earlier = await read(next);
       [items, next] = [[...earlier.items, ...items], earlier.next];
     }
@@ -150,6 +154,9 @@ export class Feed extends EventTarget {
     for (const map of [this.rows, this.overlays, this.#timelines]) map.clear();
     [this.head, this.#earlier] = [head, next];
     this.#add(items, false);
+    const linked = this.#list.querySelector(".is-linked");
+    linked?.scrollIntoView({ block: "center" });
+    if (linked) this.#isAtEnd = this.#isNearEnd();
   }
 
   async #readEarlier() {

@@ -27,9 +27,9 @@ const WAITS = {
   signal: ({ name }) => ["Waiting for the signal ", h("code", name)],
 };
 
-function message({ text, files, principal, policy, turn, time }) {
+function message({ text, files, principal, policy, turn, time }, feed) {
   return h(
-    ".row.message",
+    turn.id === feed.linkedTurn ? ".row.message.is-linked" : ".row.message",
     h(
       ".bubble",
       { dir: "auto" },

@@ -6,22 +6,29 @@ import { Feed } from "../feed/feed.js";
 import { showState } from "../feed/inspector.js";
 import { tokens } from "../format.js";
 import { icon } from "../icons.js";
-import { conversationHref, href, route } from "../routes.js";
-import { badge, button, empty, notice, sentence } from "../widgets.js";
+import { conversationHref, href, memoryHref, route } from "../routes.js";
+import { badge, button, dialog, empty, notice, sentence } from "../widgets.js";
 
 const GATHER_MILLISECONDS = 400;
 
-function describe(heading, { id, channel, title, principal, usage, forked_from: source, parent }) {
+function describe(heading, { id, channel, title, principal, timezone, usage, forked_from: source, parent }) {
   const link = (text, { conversation, channel }) =>
     h("a", { href: conversationHref(conversation, channel) }, text);
   const facts = [
     title && h("span", id),
-    principal && h("span", principal.user),
+    principal && h("a", { href: memoryHref(principal), title: "What agents remember of this user" }, principal.user),
+    timezone && h("span", timezone),
     usage?.input_tokens > 0 && h("span", tokens(usage)),
     source && link(`forked from ${source.conversation} at turn ${source.turn}`, source),
     parent && link(`a task of ${parent.conversation}`, parent),
   ];
   fill(heading, h("h1", { dir: "auto" }, title || id), h("p.meta", channel && badge(channel), facts));
+}
+
+function showInstructions(text) {
+  dialog("drawer", "This conversation's instructions", () =>
+    h(".stack", h("p.muted", "Your backend set these. They follow the agent's own."), h("pre", { dir: "auto" }, text)),
+  );
 }
 
 export function chat(id, channel, onChange, signal) {
@@ -30,6 +37,7 @@ export function chat(id, channel, onChange, signal) {
   const feed = new Feed({
     segments: ["conversations", channel, id],
     conversation,
+    linkedTurn: route().query.get("turn"),
     signal,
     whenEmpty: empty(
       "conversations",
@@ -48,7 +56,13 @@ export function chat(id, channel, onChange, signal) {
     symbol: "state",
     title: "A processor's state",
   });
-  fill(controls, feed.toggle, state, pause).hidden = true;
+  let instructions;
+  const instructed = button("Instructions", () => showInstructions(instructions), {
+    kind: "quiet",
+    symbol: "instructions",
+    title: "This conversation's instructions",
+  });
+  fill(controls, instructed, feed.toggle, state, pause).hidden = true;
 
   function show(about) {
     describe(heading, about);
@@ -57,7 +71,8 @@ export function chat(id, channel, onChange, signal) {
       ? "The turn has made as many model calls as it may without you."
       : "The agent is paused.";
     const clear = () => conversation.delete("/context-exhausted");
-    [controls.hidden, pause.hidden] = [false, about.paused];
+    instructions = about.instructions;
+    [controls.hidden, pause.hidden, instructed.hidden] = [false, about.paused, !instructions];
     fill(
       notices,
       (about.paused || isAtLimit) &&
@@ -93,7 +108,7 @@ export function chat(id, channel, onChange, signal) {
 }
 
 function composer(conversation, feed, signal) {
-  const draftKey = `everturn.draft.${route().rest.length ? location.hash : ""}`;
+  const draftKey = `everturn.draft.${route().rest.length ? location.hash.split("?")[0] : ""}`;
   /** The same until the message changes or is stored, so that sending again after a failure adds no second one. */
   let key = randomId(12);
   let [isSending, chosen] = [false, undefined];

@@ -5,12 +5,14 @@ import { fill, h, randomId, reconcile } from "../dom.js";
 import { ago } from "../format.js";
 import { icon } from "../icons.js";
 import { conversationHref, route } from "../routes.js";
-import { badge, button, empty, live } from "../widgets.js";
+import { session } from "../session.js";
+import { badge, button, empty, field, live } from "../widgets.js";
 import { chat } from "./chat.js";
 
 const PAGE = 50;
 const TYPING_MILLISECONDS = 250;
 const POLL_MILLISECONDS = 5000;
+const STATUSES = ["queued", "running", "waiting", "succeeded", "failed", "cancelled"];
 const newId = () => `chat-${randomId(5)}`;
 
 function marks({ channel, waiting_for, paused, uncertain_calls, context_exhausted, parent, forked_from }) {
@@ -41,10 +43,26 @@ function item(conversation) {
 
 function moveFocus(event) {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (!step) return;
+  if (!step || event.target.closest(".filters")) return;
   event.preventDefault();
-  const stops = [...event.currentTarget.querySelectorAll("input, a.conversation")];
+  const stops = [...event.currentTarget.querySelectorAll(".search input, a.conversation")];
   stops[stops.indexOf(document.activeElement) + step]?.focus();
+}
+
+/** Each control has the name of the list's parameter. */
+function filterForm(oninput) {
+  const input = (name, type = "text") => h("input", { name, type, spellcheck: "false" });
+  const statuses = STATUSES.map((name) => h("option", name));
+  return h(
+    "form.filters",
+    { hidden: true, oninput, onsubmit: (event) => event.preventDefault() },
+    field("User", input("user")),
+    !session.tenant && field("Tenant", input("tenant")),
+    field("Agent", input("agent")),
+    field("Status", h("select", { name: "status" }, h("option", { value: "" }, "any"), statuses)),
+    field("Active since", input("since", "date")),
+    field("Active before", input("until", "date")),
+  );
 }
 
 export function conversations(signal) {
@@ -60,6 +78,16 @@ export function conversations(signal) {
     "aria-label": "Search conversations",
     oninput,
   });
+  const filters = filterForm(oninput);
+  function toggleFilters() {
+    filters.hidden = !filters.hidden;
+    filtering.ariaExpanded = !filters.hidden;
+    // A filter that nobody can see must hide nothing.
+    filters.reset();
+    found.refresh();
+  }
+  const filtering = button("", toggleFilters, { symbol: "filter", title: "Filters" });
+  filtering.ariaExpanded = false;
   const more = button("Show more", () => found.more(), { kind: "quiet" });
   const links = h("nav", { "aria-label": "Conversations" });
   const listing = h(".listing", links, more);
@@ -74,19 +102,22 @@ export function conversations(signal) {
     every: POLL_MILLISECONDS,
     async load(signal, pages) {
       const words = search.value.trim();
-      // A search reads every conversation, so it is not repeated unasked.
-      if (words && last?.words === words && last.pages === pages) return last;
-      const page = await list("conversations", { search: words }, pages * PAGE, signal);
-      last = { words, pages, ...page };
+      const query = { ...Object.fromEntries(new FormData(filters)), search: words };
+      const asked = JSON.stringify([query, pages]);
+      // A search that the index cannot answer reads every conversation, so none is repeated unasked.
+      if (words && last?.asked === asked) return last;
+      const page = await list("conversations", query, pages * PAGE, signal);
+      last = { asked, words, isNarrowed: Object.values(query).some(Boolean), ...page };
       return last;
     },
-    draw({ items, next, words }) {
+    draw({ items, next, words, isNarrowed }) {
       reconcile(links, items, { key: ({ id, channel }) => `${channel}/${id}`, draw: item });
       markOpen();
       more.hidden = !next;
       if (items.length) return listing;
-      return words
-        ? empty("search", "Nothing found", `No title or recent message holds “${words}”.`)
+      const matching = words ? `No conversation here holds “${words}”.` : "No conversation passes these filters.";
+      return isNarrowed
+        ? empty("search", "Nothing found", matching)
         : empty(
             "conversations",
             "No conversations yet",
@@ -104,8 +135,10 @@ export function conversations(signal) {
       h(
         "header",
         h("label.search", icon("search"), search, h("kbd", "/")),
+        filtering,
         button("", start, { symbol: "plus", title: "New conversation" }),
       ),
+      filters,
       found,
     ),
     pane,

@@ -44,6 +44,8 @@ const FILES: &[(&str, &str)] = files![
     "pages/chat.js",
     "pages/fork.js",
     "pages/inbox.js",
+    "pages/memory.js",
+    "pages/folders.js",
     "pages/streams.js",
     "pages/usage.js",
     "pages/workers.js",

@@ -6,9 +6,13 @@ use everturn_base::Invalid;
 use everturn_contracts::{
     agent::Agent,
     limits::NAMED_TOOLS,
+    sources::Sources,
     tool::{Kind, Tool},
 };
-use everturn_descriptor::resource::{Context, Declared, Resource, Revised};
+use everturn_descriptor::{
+    built_in,
+    resource::{Context, Declared, Resource, Revised},
+};
 use everturn_tools_contract::Tools;
 use everturn_workers_contract::protocol::check_version;
 use serde::{Deserialize, Serialize};
@@ -33,12 +37,21 @@ pub(crate) struct Declaration {
     tools: Vec<WorkerTool>,
 }
 
+/// An agent that is written as code. Its fields mean what any agent's do.
 #[derive(Deserialize, ToSchema)]
 struct WorkerAgent {
     name: String,
     /// The project's tools that its code may call.
     #[serde(default)]
     tools: Vec<String>,
+    #[serde(default)]
+    knowledge: Vec<String>,
+    #[serde(default)]
+    skills: Vec<String>,
+    #[serde(default)]
+    memory: bool,
+    #[serde(default)]
+    consolidate_memory: bool,
 }
 
 /// A function. Its fields mean what a tool's do.
@@ -59,6 +72,33 @@ struct WorkerTool {
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct WorkerDeclared {}
+
+impl WorkerAgent {
+    /// Returns its definition, with the settings of `before` that a worker does not declare.
+    fn definition(&self, before: Agent) -> Agent {
+        Agent {
+            worker: true,
+            tools: self.tools.clone(),
+            knowledge: self.knowledge.clone(),
+            skills: self.skills.clone(),
+            memory: self.memory,
+            consolidate_memory: self.consolidate_memory,
+            ..before
+        }
+    }
+}
+
+/// Refuses a tool that would take the calls meant for a built-in one, whose description the worker is given.
+fn check_hides_nothing(name: &str, agent: &Agent) -> Result<(), Invalid> {
+    let sets = Sources::of(agent, &[], true).tool_sets();
+    let mut implied = sets.iter().flat_map(|set| built_in::members(set));
+    let Some(tool) = implied.find(|tool| agent.tools.iter().any(|named| named == tool)) else {
+        return Ok(());
+    };
+    let reason =
+        format!("names {tool}, which comes with the agent's knowledge, memory or skills; leave it out");
+    Err(Invalid::new(format!("agents.{name}.tools"), reason))
+}
 
 impl WorkerTool {
     fn definition(self) -> (String, Tool) {
@@ -117,11 +157,12 @@ pub(crate) async fn post(store: Store, At(at): At<ProjectPath>, body: Body) -> R
         replaced::<Tools>(&context, name, tool, |tool| tool.kind == Kind::Worker).await?;
     }
     let mut checked = Vec::new();
-    for WorkerAgent { name, tools } in agents {
-        let agent = Agent { worker: true, tools, ..Agent::default() };
+    for declared in agents {
+        let (name, agent) = (declared.name.clone(), declared.definition(Agent::default()));
+        check_hides_nothing(&name, &agent)?;
         // Budgets are the operator's to set, so they outlive a deploy.
         let before = replaced::<Agents>(&context, &name, &agent, |agent| agent.worker).await?;
-        checked.push((name, Agent { worker: true, tools: agent.tools, ..before.unwrap_or_default() }));
+        checked.push((name, declared.definition(before.unwrap_or_default())));
     }
     for (name, tool) in tools {
         context.with_deadline(Tools::put(&context, &name, tool)).await?;

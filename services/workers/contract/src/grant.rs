@@ -1,16 +1,23 @@
 //! Gives a worker a lease on work that is on offer.
 
 use everturn_base::{EventSet, StoredEvent};
-use everturn_contracts::{calls::ToolCall, conversation::Message, turns::STEP_SEPARATOR, work::Claimed};
+use everturn_contracts::{
+    calls::ToolCall,
+    conversation::Message,
+    trusted::TrustedContext,
+    turns::STEP_SEPARATOR,
+    work::{Claimed, RunBegun},
+};
 use everturn_descriptor::api::Result;
 use everturn_journal::Stream;
 
 use crate::{
-    LeaseId,
-    commit::{Draft, decide},
+    Board, LeaseId,
+    commit::{Draft, decide, view},
     history::History,
     limits,
-    protocol::{Granted, GrantedFile},
+    protocol::{Granted, GrantedFile, GrantedSources},
+    sources::TurnSources,
 };
 
 /// Records a lease, and returns what its worker needs. It returns `None` if the work is no longer on offer to that build.
@@ -24,9 +31,17 @@ pub async fn grant(stream: &Stream, work: u64, worker: &str, build: &str) -> Res
     };
     let nonce = hex::encode(stream.journal().host().random::<{ LeaseId::NONCE_BYTES / 2 }>());
     let claimed = Claimed { work, worker: worker.to_owned(), build: build.to_owned(), nonce: nonce.clone() };
+    let sources = decoded::<RunBegun>(&request).map(|run| run.sources).unwrap_or_default();
+    let sources = TurnSources::open(stream, sources).await?;
+    let is_first = |board: &Board| board.work.get(&work).is_some_and(|work| work.build.is_none());
+    let must_read = sources.are_recorded() && is_first(&view(stream).await?.state);
+    let changed = if must_read { Box::pin(sources.changed()).await? } else { None };
     let rule = |draft: &mut Draft| {
         let offer = draft.board.offer(work, draft.now).filter(|it| !it.refused_builds.contains(build));
         let Some(offer) = offer else { return Ok(None) };
+        if let Some(read) = changed.as_ref().filter(|_| is_first(&draft.board)) {
+            draft.add(read)?;
+        }
         Ok(Some((draft.add(&claimed)?, offer, draft.board.clone())))
     };
     let Some((epoch, offer, board)) = decide(stream, request.trace.as_ref(), rule).await? else {
@@ -47,6 +62,8 @@ pub async fn grant(stream: &Stream, work: u64, worker: &str, build: &str) -> Res
         text: String::new(),
         files: Vec::new(),
         instructions: None,
+        timezone: None,
+        sources: GrantedSources::default(),
         response_schema: None,
         history: Vec::new(),
         steps: Vec::new(),
@@ -55,8 +72,11 @@ pub async fn grant(stream: &Stream, work: u64, worker: &str, build: &str) -> Res
         granted.turn = run.turns.first().map(u64::to_string);
         granted.principal.clone_from(&run.principal);
         granted.steps = run.keys.keys().cloned().collect();
-        granted.history = stream.view::<History>("work-history").await?.state.before(work);
+        let history = stream.view::<History>("work-history").await?.state;
+        granted.history = history.before(work);
+        granted.sources = sources.granted().await?;
         add_messages(&mut granted, messages(stream, &run.turns).await?);
+        add_trusted(&mut granted, &history.trusted_by_run);
     } else if let Some(call) = decoded::<ToolCall>(&request) {
         granted.turn = call.turns.first().map(u64::to_string);
         (granted.principal, granted.arguments) = (call.principal, Some(call.arguments));
@@ -91,4 +111,10 @@ fn add_messages(granted: &mut Granted, messages: Vec<Message>) {
             granted.instructions = (!given.is_empty()).then(|| given.join(STEP_SEPARATOR));
         }
     }
+}
+
+fn add_trusted(granted: &mut Granted, trusted: &TrustedContext) {
+    let given = Vec::from_iter(granted.instructions.take().into_iter().chain(trusted.instructions.clone()));
+    granted.instructions = (!given.is_empty()).then(|| given.join(STEP_SEPARATOR));
+    granted.timezone.clone_from(&trusted.timezone);
 }

@@ -1,4 +1,4 @@
-//! Folds a conversation into the earlier turns that an agent's code is given.
+//! Folds a conversation into the earlier turns and the trusted context that an agent's code is given.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -10,6 +10,7 @@ use everturn_contracts::{
     calls::{CallEvent, CallStatus, ToolResult},
     client::Earlier,
     conversation::{ConversationEvent, Message},
+    trusted::TrustedContext,
     turns::{OpenTurns, STEP_SEPARATOR, Status, Turn, TurnError},
     work::{SavedHistory, WorkEvent},
 };
@@ -35,6 +36,9 @@ pub(crate) struct History {
     past: VecDeque<Entry>,
     /// The sum of the sizes in `past`.
     bytes: usize,
+    trusted: Arc<TrustedContext>,
+    /// What `trusted` was when the latest run began. Every lease of that run is given this.
+    pub trusted_by_run: Arc<TrustedContext>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +51,8 @@ struct Entry {
 }
 
 impl Reducer for History {
+    const VERSION: u32 = 2;
+
     type Consumes = ConversationEvent;
 
     fn reduce(&mut self, recorded: &Recorded<ConversationEvent>) -> Result<(), Skip> {
@@ -55,6 +61,8 @@ impl Reducer for History {
         match &recorded.event {
             ConversationEvent::Message(message) => self.receive(offset, message),
             ConversationEvent::Call(event) => self.follow_call(offset, event),
+            ConversationEvent::Trusted(trusted) => self.trusted = Arc::new(trusted.clone()),
+            ConversationEvent::Work(WorkEvent::RunBegun(_)) => self.trusted_by_run = self.trusted.clone(),
             ConversationEvent::Work(WorkEvent::RunEnded(run)) => saved = run.history.as_ref(),
             _ => {}
         }

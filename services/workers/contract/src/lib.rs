@@ -20,6 +20,7 @@ mod offers;
 mod outcomes;
 pub mod protocol;
 mod retries;
+mod sources;
 mod steps;
 pub mod survey;
 pub mod upkeep;

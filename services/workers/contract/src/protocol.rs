@@ -12,6 +12,7 @@ use everturn_contracts::{
     work::{SavedHistory, StepKind},
 };
 use everturn_descriptor::api::{Code, Problem};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -68,8 +69,14 @@ pub struct Granted {
     /// A turn's message.
     pub text: String,
     pub files: Vec<GrantedFile>,
+    /// The sender's instructions, and then the conversation's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
+    /// The conversation's time zone, as an IANA name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
+    #[serde(flatten)]
+    pub sources: GrantedSources,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub response_schema: Option<Value>,
@@ -77,6 +84,38 @@ pub struct Granted {
     pub history: Vec<Arc<PastTurn>>,
     /// The keys of the steps that earlier leases of the turn began.
     pub steps: Vec<String>,
+}
+
+/// What a turn has from its agent's knowledge, memory and skills.
+#[derive(Debug, Default, Serialize, ToSchema)]
+pub struct GrantedSources {
+    /// The lines of the user's memory that belong in a prompt. It is absent if the turn may use no memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Vec<String>>,
+    /// A text that shows those lines to a model as data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_note: Option<String>,
+    pub skills: Vec<GrantedSkill>,
+    /// A text for the system prompt that lists the skills.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skill_instructions: Option<String>,
+    /// The built-in tools that come with the sources. A step of the kind `call` reaches them.
+    pub tools: Vec<GrantedTool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
+pub struct GrantedSkill {
+    pub name: String,
+    pub description: String,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct GrantedTool {
+    pub name: &'static str,
+    pub description: &'static str,
+    /// The JSON Schema of its arguments.
+    #[schema(value_type = Object)]
+    pub parameters: Value,
 }
 
 #[derive(Debug, Serialize, ToSchema)]

@@ -18,6 +18,9 @@ One = TypeVar("One")
 Many = TypeVar("Many")
 Events = TypeVar("Events")
 
+# This file of a user's memory is the one that agents get in their prompts.
+NOTES = "notes.md"
+
 
 class Api(ABC, Generic[One, Many, Events]):
     """Each call returns the API's JSON. One that lists gives an iterator, which fetches pages as it needs them."""
@@ -124,7 +127,60 @@ class Api(ABC, Generic[One, Many, Events]):
         return self.get("conversations", conversation)
 
     def conversations(self, **filters: Any) -> Many:
+        """Lists conversations, latest activity first.
+
+        The filters are `user`, `tenant`, `channel`, `agent`, `status`, `since`, `until` and `search`.
+        """
         return self.items("conversations", **filters)
+
+    def set_conversation(
+        self,
+        conversation: str,
+        *,
+        instructions: str | None = None,
+        timezone: str | None = None,
+        principal: Principal | dict[str, str] | None = None,
+        **fields: JSON,
+    ) -> One:
+        """Creates or changes a conversation. What is left out stays, and an empty text removes either of the first two.
+
+        `fields` are the conversation's others, such as `title`.
+        """
+        given = _given(instructions=instructions, timezone=timezone, principal=_speaker(principal))
+        return self.put("conversations", conversation, given | fields)
+
+    def search(self, query: str, *, folder: str | None = None, **filters: Any) -> Many:
+        """Lists the best passages of a folder, or else of the conversations, or with `memory=True` of a user's memory.
+
+        The filters are `user`, `tenant`, `channel`, `since`, `until` and `limit`.
+        """
+        return self.items("search", query=query, folder=folder, **filters)
+
+    def folder_index(self, folder: str) -> One:
+        """Says how much of a folder can be searched, and which of its files cannot be read."""
+        return self._call(Request("GET", _path("folders", folder, "index")))
+
+    def skills(self, folder: str) -> One:
+        """Returns a folder's `skills`, and the `problems` of those that cannot be used."""
+        return self._call(Request("GET", _path("folders", folder, "skills")))
+
+    def memory(self, user: str, *, tenant: str | None = None) -> One:
+        """Returns the `files` of a user's memory. Each line names the turns that wrote it."""
+        return self._call(_on_memory("GET", user, tenant))
+
+    def write_memory(self, user: str, text: str, *, tenant: str | None = None, file: str = NOTES) -> One:
+        """Replaces one file of a user's memory."""
+        return self._call(_on_memory("PUT", user, tenant, file, {"text": text}))
+
+    def edit_memory(
+        self, user: str, old: str, new: str, *, tenant: str | None = None, file: str = NOTES
+    ) -> One:
+        """Replaces a text in one file of a user's memory. An empty `new` deletes it."""
+        return self._call(_on_memory("PATCH", user, tenant, file, {"old": old, "new": new}))
+
+    def delete_memory(self, user: str, *, tenant: str | None = None, file: str | None = None) -> One:
+        """Deletes all of a user's memory, or one file."""
+        return self._call(_on_memory("DELETE", user, tenant, file))
 
     def approvals(self, status: str = "pending", **filters: Any) -> Many:
         return self.items("approvals", status=status, **filters)
@@ -200,11 +256,24 @@ def _message(
         {"name": name, "media_type": media_type, "data": base64.b64encode(data).decode()}
         for name, media_type, data in files
     ]
-    speaker = _given(**asdict(principal)) if isinstance(principal, Principal) else principal
-    body = _given(text=text, agent=agent, principal=speaker, attachments=attachments or None) | fields
+    body = (
+        _given(text=text, agent=agent, principal=_speaker(principal), attachments=attachments or None)
+        | fields
+    )
     return Request(
         "POST", _path("conversations", conversation, "messages"), body, headers=_keyed(idempotency_key)
     )
+
+
+def _speaker(principal: Principal | dict[str, str] | None) -> JSON:
+    return _given(**asdict(principal)) if isinstance(principal, Principal) else principal
+
+
+def _on_memory(
+    method: str, user: str, tenant: str | None, file: str | None = None, body: JSON = None
+) -> Request:
+    path = _path("users", user, "memory", *(() if file is None else ("files", file)))
+    return Request(method, path, body, {"tenant": tenant})
 
 
 def _keyed(key: str | None) -> dict[str, str]:

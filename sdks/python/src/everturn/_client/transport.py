@@ -12,6 +12,7 @@ import time
 from collections.abc import AsyncGenerator, Coroutine, Iterator
 from contextlib import aclosing, closing
 from dataclasses import dataclass, field, replace
+from datetime import date, datetime
 from typing import Any, TypeVar
 
 import httpx
@@ -162,7 +163,8 @@ class Transport:
         built = self._http.build_request(
             request.method,
             f"{self.settings.url}{under}{request.path}",
-            params={name: value for name, value in request.query.items() if value is not None} or None,
+            params={name: _parameter(value) for name, value in request.query.items() if value is not None}
+            or None,
             headers=request.headers,
             json=None if is_raw else request.body,
             content=request.body if is_raw else None,
@@ -208,6 +210,13 @@ class Transport:
             time.sleep(seconds)  # noqa: ASYNC251
         else:
             await asyncio.sleep(seconds)
+
+
+def _parameter(value: Any) -> Any:
+    """Writes a date or a time as the API reads it. A time with no zone is a local one, as it is elsewhere in Python."""
+    if isinstance(value, datetime):
+        return value.astimezone().isoformat()
+    return value.isoformat() if isinstance(value, date) else value
 
 
 class _Retries:

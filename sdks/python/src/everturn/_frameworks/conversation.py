@@ -63,6 +63,20 @@ async def read_message(turn: Turn) -> tuple[Content, Content]:
     return now, later
 
 
+def instructions(turn: Turn) -> str:
+    """Returns what follows the agent's own system prompt, which may be nothing."""
+    return "\n\n".join(filter(None, [turn.instructions, turn.skill_instructions]))
+
+
+def after_note(note: str, content: str | Sequence[T], text_part: Callable[[str], T]) -> str | list[T]:
+    """Returns the content of the first user's message, with the note of that user's memory before it.
+
+    There the note is data and not instructions, and the provider's cache holds until the memory changes. It is no
+    message of its own, because some servers refuse two of the user's in a row.
+    """
+    return f"{note}\n\n{content}" if isinstance(content, str) else [text_part(note), *content]
+
+
 def read_history(
     turn: Turn,
     format: str,

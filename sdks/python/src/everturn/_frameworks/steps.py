@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from typing import Any
 from .._context import ModelStep, current_step, current_turn
 from .._errors import StepFailed, Uncertain
 from .._turn import Turn
-from .._values import Resolved, is_repeatable
+from .._values import BuiltInTool, Resolved, is_repeatable
 from . import values
 
 UNCERTAIN = (
@@ -67,6 +67,10 @@ class Scope:
     def speaks(self) -> bool:
         return self.outermost and self.settings.shows_text
 
+    def built_in_tools(self, taken: Container[str] = ()) -> list[BuiltInTool]:
+        """Returns the tools that come with the turn's sources. One of the agent's own keeps a name that it has taken."""
+        return [tool for tool in self.turn.tools if self.outermost and tool.name not in taken]
+
     def key(self, name: str) -> str:
         return self.turn.key(self.prefix + name)
 
@@ -112,16 +116,23 @@ class Scope:
             with entered(replace(self, prefix="", outermost=False, depth=self.depth + 1)):
                 return await call()
 
+        repeatable = repeatable or name in self.settings.repeatable
+        step = self.turn.run_tool(
+            key, name, arguments, run, repeatable=repeatable, approval=approval, show=show
+        )
+        return await self._outcome(step, partial(self._raised, key))
+
+    async def built_in(self, name: str, call_id: str, arguments: dict[str, Any]) -> str:
+        """Has Everturn call a built-in tool once, and raises `Notice` unless the tool gave a result."""
+        return str(await self._outcome(self.turn.run_call(self.key(f"{name}:{call_id}"), name, arguments)))
+
+    async def _outcome(
+        self,
+        step: Awaitable[Any],
+        raised: Callable[[StepFailed], Awaitable[BaseException | None]] | None = None,
+    ) -> Any:
         try:
-            result = await self.turn.run_tool(
-                key,
-                name,
-                arguments,
-                run,
-                repeatable=repeatable or name in self.settings.repeatable,
-                approval=approval,
-                show=show,
-            )
+            result = await step
         except Uncertain as uncertain:
             raise Notice(f"{UNCERTAIN} ({uncertain})") from None
         except StepFailed as failure:
@@ -130,7 +141,7 @@ class Scope:
             told = f"This call failed. ({failure.message})"
             if failure.code in REFUSED:
                 told = f"{failure.message}\nDo not repeat it unless the user asks."
-            error = await self._raised(key, failure) or Notice(told)
+            error = (await raised(failure) if raised else None) or Notice(told)
         else:
             if isinstance(result, Resolved):
                 raise Notice(str(result), failed=False)
