@@ -145,6 +145,7 @@ enum Command {
 
 fn main() -> ExitCode {
     everturn_tools::run_script_if_asked();
+    everturn_search::passages::read_pdf_if_asked();
     let Everturn { json, command } = everturn_service::parse();
     match command {
         Command::Serve(service) => service.main(),

@@ -114,6 +114,16 @@ async fn the_bench_takes_a_full_backup_and_two_smaller_ones() {
 }
 
 #[tokio::test]
+async fn the_bench_searches_and_rebuilds_an_index_at_two_sizes() {
+    let command = "bench search --passages 100,250 --searches 3 --seconds 1 --json";
+    let rows = lines(&User::new().await.out(&Vec::from_iter(command.split(' '))).await);
+    assert_eq!(rows.iter().map(|row| &row["passages"]).collect::<Vec<_>>(), [100, 250]);
+    for figure in ["folder_p95_ms", "one_user_p50_ms", "new_message_max_ms", "rebuild_own_peak_mb"] {
+        assert!(rows.iter().all(|row| row[figure].as_f64() > Some(0.0)), "{figure}: {rows:?}");
+    }
+}
+
+#[tokio::test]
 async fn the_bench_restores_a_backup_in_four_ways() {
     let rows = lines(&User::new().await.out(&["bench", "restore", "--commits", "60", "--json"]).await);
     assert_eq!(rows.iter().map(|row| &row["shards"]).collect::<Vec<_>>(), [4, 4, 16, 3]);

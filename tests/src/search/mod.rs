@@ -6,6 +6,7 @@ mod conversations;
 mod folders;
 mod isolation;
 mod opensearch;
+mod reading;
 mod recovery;
 
 use std::{fs, path::Path};

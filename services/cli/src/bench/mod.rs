@@ -19,6 +19,7 @@ mod report;
 mod restore;
 mod samples;
 mod schedules;
+mod search;
 mod stack;
 mod streaming;
 mod turns;
@@ -73,6 +74,8 @@ enum Benchmark {
     Restore(restore::Size),
     /// The time to fork a long conversation, and to import it
     Fork(fork::Size),
+    /// Searches, filtered lists and a rebuild of the index, as passages pile up
+    Search(search::Size),
 }
 
 impl Bench {
@@ -114,10 +117,13 @@ impl Benchmark {
         if let Self::Restore(size) = self {
             return restore::measure(programs, size, report).await;
         }
+        if let Self::Search(size) = self {
+            return search::measure(programs, size, report).await;
+        }
         report.step("starting a broker, the gateway and every domain");
         let stack = &mut Stack::start(programs).await?;
         match self {
-            Self::Memory(_) | Self::Backup(_) | Self::Restore(_) => {
+            Self::Memory(_) | Self::Backup(_) | Self::Restore(_) | Self::Search(_) => {
                 unreachable!("it starts installations of its own")
             }
             Self::Fork(size) => fork::measure(stack, size, report).await,
@@ -150,6 +156,7 @@ impl Benchmark {
             Self::Backup(_) => "backup",
             Self::Restore(_) => "restore",
             Self::Fork(_) => "fork",
+            Self::Search(_) => "search",
         }
     }
 }

@@ -140,12 +140,18 @@ impl Stack {
         }
     }
 
+    /// Kills a service with SIGKILL, if it is running. It is not for agent workers.
+    pub async fn kill(&mut self, name: &str) -> Result<()> {
+        if let Some(mut running) = self.others.remove(name) {
+            running.kill().await?;
+        }
+        Ok(())
+    }
+
     /// Kills a service with SIGKILL and starts it again, without waiting for it to be ready. It is not for agent
     /// workers.
     pub async fn restart(&mut self, name: &str) -> Result<()> {
-        if let Some(running) = self.others.get_mut(name) {
-            running.kill().await?;
-        }
+        self.kill(name).await?;
         let child = self.launch(name, self.service(name)?)?;
         self.others.insert(name.to_owned(), child);
         Ok(())

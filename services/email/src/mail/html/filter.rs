@@ -6,10 +6,11 @@
 use std::cell::{Cell, RefCell};
 
 use everturn_email_contract::limits;
+use everturn_html::{Piece, attribute};
 use html2text::{Handle, RcDom};
 use html5ever::{
     LocalName, local_name,
-    tokenizer::{StartTag, Tag, Token, TokenSink, TokenSinkResult, states::RawKind},
+    tokenizer::{StartTag, Tag, Token, TokenSink},
     tree_builder::{Tracer, TreeBuilder, TreeBuilderOpts},
 };
 
@@ -40,8 +41,6 @@ impl Budget {
 pub(super) struct Filter<'a> {
     builder: TreeBuilder<Handle, RcDom>,
     budget: &'a Budget,
-    /// The tokenizer is inside a style, a script or a title.
-    is_hidden: Cell<bool>,
     link: RefCell<Option<Link>>,
 }
 
@@ -51,36 +50,23 @@ struct Link {
     words: String,
 }
 
-impl TokenSink for Filter<'_> {
-    type Handle = Handle;
-
-    fn process_token(&self, token: Token, _line: u64) -> TokenSinkResult<Handle> {
-        match token {
-            Token::TagToken(tag) if matches!(&*tag.name, "style" | "script" | "title") => {
-                self.is_hidden.set(tag.kind == StartTag && !tag.self_closing);
-                if self.is_hidden.get() {
-                    return TokenSinkResult::RawData(RawKind::Rawtext);
-                }
-            }
-            Token::TagToken(tag) => self.tag(tag),
-            Token::CharacterTokens(text) if !self.is_hidden.get() => self.text(&text),
-            Token::EOFToken => {
-                self.end_link();
-                self.pass(Token::EOFToken);
-            }
-            _ => {}
-        }
-        TokenSinkResult::Continue
-    }
-}
-
 impl<'a> Filter<'a> {
     pub fn new(budget: &'a Budget) -> Self {
         let builder = TreeBuilder::new(RcDom::default(), TreeBuilderOpts::default());
-        Self { builder, budget, is_hidden: Cell::new(false), link: RefCell::new(None) }
+        Self { builder, budget, link: RefCell::new(None) }
+    }
+
+    pub fn take(&self, piece: Piece<'_>) {
+        match piece {
+            Piece::Tag(tag) => self.tag(tag),
+            Piece::Text(text) => self.text(text),
+            Piece::Title(_) => {}
+        }
     }
 
     pub fn into_dom(self) -> RcDom {
+        self.end_link();
+        self.pass(Token::EOFToken);
         self.builder.sink
     }
 
@@ -153,7 +139,7 @@ impl Tracer for Counter {
 }
 
 fn web_url(tag: &Tag) -> Option<String> {
-    let url = tag.attrs.iter().find(|it| it.name.local == local_name!("href"))?.value.trim();
+    let url = attribute(tag, "href")?.trim();
     let is_web = url.get(..4)?.eq_ignore_ascii_case("http") && url.len() <= limits::MAIL_TEXT_BYTES;
     (is_web && tag.kind == StartTag).then(|| url.to_owned())
 }

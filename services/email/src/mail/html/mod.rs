@@ -5,17 +5,11 @@ mod filter;
 use std::time::{Duration, Instant};
 
 use html2text::{Element, Handle};
-use html5ever::{
-    local_name,
-    tokenizer::{BufferQueue, Tokenizer, TokenizerOpts},
-};
+use html5ever::local_name;
 
 use self::filter::{Budget, Filter};
 
-/// The limits are checked after each piece of this size.
-const CHUNK_BYTES: usize = 4096;
-/// Ordinary mail takes milliseconds. The tokenizer needs quadratic time for one tag with very many
-/// attributes, and the filter cannot count those until the tag has ended.
+/// Ordinary mail takes milliseconds.
 const LONGEST_PARSE: Duration = Duration::from_secs(2);
 /// Lines are this wide so that none is wrapped.
 const WIDTH: usize = 1 << 30;
@@ -39,22 +33,15 @@ impl Converter {
 
     /// Quotations get the `>` that they would have in plain text, and a web link's URL follows its words.
     pub fn convert(&mut self, html: &str) -> String {
-        let tokenizer = Tokenizer::new(Filter::new(&self.budget), TokenizerOpts::default());
-        let (input, mut rest) = (BufferQueue::default(), html);
-        while !rest.is_empty() && !self.budget.is_spent() && Instant::now() < self.deadline {
-            let (chunk, after) = rest.split_at(rest.floor_char_boundary(CHUNK_BYTES));
-            input.push_back(chunk.into());
-            // The tokenizer pauses only at tags that the filter never passes on.
-            let _never_paused = tokenizer.feed(&input);
-            rest = after;
-        }
-        tokenizer.end();
-        let dom = tokenizer.sink.into_dom();
+        let filter = Filter::new(&self.budget);
+        let may_go_on = || !self.budget.is_spent() && Instant::now() < self.deadline;
+        let is_whole = everturn_html::read(html, |piece| filter.take(piece), may_go_on);
+        let dom = filter.into_dom();
         keep_text_between_items(&dom.document);
 
         let config = html2text::config::plain_no_decorate();
         let text = config.dom_to_render_tree(&dom).and_then(|tree| config.render_to_string(tree, WIDTH));
-        self.is_cut |= !rest.is_empty() || text.is_err();
+        self.is_cut |= !is_whole || text.is_err();
         text.unwrap_or_default().lines().flat_map(|line| [line.trim_end(), "\n"]).collect()
     }
 }
