@@ -104,6 +104,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="EverturnBackupOld"}', value: 1}
 
+  - name: exports of erasures are quiet until they keep failing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="everturn"}', values: 1+0x100}
+      - {series: 'everturn_http_requests_total{job="everturn",status="2xx"}', values: 0+0x100}
+      - {series: 'kube_cronjob_status_last_schedule_time{cronjob="everturn-erasures"}', values: 0+60x100}
+      - {series: 'kube_cronjob_status_last_successful_time{cronjob="everturn-erasures"}', values: 5+0x19 1205+60x30 3005+0x49}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[80m])', eval_time: 80m, exp_samples: []}
+      - expr: *firing
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="EverturnErasuresNotExported"}', value: 1}
+
   - name: a lost broker, a lost domain and unowned partitions are each named
     interval: 1m
     input_series:

@@ -330,8 +330,9 @@ class Monitoring(unittest.TestCase):
         run("promtool", "check", "rules", stdin=json.dumps(rules))
         tests = (ROOT / "helm/tests/alerts.test.yaml").read_text()
         for rule in rules["groups"][0]["rules"]:
-            selectors = re.findall(r"\b(?:everturn_\w+|up)\b(\{.*?\})?", rule["expr"])
-            self.assertEqual({each.startswith('{job="everturn",namespace="agents"') for each in selectors}, {True})
+            selectors = re.findall(r"\b(?:everturn_\w+|kube_\w+|up)\b(\{.*?\})?", rule["expr"])
+            scopes = ('{job="everturn",namespace="agents"', '{cronjob="everturn-erasures",namespace="agents"')
+            self.assertEqual({each.startswith(scopes) for each in selectors}, {True})
             self.assertTrue(rule["annotations"]["action"])
             self.assertIn(f'alertname="{rule["alert"]}"', tests)
 

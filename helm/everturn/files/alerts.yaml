@@ -79,6 +79,18 @@ groups:
           summary: There is no recent backup.
           action: Read the log of the last backup job, mend the cause, and run one now.
 
+      # These series come from kube-state-metrics. A run is stopped after 15 minutes, so a slow one does not fire this.
+      - alert: EverturnErasuresNotExported
+        expr: >-
+          kube_cronjob_status_last_schedule_time{cronjob="everturn-erasures"}
+          unless kube_cronjob_status_last_successful_time{cronjob="everturn-erasures"}
+          >= kube_cronjob_status_last_schedule_time{cronjob="everturn-erasures"}
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The record of erasures is not exported, so a restore would bring back what was erased since.
+          action: Read the log of the last job of {{ $labels.cronjob }}, and mend the cause. The next run catches up.
+
       - alert: EverturnBrokerUnreachable
         expr: min by (instance) (everturn_broker_connected{job="everturn"}) == 0
         for: 2m

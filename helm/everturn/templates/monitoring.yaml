@@ -15,13 +15,14 @@ spec:
     - {name: ops, port: {{ include "everturn.opsPort" . }}}
 {{ include "everturn.serviceMonitor" (list . "metrics" "ops") }}
 {{- if $monitoring.rules.enabled }}
-{{- $rules := .Files.Get "files/alerts.yaml" | replace `job="everturn"` (include "everturn.series" .) | fromYaml }}
+{{- $cronJob := printf "cronjob=%q,namespace=%q" (include "everturn.name" (list . "erasures")) .Release.Namespace }}
+{{- $rules := .Files.Get "files/alerts.yaml" | replace `job="everturn"` (include "everturn.series" .) | replace `cronjob="everturn-erasures"` $cronJob | fromYaml }}
 {{- range $group := $rules.groups }}
   {{- $kept := list }}
   {{- range .rules }}
     {{- /* Aggregation drops the labels that tell two releases' alerts apart. */}}
     {{- $_ := merge .labels (dict "namespace" $.Release.Namespace "job" (include "everturn.fullname" $)) }}
-    {{- if ne .alert "EverturnBackupOld" }}
+    {{- if not (has .alert (list "EverturnBackupOld" "EverturnErasuresNotExported")) }}
       {{- $kept = append $kept . }}
     {{- else if $.Values.backup.enabled }}
       {{- $kept = append $kept (set . "expr" (replace "93600" (mul $.Values.backup.maxAgeHours 3600 | toString) .expr)) }}

@@ -105,7 +105,8 @@ impl Site {
     async fn restore_into(&self, file: &str, partitions: u32, shards: u32) {
         let mut command = self.command(&["restore", file]);
         command.env("EVERTURN_PARTITIONS", partitions.to_string()).env("EVERTURN_SHARDS", shards.to_string());
-        succeeded(command.output().await.unwrap());
+        let said = succeeded(command.output().await.unwrap());
+        assert!(said.contains(&format!("Partitions: {partitions}. Shards: {shards}.")), "{said}");
     }
 
     async fn refusal(&self, arguments: &[&str]) -> String {

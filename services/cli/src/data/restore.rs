@@ -13,7 +13,9 @@ use everturn::{
 };
 use everturn_base::Host;
 use everturn_journal::{Contents, Opener, Pieces, Source, pieces_of};
+use everturn_service::BrokerSettings;
 use futures::{StreamExt, stream};
+use serde::Serialize;
 
 use super::{Site, backup::describe};
 use crate::{dev::Folder, terminal};
@@ -36,18 +38,32 @@ pub struct Restore {
     site: Site,
 }
 
+#[derive(Serialize)]
+struct Restored {
+    #[serde(flatten)]
+    contents: Contents,
+    partitions: u32,
+    shards: u32,
+}
+
 impl Restore {
     pub async fn run(self, json: bool) -> Result<()> {
         let (name, backup) = self.open().await?;
         if self.check {
             let contents = backup.check().await.with_context(|| format!("cannot use {name}"))?;
-            return report(&format!("{name} is whole"), &contents, json);
+            return if json {
+                terminal::json(&contents)
+            } else {
+                terminal::line(describe(&format!("{name} is whole"), &contents))
+            };
         }
-        let contents = self.restore(backup).await.with_context(|| format!("cannot restore {name}"))?;
-        report(&format!("Restored {name}"), &contents, json)?;
+        let restored = self.restore(backup).await.with_context(|| format!("cannot restore {name}"))?;
         if json {
-            return Ok(());
+            return terminal::json(&restored);
         }
+        let Restored { contents, partitions, shards } = restored;
+        terminal::line(describe(&format!("Restored {name}"), &contents))?;
+        terminal::line(format!("Partitions: {partitions}. Shards: {shards}."))?;
         terminal::line(
             "Next:\n\
              1. Run `everturn erasures apply`, to remove again what was erased, deleted or revoked since the backup.\n\
@@ -57,10 +73,10 @@ impl Restore {
         )
     }
 
-    async fn restore(self, backup: Source) -> Result<Contents> {
+    async fn restore(self, backup: Source) -> Result<Restored> {
         let Site { data_dir, mut broker } = self.site;
         if broker.nats_url.is_some() {
-            return Ok(broker.restore(&Host::system(), backup).await?);
+            return fill(&broker, backup).await;
         }
         let data_dir =
             data_dir.context("say where: EVERTURN_NATS_URL, or a new --data-dir for `everturn dev`")?;
@@ -69,9 +85,9 @@ impl Restore {
             LocalBroker::start(&locate(self.nats_server.as_deref()).await?, &folder.path.join("nats"))
                 .await?;
         broker.nats_url = Some(local.url().to_owned());
-        let restored = broker.restore(&Host::system(), backup).await;
+        let restored = fill(&broker, backup).await;
         local.stop().await;
-        Ok(restored?)
+        restored
     }
 
     /// Returns the backup, and its name for messages.
@@ -89,6 +105,13 @@ impl Restore {
         let source = Source::new(Arc::new(move || Key::decrypt_if_needed(key.clone(), file())));
         Ok((name.to_owned(), source))
     }
+}
+
+async fn fill(broker: &BrokerSettings, backup: Source) -> Result<Restored> {
+    let host = Host::system();
+    let contents = broker.restore(&host, backup).await?;
+    let layout = broker.open_existing(&host).await?.layout();
+    Ok(Restored { contents, partitions: layout.partitions, shards: layout.shards })
 }
 
 fn file_at(path: &Path) -> Result<Opener> {
@@ -122,8 +145,4 @@ fn from_the_start(file: &std::fs::File) -> Pieces {
         Ok(file) => pieces_of(tokio::fs::File::from_std(file)),
         Err(error) => stream::iter([Err(error)]).boxed(),
     }
-}
-
-fn report(what: &str, contents: &Contents, json: bool) -> Result<()> {
-    if json { terminal::json(contents) } else { terminal::line(describe(what, contents)) }
 }
