@@ -7,6 +7,7 @@ mod erasure;
 mod fixture;
 mod loss;
 mod lost_time;
+mod memories;
 mod resharding;
 mod restore;
 mod restored_work;

@@ -50,7 +50,7 @@ type ReadBack = Result<Option<Result<String, String>>, ModelError>;
 #[derive(Default)]
 pub struct Model {
     pub script: Mutex<VecDeque<Act>>,
-    /// The script for requests to summarise. Without one, the model gives a numbered summary after five
+    /// The script for requests to summarise or to consolidate. Without one, the model gives a numbered summary after five
     /// seconds.
     pub summary_script: Mutex<VecDeque<Act>>,
     pub prompts: Mutex<Vec<Prompt>>,
@@ -82,7 +82,10 @@ impl Models for Model {
         listener: &mut dyn Listener,
     ) -> Result<Completion, ModelError> {
         let lines = lines(prompt);
-        let is_summary = prompt.instructions.as_ref().is_some_and(|text| text.starts_with("Summarise"));
+        let is_summary = prompt
+            .instructions
+            .as_ref()
+            .is_some_and(|text| text.starts_with("Summarise") || text.starts_with("Consolidate"));
         if !is_summary {
             self.prompts.lock().push(prompt.clone());
         }

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod erasure;
+mod memories;
 mod removal;
 mod temporary;
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use everturn_contracts::limits;
-use everturn_contracts::{conversation::Policy, hook::Received};
+use everturn_contracts::{conversation::Policy, hook::Received, overview::Overview};
 use everturn_fakes::slack::Fault;
 use everturn_sdk::{
     Started,
@@ -148,6 +148,20 @@ fn a_direct_message_needs_no_mention_and_titles_its_thread() {
 
         assert_eq!(world.heard(&thread).await, ["1 < 2?"]);
         assert_eq!(world.slack.calls("assistant.threads.setTitle")[0].arguments["title"], "1 < 2?");
+    });
+}
+
+#[test]
+fn only_a_direct_message_is_its_senders_own_conversation() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let direct = world.deliver(&world.slack.say("D1", None, "UANN", "one")).await;
+        world.deliver(&world.slack.say("D1", Some(&direct.ts), "UANN", "two")).await;
+        assert_eq!(world.heard(&direct).await, ["one", "two"]);
+        for (thread, owner) in [(direct, Some("slack:UANN")), (world.mention("hi").await, None)] {
+            let privacy = sim.state::<Overview>(&thread.stream).await.privacy;
+            assert_eq!(privacy.owner(&thread.stream).map(|it| it.user.as_str()), owner);
+        }
     });
 }
 

@@ -3,7 +3,11 @@
 use std::sync::atomic::Ordering;
 
 use everturn_contracts::limits;
-use everturn_contracts::{conversation::Policy, hook::Received};
+use everturn_contracts::{
+    conversation::{Message, Policy, Principal},
+    hook::Received,
+    overview::Overview,
+};
 use everturn_fakes::telegram::{BOT_ID, Fault};
 use everturn_sdk::{
     Started,
@@ -27,6 +31,20 @@ fn no_crash_loses_a_message_doubles_it_or_puts_it_on_the_wrong_side_of_new() {
         assert_eq!(world.heard(&world.latest(ANN).await).await, ["two"]);
         assert_eq!(world.posted()[0], "This is a new conversation.");
         assert_eq!(world.contents_kept().await, 0);
+    });
+}
+
+#[test]
+fn a_private_chat_becomes_its_senders_own_even_if_it_began_unbound_and_a_group_never_does() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let ann = Principal { tenant: None, user: format!("telegram:{ANN}") };
+        sim.append(&world.chat, Message { principal: Some(ann.clone()), ..Message::new("earlier") }).await;
+        world.deliver(&world.ann_says("hi")).await;
+        world.deliver(&world.telegram.say(GROUP, ANN, "@everturn_bot hi")).await;
+        for (chat, owner) in [(world.chat.clone(), Some(&ann)), (world.latest(GROUP).await, None)] {
+            assert_eq!(sim.state::<Overview>(&chat).await.privacy.owner(&chat), owner);
+        }
     });
 }
 
