@@ -28,4 +28,5 @@ mod storage;
 mod streams;
 mod tenant_tokens;
 mod tokens;
+mod trusted_context;
 mod turns;

@@ -34,7 +34,7 @@ const SCOPES: [(&str, &str); 3] = [
          list_conversation_files read_conversation_file write_conversation_file edit_conversation_file
          delete_conversation_file get_mount_table get_sandbox patch_sandbox destroy_sandbox
          search get_folder_index
-         list_folders get_folder list_folder_files read_folder_file list_repositories get_repository sync_repository
+         list_folders get_folder list_folder_files list_folder_skills read_folder_file list_repositories get_repository sync_repository
          list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread redeliver",
     ),
     (

@@ -3,6 +3,7 @@
 mod api;
 mod command;
 mod sandbox;
+mod skills;
 
 use reqwest::Method;
 

@@ -25,6 +25,7 @@ use everturn_contracts::{
     external::Cutoff,
     mounts::Listing,
     task,
+    trusted::TrustedContext,
     usage::Spent,
     work::RunBegun,
 };
@@ -59,6 +60,7 @@ events! {
         Restarted(Restarted),
         Created(Created),
         PrincipalSet(PrincipalSet),
+        Trusted(TrustedContext),
         Message(Message),
         Assigned(task::Assigned),
         Withdrawn(task::Withdrawn),

@@ -3,6 +3,7 @@
 use everturn_contracts::{
     conversation::{Created, PrincipalSet},
     task::{self, Assigned, Withdrawn},
+    trusted::TrustedContext,
 };
 use everturn_sdk::Effects;
 
@@ -34,6 +35,10 @@ pub(super) fn post(state: &Conversation, effects: &mut Effects<AgentProcessor>) 
                 );
                 if let Some(principal) = message.principal.clone() {
                     effects.post(&task, PrincipalSet { principal });
+                }
+                // The instructions were written for the agent that talks with the user, so they stay here.
+                if let timezone @ Some(_) = state.trusted.timezone.clone() {
+                    effects.post(&task, TrustedContext { instructions: None, timezone });
                 }
                 effects.post(&task, *message);
             }

@@ -48,6 +48,7 @@ pub(super) fn fixed_tokens(state: &Conversation, agent: &Agent, tools: &Toolbox)
         .into_iter()
         .map(|offer| offer.description().len() + offer.parameters().to_string().len());
     let of_servers = tools.instructions(&state.mounts);
-    let instructions = agent.instructions.iter().chain(&of_servers).map(String::len);
+    let instructions =
+        agent.instructions.iter().chain(&state.trusted.instructions).chain(&of_servers).map(String::len);
     (functions.chain(instructions).sum::<usize>() / BYTES_PER_TOKEN) as u64
 }

@@ -8,6 +8,7 @@ use everturn_contracts::{
     profile::Feature,
 };
 use everturn_sdk::Timestamp;
+use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::{
@@ -17,7 +18,7 @@ use super::{
     json::object,
     request::Request,
 };
-use crate::text::clipped;
+use crate::text::{clipped, format_time};
 
 /// OpenAI's limit, which is the shortest.
 const CALL_ID_BYTES: usize = 40;
@@ -148,11 +149,13 @@ pub(super) fn system_or_opening(
 
 fn parts<'a>(text: &'a str, files: &'a [File], time: Option<Timestamp>, request: &Request) -> Vec<Part<'a>> {
     let text = unless_blank(text).or(files.is_empty().then_some("(empty message)"));
-    let sent = time.and_then(|time| jiff::Timestamp::from_microsecond(time.as_micros()).ok());
-    let sent = sent.map(|time| time.strftime("[Sent %A %Y-%m-%d %H:%M UTC]"));
+    let sent = time.and_then(|time| match &request.prompt.timezone {
+        Some(zone) => format_time(time, zone, "[Sent %A %Y-%m-%d %H:%M %:z %Q]"),
+        None => format_time(time, &TimeZone::UTC, "[Sent %A %Y-%m-%d %H:%M UTC]"),
+    });
     let text = match (text, sent) {
         (Some(text), Some(sent)) => Some(format!("{text}\n\n{sent}").into()),
-        (None, Some(sent)) => Some(sent.to_string().into()),
+        (None, Some(sent)) => Some(sent.into()),
         (text, None) => text.map(Cow::from),
     };
     let files = files.iter().map(|file| files::part(&file.name, &file.media_type, &file.bytes, request));

@@ -48,12 +48,12 @@ impl AgentProcessor {
         let (models, agent) = (&attempt.request.models, agent_of(attempt).await?);
         let tools = offered(attempt, &agent).await?;
         let size = request_size(&attempt.state, &agent, &tools);
+        let mut warnings = tools.warnings.clone();
         let mut tools = (size.tools <= KEPT_TOOL_BYTES).then_some(tools);
         let mut recorder = Recorder::new(attempt);
         // These hold the first transient failure and the first permanent one.
         let (mut transient, mut permanent) = (None, None);
         let mut soonest = Duration::MAX;
-        let mut warnings = Vec::new();
         let discarded = attempt.state.run.as_ref().map_or(0, |run| run.mistakes.len());
         let first = discarded.max(attempt.failures_with_output as usize);
         for (index, model) in models.iter().enumerate().cycle().skip(first).take(models.len()) {

@@ -96,8 +96,9 @@ pub(super) fn request_size(state: &Conversation, agent: &Agent, offered: &Offere
         }
     };
     let asked = asked_entries(state).map(HistoryEntry::bytes).sum::<usize>() + recall::most_bytes(state);
+    let instructions = agent.instructions.as_ref().map_or(0, String::len) + state.trusted.instruction_bytes();
     RequestSize {
-        text: (agent.instructions.as_ref().map_or(0, String::len) + state.history.bytes() + asked) as u64,
+        text: (instructions + state.history.bytes() + asked) as u64,
         tools: offered.bytes(),
         files: state
             .history
@@ -141,13 +142,14 @@ pub(super) async fn draft(
     // Notes come last, so that all before them is what the provider has cached.
     messages.extend(state.notes.iter().cloned().chain(mistake).map(user_message));
 
-    let Offered { functions, instructions } = match tools {
+    let Offered { functions, instructions, .. } = match tools {
         Some(tools) => tools,
         None => offered(attempt, agent).await?,
     };
     let instructions: Vec<_> = agent
         .instructions
         .iter()
+        .chain(&state.trusted.instructions)
         .filter(|text| !text.trim().is_empty())
         .cloned()
         .chain(instructions)
@@ -156,6 +158,7 @@ pub(super) async fn draft(
         project: attempt.stream().project().to_owned(),
         instructions: (!instructions.is_empty()).then(|| instructions.join("\n\n")),
         messages,
+        timezone: state.trusted.zone(),
         result_files,
         functions,
         hosted_tools: agent.hosted_tools.clone(),

@@ -8,13 +8,14 @@ use everturn_contracts::{
     model::{Finish, ModelName},
 };
 use everturn_sdk::{Attempt, Failure, Performs, Recovery, Terms};
+use jiff::tz::TimeZone;
 
 use super::{Meter, TextCollector, prompt::user_message};
 use crate::{
     AgentProcessor,
     model::{ModelError, Prompt},
     state::{BYTES_PER_TOKEN, HistoryEntry, with_file_names},
-    text::head,
+    text::{format_time, head},
 };
 
 const INSTRUCTIONS: &str = "Summarise the conversation below for the assistant, which will go on with your summary in its \
@@ -41,7 +42,8 @@ impl Performs<Compaction> for AgentProcessor {
     async fn perform(&self, attempt: &Attempt<Self, Compaction>) -> Result<Summary, Failure> {
         let (Compaction { models, context_window, .. }, history) = (&attempt.request, &attempt.state.history);
         let model = models.iter().cycle().nth(attempt.number as usize - 1).unwrap_or(&ModelName::Demo);
-        let transcript = transcript(history.before(history.first_kept_by(&attempt.request)));
+        let zone = attempt.state.trusted.zone();
+        let transcript = transcript(history.before(history.first_kept_by(&attempt.request)), zone.as_ref());
         let mut summary = Summary {
             text: history.summary.as_deref().unwrap_or_default().to_owned(),
             model: Some(model.clone()),
@@ -111,13 +113,15 @@ fn prompt(model: &ModelName, summary: &str, piece: &str, piece_bytes: usize, att
 
 /// Writes the entries as plain text, so that nothing which a provider refused in the history can fail its
 /// summary too.
-fn transcript<'a>(entries: impl Iterator<Item = &'a HistoryEntry>) -> String {
+fn transcript<'a>(entries: impl Iterator<Item = &'a HistoryEntry>, zone: Option<&TimeZone>) -> String {
     let mut lines = String::new();
     for entry in entries {
         let _infallible = match entry {
             HistoryEntry::User { text, files, time } => {
-                let sent =
-                    time.map(|time| format!(" ({})", head(&time.to_string(), "2000-01-01T00:00".len())));
+                let sent = time.and_then(|time| match zone {
+                    Some(zone) => format_time(time, zone, " (%Y-%m-%dT%H:%M %Q)"),
+                    None => format_time(time, &TimeZone::UTC, " (%Y-%m-%dT%H:%M)"),
+                });
                 writeln!(lines, "User{}: {}", sent.unwrap_or_default(), with_file_names(text, files))
             }
             HistoryEntry::Assistant(said) => writeln!(lines, "Assistant: {}", said.text).and_then(|()| {

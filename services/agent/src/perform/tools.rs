@@ -1,5 +1,6 @@
 //! Chooses the functions and tool instructions that a model is sent.
 
+use everturn_agent_contract::skills;
 use everturn_contracts::limits;
 use everturn_contracts::{
     agent::Agent,
@@ -7,7 +8,7 @@ use everturn_contracts::{
     tool::{STAY_SILENT, Tool, ToolRef},
 };
 use everturn_descriptor::built_in;
-use everturn_sdk::Failure;
+use everturn_sdk::{Failure, Fault, retry_while_unavailable};
 use everturn_tool_calls::{Toolbox, finder::Finder, most_direct, read_result};
 use futures::future::try_join_all;
 use serde_json::json;
@@ -23,6 +24,8 @@ pub(super) struct Offered {
     pub functions: Vec<Function>,
     /// These follow the agent's own instructions.
     pub instructions: Vec<String>,
+    /// Says which skills are left out, and why.
+    pub warnings: Vec<Fault>,
 }
 
 impl Offered {
@@ -53,7 +56,13 @@ pub(super) async fn offered(attempt: &impl PromptSource, agent: &Agent) -> Resul
     let finder: Vec<_> = finder.filter(|function| is_free(&function.name)).take(room).collect();
     functions.extend(most_direct(&offers, room - finder.len()).into_iter().map(|offer| offer.function()));
     functions.extend(finder.into_iter().chain(built_in.into_iter().flatten()));
-    Ok(Offered { functions, instructions: tools.instructions(&state.mounts) })
+
+    let (journal, project) = (attempt.store().raw(), attempt.stream().project());
+    let folders = &attempt.request().sources.skills;
+    let found = retry_while_unavailable(|| skills::list(journal, project, folders)).await?;
+    let mut instructions = tools.instructions(&state.mounts);
+    instructions.extend(skills::instructions(&found.skills));
+    Ok(Offered { functions, instructions, warnings: found.warnings() })
 }
 
 async fn toolbox(attempt: &impl PromptSource, agent: &Agent) -> Result<Toolbox, Failure> {

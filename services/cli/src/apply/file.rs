@@ -1,6 +1,6 @@
 //! Reading the file that `apply` is given, and finding all of its mistakes.
 
-use std::{collections::BTreeMap, fmt, ops::Range};
+use std::{collections::BTreeMap, fmt, ops::Range, path::Path};
 
 use everturn_base::Invalid;
 use everturn_contracts::limits;
@@ -11,9 +11,9 @@ use toml::{
     de::{DeTable, DeValue, ValueDeserializer},
 };
 
-use super::sections::Section;
+use super::{included, sections::Section};
 
-/// These fields hold the user's own JSON, in which `{ env = … }` means nothing special.
+/// These fields hold the user's own JSON, in which `{ env = … }` and `{ file = … }` mean nothing special.
 const VERBATIM: [&str; 4] = ["parameters", "response_schema", "arguments", "extra_body"];
 
 /// The bodies to send, by section and name. The one table of a section with no names has the name "".
@@ -34,6 +34,8 @@ impl fmt::Display for Mistake {
 struct Reader<'a, E> {
     text: &'a str,
     sections: &'a [Section],
+    /// The directory from which relative paths count.
+    directory: &'a Path,
     environment: E,
     mistakes: Vec<Mistake>,
 }
@@ -41,11 +43,12 @@ struct Reader<'a, E> {
 pub fn parse(
     text: &str,
     sections: &[Section],
+    directory: &Path,
     environment: impl Fn(&str) -> Option<String>,
 ) -> Result<Declared, Vec<Mistake>> {
     // Otherwise a multi-line string would hold the line endings of whoever saved the file.
     let text = &text.replace("\r\n", "\n");
-    let mut reader = Reader { text, sections, environment, mistakes: Vec::new() };
+    let mut reader = Reader { text, sections, directory, environment, mistakes: Vec::new() };
     let declared = match DeTable::parse(text) {
         Ok(file) => reader.file(file.get_ref()),
         Err(error) => {
@@ -154,7 +157,7 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
         self.resolve(value, !VERBATIM.contains(&name))
     }
 
-    /// Replaces `{ env = "NAME" }` by that variable's text.
+    /// Replaces `{ env = "NAME" }` by that variable's text, and `{ file = "PATH" }` by that file's.
     fn resolve(&self, value: toml::Value, has_variables: bool) -> Result<Value, String> {
         match value {
             toml::Value::Table(table) if has_variables && table.len() == 1 && table.contains_key("env") => {
@@ -162,6 +165,10 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
                 (self.environment)(name)
                     .map(Value::String)
                     .ok_or_else(|| format!("the variable {name} is not set"))
+            }
+            toml::Value::Table(table) if has_variables && table.len() == 1 && table.contains_key("file") => {
+                let path = table["file"].as_str().ok_or("`file` must be a path")?;
+                included::read(&self.directory.join(path)).map(Value::String)
             }
             toml::Value::Table(table) => {
                 let members = table.into_iter().map(|(key, value)| {
@@ -195,7 +202,7 @@ mod tests {
 
     fn parse(text: &str) -> Result<Declared, Vec<String>> {
         let environment = |name: &str| (name == "MODEL").then(|| "openai/m".to_owned());
-        super::parse(text, &Section::linked(), environment)
+        super::parse(text, &Section::linked(), Path::new(""), environment)
             .map_err(|mistakes| mistakes.iter().map(ToString::to_string).collect())
     }
 
@@ -226,6 +233,29 @@ mod tests {
             (&tool["headers"]["X"], &tool["parameters"]["default"]),
             (&json!("openai/m"), &json!({"env": "MODEL"}))
         );
+    }
+
+    #[test]
+    fn a_text_comes_from_a_file_however_it_was_saved_and_an_unusable_one_is_named() {
+        let home = tempfile::tempdir().unwrap();
+        let instructions = |bytes: Option<&[u8]>| {
+            if let Some(bytes) = bytes {
+                std::fs::write(home.path().join("a.md"), bytes).unwrap();
+            }
+            let text = "[agents.a]\ninstructions = { file = 'a.md' }";
+            super::parse(text, &Section::linked(), home.path(), |_| None)
+                .map(|declared| declared["agents"]["a"]["instructions"].clone())
+                .map_err(|mistakes| mistakes[0].to_string())
+        };
+        let missing = instructions(None).unwrap_err();
+        assert!(missing.starts_with("2: agents.a.instructions: cannot read ") && missing.contains("a.md"));
+        let windows = "\u{feff}Café\r\nTwo\r\n";
+        let utf16 = Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes));
+        for saved in ["Café\nTwo".as_bytes(), windows.as_bytes(), &utf16] {
+            assert_eq!(instructions(Some(saved)), Ok(json!("Café\nTwo")));
+        }
+        assert!(instructions(Some(b"Caf\xe9")).unwrap_err().ends_with("save it as UTF-8"));
+        assert!(instructions(Some(b"\r\n")).unwrap_err().ends_with("is empty"));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! `everturn apply`
 
 mod file;
+mod included;
 mod sections;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
@@ -19,6 +20,8 @@ use crate::{
 
 /// How long a file with mistakes waits for the gateway to say which kinds of resource it has.
 const SECTIONS_TIME: Duration = Duration::from_secs(10);
+/// The fields of an agent or a tool that name other things, about which the gateway may warn.
+const REFERENCES: [&str; 4] = ["tools", "capabilities", "knowledge", "skills"];
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -52,7 +55,7 @@ impl Apply {
                     None => "created",
                 };
                 let mut may_warn = matches!(section.name.as_str(), "agents" | "tools")
-                    && (body["kind"] == "mcp" || body.get("tools").or(body.get("capabilities")).is_some());
+                    && (body["kind"] == "mcp" || REFERENCES.iter().any(|field| body.get(field).is_some()));
                 if action != "unchanged" && !self.dry_run {
                     let request = client.request(Method::PUT, &path(section, &name)?).json(&body);
                     let answer = client
@@ -87,7 +90,9 @@ impl Apply {
     async fn read(&self) -> Result<(Vec<Section>, Declared)> {
         let place = self.file.display();
         let text = std::fs::read_to_string(&self.file).with_context(|| format!("cannot read {place}"))?;
-        let parse = |sections: &[Section]| file::parse(&text, sections, |name| std::env::var(name).ok());
+        let directory = included::directory_of(&self.file);
+        let parse =
+            |sections: &[Section]| file::parse(&text, sections, &directory, |name| std::env::var(name).ok());
         let mut sections = Section::linked();
         let mut parsed = parse(&sections);
         // What looks like a mistake may be a kind of resource that only the gateway knows. Real mistakes are reported

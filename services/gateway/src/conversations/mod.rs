@@ -20,12 +20,13 @@ use everturn_contracts::{
     conversation::{Created, Principal, Titled},
     model::Usage,
     overview::Overview,
+    trusted::TrustedContext,
     turns::{Status, Wait},
 };
 use everturn_conversation::binding::Binding;
 use everturn_descriptor::api::{Level, references::conversation_not_found};
 use everturn_journal::{Append, Folded, NewEvent, Outcome, Stream};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
@@ -88,6 +89,30 @@ pub(crate) struct Description {
     pub principal: Option<Principal>,
     /// Several principals may write here. It cannot be undone, or be set on a conversation with a principal.
     pub shared: Option<bool>,
+    /// They follow the agent's own in the system prompt of every request. `null` or `""` clears them.
+    #[serde(default, deserialize_with = "null_as_empty")]
+    pub instructions: Option<String>,
+    /// An IANA zone, such as `Europe/Paris`, in which the model is told times. `null` or `""` clears it.
+    #[serde(default, deserialize_with = "null_as_empty")]
+    pub timezone: Option<String>,
+}
+
+/// Reads a field that is present, so that `null` differs from leaving the field out.
+fn null_as_empty<'de, D: Deserializer<'de>>(field: D) -> std::result::Result<Option<String>, D::Error> {
+    Ok(Some(Option::deserialize(field)?.unwrap_or_default()))
+}
+
+impl Description {
+    /// Returns a conversation's trusted context as it would be after these changes.
+    fn applied_to(&self, current: &TrustedContext) -> TrustedContext {
+        let merged = |wanted: &Option<String>, current: &Option<String>| {
+            wanted.as_ref().or(current.as_ref()).filter(|text| !text.is_empty()).cloned()
+        };
+        TrustedContext {
+            instructions: merged(&self.instructions, &current.instructions),
+            timezone: merged(&self.timezone, &current.timezone),
+        }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -104,6 +129,11 @@ pub(crate) struct Conversation {
     /// It is true if several principals may write here, and otherwise absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     shared: Option<bool>,
+    /// What the backend has told the agent about this conversation. A list leaves them out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timezone: Option<String>,
     /// The agent that last took up a turn.
     #[serde(skip_serializing_if = "Option::is_none")]
     agent: Option<String>,
@@ -166,6 +196,8 @@ impl Conversation {
             title: state.title.clone(),
             principal: binding.principal().cloned(),
             shared: binding.is_shared().then_some(true),
+            instructions: None,
+            timezone: state.trusted.timezone.clone(),
             agent: state.agent.clone(),
             status: state.status(),
             waiting_for: state.waiting_for(),
@@ -182,7 +214,12 @@ impl Conversation {
     }
 
     async fn answer(store: &Store, stream: &Stream) -> Result<Json<Self>> {
-        store.with_deadline(Self::read(stream)).await?.map(Json).ok_or_else(not_found)
+        let reading = async {
+            let listed = Self::read(stream).await?.ok_or_else(not_found)?;
+            let instructions = stream.view::<Overview>("overview").await?.state.trusted.instructions.clone();
+            Ok(Json(Self { instructions, ..listed }))
+        };
+        store.with_deadline(reading).await
     }
 }
 
@@ -216,12 +253,9 @@ pub(crate) fn is_of(principal: Option<&Principal>, user: Option<&str>, tenant: O
         })
 }
 
-/// Sets a conversation's title, principal or sharing, and creates the conversation if necessary.
-pub(crate) async fn describe(
-    caller: &Caller,
-    stream: &Stream,
-    Description { title, principal, shared }: Description,
-) -> Result<()> {
+/// Sets a conversation's title, principal, sharing or trusted context, and creates the conversation if necessary.
+pub(crate) async fn describe(caller: &Caller, stream: &Stream, wanted: Description) -> Result<()> {
+    let (title, principal, shared) = (&wanted.title, wanted.principal.clone(), wanted.shared);
     if caller.tenant().is_some() && shared == Some(true) {
         return Err(
             forbidden("a shared conversation is no tenant's, so this token cannot make one").field("shared")
@@ -246,8 +280,13 @@ pub(crate) async fn describe(
         if let Some(shared) = shared.map_or(Ok(None), |is_shared| binding.share(is_shared))? {
             events.push(NewEvent::new(gateway(), &shared)?);
         }
+        let (trusted, mut bytes) = (wanted.applied_to(&state.trusted), 0);
+        if trusted != state.trusted {
+            bytes = trusted.instruction_bytes();
+            events.push(NewEvent::new(gateway(), &trusted)?);
+        }
         let decision = Append { expect_offset: Some(offset), ..Append::of(events) };
-        if !matches!(append_work(stream, decision, 0, Ok(())).await?, Outcome::Moved { .. }) {
+        if !matches!(append_work(stream, decision, bytes, Ok(())).await?, Outcome::Moved { .. }) {
             return Ok(());
         }
     }
@@ -260,7 +299,7 @@ pub(crate) async fn get(store: Store, At(at): At<ConversationPath>) -> Result<Js
     Conversation::answer(&store, &store.conversation(&at.project, &at.id)?).await
 }
 
-/// Set a conversation's title or principal, or share it
+/// Set a conversation's title, principal, instructions or time zone, or share it
 ///
 /// It creates the conversation if need be.
 #[utoipa::path(put, path = "/v1/projects/{project}/conversations/{id}", operation_id = "put_conversation",
@@ -274,6 +313,7 @@ pub(crate) async fn put(
     let (stream, wanted) = (store.conversation(&at.project, &at.id)?, body.parse::<Description>()?);
     wanted.title.as_ref().map_or(Ok(()), |title| check_id("title", title))?;
     wanted.principal.as_ref().map_or(Ok(()), Principal::check)?;
+    wanted.applied_to(&TrustedContext::default()).check()?;
     if wanted.principal.is_some() && wanted.shared == Some(true) {
         return Err(Invalid::new("shared", "cannot be true beside `principal`").into());
     }

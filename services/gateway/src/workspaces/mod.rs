@@ -5,6 +5,7 @@ mod folders;
 mod mounts;
 mod own;
 mod sandbox;
+mod skills;
 
 use everturn_base::Event;
 use everturn_descriptor::api::Level::{Admin, Operate};
@@ -30,6 +31,7 @@ pub(crate) fn routes() -> Routes {
         routes!(folders::get),
         routes!(folders::list_files),
         routes!(folders::read),
+        routes!(skills::list),
     ];
     let admin = [
         routes!(mounts::patch),

@@ -39,15 +39,22 @@ pub(super) struct MountedFolder {
     version: Option<String>,
     /// How many paths the conversation has changed under a copy-on-write mount.
     changes: usize,
+    /// It is true if the folder is among the knowledge or the skills of the latest turn's agent, and otherwise absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from_agent: Option<bool>,
 }
 
 type Table = BTreeMap<String, MountedFolder>;
 
 fn table(workspace: &Workspace) -> Json<Table> {
-    let rows = workspace.contents().mounts.iter().map(|(point, mounted)| {
+    let rows = workspace.contents().all_mounts().map(|(point, mounted)| {
         let Mount { folder, mode } = mounted.mount.clone();
         let version = workspace.version_at(point).map(str::to_owned);
-        (point.to_string(), MountedFolder { folder, mode, version, changes: mounted.changes.len() })
+        let from_agent = workspace.contents().agent_mounts.contains_key(point).then_some(true);
+        (
+            point.to_string(),
+            MountedFolder { folder, mode, version, changes: mounted.changes.len(), from_agent },
+        )
     });
     Json(rows.collect())
 }

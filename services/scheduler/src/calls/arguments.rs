@@ -54,7 +54,7 @@ impl Wanted {
             at: at.map(|at| at.max(called_at + shortest)),
             every_seconds: self.every_seconds,
             cron: self.cron.clone(),
-            timezone: self.timezone.clone().filter(|_| self.cron.is_some()),
+            timezone: self.timezone.clone().or_else(|| base.timezone.clone()).filter(|_| self.cron.is_some()),
             text: Some(format!("[Your schedule {:?} is due] {}", self.name, self.text)),
             // A one-time schedule is never skipped, because no later firing would make up for it.
             overlap: if at.is_some() { Overlap::Allow } else { Overlap::Skip },

@@ -11,6 +11,7 @@ use everturn_contracts::{
     calls::{CallEvent, HostEvent, Origin, Refused, ToolCall},
     mounts::{Mounted, Mounts},
     task::Assigned,
+    trusted::TrustedContext,
 };
 use everturn_scheduler_contract::schedule::{DOMAIN, Dropped, Kept, ScriptDue};
 use everturn_sdk::{
@@ -32,6 +33,7 @@ events! {
         Kept(Kept),
         Dropped(Dropped),
         Assigned(Assigned),
+        Trusted(TrustedContext),
     }
 }
 
@@ -57,10 +59,12 @@ pub(crate) struct State {
     /// The schedule that was dropped last. It is kept so that a repeated cancellation gets the same answer.
     last_dropped: Option<Dropped>,
     is_task: bool,
+    /// The conversation's time zone, which is the default of its agents' schedules.
+    timezone: Option<String>,
 }
 
 impl Reducer for State {
-    const VERSION: u32 = 2;
+    const VERSION: u32 = 3;
 
     type Consumes = Consumed;
 
@@ -90,6 +94,7 @@ impl Reducer for State {
                 self.last_dropped = Some(dropped.clone());
             }
             Consumed::Assigned(_) => self.is_task = true,
+            Consumed::Trusted(trusted) => self.timezone.clone_from(&trusted.timezone),
         }
         Ok(())
     }

@@ -62,6 +62,7 @@ async fn set(attempt: &Attempt, wanted: Wanted, shortest: Duration) -> Result<Va
         conversation: Some(attempt.stream().name().to_owned()),
         channel: attempt.stream().channel().map(str::to_owned),
         principal: attempt.request.principal.clone(),
+        timezone: attempt.state.timezone.clone(),
         ..Schedule::default()
     };
     let schedule = wanted.schedule(base, attempt.requested_at, shortest).map_err(invalid)?;

@@ -4,6 +4,7 @@ use everturn_contracts::{
     conversation::Principal,
     task::Assigned,
     tool::ToolRef,
+    trusted::TrustedContext,
 };
 use everturn_descriptor::built_in;
 use everturn_scheduler_contract::limits;
@@ -182,4 +183,19 @@ fn an_agents_schedule_goes_with_its_conversation_even_before_the_purge() {
             assert!(world.messages().await.is_empty() && sim.owed().await.is_empty());
         });
     }
+}
+
+#[test]
+fn a_cron_expression_is_read_in_the_conversations_zone_unless_the_call_names_one() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let timezone = Some("Asia/Tokyo".to_owned());
+        sim.append(&world.conversation, TrustedContext { instructions: None, timezone }).await;
+        for (zone, in_utc) in [(None, "T00:00:00"), (Some("Asia/Kolkata"), "T03:30:00")] {
+            let wanted = json!({"name": "tea", "text": "pour", "cron": "0 9 * * *", "timezone": zone});
+            let set = call(&world, SET, wanted).await;
+            assert!(set["next_at"].as_str().unwrap().contains(in_utc), "{set}");
+        }
+        assert_eq!(call(&world, SET, hourly("plain")).await["name"], "plain");
+    });
 }

@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
 
+use everturn_contracts::{conversation::ModelCall, sources::Sources};
 use everturn_sdk::testkit::simulate;
 use everturn_workspace_contract::{
     files::{Content, Edit, Error, Filling},
+    limits,
     workspace::{
         Contents, DELETE, EDIT, FileKind, Filled,
         MountMode::{CopyOnWrite, ReadOnly, ReadWrite},
@@ -156,5 +158,43 @@ fn an_edit_keeps_what_another_wrote_meanwhile_and_a_write_stops_at_a_mount_that_
 
         world.mount("team", "team", ReadOnly).await;
         assert_eq!(earlier.write(&plan, "late".into(), &writer()).await, Err(Error::Outdated));
+    });
+}
+
+#[test]
+fn the_latest_turns_folders_are_mounted_read_only_and_give_way_to_the_conversations_own() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        for name in ["handbook", "notes", "skills"] {
+            world.folder(name, &[("a", name)]).await;
+        }
+        world.fill("repositories/shop", "v1", &[("a", "shop")]).await;
+        world.write("notes/a", "mine").await.unwrap();
+        let begin_turn = async |knowledge: &[&str]| {
+            let knowledge = knowledge.iter().map(ToString::to_string).collect();
+            let sources = Sources { knowledge, skills: vec!["skills".to_owned()], memory: false };
+            sim.append(&world.conversation, ModelCall { sources, ..ModelCall::default() }).await;
+        };
+        begin_turn(&["handbook", "notes", "repositories/shop"]).await;
+        assert_eq!(world.read("handbook/a").await.unwrap(), "handbook");
+        assert_eq!(
+            world.output("cat handbook/a notes/a repositories/shop/a skills/a").await,
+            "handbookmineshopskills"
+        );
+        assert_refused(world.write("handbook/b", "").await, "read_only");
+
+        world.call(DELETE, json!({"path": "notes"})).await.unwrap();
+        assert_eq!(world.read("notes/a").await.unwrap(), "notes");
+        world.mount("handbook", "notes", ReadWrite).await;
+        assert_eq!(world.read("handbook/a").await.unwrap(), "notes");
+        world.unmount("handbook").await;
+        assert_eq!(world.read("handbook/a").await.unwrap(), "handbook");
+
+        begin_turn(&[]).await;
+        assert_eq!(world.output("ls").await, "skills\n");
+        for number in 0..limits::MOUNTS {
+            world.mount(&format!("m{number}"), "notes", ReadOnly).await;
+        }
+        assert_eq!(world.files().await.contents().all_mounts().count(), limits::MOUNTS + 1);
     });
 }
