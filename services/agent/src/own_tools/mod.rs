@@ -39,7 +39,10 @@ impl Tools for OwnTools {
             tools::EDIT => memory::edit(attempt).await.map(Reply::from),
             tools::READ => memory::read(attempt).await.map(Reply::from),
             READ_SKILL => skills::call(attempt).await.map(Reply::from),
-            _ => Err(Failure::permanent("tool_not_found", format!("the agent domain has no function named {name}"))),
+            _ => Err(Failure::permanent(
+                "tool_not_found",
+                format!("the agent domain has no function named {name}"),
+            )),
         }
     }
 }

@@ -68,7 +68,8 @@ pub(super) async fn call(attempt: &ToolAttempt<OwnTools>) -> Result<Content, Fai
 async fn find(attempt: &ToolAttempt<OwnTools>, name: &str) -> Result<Skill, Failure> {
     let overview = attempt.own_stream().view::<Overview>("overview").await?;
     let (journal, project) = (attempt.store().raw(), attempt.stream().project());
-    let found = retry_while_unavailable(|| skills::list(journal, project, &overview.state.sources.skills)).await?;
+    let found =
+        retry_while_unavailable(|| skills::list(journal, project, &overview.state.sources.skills)).await?;
     let skill = found.skills.into_iter().find(|skill| skill.name == name);
     skill.ok_or_else(|| Failure::permanent("skill_not_found", "there is no skill of that name in your list"))
 }

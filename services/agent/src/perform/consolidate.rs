@@ -6,8 +6,8 @@ use std::{collections::BTreeSet, time::Duration};
 use everturn_agent_contract::{
     limits,
     memory::{
-        self, ARCHIVE, Changed, Consolidation, Files, Line, Memory, MemoryEvent, NOTES, Stamp, VIEW, WrittenBy,
-        text_bytes,
+        self, ARCHIVE, Changed, Consolidation, Files, Line, Memory, MemoryEvent, NOTES, Stamp, VIEW,
+        WrittenBy, text_bytes,
     },
 };
 use everturn_contracts::{
@@ -84,7 +84,11 @@ impl Performs<Consolidation> for Consolidator {
             return Ok(0);
         }
         let answer = self.ask(attempt, &originals).await?;
-        let merged = checked(answer, &originals, &Stamp { by: WrittenBy::Consolidation, time: attempt.now(), source: None })?;
+        let merged = checked(
+            answer,
+            &originals,
+            &Stamp { by: WrittenBy::Consolidation, time: attempt.now(), source: None },
+        )?;
         loop {
             stream.refresh().await?;
             let view = stream.view::<Memory>(VIEW).await?;
@@ -102,8 +106,13 @@ impl Consolidator {
     async fn ask(&self, attempt: &Job, originals: &[&Line]) -> Result<Answer, Failure> {
         let Consolidation { agent: name, principal } = &attempt.request;
         let agent = attempt.latest::<Agent>(name).await?.map(|latest| latest.definition);
-        let agent = agent.ok_or_else(|| Failure::permanent("agent_not_found", format!("there is no agent named {name}")))?;
-        let numbered = originals.iter().zip(1..).map(|(line, number): (_, u32)| format!("{number}: {}\n", json!(line.text)));
+        let agent = agent.ok_or_else(|| {
+            Failure::permanent("agent_not_found", format!("there is no agent named {name}"))
+        })?;
+        let numbered = originals
+            .iter()
+            .zip(1..)
+            .map(|(line, number): (_, u32)| format!("{number}: {}\n", json!(line.text)));
         let line = json!({
             "type": "object",
             "properties": {"text": {"type": "string"}, "from": {"type": "array", "items": {"type": "integer"}}},
@@ -124,8 +133,11 @@ impl Consolidator {
             })),
             ..Prompt::default()
         };
-        let attribution =
-            Attribution { agent: Some(name.clone()), principal: Some(principal.clone()), ..Attribution::default() };
+        let attribution = Attribution {
+            agent: Some(name.clone()),
+            principal: Some(principal.clone()),
+            ..Attribution::default()
+        };
         let meter = Meter::start(attempt, attribution);
         let mut reply = TextCollector::keeping(4 * limits::MEMORY_CONSOLIDATION_BYTES);
         self.0.send(attempt, &meter, &prompt, &mut reply).await?;
@@ -150,7 +162,8 @@ fn checked(answer: Answer, originals: &[&Line], stamp: &Stamp) -> Result<Vec<Lin
         let text = Vec::from_iter(text.split_whitespace()).join(" ");
         let origins = from.iter().map(|number| originals.get(number.checked_sub(1)?).copied());
         let origins = origins.collect::<Option<Vec<_>>>().filter(|origins| !origins.is_empty());
-        let origins = origins.ok_or_else(|| unusable("has a line that names no origin, or one that does not exist"))?;
+        let origins =
+            origins.ok_or_else(|| unusable("has a line that names no origin, or one that does not exist"))?;
         if text.is_empty() || text.len() > limits::MEMORY_LINE_BYTES {
             return Err(unusable("has a line that is blank or too long"));
         }
@@ -178,7 +191,10 @@ fn replaced(memory: &Memory, originals: &[&Line], merged: &[Line]) -> Result<Fil
     }
     // The merged lines could bring back what somebody has corrected or deleted.
     if left.next().is_some() {
-        return Err(Failure::permanent("memory_changed", "a line was changed while the model was merging it"));
+        return Err(Failure::permanent(
+            "memory_changed",
+            "a line was changed while the model was merging it",
+        ));
     }
     let dropped = originals.iter().copied().filter(|original| !merged.contains(original));
     let archive = memory.lines(ARCHIVE).iter().chain(dropped).cloned().collect();
