@@ -11,7 +11,9 @@ fi
 binary=${1:-${CARGO_TARGET_DIR:-$here/../../target}/debug/everturn}
 work=$(mktemp -d)
 trap 'jobs -p | xargs kill 2>/dev/null; wait; rm -rf "$work"' EXIT
-unset EVERTURN_URL EVERTURN_TOKEN OPENAI_API_KEY ANTHROPIC_API_KEY
+unset OPENAI_API_KEY ANTHROPIC_API_KEY
+EVERTURN_TOKEN=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
+export EVERTURN_TOKEN EVERTURN_URL=http://$listen
 export XDG_DATA_HOME=$work EVERTURN_DATA_DIR=$work/data
 export OPENAI_BASE_URL=http://127.0.0.1:$model_port/v1 ANTHROPIC_BASE_URL=http://127.0.0.1:$model_port
 
