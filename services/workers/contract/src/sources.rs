@@ -31,7 +31,7 @@ struct Latest(SourcesRead);
 impl Reducer for Latest {
     type Consumes = SourcesRead;
 
-    fn reduce(&mut self, recorded: &Recorded<SourcesRead>) -> Result<(), Skip> {
+    fn reduce(&mut self, recorded: &Recorded<SourcesRead>) -> std::result::Result<(), Skip> {
         self.0 = recorded.event.clone();
         Ok(())
     }
