@@ -35,8 +35,8 @@ const FLAG: &str = "--read-one-pdf";
 /// The exit codes of a process that has reached a limit.
 const OUTGROWN: i32 = 3;
 const TOO_SLOW: i32 = 4;
-/// The process may take this share of the service's budget. The budget has room for that in its pool for streams,
-/// since this service keeps few of those.
+/// The process may take this share of the service's budget. That fits into the pool for streams, of which this
+/// service keeps few. It is not drawn from the pool, because a call of the search tool would then wait for a PDF.
 const MEMORY_SHARE: u64 = 4;
 /// A process that cannot be started, or that something else ends, is tried this often before the file is blamed.
 const TRIES: usize = 5;
@@ -83,7 +83,6 @@ struct Reading {
 pub(super) async fn read(host: &Host, path: &str, bytes: &[u8]) -> Result<Vec<Passage>, String> {
     let _turn = TURN.acquire().await;
     let memory_bytes = (host.budget().total() / MEMORY_SHARE).min(PDF_MEMORY_BYTES as u64);
-    let _memory = host.budget().streams().charge("", memory_bytes);
     let (mut reading, mut tries, mut fatal_pages) = (Reading::default(), 1, 0);
     loop {
         let time = PDF_TIME.saturating_sub(reading.time);
