@@ -114,6 +114,23 @@ services:
     environment:
       <<: *settings
 
+  search:
+    <<: *domain
+    image: everturn-search:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-search}}
+    # It is unready until it has built its index.
+    healthcheck: {<<: *checked, test: [CMD, /everturn, --probe], start_period: 6h}
+    volumes: ["search:/data"]
+    environment:
+      <<: *settings
+      EVERTURN_SEARCH_DIR: /data/search
+      EVERTURN_SEARCH_LANGUAGE:
+      EVERTURN_OPENSEARCH_URL:
+      EVERTURN_OPENSEARCH_INDEX:
+      EVERTURN_EMBEDDINGS_URL:
+      EVERTURN_EMBEDDINGS_MODEL:
+      EVERTURN_EMBEDDINGS_API_KEY:
+
   workspace:
     <<: *domain
     image: everturn-workspace:${EVERTURN_TAG:-0.1.0}
@@ -261,5 +278,6 @@ services:
 
 volumes:
   journal:
+  search:
   traces:
   metrics:

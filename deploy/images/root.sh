@@ -28,6 +28,10 @@ if [[ $name == nats-server || $name == prometheus ]]; then
     install "$wget" "$root/usr/local/bin/wget"
     programs+=("$wget")
 fi
+if [[ $name == everturn-search ]]; then
+    # The index is kept here, and a new Docker volume takes its mount point's mode.
+    mkdir -m 1777 "$root/data"
+fi
 if [[ $name == everturn-workspace ]]; then
     bwrap=$(command -v bwrap) || { echo "the image of $name needs bubblewrap; install it" >&2 && exit 1; }
     install "$bwrap" "$root/usr/local/bin/bwrap"

@@ -35,6 +35,23 @@ workers:
   enabled: true
   image: {name: everturn-workers}
 
+# See docs/operations/search.md.
+search:
+  enabled: true
+  image: {name: everturn-search}
+  credentials: [EVERTURN_OPENSEARCH_URL, EVERTURN_EMBEDDINGS_API_KEY]
+  # Each pod builds its own index, in an emptyDir of at most this size.
+  indexSize: 10Gi
+  # With a URL, all pods share one index in OpenSearch instead. If it holds a password, leave it empty and give the
+  # credential EVERTURN_OPENSEARCH_URL. `caSecret` names a Secret whose ca.crt is a private authority.
+  opensearch: {url: "", index: "", caSecret: ""}
+  # The language by whose rules words in the Latin script are stemmed. The default is english.
+  language: ""
+  # An optional OpenAI-compatible API, whose embeddings reorder the best results. Its key is the credential EVERTURN_EMBEDDINGS_API_KEY.
+  embeddings: {url: "", model: ""}
+  resources:
+    requests: {memory: 256Mi, ephemeral-storage: 1Gi}
+
 workspace:
   enabled: true
   image: {name: everturn-workspace}

@@ -222,6 +222,22 @@ tests:
         exp_samples:
           - {labels: '{alertname="EverturnWorkUnclaimed",project="shop",name="billing"}', value: 1}
 
+  - name: search is reported only once no replica has been able to answer for long
+    interval: 1m
+    input_series:
+      - *up
+      - *gateway
+      - {series: 'everturn_search_ready{job="everturn",instance="a"}', values: 0+0x60}
+      - {series: 'everturn_search_ready{job="everturn",instance="b"}', values: 1+0x19 0+0x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="EverturnSearchUnavailable"}', value: 1}
+
   - name: slow appends and a slow model are reported
     interval: 1m
     input_series:

@@ -150,6 +150,38 @@ class Domains(unittest.TestCase):
         self.assertLessEqual(max(map(len, one)), 63)
 
 
+class Search(unittest.TestCase):
+    def volume_of(self, release: Release, variable: str) -> object:
+        path, mounts = release.env("search")[variable], release.container("search")["volumeMounts"]
+        [name] = [each["name"] for each in mounts if path.startswith(f"{each['mountPath']}/")]
+        [volume] = [each for each in release.pods()["search"]["spec"]["volumes"] if each["name"] == name]
+        return volume.get("emptyDir") or volume["secret"]["secretName"]
+
+    def test_each_pod_has_a_bounded_folder_and_time_to_build_its_index(self) -> None:
+        self.assertEqual(DEFAULT.readers("EVERTURN_SEARCH_DIR"), {"search"})
+        self.assertEqual(self.volume_of(DEFAULT, "EVERTURN_SEARCH_DIR"), {"sizeLimit": "10Gi"})
+        self.assertEqual(DEFAULT.readers("EVERTURN_OPENSEARCH_URL") | DEFAULT.readers("SSL_CERT_FILE"), set())
+        self.assertGreater(DEFAULT.spec("Deployment", "search")["progressDeadlineSeconds"], 3600)
+
+    def test_its_values_and_credentials_reach_it_alone(self) -> None:
+        values = {
+            "opensearch.url": "https://os:9200",
+            "opensearch.index": "mine",
+            "embeddings.url": "https://models/v1",
+            "embeddings.model": "small",
+            "language": "german",
+        }
+        release = Release(*(f"search.{key}={value}" for key, value in values.items()), "search.opensearch.caSecret=os-tls")
+        names = ["OPENSEARCH_URL", "OPENSEARCH_INDEX", "EMBEDDINGS_URL", "EMBEDDINGS_MODEL", "SEARCH_LANGUAGE"]
+        self.assertEqual([release.env("search")[f"EVERTURN_{name}"] for name in names], list(values.values()))
+        self.assertEqual(self.volume_of(release, "SSL_CERT_FILE"), "os-tls")
+        self.assertEqual({name for name, pod in release.pods().items() if pod != DEFAULT.pods()[name]}, {"search"})
+        for name in ["EVERTURN_OPENSEARCH_URL", "EVERTURN_EMBEDDINGS_API_KEY"]:
+            release = Release(f"credentials.from.{name}.name=mine")
+            self.assertEqual(release.readers(name), {"search"})
+            self.assertEqual(release.env("search")[name], {"secretKeyRef": {"name": "mine", "key": name}})
+
+
 class UserWorkers(unittest.TestCase):
     release = Release("networkPolicy.apiFrom[0].ipBlock.cidr=192.0.2.0/24", "defaults.env.A=b", values="user-workers.yaml")
 

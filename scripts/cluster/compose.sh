@@ -63,6 +63,11 @@ health_of() {
     compose ps --format '({{.Health}})' "$1"
 }
 
+search_for() {
+    curl --silent --noproxy '*' --header "Authorization: Bearer $EVERTURN_TOKEN" \
+        "http://$(compose port gateway 7420)/v1/projects/default/search?query=$1"
+}
+
 prometheus_says() {
     curl --silent --noproxy '*' "http://$(compose port prometheus 9090)/api/v1/$1"
 }
@@ -74,6 +79,7 @@ start
 await "the gateway is ready" 200 curl --silent --noproxy '*' --write-out '%{http_code}' \
     "http://$(compose port gateway 7420)/readyz"
 await "a conversation is answered" '"status":"succeeded"' everturn --json chat "Remember the heron"
+await "its message is found" "Remember the heron" search_for heron
 await "Prometheus scrapes every replica" "\"$((${#domains[@]} + 1))\"]" prometheus_says 'query?query=sum(up)'
 await "Prometheus has the alerts" EverturnStorageFull prometheus_says rules
 compose exec --no-TTY agent everturn doctor
@@ -93,5 +99,6 @@ everturn erasures apply
 start
 everturn tokens resume
 await "a restore brings the conversation back" heron everturn stream read conversations/chat
+await "the index is built again" "Remember the heron" search_for heron
 await "the restored conversation goes on" '"status":"succeeded"' everturn --json chat "Still there?"
 everturn verify

@@ -185,6 +185,15 @@ groups:
           summary: "Work for {{ $labels.name }} in the project {{ $labels.project }} keeps waiting for a user's worker."
           action: Run `everturn doctor`, which says whether no worker serves it or all are busy. Then start one, or more.
 
+      # With OpenSearch only one replica answers, so one is enough.
+      - alert: EverturnSearchUnavailable
+        expr: max(everturn_search_ready{job="everturn"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica of search can answer, so searches fail and filtered lists are slow.
+          action: If everturn_search_passages_total rises, the index is being built. If not, the log of everturn-search says why.
+
       - alert: EverturnFrequentTakeovers
         expr: >-
           sum by (domain) (changes(everturn_takeovers_total{job="everturn"}[30m])) > 5

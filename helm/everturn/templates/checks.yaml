@@ -34,6 +34,20 @@
   {{- end }}
 {{- end }}
 
+{{- with (include "everturn.domains" . | fromJson).search }}
+  {{- $isGiven := has "EVERTURN_OPENSEARCH_URL" $given }}
+  {{- $hasUrl := or .opensearch.url $isGiven .env.EVERTURN_OPENSEARCH_URL }}
+  {{- if and .opensearch.url $isGiven }}
+    {{- fail "give either search.opensearch.url or the credential EVERTURN_OPENSEARCH_URL" }}
+  {{- else if and .opensearch.index (not (or $hasUrl $credentials.existingSecret .envFrom)) }}
+    {{- fail "search.opensearch.index needs search.opensearch.url or the credential EVERTURN_OPENSEARCH_URL" }}
+  {{- else if ne (empty .embeddings.url) (empty .embeddings.model) }}
+    {{- fail "search.embeddings needs both url and model, or neither" }}
+  {{- else if and (or $hasUrl .embeddings.url) $values.networkPolicy.enabled .egress.restricted (not .egress.rules) }}
+    {{- fail "search could not reach OpenSearch or its embeddings endpoint: its egress is restricted, so add a rule to search.egress.rules" }}
+  {{- end }}
+{{- end }}
+
 {{- $backup := $values.backup }}
 {{- $source := $values.restore.enabled | ternary ($values.restore.url | default $backup.url) "" }}
 {{- if and $values.restore.enabled $values.upgrade.enabled }}

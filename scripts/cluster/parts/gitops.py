@@ -12,7 +12,7 @@ VALUES: Values = {
     "fullnameOverride": RELEASE,
     "nats": {"replicas": 1},
     "gateway": {"replicas": 1},
-    **{domain: {"enabled": False} for domain in [*OPTIONAL_DOMAINS, "scheduler", "workers", "workspace"]},
+    **{domain: {"enabled": False} for domain in [*OPTIONAL_DOMAINS, "scheduler", "search", "workers", "workspace"]},
 }
 
 

@@ -45,7 +45,11 @@ async fn every_metric_that_the_chart_names_is_exported_before_any_turn_and_is_do
     let dispatch = crate::support::until("the workers domain to start", async || {
         Some(scrape(&dispatcher).await).filter(|page| page.contains("everturn_unclaimed_work{"))
     });
-    let page = gateway.await + &scrape(&stack.agent).await + &devices.await + &dispatch.await;
+    let searcher = stack.another("search");
+    let search = crate::support::until("the search domain to start", async || {
+        Some(scrape(&searcher).await).filter(|page| page.contains("everturn_search_ready 1"))
+    });
+    let page = gateway.await + &scrape(&stack.agent).await + &devices.await + &dispatch.await + &search.await;
     let series: String = page.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
     let exported = metric_names(&series);
 

@@ -36,6 +36,7 @@
 {{- if $domain.modelTable -}}
   {{- $_ := set $env "EVERTURN_MODEL_TABLE" "/etc/everturn/models/models.toml" -}}
 {{- end -}}
+{{- $_ := merge $env (include "everturn.searchSettings" $domain | fromJson) -}}
 {{- with $domain.service -}}
   {{- $_ := set $env "EVERTURN_LISTEN" (printf "%s:%d" $.Values.listenAddress (int .port)) -}}
 {{- end -}}

@@ -9,6 +9,7 @@
   {{- $mount := dict "name" "model-table" "mountPath" "/etc/everturn/models" "readOnly" true }}
   {{- $_ := set $domain "volumeMounts" (prepend $domain.volumeMounts $mount) }}
 {{- end }}
+{{- include "everturn.addSearchVolumes" $domain }}
 {{- /* A pod that serves callers goes on until the proxies have stopped sending it any. */}}
 {{- $lingerSeconds := empty $domain.service | ternary 0 5 }}
 ---
@@ -18,6 +19,10 @@ metadata:
   {{- include "everturn.metadata" $component | nindent 2 }}
 spec:
   {{- include "everturn.replicas" (list $ $domain) | nindent 2 }}
+  {{- if $domain.indexSize }}
+  # A new pod is unready until it has built its index.
+  progressDeadlineSeconds: 21600
+  {{- end }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
   selector:
