@@ -42,7 +42,8 @@ impl Service {
         // Each metric is exported from the start, also by a replica that does not own a shared index.
         let _registered = (
             ["everturn_search_ready", "everturn_search_pending_folders"].map(|name| metrics::gauge!(name)),
-            ["everturn_search_passages_total", "everturn_search_unreadable_files_total"].map(|name| metrics::counter!(name)),
+            ["everturn_search_passages_total", "everturn_search_unreadable_files_total"]
+                .map(|name| metrics::counter!(name)),
             metrics::histogram!("everturn_search_seconds"),
         );
         Self { location, ranker: Arc::new(ranker), is_ready: AtomicBool::new(false) }
