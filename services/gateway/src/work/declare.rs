@@ -89,7 +89,7 @@ impl WorkerAgent {
 }
 
 /// Refuses a tool that would take the calls meant for a built-in one, whose description the worker is given.
-fn check_hides_nothing(name: &str, agent: &Agent) -> Result<(), Invalid> {
+fn check_hides_nothing(name: &str, agent: &Agent) -> std::result::Result<(), Invalid> {
     let sets = Sources::of(agent, &[], true).tool_sets();
     let mut implied = sets.iter().flat_map(|set| built_in::members(set));
     let Some(tool) = implied.find(|tool| agent.tools.iter().any(|named| named == tool)) else {
