@@ -12,14 +12,11 @@ mod owner;
 pub mod passages;
 mod ranking;
 mod service;
-mod tool;
 
 use std::sync::Arc;
 
-use everturn_built_in as _;
 use everturn_sdk::{
     Domain,
-    host::ToolHost,
     service::{Process, WorkerOptions},
 };
 use everturn_search_contract::DOMAIN;
@@ -43,14 +40,14 @@ pub async fn run(process: &Process, settings: SearchSettings, worker: &WorkerOpt
     let location = Location::new(&settings.engine)?;
     let is_shared = location.is_shared();
     let service = Arc::new(Service::new(location, Ranker::new(&settings.ranking)?));
-    let domain = Domain::new(DOMAIN).built_in().with(ToolHost(tool::SearchTool));
+    let domain = Domain::new(DOMAIN).built_in();
     let domain = if is_shared {
-        domain.with(owner::Owner(service)).with_task(owner::announce)
+        domain.with(owner::Owner(Some(service))).with_task(owner::announce)
     } else {
         // A rolling update then keeps the old replica until the new one has built its index.
         let watched = service.clone();
         process.ready_when(move || watched.is_ready());
-        domain.with_task(move |store| service.clone().run(store))
+        domain.with(owner::Owner(None)).with_task(move |store| service.clone().run(store))
     };
     worker.run(process, domain).await
 }

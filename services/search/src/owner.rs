@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{indexer::journal_error, service::Service};
 
-/// The processor of the one stream that stands for the index. Whoever owns that stream runs the service.
-pub(crate) struct Owner(pub Arc<Service>);
+/// The processor of the one stream that stands for the index. Whoever owns that stream runs the service. With
+/// an embedded index there is none for it to run.
+pub(crate) struct Owner(pub Option<Arc<Service>>);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Declared(bool);
@@ -42,7 +43,7 @@ impl Processor for Owner {
     type Performs = ();
 
     fn reconcile(&self, declared: &Declared, plan: &mut Plan<Self>) {
-        if declared.0 && plan.stream().project() == DEFAULT {
+        if declared.0 && self.0.is_some() && plan.stream().project() == DEFAULT {
             plan.keep(Serve);
         }
     }
@@ -50,7 +51,9 @@ impl Processor for Owner {
 
 impl Keeps<Serve> for Owner {
     async fn keep(&self, keeper: &Keeper<Self>, _: &Serve) -> Result<(), Failure> {
-        self.0.clone().run(keeper.store().detached()).await;
+        if let Some(service) = &self.0 {
+            service.clone().run(keeper.store().detached()).await;
+        }
         Ok(())
     }
 }

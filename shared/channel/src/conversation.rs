@@ -6,9 +6,8 @@ use everturn_contracts::{
     approval::{Decider, Verdict},
     audit::{Actor, ActorKind},
     connection,
-    conversation::{ConversationEvent, Created, Message, Policy, Principal, PrincipalSet},
+    conversation::{Created, Direct, Message, Policy, Principal},
     hook::{Opening, Routed},
-    overview::Overview,
 };
 use everturn_descriptor::hooks::Connected;
 use everturn_sdk::{
@@ -60,8 +59,7 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         Ok(Self { attempt, connected, id, companions: Batch::new(), is_direct: false })
     }
 
-    /// Says whether only the sender and the bot can read the thread. A person's message then binds the conversation to
-    /// that person, which lets an agent use its memory of them.
+    /// Says whether only the sender and the bot can read the thread. An agent may then use its memory of the sender.
     #[must_use]
     pub fn direct(self, is_direct: bool) -> Self {
         Self { is_direct, ..self }
@@ -189,10 +187,7 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         if message.check().is_err() {
             return Ok(Routed::ignored("message_unusable"));
         }
-        let mut events = Batch::new();
-        if let Some(sender) = message.principal.as_ref().filter(|_| self.is_direct && !origin.is_from_bot) {
-            events = binding(stream, sender).await?;
-        }
+        let mut events = if self.is_direct { Batch::new().birth(&Direct {}) } else { Batch::new() };
         events = events.event("heard", &origin).event(MESSAGE, &message);
         if !origin.is_context {
             events = events.followed_by(self.companions.clone());
@@ -225,16 +220,4 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
     fn delivered(&self) -> Routed {
         Routed::Delivered { conversation: self.id.name().to_owned() }
     }
-}
-
-/// Returns the event that binds a direct thread to its sender, unless it is bound or somebody else has a part in it.
-async fn binding(stream: &StreamHandle, sender: &Principal) -> Result<Batch, Failure> {
-    let overview = stream.view::<Overview>("overview").await?.state;
-    let (set, mut privacy) = (PrincipalSet { principal: sender.clone() }, overview.privacy.clone());
-    privacy.apply(&ConversationEvent::PrincipalSet(set.clone()));
-    Ok(if overview.principal.is_none() && privacy.owner(stream.id()).is_some() {
-        Batch::new().keyed(&format!("channel/principal/{}", sender.user), &set)
-    } else {
-        Batch::new()
-    })
 }

@@ -53,6 +53,7 @@ events! {
         Trusted(TrustedContext),
         PrincipalSet(PrincipalSet),
         Shared(Shared),
+        Direct(Direct),
         Paused(Paused),
         Resumed(Resumed),
         TurnsPaused(TurnsPaused),
@@ -219,6 +220,11 @@ event!(PrincipalSet = "conversation/principal-set");
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Shared {}
 event!(Shared = "conversation/shared");
+
+/// The conversation is a direct message in a channel, which only its sender can read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Direct {}
+event!(Direct = "conversation/direct");
 
 /// The agent starts no model call and requests no tool call until [`Resumed`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

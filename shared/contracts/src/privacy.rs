@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     conversation::{ConversationEvent, Message, Principal, PrincipalSet},
-    task::TaskEvent,
+    sources::Sources,
+    task::{self, TaskEvent},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Privacy {
     first: Option<Principal>,
-    /// The conversation was bound to a principal. A channel does that only for a direct message.
-    is_bound: bool,
+    is_direct: bool,
     is_fork_of_channel: bool,
     /// Somebody else has written here, may do so, or will be shown what is said here.
     has_others: bool,
@@ -21,13 +21,15 @@ pub struct Privacy {
 impl Privacy {
     pub fn apply(&mut self, event: &ConversationEvent) {
         match event {
-            ConversationEvent::PrincipalSet(PrincipalSet { principal }) => {
-                self.is_bound = true;
-                self.note(principal);
-            }
-            ConversationEvent::Message(Message { principal: Some(principal), .. }) => self.note(principal),
+            ConversationEvent::PrincipalSet(PrincipalSet { principal })
+            | ConversationEvent::Message(Message { principal: Some(principal), .. }) => self.note(principal),
             ConversationEvent::Shared(_) => self.has_others = true,
-            ConversationEvent::Forked(forked) => self.is_fork_of_channel |= forked.channel.is_some(),
+            ConversationEvent::Direct(_) => self.is_direct = true,
+            ConversationEvent::Forked(forked) => {
+                self.is_fork_of_channel |= forked.channel.is_some();
+                // The fork of a task keeps no record of who was in the task's parent.
+                self.has_others |= task::call_in(&forked.conversation).is_some();
+            }
             // A task is bound to whoever asked, but its answer goes to everyone in its parent.
             ConversationEvent::Task(TaskEvent::Assigned(task)) => self.has_others |= !task.is_private,
             _ => {}
@@ -41,8 +43,14 @@ impl Privacy {
     /// Returns the one person whose conversation this is, if there is one.
     pub fn owner(&self, conversation: &StreamId) -> Option<&Principal> {
         // Others can read a channel's thread without ever writing in it.
-        let may_be_read = !self.is_bound && (self.is_fork_of_channel || conversation.channel().is_some());
+        let may_be_read = !self.is_direct && (self.is_fork_of_channel || conversation.channel().is_some());
         self.first.as_ref().filter(|first| !self.has_others && !may_be_read && !first.is_stand_in())
+    }
+
+    /// Returns the person whose memory and past a turn with these sources may use now. Somebody else may have joined
+    /// since the turn began.
+    pub fn memory_owner(&self, conversation: &StreamId, sources: &Sources) -> Option<&Principal> {
+        self.owner(conversation).filter(|_| sources.memory)
     }
 }
 
@@ -51,7 +59,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::conversation::Shared;
+    use crate::conversation::{Direct, Shared};
 
     fn principal(user: &str) -> Principal {
         Principal { tenant: None, user: user.to_owned() }
@@ -71,8 +79,8 @@ mod tests {
         ConversationEvent::Task(TaskEvent::Assigned(serde_json::from_value(task).unwrap()))
     }
 
-    fn fork_of_thread() -> ConversationEvent {
-        let forked = json!({"conversation": "c", "channel": "slack", "turn": 1});
+    fn fork_of(conversation: &str, channel: Option<&str>) -> ConversationEvent {
+        let forked = json!({"conversation": conversation, "channel": channel, "turn": 1});
         ConversationEvent::Forked(serde_json::from_value(forked).unwrap())
     }
 
@@ -85,13 +93,16 @@ mod tests {
             (api, vec![says("ann")], true),
             (api, vec![says("ann"), says("bob")], false),
             (api, vec![ConversationEvent::Shared(Shared {}), says("ann")], false),
-            (api, vec![says("ann"), fork_of_thread()], false),
+            (api, vec![ann(), fork_of("c", None)], true),
+            (api, vec![ann(), fork_of("c", Some("slack"))], false),
+            (api, vec![ann(), fork_of("task-ab-7", None)], false),
             (api, vec![task(true), ann()], true),
             (api, vec![task(false), ann()], false),
             (api, vec![bound(Principal::stand_in("acme", "id"))], false),
             (thread, vec![says("ann")], false),
-            (thread, vec![ann(), says("ann")], true),
-            (thread, vec![ann(), says("bob")], false),
+            (thread, vec![ann(), says("ann")], false),
+            (thread, vec![ConversationEvent::Direct(Direct {}), says("ann")], true),
+            (thread, vec![ConversationEvent::Direct(Direct {}), says("ann"), says("bob")], false),
         ] {
             let mut privacy = Privacy::default();
             events.iter().for_each(|event| privacy.apply(event));

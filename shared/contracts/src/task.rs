@@ -15,7 +15,11 @@ pub fn stream(parent: &StreamId, call: u64) -> Result<StreamId, Invalid> {
 
 /// Returns the id of the call that created a task, which it reads from the name of the task's stream.
 pub fn call_of(task: &StreamId) -> Option<u64> {
-    task.name().strip_prefix("task-")?.rsplit_once('-')?.1.parse().ok()
+    call_in(task.name())
+}
+
+pub(crate) fn call_in(conversation: &str) -> Option<u64> {
+    conversation.strip_prefix("task-")?.rsplit_once('-')?.1.parse().ok()
 }
 
 /// The arguments of an `agent` tool.

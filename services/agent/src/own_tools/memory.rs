@@ -75,9 +75,7 @@ struct Caller {
 impl Caller {
     async fn of(attempt: &Call) -> Result<Self, Failure> {
         let overview = attempt.own_stream().view::<Overview>("overview").await?.state;
-        let owner = overview.privacy.owner(attempt.stream()).filter(|owner| {
-            overview.sources.memory && attempt.request.principal.as_ref().is_none_or(|asker| asker == *owner)
-        });
+        let owner = overview.privacy.memory_owner(attempt.stream(), &overview.sources);
         let (Some(owner), Some(&turn)) = (owner, attempt.request.turns.last()) else {
             let reason = "only an agent that has memory can use it, in a conversation with one person";
             return Err(Failure::permanent("memory_unavailable", reason));

@@ -1,6 +1,7 @@
-//! The tools that the agent domain hosts itself, so that memory and skills need no other domain.
+//! The tools that the agent domain hosts itself, so that no turn waits for a domain that is not running.
 
 mod memory;
+mod search;
 mod skills;
 
 use everturn_agent_contract::{memory::tools, skills::READ as READ_SKILL};
@@ -9,6 +10,7 @@ use everturn_sdk::{
     Failure, Nothing,
     host::{self, Reply, ToolAttempt, Tools},
 };
+use everturn_search_contract::tool::SEARCH;
 use everturn_tool_calls::finder;
 
 pub(crate) struct OwnTools;
@@ -38,6 +40,7 @@ impl Tools for OwnTools {
             tools::REMEMBER => memory::remember(attempt).await.map(Reply::from),
             tools::EDIT => memory::edit(attempt).await.map(Reply::from),
             tools::READ => memory::read(attempt).await.map(Reply::from),
+            SEARCH => search::call(attempt).await.map(Reply::from),
             READ_SKILL => skills::call(attempt).await.map(Reply::from),
             _ => Err(Failure::permanent(
                 "tool_not_found",

@@ -20,8 +20,7 @@ pub(super) async fn add_notes(
     asked: &mut Range<usize>,
 ) -> Result<(), Failure> {
     let (stream, journal) = (attempt.stream(), attempt.store().raw());
-    let Some(owner) = attempt.state().privacy.owner(stream).filter(|_| attempt.request().sources.memory)
-    else {
+    let Some(owner) = attempt.state().privacy.memory_owner(stream, &attempt.request().sources) else {
         return Ok(());
     };
     let memory = retry_while_unavailable(|| memory::read(journal, stream.project(), owner)).await?;

@@ -225,6 +225,7 @@ impl Conversation {
                 self.tasks.apply(event);
             }
             ConversationEvent::AttemptFailed(_)
+            | ConversationEvent::Direct(_)
             | ConversationEvent::External(_)
             | ConversationEvent::Refused(_)
             | ConversationEvent::Shared(_)

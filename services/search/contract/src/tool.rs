@@ -8,7 +8,8 @@ pub const SEARCH: &str = "search";
 
 pub const TOOLS: Set = Set {
     name: SEARCH_TOOLS,
-    domain: crate::DOMAIN,
+    // The agent domain asks on the model's behalf, so a call ends soon even if this domain is not running.
+    domain: "agent",
     needs_approval: false,
     functions: &[BuiltIn {
         name: SEARCH,

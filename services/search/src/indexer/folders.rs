@@ -42,13 +42,6 @@ struct Indexed {
     passages: Result<u64, String>,
 }
 
-/// What a turn of a folder has come to.
-pub(super) struct Outcome {
-    pub is_finished: bool,
-    /// The passages of a removed incarnation were deleted.
-    pub was_removed: bool,
-}
-
 impl Manifest {
     pub fn report(&self, current: bool) -> FolderIndex {
         let mut report = FolderIndex { current, ..FolderIndex::default() };
@@ -73,24 +66,23 @@ impl Manifest {
     }
 }
 
-/// Gives a folder one turn. The index must be committed before the folder gets another.
-pub(super) async fn index(store: &Store, index: &Index, id: &StreamId) -> Result<Outcome> {
+/// Gives a folder one turn, and returns whether that was enough. The index must be committed before the folder gets another.
+pub(super) async fn index(store: &Store, index: &Index, id: &StreamId) -> Result<bool> {
     let mut manifest: Manifest =
         index.records(std::slice::from_ref(id)).await?.pop().flatten().unwrap_or_default();
     let (incarnation, tree) = match read_tree(store, id).await {
         Ok(found) => found,
         Err(error) => {
             tracing::warn!(stream = %id, %error, "a folder cannot be indexed");
-            return Ok(Outcome { is_finished: true, was_removed: false });
+            return Ok(true);
         }
     };
-    let was_removed = incarnation != manifest.incarnation;
-    if was_removed {
+    if incarnation != manifest.incarnation {
         index.write(vec![Change::Delete(Key::of(id))]).await?;
         manifest = Manifest { incarnation, files: BTreeMap::new() };
     }
     if tree.is_empty() && manifest.files.is_empty() {
-        return Ok(Outcome { is_finished: true, was_removed });
+        return Ok(true);
     }
     let is_current =
         |path: &str, indexed: &Indexed| tree.get(path).is_some_and(|file| digest(file) == indexed.digest);
@@ -117,7 +109,7 @@ pub(super) async fn index(store: &Store, index: &Index, id: &StreamId) -> Result
         manifest.files.extend(indexed.transpose()?.map(|indexed| (path.clone(), indexed)));
     }
     index.write(vec![manifest.change(id)?]).await?;
-    Ok(Outcome { is_finished, was_removed })
+    Ok(is_finished)
 }
 
 fn digest(file: &File) -> &str {

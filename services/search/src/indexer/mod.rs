@@ -40,11 +40,16 @@ const COMMITS_A_SAVE: usize = 8000;
 /// Removals are gathered for this long before a purge, or for a multiple of the time that the last purge took.
 const PURGE_DELAY: Duration = Duration::from_secs(1);
 const PURGE_REST_FACTOR: u32 = 4;
+const AFTER_FAILED_PURGE: Duration = Duration::from_secs(30);
 
 /// Work that runs beside the rounds, as it has ended.
 enum Done {
-    Folder(StreamId, folders::Outcome),
-    Purge(Duration),
+    Folder {
+        folder: StreamId,
+        is_finished: bool,
+    },
+    /// It holds how long the purge took.
+    Purge(Result<Duration>),
 }
 
 pub(crate) struct Indexer<'a> {
@@ -140,6 +145,11 @@ impl<'a> Indexer<'a> {
             }
         }
         self.start_folders();
+        if !self.progress.is_built {
+            self.progress.is_built =
+                self.first_folders.get_or_insert_with(|| self.folders.unfinished()).is_empty();
+            self.has_unsaved_changes |= self.progress.is_built;
+        }
         if self.has_unsaved_changes {
             self.save().await?;
             self.start_folders();
@@ -147,7 +157,7 @@ impl<'a> Indexer<'a> {
         self.start_purge();
         let folders = self.folders.unfinished();
         metrics::gauge!("everturn_search_pending_folders").set(folders.len() as f64);
-        let is_built = self.first_folders.get_or_insert_with(|| folders.clone()).is_empty();
+        let is_built = self.progress.is_built;
         self.freshness.state.send_modify(|state| {
             state.changed.retain(|_, learnt_at| *learnt_at >= began);
             (state.read_at, state.folders, state.is_built) = (Some(began), folders, is_built);
@@ -172,6 +182,7 @@ impl<'a> Indexer<'a> {
                 // The folder's own turn makes the changes. Until then, a restart would read this commit again.
                 FOLDERS => {
                     self.folders.push(&commit.stream);
+                    self.progress.removed_folders.extend(is_removal(commit).then(|| commit.stream.clone()));
                     continue;
                 }
                 _ => continue,
@@ -202,8 +213,8 @@ impl<'a> Indexer<'a> {
         while let Some(folder) = self.folders.start() {
             let (store, index) = (self.store.clone(), self.index.clone());
             self.start(async move {
-                let outcome = folders::index(&store, &index, &folder).await?;
-                Ok(Done::Folder(folder, outcome))
+                let is_finished = folders::index(&store, &index, &folder).await?;
+                Ok(Done::Folder { folder, is_finished })
             });
         }
     }
@@ -216,10 +227,12 @@ impl<'a> Indexer<'a> {
             let tags = Vec::from_iter(self.purging.iter().copied());
             self.start(async move {
                 sleep(delay).await;
-                engine.prepare_purge().await?;
-                let began = Instant::now();
-                engine.purge(tags).await?;
-                Ok(Done::Purge(began.elapsed()))
+                let purging = async {
+                    engine.prepare_purge().await?;
+                    let began = Instant::now();
+                    engine.purge(tags).await.map(|()| began.elapsed())
+                };
+                Ok(Done::Purge(purging.await))
             });
         }
     }
@@ -227,9 +240,15 @@ impl<'a> Indexer<'a> {
     fn note_done(&mut self, done: Done) {
         self.has_unsaved_changes = true;
         match done {
-            Done::Folder(folder, folders::Outcome { is_finished, was_removed }) => {
+            Done::Folder { folder, is_finished } => {
                 self.folders.end(&folder);
-                self.removed.extend(was_removed.then(|| Key::of(&folder)));
+                if self.progress.removed_folders.contains(&folder) {
+                    self.removed.insert(Key::of(&folder));
+                    // A turn that began before the removal has not deleted anything, and another one is waiting.
+                    self.progress
+                        .removed_folders
+                        .retain(|other| *other != folder || self.folders.is_waiting(other));
+                }
                 if !is_finished {
                     self.folders.push(&folder);
                 } else if let Some(first) = &mut self.first_folders {
@@ -237,9 +256,15 @@ impl<'a> Indexer<'a> {
                 }
                 self.start_folders();
             }
-            Done::Purge(took) => {
+            Done::Purge(Ok(took)) => {
                 self.purging.clear();
                 self.purge_delay = PURGE_DELAY.max(took * PURGE_REST_FACTOR);
+            }
+            // Nothing finds the documents any more, so searches go on meanwhile.
+            Done::Purge(Err(error)) => {
+                tracing::warn!(error = format!("{error:#}"), "erased text is still on the index's disk");
+                self.removed.append(&mut self.purging);
+                self.purge_delay = AFTER_FAILED_PURGE;
             }
         }
     }

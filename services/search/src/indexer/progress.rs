@@ -11,7 +11,7 @@ use crate::{engine::Lost, index::Index, key::Key, passages};
 /// Changes whenever documents or records change their form.
 const VERSION: u32 = 1;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     /// Names the era of the journal and the way in which documents are made.
     fingerprint: String,
@@ -21,6 +21,10 @@ pub(super) struct Progress {
     pub folders: BTreeSet<StreamId>,
     /// The removed streams whose documents may still be on the disk.
     pub removed: BTreeSet<Key>,
+    /// The removed folders whose documents may not even be deleted yet.
+    pub removed_folders: BTreeSet<StreamId>,
+    /// It has once held all that the journal had. From then on, a folder that is still being read holds up no other.
+    pub is_built: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -38,7 +42,7 @@ impl Progress {
         let heads = commits.heads().await.map_err(super::journal_error)?;
         let Some(stored) = index.engine.progress().await? else {
             let cursors = vec![Cursor::default(); heads.len()];
-            let new = Self { fingerprint, cursors, folders: BTreeSet::new(), removed: BTreeSet::new() };
+            let new = Self { fingerprint, cursors, ..Self::default() };
             // Documents that outlast a crash must never be without a record of what they belong to.
             index.engine.commit(serde_json::to_string(&new)?).await?;
             return Ok(new);

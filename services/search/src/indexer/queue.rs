@@ -46,6 +46,10 @@ impl FolderQueue {
         self.uncommitted.extend(self.running.take(folder));
     }
 
+    pub fn is_waiting(&self, folder: &StreamId) -> bool {
+        self.changed.contains(folder)
+    }
+
     pub fn note_commit(&mut self) {
         self.uncommitted.clear();
     }

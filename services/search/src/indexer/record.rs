@@ -105,6 +105,9 @@ impl Record {
     }
 
     pub fn into_draft(mut self) -> Result<Draft> {
+        if self.is_temporary {
+            self.overview.title = None;
+        }
         let (agent, status) = (self.overview.agent.as_deref(), self.overview.status());
         let tags = self.tags([Some(Tag::Conversation), agent.map(Tag::Agent), status.map(Tag::Status)]);
         let user = self.binding.within(&self.stream).principal().map(|principal| principal.user.clone());

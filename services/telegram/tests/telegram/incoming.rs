@@ -35,7 +35,7 @@ fn no_crash_loses_a_message_doubles_it_or_puts_it_on_the_wrong_side_of_new() {
 }
 
 #[test]
-fn a_private_chat_becomes_its_senders_own_even_if_it_began_unbound_and_a_group_never_does() {
+fn a_private_chat_becomes_its_senders_own_even_if_it_began_unmarked_and_a_group_never_does() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         let ann = Principal { tenant: None, user: format!("telegram:{ANN}") };

@@ -48,9 +48,15 @@ pub(crate) struct TurnSources<'a> {
 impl<'a> TurnSources<'a> {
     pub async fn open(stream: &'a Stream, mut sources: Sources) -> Result<Self> {
         let mut owner = None;
-        // Somebody else may have joined since the turn began. That outweighs a faithful replay.
+        // The user's privacy outweighs a faithful replay.
         if sources.memory {
-            owner = stream.view::<Overview>("overview").await?.state.privacy.owner(stream.id()).cloned();
+            owner = stream
+                .view::<Overview>("overview")
+                .await?
+                .state
+                .privacy
+                .memory_owner(stream.id(), &sources)
+                .cloned();
             sources.memory = owner.is_some();
         }
         Ok(Self { stream, sources, owner })
