@@ -63,7 +63,11 @@ impl Searchable {
             Some((url, index)) => {
                 opensearch::ask(url, Method::DELETE, index).await;
             }
-            None => fs::remove_dir_all(self.folder.path().join("index")).unwrap(),
+            None => {
+                // A running service may add a file while the folder is being emptied, so it is moved away first.
+                let elsewhere = TempDir::new().unwrap();
+                fs::rename(self.folder.path().join("index"), elsewhere.path().join("index")).unwrap();
+            }
         }
     }
 
