@@ -201,6 +201,8 @@ def _instrument(folder: Path, point: CrashPoint | None, crash: int) -> None:
                 {"kind": kind, "name": name, "repeatable": work.repeatable, "has_function": bool(work.run)},
             )
 
+        has_run = False
+
         async def reach(moment: Moment) -> None:
             nonlocal point
             if point and (point.index, point.moment) == (indexes[identity], moment):
@@ -232,7 +234,6 @@ def _instrument(folder: Path, point: CrashPoint | None, crash: int) -> None:
             await reach(moment)
             return result
 
-        has_run = False
         await reach("before")
         try:
             return await then_reach("after", step(lease, replace(work, run=run if work.run else None)))
