@@ -1,6 +1,6 @@
 """An agent that is written as code has trusted context, knowledge, memory and skills."""
 
-from harness import World
+from harness import World, until
 
 
 def test_a_turn_keeps_its_sources_through_a_crash_and_the_next_turn_gets_the_changes(world: World) -> None:
@@ -15,6 +15,7 @@ def test_a_turn_keeps_its_sources_through_a_crash_and_the_next_turn_gets_the_cha
     world.api("PUT", "/users/ann/memory/files/notes.md", {"text": "Lives in Lyon."})
     world.api("PUT", "/conversations/c", {"instructions": "Be formal.", "timezone": "Europe/Paris"})
     worker = world.start()
+    until(lambda: world.api("GET", "/search?query=parcel&folder=shop")["items"], "the index")
     orders = '[{"remember": "Wears size 38."}, {"cite": "parcel"}, {"read_skill": "hems"}, {"quote": "held"}]'
     turn = world.send(orders, "c", agent="scholar", principal={"user": "ann"})
     world.reached("held")

@@ -44,6 +44,18 @@ def test_context_memory_and_search_are_reached_by_name(everturn_project):
     assert client.memory(**ann)["files"] == []
 
 
+def test_a_declaration_sets_and_clears_sources_and_may_not_hide_their_tools(everturn_project):
+    def declare(**fields):
+        client.request("POST", "work/declare", {"protocol": 1, "agents": [{"name": "a", **fields}]})
+        return client.get("agents", "a")
+
+    client = everturn_project.client
+    assert declare(memory=True, consolidate_memory=True)["consolidate_memory"] is True
+    assert not declare(tools=["search"]).get("memory")
+    with pytest.raises(everturn.InvalidRequest, match="names search, which comes with"):
+        declare(tools=["search"], knowledge=["shop"])
+
+
 def test_the_async_client_has_the_same_calls(everturn_project):
     async def main():
         async with everturn.AsyncClient(

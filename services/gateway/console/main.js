@@ -87,7 +87,7 @@ function frame(signal) {
     if (wanted !== project) return session.projects.length ? start() : reframe(frame);
     for (const link of links) link.ariaCurrent = link.dataset.page === page ? "page" : null;
     requestAnimationFrame(() =>
-      links.find((link) => link.ariaCurrent)?.scrollIntoView({ inline: "nearest" }),
+      links.find((link) => link.ariaCurrent)?.scrollIntoView({ block: "nearest", inline: "nearest" }),
     );
     document.title = `${capitalised(page)} · Everturn`;
     if (shown?.page === page && shown.node.moved) return shown.node.moved();

@@ -7,6 +7,7 @@ from sample_agents import SYSTEM
 from scripted_model import call, results, script, text_of
 
 import everturn
+from everturn.testing import wait_until
 
 ANN = everturn.Principal("ann")
 SKILL = b"---\nname: hems\ndescription: Shortens trousers.\n---\nFold twice."
@@ -33,6 +34,7 @@ def test_the_model_gets_the_sources_and_their_tools_and_the_history_keeps_no_mem
     chat = Chat(everturn_project, "tailor")
     client.set_conversation(chat.id, instructions="Ann has the gold plan.", principal=ANN)
     chat.ask("Hello")
+    wait_until(lambda: list(client.search("parcel", folder="shop")))
 
     calls = [
         call("search", query="parcel"),

@@ -69,7 +69,7 @@ function folder(name, signal) {
     live({ signal, every: POLL_MILLISECONDS, load: (signal) => get(`folders/${encode(name)}/${rest}`, {}, signal), draw });
   return page(
     name,
-    ["A search here finds what an agent's does. ", h("a", { href: href("folders") }, "All folders")],
+    ["Search it as an agent would. ", h("a", { href: href("folders") }, "All folders")],
     h(".stack.folder", searcher(name, signal), part("index", index), part("skills", skills)),
   );
 }
