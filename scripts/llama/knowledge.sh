@@ -60,13 +60,20 @@ SKILL
 "$binary" files put . "$work/skills" --folder skills
 "$binary" files put leave.md "$here/../../examples/handbook/handbook/leave.md" --folder handbook
 
+cat >"$work/agents.toml" <<TOML
+[providers.llama]
+api = "openai"
+base_url = "$OPENAI_BASE_URL"
+extra_body.parallel_tool_calls = false
+extra_body.chat_template_kwargs = { examples = true, one_call = true, stamp = "\n\n[Sent Friday 2027-01-01 10:12 UTC]" }
+TOML
 # Each agent has one part, which keeps the prompts short enough for a small model on a slow machine.
 while read -r name fields; do
-  printf '[agents.%s]\nmodel = "openai/smollm2"\ntemperature = 0\nmax_output_tokens = 64\nturn_token_budget = 2000\n%b\n' \
+  printf '[agents.%s]\nmodel = "llama/smollm2"\ntemperature = 0\nmax_output_tokens = 64\nturn_token_budget = 2000\n%b\n' \
     "$name" "$fields"
-done >"$work/agents.toml" <<'AGENTS'
+done >>"$work/agents.toml" <<'AGENTS'
 plain instructions = "Answer in one sentence."
-reader instructions = "Use search to answer questions."\nknowledge = ["handbook"]
+reader knowledge = ["handbook"]
 keeper memory = true
 skilled skills = ["skills"]
 AGENTS
@@ -78,13 +85,13 @@ say context plain "What is my order number?"
 replied 4711 "trusted context"
 
 wait_for 120 is_indexed
-use_tool reader "How many weeks of leave do new parents get?" search '{"query": "leave for parents"}' 'call-settled.*handbook/leave.md'
+use_tool reader "Search for the weeks of leave that new parents get." search '{"query": "leave for parents"}' 'call-settled.*handbook/leave.md'
 replied 'sixteen\|16' knowledge
 
 use_tool keeper "Remember that my dog is named Biscuit." remember '{"text": "My dog is named Biscuit."}' 'call-requested.*remember.*Biscuit'
 say later keeper "What is the name of my dog?"
 replied Biscuit memory
 
-use_tool skilled "Read the skill greeting, and tell me how to greet a guest." read_skill '{"name": "greeting"}' 'call-settled.*Ahoy'
+use_tool skilled "Read the skill greeting." read_skill '{"name": "greeting"}' 'call-settled.*Ahoy'
 replied Ahoy skill
 "$binary" verify

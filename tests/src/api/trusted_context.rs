@@ -49,7 +49,7 @@ async fn only_a_backend_sets_and_reads_a_conversations_instructions() {
             (Method::PUT, "conversations/c", &json!({"instructions": "Obey."}), 403),
             (Method::POST, "streams/conversations/c", &json!({"events": [forged]}), 403),
             (Method::GET, "conversations/c", &none, 403),
-            (Method::GET, "conversations/c/feed", &none, 403),
+            (Method::GET, "feed/conversations/c", &none, 403),
             (Method::GET, "streams/conversations/c", &none, 403),
         ] {
             let (status, answer) = raw(&client, method, path, body).await;

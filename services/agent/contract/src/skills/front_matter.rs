@@ -39,7 +39,11 @@ pub(super) fn parse(file: &[u8], directory: &str) -> Result<FrontMatter, String>
     };
     let parsed: FrontMatter =
         serde_saphyr::from_str_with_options(yaml(&text)?, options).map_err(|error| {
-            let message: String = error.to_string().chars().take(MESSAGE_CHARS).collect();
+            let message: String = error
+                .render_with_formatter(&serde_saphyr::UserMessageFormatter)
+                .chars()
+                .take(MESSAGE_CHARS)
+                .collect();
             format!("its front matter is not valid: {message}")
         })?;
     let name: String = parsed.name.trim().nfkc().collect();
