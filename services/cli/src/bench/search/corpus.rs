@@ -15,7 +15,7 @@ use reqwest::Method;
 
 use super::text::Text;
 use crate::{
-    bench::{Report, Stack},
+    bench::{Report, Stack, stack::GATEWAY},
     client::Client,
 };
 
@@ -68,9 +68,11 @@ async fn put_conversation(journal: &Journal, numbers: Range<u32>, passage_bytes:
     let (first, mut text) = (numbers.start, Text::new((1 << 32) | u64::from(numbers.start)));
     let principal =
         Principal { tenant: None, user: user(first / MESSAGES_A_CONVERSATION / CONVERSATIONS_A_USER) };
+    // These events would not count if a client had written them.
+    let gateway = Author::Service(GATEWAY.to_owned());
     let mut events = vec![
-        NewEvent::birth(Author::Client, &Created {})?,
-        NewEvent::new(Author::Client, &PrincipalSet { principal })?,
+        NewEvent::birth(gateway.clone(), &Created {})?,
+        NewEvent::new(gateway, &PrincipalSet { principal })?,
     ];
     for _ in numbers {
         events.push(NewEvent::new(Author::Client, &note(text.passage(passage_bytes)))?);
