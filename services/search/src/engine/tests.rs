@@ -310,12 +310,13 @@ fn files_hold(path: &Path, text: &str) -> bool {
 
 #[tokio::test]
 async fn a_purge_takes_a_few_deleted_documents_among_many_out_of_the_files() {
-    // Nothing in these repeats, so compression leaves them as they are.
+    // Nothing in these repeats, so compression leaves them as they are. It may take a body's ends, which are padded.
     let [deleted, replaced] = ["QZXJKVWPBHGYFMDU", "NRLCTSOIEAqzxjkv"];
     for site in Site::all() {
         let engine = site.open(false).await;
         let kept = (10..300).map(|number| document(number, &[1], "kept", "kept"));
-        let marked = [document(2, &[2], deleted, deleted), document(3, &[2], replaced, replaced)];
+        let marked = [(2, deleted), (3, replaced)]
+            .map(|(number, text)| document(number, &[2], text, &format!("({text})")));
         store(&*engine, kept.chain(marked)).await;
         engine.write(vec![Change::Replace(document(3, &[2], "", "later"))]).await.unwrap();
         engine.write(vec![Change::Delete(Key(2))]).await.unwrap();
