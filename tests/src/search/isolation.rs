@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Searchable, indexed, put_file, search};
+use super::{Searchable, indexed, put_file, put_memory, search};
 use crate::support::{
     api::{Api, answer, encode},
     until,
@@ -107,11 +107,8 @@ async fn nothing_crosses_a_project_a_tenant_or_a_user() {
         for (person, (tenant, user)) in PEOPLE.into_iter().enumerate() {
             let tenant = tenant.map(|tenant| format!("?tenant={tenant}")).unwrap_or_default();
             let text = world.plant(project, Holder::Memory(person));
-            api.put(
-                &format!("{root}/users/{}/memory/files/notes.md{tenant}", encode(user)),
-                json!({"text": text}),
-            )
-            .await;
+            put_memory(api, &format!("{root}/users/{}/memory/files/notes.md{tenant}", encode(user)), &text)
+                .await;
         }
     }
     for number in 0..CONVERSATIONS {
@@ -132,6 +129,9 @@ async fn nothing_crosses_a_project_a_tenant_or_a_user() {
             )
             .await;
     }
+
+    // A report on a folder makes the index catch up with everything.
+    indexed(api, "folders/handbook").await;
 
     // The API finds exactly what its filters and its token allow.
     for (project, tenant) in PROJECTS.into_iter().flat_map(|project| [(project, "a"), (project, "z")]) {

@@ -115,6 +115,12 @@ pub async fn put_file(api: &Api, folder: &str, path: &str, bytes: impl Into<reqw
     assert_eq!(status, 200, "{body}");
 }
 
+/// Replaces a file of a user's memory.
+pub async fn put_memory(api: &Api, path: &str, text: &str) {
+    let (status, body) = api.call(Method::PUT, path, json!({"text": text})).await;
+    assert_eq!(status, 204, "{body}");
+}
+
 /// Waits until all of a folder is indexed, and returns the report on it.
 pub async fn indexed(api: &Api, folder: &str) -> Value {
     until("the folder to be indexed", async || {

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Searchable, finds, note, put_file, search};
+use super::{Searchable, finds, note, put_file, put_memory, search};
 use crate::support::until;
 
 /// These have no part that repeats or that another text has, so compression leaves them as they are.
@@ -20,7 +20,7 @@ async fn a_killed_or_wiped_service_recovers_and_erases_what_went_while_it_was_do
     note(api, "bobs", "My code is plain", json!({"user": "bob"})).await;
     put_file(api, "folders/secret", "key.txt", format!("The code is {FILED}")).await;
     put_file(api, "folders/open", "key.txt", "The code is plain").await;
-    api.put("users/ann/memory/files/notes.md", json!({"text": format!("Her code is {REMEMBERED}")})).await;
+    put_memory(api, "users/ann/memory/files/notes.md", &format!("Her code is {REMEMBERED}")).await;
     finds(api, &format!("search?query={SAID}"), "conversation", &["anns"]).await;
     finds(api, "search?query=code&folder=secret", "path", &["key.txt"]).await;
     finds(api, "search?query=code&memory=true&user=ann", "path", &["notes.md"]).await;
