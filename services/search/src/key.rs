@@ -20,6 +20,9 @@ pub(crate) enum Tag<'a> {
     Text(&'a StreamId),
     /// It is a passage of one file of a folder.
     File(&'a StreamId, &'a str),
+    /// It is a passage of one incarnation of a conversation. A later one may be somebody else's, so a passage that a
+    /// search has chosen must not be confused with one of that.
+    Incarnation(&'a StreamId, u64),
     /// It is one line of a memory.
     Line(&'a StreamId, usize),
     /// It is a passage of a conversation.

@@ -75,8 +75,8 @@ impl Record {
     }
 
     pub fn passages_of(&mut self, Said { text, turn, role, time }: &Said, tags: &[Key]) -> Vec<Draft> {
-        let (source, location) =
-            (Key::of(&self.stream), Location::Turn { turn: *turn, role: *role, time: *time });
+        let source = Tag::Incarnation(&self.stream, self.incarnation).key(self.stream.project());
+        let location = Location::Turn { turn: *turn, role: *role, time: *time };
         let draft = |text: &str| {
             self.passages += 1;
             let (stream, location, text) = (self.stream.clone(), location.clone(), text.to_owned());
