@@ -30,8 +30,8 @@ pub fn read(path: &Path) -> Result<String, String> {
     }
     let text =
         text::decode(&bytes, "").map_err(|_| format!("{place} is not UTF-8 text; save it as UTF-8"))?;
-    match text.replace("\r\n", "\n").trim_end_matches('\n') {
-        text if text.trim().is_empty() => Err(format!("{place} is empty")),
+    match text.replace("\r\n", "\n").replace('\r', "\n").trim_end() {
+        "" => Err(format!("{place} is empty")),
         text => Ok(text.to_owned()),
     }
 }
