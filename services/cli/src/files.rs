@@ -49,6 +49,7 @@ enum Action {
     Put {
         /// Where it goes; `.` is the top
         path: String,
+        /// The local file or directory [default: standard input]
         from: Option<PathBuf>,
     },
     /// Delete a file, or a directory with all that is in it
@@ -97,6 +98,10 @@ impl Files {
             Action::Put { path, from: None } => {
                 let mut bytes = Vec::new();
                 std::io::stdin().read_to_end(&mut bytes)?;
+                ensure!(
+                    !bytes.is_empty() || !Path::new(path).exists(),
+                    "standard input is empty; to store the local {path}, name it after its place, as in `put . {path}`"
+                );
                 self.put(&client, path, bytes, json).await
             }
             Action::Delete { path } => {

@@ -13,6 +13,8 @@ use crate::{
     terminal,
 };
 
+const NOTHING: &str = "Nothing is remembered of this user. A user who has a tenant needs --tenant.";
+
 #[derive(clap::Args)]
 pub struct Memory {
     #[command(subcommand)]
@@ -68,7 +70,11 @@ impl Memory {
                 let text = read_to_string(std::io::stdin()).context("cannot read standard input")?;
                 (request(Method::PUT, Some(file))?.json(&json!({"text": text})), "replaced")
             }
-            Action::Delete { file } => (request(Method::DELETE, file.as_deref())?, "deleted"),
+            Action::Delete { file } => {
+                let memory: Value = client.json(request(Method::GET, None)?).await?;
+                let is_empty = listing::items(&memory["files"]).next().is_none();
+                (request(Method::DELETE, file.as_deref())?, if is_empty { NOTHING } else { "deleted" })
+            }
         };
         listing::confirm(&client, request, done, json).await
     }
@@ -86,7 +92,7 @@ fn print(memory: &Value, json: bool) -> Result<()> {
             rows.push([cell(&file["path"]), written, by, sources, cell(&line["text"])]);
         }
     }
-    terminal::table(&rows)
+    if rows.len() > 1 { terminal::table(&rows) } else { terminal::line(NOTHING) }
 }
 
 fn source(source: &Value) -> String {

@@ -87,6 +87,11 @@ impl Toolbox {
                         "There is no tool named {name}: it has settings, but its MCP server is not declared."
                     )
                 }
+                None if built_in::is_implied(name) => {
+                    format!(
+                        "Leave {name} out of `tools`: it comes only with `knowledge`, `memory` or `skills`."
+                    )
+                }
                 None => format!("There is no tool named {name}."),
             }
         };

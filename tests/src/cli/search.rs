@@ -49,6 +49,6 @@ async fn folders_conversations_and_memory_are_searched_and_no_result_controls_th
     assert!(!user.out(&[&show[..], &["--tenant", "acme"]].concat()).await.contains("Nice"));
     user.finds(&["search", "living", "--memory", "--user", "ann"], "Lives in Nice.").await;
     user.out(&["memory", "delete", "--user", "ann"]).await;
-    assert_eq!(user.out(&show).await.lines().count(), 1);
+    assert!(user.out(&show).await.starts_with("Nothing is remembered"));
     assert!(user.error(&["memory", "delete"]).await.contains("give --user"));
 }

@@ -21,6 +21,7 @@ async fn a_folder_is_searched_as_its_files_change_and_an_agent_cites_them() {
     )
     .await;
     put_file(api, HANDBOOK, "travel.txt", "Book trains early. A parent company pays for flights.").await;
+    put_file(api, HANDBOOK, "hr/.env", "PARENTS=granted leave").await;
     put_file(api, "folders/salaries", "pay.txt", "Parents on leave are granted a secret bonus.").await;
     let (status, problem) = answer(api.request(Method::GET, "search?folder=handbook&query=leave")).await;
     assert_eq!((status, &problem["code"]), (503, &json!("search_unavailable")));
@@ -56,6 +57,10 @@ async fn a_folder_is_searched_as_its_files_change_and_an_agent_cites_them() {
     let [cited] = &result["results"].as_array().unwrap()[..] else { panic!("{result}") };
     assert_eq!(cited["path"], "handbook/hr/leave.md");
     assert!(cited["passage"].as_str().unwrap().contains("sixteen weeks"), "{cited}");
+
+    api.put("agents/default", json!({"knowledge": ["handbok"]})).await;
+    let turn = api.ask("misspelt", json!({"text": "How long is parental leave?"})).await;
+    assert!(turn["text"].as_str().unwrap().contains("no folder named handbok"), "{turn}");
 
     let long = format!("search?query={}", "a".repeat(2049));
     for (path, status, field) in [

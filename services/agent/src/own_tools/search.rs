@@ -8,7 +8,7 @@ use everturn_sdk::{
     host::{self, ToolAttempt},
 };
 use everturn_search_contract::{Hit, Location, Place, Search, check_query, limits, search};
-use everturn_workspace_contract::workspace::folder_name;
+use everturn_workspace_contract::workspace::{folder, folder_name};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -48,6 +48,9 @@ pub(super) async fn call(attempt: &ToolAttempt<OwnTools>) -> Result<String, Fail
     let (began, mut retries) = (Instant::now(), WHILE_UNAVAILABLE.start());
     loop {
         match search(attempt.store().raw(), attempt.stream().project(), wanted.clone()).await {
+            Ok(hits) if hits.is_empty() => {
+                return check_folders(attempt, &wanted.places).await.map(|()| result(hits));
+            }
             Ok(hits) => return Ok(result(hits)),
             Err(_) if began.elapsed() < PATIENCE => retries.pause().await,
             Err(problem) => return Err(Failure::permanent(problem.code().name, problem.detail())),
@@ -72,6 +75,27 @@ fn places(conversation: &StreamId, overview: &Overview, only: Option<Only>) -> R
         ));
     }
     Ok(places.into_iter().map(|(_, place)| place).collect())
+}
+
+/// Fails if a folder does not exist, so that a misspelt name does not pass for a folder with no answer.
+async fn check_folders(attempt: &ToolAttempt<OwnTools>, places: &[Place]) -> Result<(), Failure> {
+    for place in places {
+        if let Place::Folder(name) = place
+            && attempt
+                .store()
+                .open(&folder(attempt.stream().project(), name)?)
+                .await?
+                .last_offset()
+                .await?
+                .is_none()
+        {
+            return Err(Failure::permanent(
+                "folder_not_found",
+                format!("nothing was found, and there is no folder named {name}"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Writes as many hits as a model is shown whole. They are JSON strings, so no text can pass for anything else.

@@ -135,7 +135,11 @@ async fn read_tree(store: &Store, id: &StreamId) -> Result<(u64, Tree)> {
         Ok((workspace.incarnation(), workspace.tree().await?))
     })
     .await?;
-    tree.retain(|_, file| matches!(file.entry.kind, FileKind::File | FileKind::Executable));
+    // A folder is often a copy of a checkout, whose `.env` and `.git` hold secrets and no knowledge.
+    let is_hidden = |path: &str| path.split('/').any(|name| name.starts_with('.'));
+    tree.retain(|path, file| {
+        matches!(file.entry.kind, FileKind::File | FileKind::Executable) && !is_hidden(path.as_str())
+    });
     Ok((incarnation, tree))
 }
 
