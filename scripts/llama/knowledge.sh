@@ -46,7 +46,7 @@ replied() {
 }
 
 is_indexed() {
-  api folders/handbook/index | grep -q '"current":true'
+  [[ $(api folders/handbook/index) == *'"current":true'* ]]
 }
 
 mkdir -p "$work/skills/greeting"
