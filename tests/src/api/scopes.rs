@@ -88,8 +88,13 @@ impl Route {
 
     /// Checks that a valid token is let in or forbidden. The request is empty, so it may still be refused as invalid.
     async fn check(&self, who: &str, api: &Api, is_allowed: bool) {
-        let status = self.status(api).await;
-        assert!(status != 401 && status < 500, "{who} {}: {status}", self.id);
+        let (status, body) = answer(api.request(self.method.clone(), &self.path)).await;
+        // No search service runs here, and only a request that was let in finds that out.
+        assert!(
+            status != 401 && (status < 500 || body["code"] == "search_unavailable"),
+            "{who} {}: {status}",
+            self.id
+        );
         assert_eq!(status != 403, is_allowed, "{who} {}: {status}", self.id);
     }
 }
@@ -171,7 +176,10 @@ async fn a_tenants_token_reaches_only_the_routes_that_opt_in_and_no_other_tenant
     let (rival, routes) = (limited("operate", "rival").await, routes(api, "conversations/c").await);
     own.ask("c", json!({"text": "hi"})).await;
     let before = api.get("streams/conversations/c").await;
-    let in_conversation = routes.iter().filter(|route| route.path.split('/').any(|segment| segment == "c"));
+    // A memory's file may have any path, also one that looks like a conversation's.
+    let names_it =
+        |path: &str| path.split('/').any(|segment| segment == "c") && !path.contains("/memory/files/");
+    let in_conversation = routes.iter().filter(|route| names_it(&route.path));
     for route in in_conversation.filter(|route| route.is_in(RUN) || route.is_in(TENANT)) {
         let code = rival.refused(route.method.clone(), &route.path, json!({})).await;
         assert_eq!(code, "conversation_not_found", "{}", route.id);
