@@ -82,10 +82,6 @@ impl Route {
         list.split_whitespace().any(|id| id == self.id)
     }
 
-    async fn status(&self, api: &Api) -> u16 {
-        answer(api.request(self.method.clone(), &self.path)).await.0
-    }
-
     /// Checks that a valid token is let in or forbidden. The request is empty, so it may still be refused as invalid.
     async fn check(&self, who: &str, api: &Api, is_allowed: bool) {
         let (status, body) = answer(api.request(self.method.clone(), &self.path)).await;
