@@ -71,8 +71,10 @@ impl Searchable {
         }
     }
 
-    /// Returns whether a text is anywhere in the index's files. The text must be one that does not compress.
+    /// Returns whether a text is anywhere in the index's files. No part of it may occur in another text.
     pub async fn stored_bytes_hold(&self, text: &str) -> bool {
+        // Compression can take either end of it together with what stands beside that, so only the middle counts.
+        let text = &text[2..text.len() - 2];
         match &self.opensearch {
             Some((url, index)) => files_hold(&opensearch::folder_of(url, index).await, text),
             None => files_hold(self.folder.path(), text),

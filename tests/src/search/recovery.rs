@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Searchable, finds, note, put_file, put_memory, search};
 use crate::support::until;
 
-/// These have no part that repeats or that another text has, so compression leaves them as they are.
+/// These have no part that repeats or that another text has, so they can be looked for in compressed files.
 const SAID: &str = "Qz7XvK93JwPb";
 const FILED: &str = "Hm4RtY68LcNd";
 const REMEMBERED: &str = "Wg2FsB50UeAk";
