@@ -5,14 +5,15 @@ use axum::{
     extract::{FromRequest, Request, State},
     http::StatusCode,
 };
-use everturn_contracts::approval::Decider;
+use everturn_contracts::{approval::Decider, calls::Progress};
+use everturn_journal::Stream;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use crate::{
-    calls::outcomes::Report,
+    calls::outcomes::{Report, record_progress},
     http::{
         app::App,
         input::{At, Body, ProjectPath},
@@ -24,7 +25,7 @@ use crate::{
 };
 
 pub(crate) fn routes() -> Routes {
-    Routes::default().without_token([routes!(jwks), routes!(callback)])
+    Routes::default().without_token([routes!(jwks), routes!(callback), routes!(progress)])
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -61,19 +62,38 @@ pub(crate) async fn callback(
     At(at): At<CallbackPath>,
     request: Request,
 ) -> Result<StatusCode> {
-    let verifying = async { Ok(app.vault(&store).verify_callback(&at.project, &at.token).await?) };
-    let callback = store.with_deadline(verifying).await?;
-    // The body is read only after the token is verified, so that a stranger cannot make the gateway hold one in memory.
+    let (stream, call) = store.with_deadline(verified(&app, &store, &at)).await?;
     let report: Report = Body::from_request(request, &app).await?.parse()?;
     let by = Decider { token: "callback".to_owned(), user: None };
-    let stream = store.0.stream(&callback.conversation);
-    let recording = async {
-        stream.refresh().await?;
-        if stream.event_at(callback.call).await?.is_some_and(|request| request.lineage.era != callback.era) {
-            return Err(Problem::new(Code::CALL_NOT_FOUND, "this call was lost in a restore"));
-        }
-        report.record(&app.vault(&store), &stream, callback.call, by).await
-    };
-    store.with_deadline(recording).await?;
+    store.with_deadline(report.record(&app.vault(&store), &stream, call, by)).await?;
     Ok(StatusCode::OK)
+}
+
+/// Report a job's progress
+///
+/// The conversation's user is shown it. A report that follows the last one too closely is dropped.
+#[utoipa::path(post, path = "/callbacks/{project}/{token}/progress", operation_id = "report_progress", security(()),
+    params(CallbackPath), request_body = Progress, responses((status = 200, description = "The call is still running")))]
+pub(crate) async fn progress(
+    State(app): State<App>,
+    store: Store,
+    At(at): At<CallbackPath>,
+    request: Request,
+) -> Result<StatusCode> {
+    let (stream, call) = store.with_deadline(verified(&app, &store, &at)).await?;
+    let progress = Body::from_request(request, &app).await?.parse()?;
+    store.with_deadline(record_progress(&app.vault(&store), &stream, call, progress)).await?;
+    Ok(StatusCode::OK)
+}
+
+/// Returns the conversation and the call that a callback's token names. Call it before reading the body, so that a stranger
+/// cannot make the gateway hold one in memory.
+async fn verified(app: &App, store: &Store, at: &CallbackPath) -> Result<(Stream, u64)> {
+    let callback = app.vault(store).verify_callback(&at.project, &at.token).await?;
+    let stream = store.0.stream(&callback.conversation);
+    stream.refresh().await?;
+    if stream.event_at(callback.call).await?.is_some_and(|request| request.lineage.era != callback.era) {
+        return Err(Problem::new(Code::CALL_NOT_FOUND, "this call was lost in a restore"));
+    }
+    Ok((stream, callback.call))
 }

@@ -67,7 +67,9 @@ impl Processor for Approvals {
         let HostEvent::Call(event) = &recorded.event else { return };
         let (conversation, call) = (stream.clone(), event.call(recorded.offset));
         match event {
-            CallEvent::Requested(_) | CallEvent::Required(_) if state.pending.contains(&call) => {
+            CallEvent::Requested(_) | CallEvent::Passed(_) | CallEvent::Required(_)
+                if state.pending.contains(&call) =>
+            {
                 // The inbox entry comes first, so that a turn never says `waiting` before its approval is listed.
                 effects.post(&approvals, Opened { conversation, call });
                 effects.emit(Asked { call, id: approval::id(stream, call) });
@@ -87,6 +89,7 @@ impl Processor for Approvals {
     fn wakes_for(&self, event: &HostEvent) -> bool {
         match event {
             HostEvent::Call(CallEvent::Requested(call)) => call.approval.is_some(),
+            HostEvent::Call(CallEvent::Passed(passed)) => passed.approval.is_some(),
             HostEvent::Call(CallEvent::Settled(settled)) => matches!(settled.outcome, Outcome::Uncertain(_)),
             HostEvent::Call(
                 CallEvent::Required(_)
@@ -113,7 +116,7 @@ impl Processor for Approvals {
                     "Nobody approved this call in time, so it was not made.",
                 )),
                 Gate::Unconnected { expires_at } if plan.is_due(*expires_at) => unconnected(call),
-                Gate::Pending { .. } | Gate::Unconnected { .. } | Gate::Open => continue,
+                _ => continue,
             };
             plan.settle::<ToolCall>(*id, call.attempt, outcome);
         }

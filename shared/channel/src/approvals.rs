@@ -41,7 +41,7 @@ pub(crate) async fn decide(
         // The record comes first, so that no verdict lacks one. Its key stores it once if this is repeated.
         let trail = store.open(&audit::stream(stream.id().project())?).await?;
         trail.write(Batch::new().event(id, &Act::verdict(id, verdict, actor.clone()))).await?;
-        let decided = Decided { call: offset, verdict, by: by.clone(), comment: None };
+        let decided = Decided { call: offset, verdict, by: by.clone(), comment: None, arguments: None };
         if let Appended::Stored(_) = stream.write(Batch::new().unkeyed(&decided).if_at(read_to)).await? {
             return Ok(true);
         }

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    is_false,
+    guard::{self, Guard, Subject},
+    handoff, is_false,
     model::{Effort, HostedTool, ModelName},
     sources::check_folders,
     tool::check_names,
@@ -41,6 +42,12 @@ pub struct Agent {
     pub tools: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosted_tools: Vec<HostedTool>,
+    /// The agents that it may hand the conversation to. Each is offered as the tool `transfer_to_NAME`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub handoffs: Vec<String>,
+    /// The tools that judge its messages, calls and replies, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<Guard>,
     /// The folders that it can search. They are mounted read-only for it and for its tasks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub knowledge: Vec<String>,
@@ -136,7 +143,18 @@ impl Agent {
         }
         check_folders("knowledge", &self.knowledge)?;
         check_folders("skills", &self.skills)?;
+        handoff::check_agents(&self.handoffs)?;
+        guard::check(&self.guards)?;
         check_names("tools", &self.tools)
+    }
+
+    pub fn guards_on(&self, subject: Subject) -> impl Iterator<Item = &Guard> {
+        self.guards.iter().filter(move |guard| guard.on == subject)
+    }
+
+    /// Returns whether its replies are held back until guards have judged them.
+    pub fn is_guarded(&self) -> bool {
+        self.guards_on(Subject::Reply).next().is_some()
     }
 
     /// Refuses the settings of a model call on an agent whose code makes its own, since they would do nothing.

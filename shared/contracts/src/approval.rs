@@ -1,7 +1,7 @@
 //! Asking a person about one tool call.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use everturn_base::{StreamId, Timestamp, event};
+use everturn_base::{Payload, StreamId, Timestamp, event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,13 +15,16 @@ pub struct Needed {
     pub expires_at: Timestamp,
     #[serde(default, skip_serializing_if = "is_false")]
     pub user_may_approve: bool,
+    /// Why a guard asks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = ApprovalReason)]
 pub enum Reason {
-    /// The tool needs approval for every call.
+    /// The tool needs approval for every call, or for one with these arguments.
     Tool,
     /// An egress rule holds this request.
     EgressRule,
@@ -29,6 +32,8 @@ pub enum Reason {
     EarlierCallUncertain,
     /// The turn has made this very call many times, and got the same result each time.
     RepeatedCall,
+    /// A guard has asked for a person.
+    Guard,
 }
 
 /// A user's worker has found that the arguments of a call need approval, although its request asked for none.
@@ -55,6 +60,9 @@ pub struct Decided {
     pub by: Decider,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
+    /// The approver's own arguments, which take the place of the caller's. They have passed the tool's schema.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Payload>,
 }
 event!(Decided = "approval/decided");
 

@@ -16,8 +16,11 @@ use crate::{
     context::ContextEvent,
     external::ExternalEvent,
     fork::Forked,
+    guard::TextJudged,
+    handoff::{HandedOff, Replied},
     model::{AskedCall, Finish, ModelName, Provenance, Usage},
     mounts::MountEvent,
+    question::Question,
     sources::Sources,
     task::TaskEvent,
     tool::ToolRef,
@@ -57,6 +60,10 @@ events! {
         Paused(Paused),
         Resumed(Resumed),
         TurnsPaused(TurnsPaused),
+        Joined(TurnsJoined),
+        HandedOff(HandedOff),
+        Replied(Replied),
+        Judged(TextJudged),
         Call(CallEvent),
         Mount(MountEvent),
         Context(ContextEvent),
@@ -101,6 +108,13 @@ pub struct Message {
     /// The id of the failed turn that this message retries. `agent` then applies only to this message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<u64>,
+    /// The id of the question that this message answers. It is refused if that question is closed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answers: Option<String>,
+    /// The agent domain sets this on the message that brings a background call's result. It is the call's id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub result_of: Option<u64>,
     /// The gateway sets this for a request to its OpenAI-compatible API.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(ignore)]
@@ -122,6 +136,8 @@ pub enum Policy {
     /// Answer it after the running turn.
     #[default]
     Queue,
+    /// Join the running turn before its next model call. If there is no such call, answer it afterwards.
+    Steer,
     /// Cancel the running turn, then answer.
     Interrupt,
     /// Let the model see it later, and do not answer.
@@ -184,6 +200,9 @@ impl Message {
             && let Some((field, _)) = for_an_agent.into_iter().find(|(_, is_set)| *is_set)
         {
             return Err(Invalid::new(field, "means nothing with the policy `external`"));
+        }
+        if self.answers.is_some() && !matches!(self.policy, Policy::Queue | Policy::Steer) {
+            return Err(Invalid::new("answers", "needs the policy `queue` or `steer`"));
         }
         if u128::from(self.debounce_ms.unwrap_or(0)) > limits::DEBOUNCE.as_millis() {
             return Err(Invalid::new(
@@ -257,6 +276,24 @@ pub enum PauseReason {
     StepLimit,
 }
 
+/// Queued turns have joined those that are being answered, with no model call between: to answer a question, or to
+/// steer an agent's code. It repeats what they need of the past, because a turn depends on nothing before its message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TurnsJoined {
+    /// All the turns that are now answered together.
+    pub turns: Vec<u64>,
+    pub agent: String,
+    /// The run, if an agent's code answers them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<u64>,
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub guarded: bool,
+    /// The questions that are still open, each with its call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<(u64, Question)>,
+}
+event!(TurnsJoined = "agent/turns-joined");
+
 /// These turns fail with no further model call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TurnsRefused {
@@ -268,7 +305,7 @@ event!(TurnsRefused = "agent/turns-refused");
 /// One request to a model. The prompt is not stored: it follows from the stream and the revisions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelCall {
-    /// The turns that it answers together.
+    /// The turns that it answers together. Those that the previous call lacked have joined to steer it.
     pub turns: Vec<u64>,
     pub agent: String,
     /// The agent's revision. It is 0 for the agent `default` until that is declared.
@@ -295,6 +332,9 @@ pub struct ModelCall {
     /// What the runtime tells the model. Each note joins the history.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// No user is shown its text until guards have judged it.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub guarded: bool,
 }
 obligation!(ModelCall = "agent/model-call" => Reply);
 

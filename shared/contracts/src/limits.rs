@@ -43,6 +43,19 @@ pub const STEPS: u32 = 100;
 /// How deeply tasks may be nested, when agents hand tasks to one another.
 pub const TASK_DEPTH: u32 = 3;
 
+/// The most agents that one agent may hand a conversation to.
+pub const HANDOFFS: usize = 32;
+pub const GUARDS: usize = 16;
+/// The longest question to a user, together with its choices.
+pub const QUESTION_BYTES: usize = 8 * KIB;
+pub const CHOICES: usize = 24;
+/// The longest text in a report of a call's progress.
+pub const PROGRESS_BYTES: usize = 512;
+/// A call's progress is recorded at most once in this time.
+pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+/// The most calls that one conversation may have running in the background.
+pub const BACKGROUND_CALLS: usize = 16;
+
 /// The longest name of a tool. It is the lowest of the providers' own limits.
 pub const TOOL_NAME_BYTES: usize = 64;
 /// The most tools that one conversation may mount, and that one model request may offer.

@@ -39,9 +39,11 @@ pub struct Overview {
     pub mounts: Mounts,
     pub trusted: TrustedContext,
     pub privacy: Privacy,
-    /// The agent that last took up a turn, and what that turn may draw on.
+    /// The agent that last took up a turn or was handed the conversation, and what that turn may draw on.
     pub agent: Option<String>,
     pub sources: Sources,
+    /// The agent that the conversation was last handed to.
+    pub handed_to: Option<String>,
     /// How the turn ended that ended last.
     pub last_status: Option<Status>,
     /// The model is no longer shown the whole history.
@@ -49,7 +51,7 @@ pub struct Overview {
 }
 
 impl Reducer for Overview {
-    const VERSION: u32 = 3;
+    const VERSION: u32 = 4;
 
     type Consumes = ConversationEvent;
 
@@ -92,6 +94,9 @@ impl Overview {
             ConversationEvent::Task(TaskEvent::Assigned(task)) => self.task = Some(task.clone()),
             ConversationEvent::Context(ContextEvent::Compacted(_) | ContextEvent::Restarted(_)) => {
                 self.was_shortened = true;
+            }
+            ConversationEvent::HandedOff(handoff) => {
+                (self.agent, self.handed_to) = (Some(handoff.agent.clone()), Some(handoff.agent.clone()))
             }
             ConversationEvent::Trusted(trusted) => self.trusted = trusted.clone(),
             ConversationEvent::Requested(ModelCall { agent, sources, .. })

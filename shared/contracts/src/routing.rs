@@ -53,12 +53,14 @@ fn to_workers(_: &Payload) -> serde_json::Result<Destination> {
     Ok(Destination::To(Audience::Domain(work::DOMAIN.to_owned())))
 }
 
-/// A call is routine if nobody has to approve it, and either a model made it or it is a step that a worker runs. A
-/// script is not routine, because its end abandons the calls that it has made to other domains.
+/// A call is routine if nobody has to judge or approve it, and it is a model's, a guard's, or a step that a worker runs.
+/// A script is not routine, because its end abandons the calls that it has made to other domains.
 fn call(payload: &Payload) -> serde_json::Result<Destination> {
     let call: ToolCall = payload.decode()?;
-    let is_routine = (matches!(call.origin, Origin::Model { .. }) || call.target == Target::Step)
-        && call.approval.is_none();
+    let is_routine = (matches!(call.origin, Origin::Model { .. } | Origin::Guard { .. })
+        || call.target == Target::Step)
+        && call.approval.is_none()
+        && call.handling.guards.is_empty();
     Ok(Destination::To(match call.target {
         _ if !is_routine => Audience::Everyone,
         Target::Script(_) => Audience::Everyone,
@@ -143,6 +145,7 @@ mod tests {
             ("origin", json!({"schedule": {"firing": 2}})),
             ("origin", json!({"code": {"step": 2}})),
             ("target", json!({"script": tool})),
+            ("handling", json!({"guards": ["limits"]})),
             ("approval", json!({"reason": "earlier_call_uncertain", "expires_at": "2027-01-01T00:00:00Z"})),
         ] {
             let mut other = routine.clone();

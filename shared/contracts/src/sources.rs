@@ -11,6 +11,8 @@ use crate::{agent::Agent, is_false, limits};
 pub const SEARCH_TOOLS: &str = "(search)";
 pub const MEMORY_TOOLS: &str = "(memory)";
 pub const SKILL_TOOLS: &str = "(skills)";
+/// The name of the set of tools that only the runtime and agents' code call. No agent can name them.
+pub const RUNTIME_TOOLS: &str = "(runtime)";
 
 /// The folders and the memory that a turn may use. The agent domain records them when it begins the turn, and
 /// every tool obeys that record, whatever the model asks for.
@@ -57,7 +59,7 @@ impl Sources {
 
 /// Returns whether a set of tools comes only with sources, so that an agent cannot name its members.
 pub fn is_implied(set: &str) -> bool {
-    [SEARCH_TOOLS, MEMORY_TOOLS, SKILL_TOOLS].contains(&set)
+    [SEARCH_TOOLS, MEMORY_TOOLS, SKILL_TOOLS, RUNTIME_TOOLS].contains(&set)
 }
 
 /// Checks the folders that an agent names in one field.

@@ -60,10 +60,20 @@ pub struct Tool {
     /// Each call waits for a person's approval. The default is false, except for `open_pull_request`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<bool>,
+    /// A JSON Schema. A call whose arguments pass it waits for a person's approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub approval_when: Option<Value>,
+    /// A model's call does not hold up its turn, and the result starts a turn of its own.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub background: bool,
+    /// The conversation's user is shown each result, with its files.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub show_result: bool,
     /// The holder of the conversation's chat token may give the approval.
     #[serde(default, skip_serializing_if = "is_false")]
     pub user_may_approve: bool,
-    /// How long a call may wait for approval, or for its user to connect an account. The default is a day.
+    /// How long a call may wait for approval, or for its user to answer a question or connect an account. The default is a day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval_expiry_seconds: Option<u32>,
     /// How long one attempt may take. The default is 600 seconds, or a week for a task.
@@ -157,6 +167,9 @@ impl Tool {
             parameters: None,
             repeatable: false,
             approval: None,
+            approval_when: None,
+            background: false,
+            show_result: false,
             user_may_approve: false,
             approval_expiry_seconds: None,
             timeout_seconds: None,
@@ -178,6 +191,12 @@ impl Tool {
     /// Checks every field except `parameters`, because checking that needs a schema compiler.
     pub fn check(&self) -> Result<(), Invalid> {
         self.check_fields()?;
+        if self.approval_when.is_some() && self.approval.is_some() {
+            return Err(Invalid::new(
+                "approval_when",
+                "cannot be set beside `approval`, which decides for every call",
+            ));
+        }
         let longest = limits::TOOL_WAIT.as_secs() as u32;
         for (field, value) in [
             ("approval_expiry_seconds", self.approval_expiry_seconds),

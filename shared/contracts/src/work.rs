@@ -11,15 +11,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{conversation::Principal, is_false, sources::Sources};
+use crate::{conversation::Principal, guard::Guard, is_false, sources::Sources};
 
 /// The domain that offers work to users' workers.
 pub const DOMAIN: &str = "workers";
+/// The built-in tool through which an agent's code takes the messages that steer its turn. Its result is a JSON list of
+/// objects with `turn` and `text`.
+pub const TAKE_MESSAGES: &str = "take_messages";
 /// The attempt number under which a step's live text is published. The offset of its [`StepBegun`] serves as the request.
 pub const ATTEMPT: u32 = 1;
 
 /// These turns are for an agent that a user's worker runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunBegun {
     /// The turns that it answers together.
     pub turns: Vec<u64>,
@@ -35,6 +38,12 @@ pub struct RunBegun {
     pub retry_of: Vec<u64>,
     #[serde(default, skip_serializing_if = "Sources::is_empty")]
     pub sources: Sources,
+    /// The agent's guards. Those on calls judge the steps of the kind `tool` too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<Guard>,
+    /// The code is given these texts in place of the messages at these offsets, which guards have rewritten.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewritten: Vec<(u64, String)>,
 }
 event!(RunBegun = "work/run-begun");
 

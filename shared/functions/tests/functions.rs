@@ -58,6 +58,7 @@ fn call(domain: &str, cents: i64) -> ToolCall {
         doubted: Vec::new(),
         timeout_seconds: 10,
         approval: None,
+        handling: Default::default(),
     }
 }
 

@@ -29,6 +29,12 @@ pub trait Performs<O: Obligation>: Processor<Performs: Lists<O>> {
         None
     }
 
+    /// Returns the request as an attempt is to carry it out, for requests that later events can change. `id` is its offset.
+    fn amend(&self, state: &Self::State, id: u64, request: O) -> O {
+        let _ = (state, id);
+        request
+    }
+
     /// Returns a request's terms. They must depend on the request alone, since another worker may ask again.
     fn terms(&self, request: &O) -> Terms {
         let _ = request;

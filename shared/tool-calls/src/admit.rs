@@ -6,16 +6,18 @@ use everturn_base::{Invalid, Payload, Timestamp};
 use everturn_contracts::limits;
 use everturn_contracts::{
     approval::{Needed, Reason},
-    calls::{Fetch, Origin, Refused, Target, ToolCall},
+    calls::{Fetch, Handling, Origin, Refused, Target, ToolCall},
     conversation::Principal,
     egress::{self, Action, Address, Egress},
+    guard::Guard,
+    mounts::Mounts,
     tool::{self, Kind, READ_RESULT, Tool},
     work,
 };
 use everturn_processor::{Fault, Includes, Lookup, Plan, Processor};
 use serde_json::Value;
 
-use crate::{Offer, finder::Finder, read_result, schema};
+use crate::{Offer, Toolbox, finder::Finder, read_result, schema};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many names a caller is reminded of when it asks for an unknown tool.
@@ -30,6 +32,10 @@ pub struct Caller<'a> {
     pub doubted: &'a [&'a str],
     /// The model calls that the tasks of these calls may make between them, or why there may be no task.
     pub task_steps: Result<u32, Fault>,
+    /// The agent's guards. Those on calls judge these.
+    pub guards: &'a [Guard],
+    /// How many more calls may run in the background. With `None`, the caller waits for every result.
+    pub background_room: Option<usize>,
 }
 
 pub struct Asking<'a> {
@@ -55,6 +61,7 @@ where
     let is_task =
         |asking: &&Asking| caller.offer(asking.name).is_ok_and(|offer| offer.tool.kind == Kind::Agent);
     let tasks = calls.iter().filter(is_task).count().max(1) as u32;
+    let mut background_room = caller.background_room.unwrap_or_default();
     for asking in calls {
         let stand_in = match caller.offer(asking.name) {
             Ok(_) => None,
@@ -73,7 +80,16 @@ where
             },
             _ => None,
         };
-        match caller.admit(asking, settings, rules, tasks, plan.now()) {
+        let admitted = caller.admit(asking, settings, rules, tasks, plan.now()).and_then(|call| {
+            let reason = format!(
+                "{} calls are running in the background, which is the limit",
+                limits::BACKGROUND_CALLS
+            );
+            let left = background_room.checked_sub(usize::from(call.handling.background));
+            background_room = left.ok_or_else(|| Fault::new("too_many_calls", reason))?;
+            Ok(call)
+        });
+        match admitted {
             Ok(call) => plan.emit(call),
             Err(error) => {
                 let tool = asking.name[..asking.name.floor_char_boundary(limits::TOOL_NAME_BYTES)].to_owned();
@@ -81,6 +97,40 @@ where
             }
         }
     }
+}
+
+/// Checks the arguments that a guard or an approver has put in place of a call's, as the first were checked. Returns them
+/// with the approval that they would need.
+///
+/// `tool` is the revision that the call's target names, if there is such a definition, and `settings` is what is declared
+/// under the call's own name, if it is an MCP function.
+pub fn readmit(
+    call: &ToolCall,
+    (tool, settings): (Option<Tool>, Option<&Tool>),
+    (mounts, rules): (&Mounts, &Egress),
+    written: &str,
+    now: Timestamp,
+) -> Result<(Payload, Option<Needed>), Fault> {
+    let of_code = || matches!(call.target, Target::Agent { .. }).then(|| Tool::of_kind(Kind::Agent));
+    let Some((source, tool)) = call.target.tool().zip(tool.or_else(of_code)) else {
+        return Ok((check_arguments(written, &Value::Bool(true))?, call.approval.clone()));
+    };
+    let tools = Toolbox::new(
+        vec![crate::toolbox::entry(&source.name, source.revision, source.is_mounted, tool)],
+        [&call.tool],
+    );
+    let caller = Caller {
+        turns: &call.turns,
+        principal: call.principal.as_ref(),
+        offers: &tools.offers(mounts),
+        doubted: &[],
+        task_steps: Ok(1),
+        guards: &[],
+        background_room: None,
+    };
+    let asking =
+        Asking { origin: call.origin, name: &call.tool, arguments: Ok(written), is_repeating: false };
+    caller.admit(&asking, settings, rules, 1, now).map(|call| (call.arguments, call.approval))
 }
 
 impl Caller<'_> {
@@ -116,6 +166,7 @@ impl Caller<'_> {
             timeout_seconds: timeout.as_secs(),
             approval: None,
             doubted: Vec::new(),
+            handling: Handling::default(),
         };
         let written = asking.arguments.clone()?;
         if asking.name == READ_RESULT && matches!(asking.origin, Origin::Model { .. }) {
@@ -146,20 +197,38 @@ impl Caller<'_> {
             _ if self.doubted.contains(&asking.name) => Some(Reason::EarlierCallUncertain),
             Action::Hold => Some(Reason::EgressRule),
             _ if asking.is_repeating && !tool.repeatable => Some(Reason::RepeatedCall),
-            Action::Allow => (tool.approval == Some(true)).then_some(Reason::Tool),
+            Action::Allow => needs_approval(tool, &arguments).then_some(Reason::Tool),
         };
+        let is_guards = matches!(asking.origin, Origin::Guard { .. });
         let approval = reason.map(|reason| Needed {
             reason,
             expires_at: now + tool.approval_expiry(),
             // An end user cannot know what became of an earlier call, and egress rules are the operator's to waive.
-            user_may_approve: tool.user_may_approve && reason == Reason::Tool,
+            user_may_approve: tool.user_may_approve && reason == Reason::Tool && !is_guards,
+            note: None,
         });
         Ok(ToolCall {
-            repeatable: tool.repeatable,
+            // To judge is not to act, so a crash must not make a guard's call uncertain.
+            repeatable: tool.repeatable || is_guards,
+            handling: self.handling(asking, tool),
             approval,
             doubted: self.doubts_for(tool),
             ..call(arguments, self.target(offer, tasks)?, tool.timeout())
         })
+    }
+
+    fn handling(&self, asking: &Asking, tool: &Tool) -> Handling {
+        let guards = self.guards.iter().filter(|_| asking.name != work::TAKE_MESSAGES);
+        Handling {
+            background: tool.background && self.background_room.is_some(),
+            show_result: tool.show_result && !matches!(asking.origin, Origin::Guard { .. }),
+            guards: guards
+                .clone()
+                .filter(|guard| guard.covers(asking.name))
+                .map(|guard| guard.tool.clone())
+                .collect(),
+            inner_guards: guards.filter(|_| tool.kind == Kind::Script).cloned().collect(),
+        }
     }
 
     fn doubts_for(&self, tool: &Tool) -> Vec<String> {
@@ -201,12 +270,26 @@ fn in_force(offer: &Offer, settings: Option<&Tool>) -> Tool {
     if let Some(own) = settings {
         tool.repeatable |= own.repeatable;
         // Whoever asks for an approval also says who may give it.
-        tool.user_may_approve = own.user_may_approve || (tool.user_may_approve && own.approval.is_none());
-        tool.approval = own.approval.or(tool.approval);
+        let decides_approval = own.approval.is_some() || own.approval_when.is_some();
+        tool.user_may_approve = own.user_may_approve || (tool.user_may_approve && !decides_approval);
+        if decides_approval {
+            (tool.approval, tool.approval_when) = (own.approval, own.approval_when.clone());
+        }
+        tool.background |= own.background;
+        tool.show_result |= own.show_result;
         tool.approval_expiry_seconds = own.approval_expiry_seconds.or(tool.approval_expiry_seconds);
         tool.timeout_seconds = own.timeout_seconds.or(tool.timeout_seconds);
     }
     tool
+}
+
+fn needs_approval(tool: &Tool, arguments: &Payload) -> bool {
+    match &tool.approval_when {
+        Some(condition) => {
+            arguments.decode().map_or(true, |arguments| schema::may_pass(condition, &arguments))
+        }
+        None => tool.approval == Some(true),
+    }
 }
 
 fn check_arguments(written: &str, parameters: &Value) -> Result<Payload, Fault> {

@@ -13,7 +13,7 @@ mod suspension;
 mod toolbox;
 pub mod warnings;
 
-pub use admit::{Asking, Caller, request_calls};
-pub use offers::{Offer, most_direct, read_result, served_name};
+pub use admit::{Asking, Caller, readmit, request_calls};
+pub use offers::{Offer, callable_name, most_direct, read_result, served_name};
 pub use suspension::is_suspended;
 pub use toolbox::Toolbox;

@@ -133,10 +133,13 @@ pub fn most_direct<'a, 'b>(offers: &'a [Offer<'b>], room: usize) -> Vec<&'a Offe
     chosen
 }
 
-/// Returns the name by which a server's function is called. One that a provider would refuse is
-/// respelled, and a digest keeps it apart from its neighbours.
+/// Returns the name by which a server's function is called.
 pub fn served_name(server: &str, function: &str) -> String {
-    let name = format!("{server}{SERVER_SEPARATOR}{function}");
+    callable_name(format!("{server}{SERVER_SEPARATOR}{function}"))
+}
+
+/// Respells a tool's name if a provider would refuse it. A digest then keeps it apart from its neighbours.
+pub fn callable_name(name: String) -> String {
     if tool::check_name("", &name).is_ok() {
         return name;
     }

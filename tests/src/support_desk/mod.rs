@@ -152,7 +152,7 @@ async fn attend(cluster: &Cluster, stream: &StreamId, chores: &mut JoinSet<()>) 
                 if is_second_try || weather.below(4) == 0 { Verdict::Reject } else { Verdict::Approve };
             let by = Decider { token: person.to_string(), user: None };
             say(keyed(
-                &Decided { call: *call, verdict, by, comment: None },
+                &Decided { call: *call, verdict, by, comment: None, arguments: None },
                 format!("verdict/{call}/{person}"),
             ));
         }

@@ -57,7 +57,9 @@ impl Declared for Agents {
     async fn warnings(context: &Context, revised: &Revised<Agent>) -> Vec<Fault> {
         let (Context { journal, project, .. }, agent) = (context, &revised.definition);
         let checking = async {
-            let mut warnings = Checker::new(journal, project).names(&agent.tools).await?;
+            let guards = agent.guards.iter().map(|guard| &guard.tool);
+            let tools = Vec::from_iter(agent.tools.iter().chain(guards).cloned());
+            let mut warnings = Checker::new(journal, project).names(&tools).await?;
             warnings.extend(folder_warnings(journal, project, agent).await?);
             Ok(warnings)
         };

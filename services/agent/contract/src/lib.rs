@@ -8,6 +8,7 @@ pub mod ledger;
 pub mod limits;
 pub mod memory;
 mod providers;
+mod runtime_tools;
 pub mod skills;
 
 pub use self::{
@@ -18,7 +19,7 @@ pub use self::{
 /// What this domain adds to an installation.
 pub static DESCRIPTOR: Descriptor = Descriptor {
     resources: &[ResourceKind::of::<Agents>(), ResourceKind::of::<providers::Providers>()],
-    tool_sets: &[memory::tools::TOOLS, skills::TOOLS],
+    tool_sets: &[memory::tools::TOOLS, skills::TOOLS, runtime_tools::ASKING, runtime_tools::INTERNAL],
     needed_by: &[conversation::KIND],
     bookkeeping: &["agent/"],
     metrics: &[

@@ -2,28 +2,30 @@
 
 use everturn_contracts::limits;
 use everturn_contracts::{
-    calls::{OpenCall, Origin, Overdue, Target, ToolCall, ToolResult},
-    tool::{STAY_SILENT, Tool},
+    agent::Agent,
+    calls::{Gate, OpenCall, Origin, Overdue, Target, ToolCall, ToolResult},
+    tool::STAY_SILENT,
 };
-use everturn_sdk::{Fault, Lookup, Outcome};
+use everturn_sdk::{Fault, Outcome};
 use everturn_tool_calls::{
     Asking, Caller, Offer, Toolbox,
-    finder::{self, Finder, Forwarded, Search},
+    finder::{Finder, Forwarded},
     request_calls,
 };
 
-use super::{Plan, load_agent};
+use super::Plan;
 use crate::{
     client,
+    runtime_tools::RuntimeTool,
     state::{Conversation, DelegatedTask, Run, Step},
 };
 
-/// Lets `request` make calls for a run. The tasks among them may make `task_steps` model calls between them.
+/// Lets `request` make calls for a run. The tasks among them may make `steps` model calls between them.
 pub(super) fn as_caller(
     state: &Conversation,
     run: &Run,
-    offers: &[Offer],
-    task_steps: u32,
+    (agent, offers): (&Agent, &[Offer]),
+    steps: u32,
     plan: &mut Plan,
     request: impl FnOnce(&mut Plan, &Caller),
 ) {
@@ -43,11 +45,6 @@ pub(super) fn as_caller(
         .values()
         .filter(|call| call.is_task() && call.is_abandoned && call.may_be_under_way());
     doubted.extend(unfinished.map(|call| call.request.tool.as_str()));
-    let task_steps = if state.tasks.depth() < limits::TASK_DEPTH {
-        Ok(task_steps)
-    } else {
-        Err(Fault::new("task_too_deep", format!("tasks may be {} deep at most", limits::TASK_DEPTH)))
-    };
     // The turn may have gone on after the backup was taken, and made any of these calls.
     if plan.predates_restore(run.turns[0]) {
         doubted.extend(offers.iter().map(|offer| offer.name.as_str()));
@@ -58,12 +55,35 @@ pub(super) fn as_caller(
         principal: run.principal.as_ref(),
         offers,
         doubted: &doubted,
-        task_steps,
+        task_steps: task_steps(state, steps),
+        guards: &agent.guards,
+        // Code, the agent that gave a task, and a client of a model API are all waiting for one whole answer.
+        background_room: (run.code.is_none() && run.options.is_none() && state.tasks.own.is_none()).then(
+            || {
+                let running = state.calls.open.values().filter(|call| call.request.handling.background);
+                limits::BACKGROUND_CALLS.saturating_sub(running.count())
+            },
+        ),
     };
     request(plan, &caller);
 }
 
-pub(super) fn request(state: &Conversation, run: &Run, step: &Step, tools: &Toolbox, plan: &mut Plan) {
+/// Returns `steps` if this conversation may hand out tasks.
+pub(super) fn task_steps(state: &Conversation, steps: u32) -> Result<u32, Fault> {
+    if state.tasks.depth() < limits::TASK_DEPTH {
+        Ok(steps)
+    } else {
+        Err(Fault::new("task_too_deep", format!("tasks may be {} deep at most", limits::TASK_DEPTH)))
+    }
+}
+
+pub(super) fn request(
+    state: &Conversation,
+    run: &Run,
+    step: &Step,
+    (agent, tools): (&Agent, &Toolbox),
+    plan: &mut Plan,
+) {
     let offers = tools.offers(&state.mounts);
     // From here on, a forwarded call counts as a call of the real tool, with that tool's approvals and
     // uncertain calls.
@@ -106,17 +126,15 @@ pub(super) fn request(state: &Conversation, run: &Run, step: &Step, tools: &Tool
     let asking: Vec<_> = asking.collect();
     // One step is kept back for reading the tasks' answers.
     let task_steps = run.allowed_steps.saturating_sub(run.steps + 1);
-    as_caller(state, run, &offers, task_steps, plan, |plan, caller| request_calls(plan, caller, &asking));
+    as_caller(state, run, (agent, &offers), task_steps, plan, |plan, caller| {
+        request_calls(plan, caller, &asking)
+    });
 }
 
-/// Settles the searches for tools, the tasks that have ended, and any call whose host has gone silent, so
-/// that no turn waits for ever. Returns whether the plan must end here.
+/// Settles the tasks that have ended, and any call whose host has gone silent, so that
+/// no turn waits for ever. Returns whether the plan must end here.
 pub(super) fn settle_ended(state: &Conversation, plan: &mut Plan) -> bool {
     for (id, call) in &state.calls.open {
-        if finder::is_search(&call.request.target) {
-            answer_search(state, *id, call, plan);
-            return true;
-        }
         let outcome = match state.tasks.delegated.get(id) {
             Some(DelegatedTask::Finished(outcome)) => outcome.clone().map(ToolResult::from),
             // Its host says the same, but may be away until the call is overdue. A task at work guards its own calls.
@@ -124,6 +142,9 @@ pub(super) fn settle_ended(state: &Conversation, plan: &mut Plan) -> bool {
                 Outcome::Uncertain(Fault::restored())
             }
             None if call.is_task() && call.is_abandoned => Outcome::Cancelled { output: String::new() },
+            _ if is_needless(state, call) => Outcome::Cancelled { output: String::new() },
+            // Its guards' calls have deadlines of their own, and so has a question.
+            _ if call.gate == Gate::Guarded || is_answered_here(call) => continue,
             // The workers domain watches the lease under which a step runs.
             _ if call.request.target == Target::Step => continue,
             _ if state.calls.made_by(*id).next().is_some() || !plan.is_due(call.overdue_at) => continue,
@@ -139,21 +160,18 @@ pub(super) fn settle_ended(state: &Conversation, plan: &mut Plan) -> bool {
     false
 }
 
-fn answer_search(state: &Conversation, id: u64, call: &OpenCall, plan: &mut Plan) {
-    let Some(run) = state.run.as_ref().filter(|_| !call.is_abandoned) else {
-        return plan.settle::<ToolCall>(id, 0, Outcome::Cancelled { output: String::new() });
-    };
-    let Some((_, tools)) = load_agent(state, &run.turns, &run.agent, run.revision, plan) else { return };
-    // While a look-up is pending, the runner discards this plan and makes it again.
-    let settings = |name: &str| match plan.definition::<Tool>(name, None) {
-        Lookup::Found(latest) => Some(&latest.definition),
-        Lookup::Missing | Lookup::Pending => None,
-    };
-    let outcome = match call.request.arguments.decode::<Search>() {
-        Ok(search) => Outcome::Succeeded(search.answer(&tools.offers(&state.mounts), settings).into()),
-        Err(error) => Outcome::Failed(Fault::new("invalid_arguments", error)),
-    };
-    plan.settle::<ToolCall>(id, 0, outcome);
+fn is_answered_here(call: &OpenCall) -> bool {
+    RuntimeTool::of(&call.request.target).is_some()
+}
+
+/// Returns whether nobody wants a call's outcome, and no host would end it.
+fn is_needless(state: &Conversation, call: &OpenCall) -> bool {
+    let has_no_turn = || !call.request.turns.iter().any(|turn| state.turns.0.contains_key(turn));
+    match call.request.origin {
+        _ if call.is_abandoned => is_answered_here(call) || call.gate == Gate::Guarded,
+        Origin::Guard { subject, .. } => !state.calls.open.contains_key(&subject) && has_no_turn(),
+        _ => false,
+    }
 }
 
 fn overdue(call: &OpenCall) -> Outcome<ToolResult> {

@@ -4,14 +4,19 @@ use everturn_contracts::{
     agent::Agent,
     calls::{Origin, Refused},
     conversation::{CancelRequested, TurnsRefused},
-    tool::{Kind, Tool, ToolRef},
+    question::ASK_USER,
+    sources::RUNTIME_TOOLS,
+    tool::{Kind, Tool},
     work::RunBegun,
 };
 use everturn_sdk::{Fault, Lookup, check_id};
 use everturn_tool_calls::{Asking, Toolbox, request_calls};
 
-use super::{Plan, calls, choose_revision, no_such_agent, stop_conditions};
-use crate::state::{Addressee, Batch, CodeStep, Conversation, Run};
+use super::{Plan, calls, choose_revision, guards, no_such_agent, stop_conditions};
+use crate::{
+    runtime_tools::{add_handoffs, built_in_ref},
+    state::{Addressee, Batch, CodeStep, Conversation, Run},
+};
 
 /// Returns the revision that is to answer these messages, if a worker runs it.
 pub(super) fn worker_agent<'a>(addressee: &Addressee, plan: &mut Plan<'a>) -> Option<(u64, &'a Agent)> {
@@ -30,18 +35,44 @@ pub(super) fn begin(state: &Conversation, batch: Batch, (revision, agent): (u64,
     if let Err(error) = stop_conditions::check_budgets(state, agent) {
         return plan.emit(TurnsRefused { turns: batch.turns, error });
     }
+    if !guards::have_judged_messages(state, agent, &batch.turns, plan) {
+        return;
+    }
+    let rewritten = state.queue.messages_of(&batch.turns, false).filter(|message| message.is_rewritten);
+    let rewritten = rewritten.map(|message| (message.offset, message.text().to_owned())).collect();
+    let begun = run_begun(state, (&batch.addressee.agent, revision, agent), plan);
+    plan.emit(RunBegun {
+        turns: batch.turns,
+        principal: batch.principal.cloned(),
+        retry_of: batch.retry_of,
+        rewritten,
+        ..begun
+    });
+}
+
+/// Gives an agent's code the turns that another agent has handed over.
+pub(super) fn take_over(state: &Conversation, run: &Run, agent: &Agent, plan: &mut Plan) {
+    let begun = run_begun(state, (&run.agent, run.revision, agent), plan);
+    plan.emit(RunBegun {
+        turns: run.turns.clone(),
+        principal: run.principal.clone(),
+        rewritten: run.rewritten.clone(),
+        ..begun
+    });
+}
+
+fn run_begun(state: &Conversation, (name, revision, agent): (&str, u64, &Agent), plan: &Plan) -> RunBegun {
     let mut doubted = Vec::from_iter(state.tasks.doubted().map(str::to_owned));
     doubted.sort();
     doubted.dedup();
-    plan.emit(RunBegun {
-        turns: batch.turns,
-        agent: batch.addressee.agent.clone(),
+    RunBegun {
+        agent: name.to_owned(),
         revision,
-        principal: batch.principal.cloned(),
         doubted,
-        retry_of: batch.retry_of,
         sources: state.sources_for(plan.stream(), agent),
-    });
+        guards: agent.guards.clone(),
+        ..RunBegun::default()
+    }
 }
 
 /// Answers each `call` step and each `agent` step with a request or a refusal.
@@ -51,10 +82,15 @@ pub(super) fn answer_steps(state: &Conversation, run: &Run, steps: &[CodeStep], 
     if steps.is_empty() || is_cancelled || stop_conditions::is_paused(state, plan) {
         return;
     }
+    let agent = match plan.definition::<Agent>(&run.agent, Some(run.revision)) {
+        Lookup::Found(found) => &found.definition,
+        Lookup::Missing => &Agent::default(),
+        Lookup::Pending => return,
+    };
     let tools = if steps.iter().all(|step| step.is_task) {
         Some(Toolbox::default())
     } else {
-        toolbox(state, run, plan)
+        toolbox(state, run, agent, plan)
     };
     let Some(tools) = tools else { return };
     let offers = tools.offers(&state.mounts);
@@ -72,20 +108,18 @@ pub(super) fn answer_steps(state: &Conversation, run: &Run, steps: &[CodeStep], 
         let task = task.as_ref().map(|task| task.offers(&state.mounts));
         let offers = task.as_ref().unwrap_or(&offers);
         // The code does not count its steps against the step limit, so each task may use all of it.
-        calls::as_caller(state, run, offers, run.allowed_steps, plan, |plan, caller| {
+        calls::as_caller(state, run, (agent, offers), run.allowed_steps, plan, |plan, caller| {
             request_calls(plan, caller, &asking)
         });
     }
 }
 
 /// Returns the agent's tools as they are now. `None` means that the plan must end here.
-fn toolbox(state: &Conversation, run: &Run, plan: &mut Plan) -> Option<Toolbox> {
-    let named = match plan.definition::<Agent>(&run.agent, Some(run.revision)) {
-        Lookup::Found(found) => found.definition.tools.as_slice(),
-        Lookup::Missing => &[],
-        Lookup::Pending => return None,
-    };
-    let tools = Toolbox::resolve(plan, &state.mounts, &state.tool_names(named, &state.sources))?;
+fn toolbox(state: &Conversation, run: &Run, agent: &Agent, plan: &mut Plan) -> Option<Toolbox> {
+    let mut names = state.tool_names(agent, &state.sources);
+    names.extend([ASK_USER, RUNTIME_TOOLS].map(str::to_owned));
+    let mut tools = Toolbox::resolve(plan, &state.mounts, &names)?;
+    add_handoffs(&mut tools, agent);
     // Servers are asked only now, because most turns of such an agent call none of the project's tools.
     tools.is_listed(plan, &state.mounts, run.turns[0], true).then_some(tools)
 }
@@ -97,7 +131,7 @@ fn task_tool(agent: &String, plan: &mut Plan) -> Result<Toolbox, Fault> {
     if check_id("name", agent).is_err() || matches!(choose_revision(plan, &addressee), Lookup::Missing) {
         return Err(no_such_agent(agent, None));
     }
-    let source = ToolRef { name: agent.clone(), revision: 0, is_mounted: false };
+    let source = built_in_ref(agent);
     let tool = Tool { agent: Some(agent.clone()), ..Tool::of_kind(Kind::Agent) };
     Ok(Toolbox::new(vec![(source, tool)], [agent]))
 }

@@ -3,8 +3,11 @@
 mod calls;
 mod code;
 mod external;
+mod guards;
 mod losses;
+mod questions;
 mod recovery;
+mod runtime_calls;
 mod stop_conditions;
 mod suspension;
 mod tasks;
@@ -20,11 +23,13 @@ use everturn_contracts::{
     context::{Compaction, Restarted},
     conversation::{
         self, CancelRequested, ConversationEvent, Created, HostedCall, Message, ModelCall, PrincipalSet,
-        TurnsPaused, TurnsRefused,
+        TurnsJoined, TurnsPaused, TurnsRefused,
     },
     external::Cutoff,
+    guard::{CallPassed, Subject, TextJudged},
+    handoff::HandedOff,
     mounts::Listing,
-    task,
+    question, task,
     trusted::TrustedContext,
     usage::Spent,
     work::RunBegun,
@@ -34,7 +39,7 @@ use everturn_tool_calls::Toolbox;
 
 use crate::{
     AgentProcessor, spans,
-    state::{Addressee, Conversation, Run, of_changed_tools},
+    state::{Addressee, Conversation, HistoryEntry, Run, of_changed_tools},
 };
 
 type Plan<'a> = everturn_sdk::Plan<'a, AgentProcessor>;
@@ -45,6 +50,12 @@ events! {
         RunBegun(RunBegun),
         TurnsRefused(TurnsRefused),
         TurnsPaused(TurnsPaused),
+        TurnsJoined(TurnsJoined),
+        HandedOff(HandedOff),
+        TextJudged(TextJudged),
+        CallPassed(CallPassed),
+        QuestionAsked(question::Asked),
+        QuestionClosed(question::Closed),
         Cancel(CancelRequested),
         Spent(Spent),
         Hosted(HostedCall),
@@ -102,8 +113,14 @@ impl Processor for AgentProcessor {
             || calls::settle_ended(state, plan)
             || code::abandon_leftover_calls(state, plan)
             || stop_unwanted_turn(state, plan)
+            || runtime_calls::deliver_result(state, plan)
         {
             return;
+        }
+        if !state.calls.open.is_empty() {
+            guards::judge_calls(state, plan);
+            questions::close(state, plan);
+            runtime_calls::answer(state, plan);
         }
         let open_call = state.run.as_ref().and_then(|run| run.call);
         // A deferred call waits for the next model call, in which the provider runs it.
@@ -122,6 +139,7 @@ impl Processor for AgentProcessor {
         }
         match &state.run {
             _ if open_call.is_some() => {}
+            Some(run) if state.held_reply().is_some() => judge_reply(state, run, plan),
             Some(run @ Run { code: Some(code), .. }) => code::answer_steps(state, run, &code.steps, plan),
             Some(run) => self.continue_run(state, run, plan),
             None => self.begin(state, plan),
@@ -151,6 +169,24 @@ fn stop_unwanted_turn(state: &Conversation, plan: &mut Plan) -> bool {
         plan.cancel(call);
     }
     false
+}
+
+fn judge_reply(state: &Conversation, run: &Run, plan: &mut Plan) {
+    plan.caused_by(run.turns[0]);
+    if let Some(held) = state.held_reply().filter(|_| !stop_conditions::is_paused(state, plan))
+        && let Some(agent) = definition_of(state, &run.turns, &run.agent, run.revision, plan)
+    {
+        let case = guards::Case {
+            subject: held.subject,
+            on: Subject::Reply,
+            turns: &run.turns,
+            principal: run.principal.as_ref(),
+        };
+        let entry = HistoryEntry::note(held.judged_text().into());
+        if let Some(ruling) = guards::judge_text(state, &agent, &case, &entry, plan) {
+            plan.emit(TextJudged { subject: held.subject, ruling });
+        }
+    }
 }
 
 /// The attempt that began a hosted call sees it through. If that attempt is gone, nothing goes on, not
@@ -200,12 +236,14 @@ impl AgentProcessor {
         }
         match &run.step {
             Some(step) => {
-                if let Some((_, tools)) = load_agent(state, &run.turns, &run.agent, run.revision, plan) {
-                    calls::request(state, run, step, &tools, plan);
+                if let Some((agent, tools)) = load_agent(state, &run.turns, &run.agent, run.revision, plan) {
+                    calls::request(state, run, step, (&agent, &tools), plan);
                 }
             }
             None if recovery::has_room(state, plan) && stop_conditions::has_steps_left(state, run, plan) => {
-                self.call_model(state, &run.turns, &run.agent, run.revision, plan);
+                let steering = state.queue.steering(run).into_iter().map(|message| message.offset);
+                let turns = Vec::from_iter(run.turns.iter().copied().chain(steering));
+                self.call_model(state, &turns, &run.agent, run.revision, plan);
             }
             None => {}
         }
@@ -217,6 +255,12 @@ impl AgentProcessor {
             .and_then(|()| stop_conditions::check_cut_replies(state))
         {
             return plan.emit(TurnsRefused { turns: turns.to_vec(), error });
+        }
+        if let Some(run) = state.run.as_ref().filter(|_| agent.worker) {
+            return code::take_over(state, run, &agent, plan);
+        }
+        if !guards::have_judged_messages(state, &agent, turns, plan) {
+            return;
         }
         let model = agent.model.as_ref().unwrap_or(&self.default_model);
         let mut warnings = tools::warnings(state, &tools);
@@ -237,6 +281,7 @@ impl AgentProcessor {
             sources: state.sources_for(plan.stream(), &agent),
             context_window: agent.context_window,
             deadline_seconds: agent.deadline().as_secs(),
+            guarded: agent.is_guarded(),
         });
     }
 }
@@ -258,6 +303,19 @@ fn load_agent<'a>(
     revision: u64,
     plan: &mut Plan<'a>,
 ) -> Option<(Cow<'a, Agent>, Toolbox)> {
+    let agent = definition_of(state, turns, name, revision, plan)?;
+    let tools = tools::resolve(state, &agent, turns[0], plan)?;
+    Some((agent, tools))
+}
+
+/// Returns an agent's revision. `None` means that the plan must end here.
+fn definition_of<'a>(
+    state: &Conversation,
+    turns: &[u64],
+    name: &str,
+    revision: u64,
+    plan: &mut Plan<'a>,
+) -> Option<Cow<'a, Agent>> {
     let agent = match revision {
         0 if name == DEFAULT => Cow::default(),
         _ => match plan.definition::<Agent>(name, Some(revision)) {
@@ -269,9 +327,7 @@ fn load_agent<'a>(
             }
         },
     };
-    let agent = state.variant.of(name, agent);
-    let tools = tools::resolve(state, &agent, turns[0], plan)?;
-    Some((agent, tools))
+    Some(state.variant.of(name, agent))
 }
 
 fn refuse_for_no_agent(plan: &mut Plan, turns: &[u64], name: &str, revision: Option<u64>) {

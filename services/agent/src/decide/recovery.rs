@@ -32,7 +32,11 @@ pub(super) fn has_room(state: &Conversation, plan: &mut Plan) -> bool {
         plan.emit(TurnsRefused { turns: run.turns.clone(), error: Fault::new(EXHAUSTED, reason) });
         return false;
     }
-    let is_tool_running = state.calls.open.values().any(|call| call.may_have_acted && !call.is_deferred);
+    let is_tool_running = state
+        .calls
+        .open
+        .values()
+        .any(|call| call.may_have_acted && !call.is_deferred && !call.request.handling.background);
     let has_cooled_down = exhausted.last_attempt_at.is_none_or(|last| plan.is_due(last + COOLDOWN));
     if has_cooled_down && !is_tool_running && state.context.compacting.is_none() {
         match state.history.cut_for_recovery().filter(|_| exhausted.attempts == 0) {

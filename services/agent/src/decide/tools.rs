@@ -6,12 +6,16 @@ use everturn_sdk::{Fault, StreamId};
 use everturn_tool_calls::{Toolbox, most_direct};
 
 use super::Plan;
-use crate::state::{BYTES_PER_TOKEN, Conversation};
+use crate::{
+    runtime_tools::add_handoffs,
+    state::{BYTES_PER_TOKEN, Conversation},
+};
 
 /// Returns the agent's tools as they are now. `None` means that the plan must end here.
 pub(super) fn resolve(state: &Conversation, agent: &Agent, turn: u64, plan: &mut Plan) -> Option<Toolbox> {
-    let names = state.tool_names(&agent.tools, &state.sources_for(plan.stream(), agent));
-    let tools = Toolbox::resolve(plan, &state.mounts, &names)?;
+    let names = state.tool_names(agent, &state.sources_for(plan.stream(), agent));
+    let mut tools = Toolbox::resolve(plan, &state.mounts, &names)?;
+    add_handoffs(&mut tools, agent);
     // Servers are asked again only before a turn's first request, so that all its requests list the same functions.
     if !tools.is_listed(plan, &state.mounts, turn, state.run.is_none()) {
         return None;

@@ -11,7 +11,8 @@ use everturn_sdk::{
     host::{self, Reply, ToolAttempt, Tools},
 };
 use everturn_search_contract::tool::SEARCH;
-use everturn_tool_calls::finder;
+
+use crate::runtime_tools::RuntimeTool;
 
 pub(crate) struct OwnTools;
 
@@ -26,9 +27,8 @@ impl Tools for OwnTools {
         crate::DOMAIN
     }
 
-    /// The main processor answers a search for tools, because it alone knows the turn's tools.
     fn claims(&self, call: &ToolCall) -> bool {
-        host::is_hosted_by(call, crate::DOMAIN) && !finder::is_search(&call.target)
+        host::is_hosted_by(call, crate::DOMAIN) && RuntimeTool::of(&call.target).is_none()
     }
 
     async fn call(&self, attempt: &ToolAttempt<Self>) -> Result<Reply, Failure> {

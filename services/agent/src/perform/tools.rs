@@ -71,7 +71,9 @@ async fn toolbox(attempt: &impl PromptSource, agent: &Agent) -> Result<Toolbox, 
         let reads: Vec<_> = some.iter().map(|source| read(attempt, source)).collect();
         tools.extend(try_join_all(reads).await?.into_iter().flatten());
     }
-    Ok(Toolbox::new(tools, &attempt.state().tool_names(&agent.tools, &attempt.request().sources)))
+    let mut tools = Toolbox::new(tools, &attempt.state().tool_names(agent, &attempt.request().sources));
+    crate::runtime_tools::add_handoffs(&mut tools, agent);
+    Ok(tools)
 }
 
 async fn read(attempt: &impl PromptSource, source: &ToolRef) -> Result<Option<(ToolRef, Tool)>, Failure> {

@@ -90,6 +90,28 @@ impl HistoryEntry {
             .then(|| Self::Assistant(assistant_message(reply)))
     }
 
+    pub fn text(&self) -> &str {
+        match self {
+            Self::User { text, .. } => text,
+            Self::Assistant(said) => &said.text,
+        }
+    }
+
+    pub fn files(&self) -> &[File] {
+        match self {
+            Self::User { files, .. } => files,
+            Self::Assistant(_) => &[],
+        }
+    }
+
+    /// Puts a guard's text in the place of a user's.
+    pub fn rewrite(&mut self, new: &str, drops_files: bool) {
+        if let Self::User { text, files, .. } = self {
+            *text = new.into();
+            files.retain(|_| !drops_files);
+        }
+    }
+
     /// Returns the size of the entry's text, which every model is sent.
     pub fn text_bytes(&self) -> usize {
         match self {
@@ -197,7 +219,7 @@ impl History {
     /// Adds a reply whose calls the client runs. The client may never send their results.
     pub fn await_results_of(&mut self, reply: &Reply) {
         let unanswered = |call: &AskedCall| ToolExchange::new(call.clone(), wording::NO_RESULT);
-        self.awaiting = Some(self.first + self.entries.len() as u64);
+        self.awaiting = Some(self.next_number());
         self.push(HistoryEntry::Assistant(AssistantMessage {
             exchanges: reply.calls.iter().map(unanswered).collect(),
             ..assistant_message(reply)
@@ -210,19 +232,32 @@ impl History {
 
     /// Puts the client's results beside their calls. Returns false if the calls have left the history.
     pub fn take_results(&mut self, results: &[String]) -> bool {
-        let index = self.awaiting.and_then(|number| number.checked_sub(self.first));
-        let Some(PositionedEntry { bytes, entry, .. }) =
-            index.and_then(|index| self.entries.get_mut(index as usize))
-        else {
-            return false;
+        let fill = |entry: &mut HistoryEntry| {
+            let HistoryEntry::Assistant(said) = entry else { return };
+            for (exchange, result) in said.exchanges.iter_mut().zip(results) {
+                exchange.result = result.as_str().into();
+            }
         };
-        let HistoryEntry::Assistant(said) = Arc::make_mut(entry) else { return false };
-        for (exchange, result) in said.exchanges.iter_mut().zip(results) {
-            exchange.result = result.as_str().into();
-        }
+        self.awaiting.and_then(|number| self.change(number, fill)).is_some()
+    }
+
+    /// Changes the entry with this number, if it is still in the history.
+    pub fn change(&mut self, number: u64, change: impl FnOnce(&mut HistoryEntry)) -> Option<()> {
+        let PositionedEntry { bytes, entry, .. } =
+            self.entries.get_mut(number.checked_sub(self.first)? as usize)?;
+        change(Arc::make_mut(entry));
         let before = std::mem::replace(bytes, entry.bytes());
         self.entry_bytes = self.entry_bytes - before + *bytes;
-        true
+        Some(())
+    }
+
+    pub fn get(&self, number: u64) -> Option<&HistoryEntry> {
+        Some(&self.entries.get(number.checked_sub(self.first)? as usize)?.entry)
+    }
+
+    /// Returns the number that the next entry gets.
+    pub fn next_number(&self) -> u64 {
+        self.first + self.entries.len() as u64
     }
 
     pub fn first(&self) -> u64 {

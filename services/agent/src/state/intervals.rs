@@ -11,10 +11,10 @@ use everturn_contracts::{
     work::{self, StepKind, WorkEvent},
 };
 use everturn_sdk::{Outcome, Recorded, Timestamp};
-use everturn_tool_calls::finder;
 use serde::{Deserialize, Serialize};
 
 use super::{OpenHostedCall, Run};
+use crate::runtime_tools::RuntimeTool;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Intervals {
@@ -161,7 +161,7 @@ fn has_no_host(target: &Target) -> bool {
     match target {
         Target::Agent { .. } | Target::Step => true,
         Target::Function { domain, .. } if domain == work::DOMAIN => true,
-        target => finder::is_search(target),
+        target => RuntimeTool::of(target).is_some(),
     }
 }
 

@@ -1,13 +1,18 @@
 //! What the agent remembers of a conversation: what waits, what is being answered, and the history.
 
+mod calls;
+mod code;
 mod context;
+mod handoffs;
 mod history;
 mod intervals;
 mod queue;
 mod repeats;
+mod rulings;
 mod run;
 mod tasks;
 mod variant;
+mod verdicts;
 mod wording;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -15,9 +20,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use everturn_contracts::limits;
 use everturn_contracts::{
     agent::Agent,
-    calls::{CallEvent, OpenCalls},
+    calls::OpenCalls,
     context::{ContextEvent, EXHAUSTED},
-    conversation::{ConversationEvent, HostedCall, ModelCall, Policy, Reply},
+    conversation::{ConversationEvent, HostedCall, Message, ModelCall, Policy, Reply},
     model::{Finish, Usage},
     mounts::Mounts,
     privacy::Privacy,
@@ -26,7 +31,6 @@ use everturn_contracts::{
     trusted::TrustedContext,
     turns::{OpenTurn, OpenTurns, Status, Turn},
     usage::{self, Attribution, Spending},
-    work::{RunBegun, WorkEvent},
 };
 use everturn_sdk::{
     AttemptFailed, Fault, Outcome, Recorded, Reducer, Settled, Skip, Started, StreamId, Timestamp,
@@ -41,9 +45,13 @@ pub(crate) use self::{
     run::{Code, CodeStep, Run, Step},
     tasks::{DelegatedTask, Post, Tasks},
     variant::Variant,
-    wording::{of_changed_tools, with_file_names},
+    verdicts::{Chain, Verdicts},
+    wording::{of_changed_tools, of_handoff, with_file_names},
 };
-use crate::model::{ABORTED, REJECTED};
+use crate::{
+    model::{ABORTED, REJECTED},
+    runtime_tools::handoff_name,
+};
 
 /// The code of a reply that failed its response schema.
 pub(crate) const REPLY_INVALID: &str = "reply_invalid";
@@ -74,6 +82,11 @@ pub struct Conversation {
     /// The notes that the model has yet to be sent, about calls that ended after their turn.
     pub(crate) notes: Vec<Arc<str>>,
     pub(crate) calls: OpenCalls,
+    /// The messages that are to bring background calls' results, each with the offset at which its call ended.
+    pub(crate) results: Vec<(u64, Message)>,
+    pub(crate) verdicts: Verdicts,
+    /// The number in the history of each message that is context and has not been judged, by its offset.
+    unjudged: BTreeMap<u64, u64>,
     pub(crate) hosted: BTreeMap<u64, OpenHostedCall>,
     pub(crate) mounts: Mounts,
     pub(crate) context: Context,
@@ -102,11 +115,12 @@ pub struct Conversation {
 }
 
 impl Reducer for Conversation {
-    const VERSION: u32 = 5;
+    const VERSION: u32 = 6;
 
     type Consumes = ConversationEvent;
 
     fn reduce(&mut self, recorded: &Recorded<ConversationEvent>) -> Result<(), Skip> {
+        let held = self.held_reply().map(|held| held.subject);
         let ended = self.turns.advance(recorded)?;
         self.history.begin_event(recorded.offset);
         self.tasks.posts.clear();
@@ -116,16 +130,26 @@ impl Reducer for Conversation {
         self.follow_attempts(&recorded.event);
         self.failed =
             ended.iter().filter_map(|(id, turn)| Some((*id, turn.error.as_ref()?.code.clone()))).collect();
+        // These come before the ended turns are forgotten, because they need those turns' messages.
+        match &recorded.event {
+            ConversationEvent::Replied(reply) => {
+                self.take_persons_reply(recorded.offset, recorded.time, reply)
+            }
+            ConversationEvent::Judged(judged) => {
+                self.obey(recorded.time, judged, held == Some(judged.subject))
+            }
+            _ => {}
+        }
         self.queue.forget(&ended);
         self.intervals.before(recorded, &ended, &self.calls, &self.hosted);
         self.apply(recorded);
         self.intervals.after(recorded, &self.calls, self.run.as_ref());
         self.end_run_if_over(&ended);
+        self.pass_run_on();
         self.tasks.report(&ended, &self.turns, &self.calls, self.spending.total());
-        while self.run.is_none()
-            && let Some(context) = self.queue.take_context()
-        {
-            self.history.extend(context);
+        self.move_context_to_history();
+        if self.turns.0.is_empty() && self.calls.open.is_empty() {
+            self.verdicts = Verdicts::default();
         }
         Ok(())
     }
@@ -144,8 +168,12 @@ impl Conversation {
     }
 
     /// Returns the names of all the tools that a turn has here. Of two tools with one name, the earlier is offered.
-    pub(crate) fn tool_names(&self, named: &[String], sources: &Sources) -> Vec<String> {
-        named.iter().chain(self.mounts.tools.keys()).cloned().chain(sources.tool_sets()).collect()
+    pub(crate) fn tool_names(&self, agent: &Agent, sources: &Sources) -> Vec<String> {
+        let named = agent.tools.iter().chain(self.mounts.tools.keys()).cloned();
+        named
+            .chain(sources.tool_sets())
+            .chain(agent.handoffs.iter().map(|agent| handoff_name(agent)))
+            .collect()
     }
 
     fn apply(&mut self, Recorded { offset, time, event, .. }: &Recorded<ConversationEvent>) {
@@ -165,6 +193,7 @@ impl Conversation {
                 {
                     self.note(wording::of_late_results(&client.results));
                 }
+                self.results.retain(|(_, result)| result.result_of != message.result_of);
                 self.queue.receive(offset, time, message);
                 self.tasks.receive(offset);
                 if let Some(run) = &mut self.run {
@@ -185,6 +214,8 @@ impl Conversation {
                 }
             }
             ConversationEvent::Requested(call) => self.begin_call(offset, time, call),
+            ConversationEvent::Joined(joined) => self.join_run(&joined.turns),
+            ConversationEvent::HandedOff(handoff) => self.hand_off(handoff),
             ConversationEvent::Started(_) => self.context.note_prompt(&self.history),
             ConversationEvent::AttemptFailed(failed)
                 if [REPLY_INVALID, REPLY_EMPTY, ABORTED].contains(&&*failed.error.code) =>
@@ -227,7 +258,9 @@ impl Conversation {
             ConversationEvent::AttemptFailed(_)
             | ConversationEvent::Direct(_)
             | ConversationEvent::External(_)
+            | ConversationEvent::Judged(_)
             | ConversationEvent::Refused(_)
+            | ConversationEvent::Replied(_)
             | ConversationEvent::Shared(_)
             | ConversationEvent::Titled(_)
             | ConversationEvent::TurnsPaused(_) => {}
@@ -258,37 +291,14 @@ impl Conversation {
 
     fn new_run(&mut self, turns: &[u64], agent: (&str, u64), unanswered: &[u64]) -> Option<Run> {
         self.move_notes_to_history();
+        self.unjudged.clear();
         let steps = self.tasks.steps_for(turns).unwrap_or(limits::STEPS);
         Run::new(agent, self.queue.take(turns), self.queue.take_unanswered(unanswered), steps)
     }
 
-    fn follow_code(&mut self, offset: u64, event: &WorkEvent) {
-        if let (WorkEvent::RunBegun(RunBegun { turns, agent, revision, sources, .. }), None) =
-            (event, &self.run)
-        {
-            self.sources = sources.clone();
-            let run = self.new_run(turns, (agent.as_str(), *revision), &self.queue.unanswered());
-            // To the agent that handed it a task, all that the code does counts as one model call.
-            self.run =
-                run.map(|run| Run { code: Some(Code { id: offset, steps: Vec::new() }), steps: 1, ..run });
-            return self.context.note_code();
-        }
-        let Some(run) = &mut self.run else { return };
-        let Some(code) = &mut run.code else { return };
-        let said = match event {
-            WorkEvent::StepBegun(step) => return code.begin_step(offset, step),
-            WorkEvent::StepFinished(finished) if finished.step > code.id => {
-                code.forget_step(finished.step);
-                finished.text.as_str()
-            }
-            WorkEvent::RunEnded(ended) if ended.run == code.id => match &ended.output {
-                Some(output) if ended.text.is_empty() => output.json(),
-                _ => &ended.text,
-            },
-            _ => return,
-        };
-        if !said.is_empty() {
-            self.tasks.note_reply(run, said);
+    fn join_run(&mut self, turns: &[u64]) {
+        if let Some(run) = self.run.as_mut().filter(|run| run.turns.len() < turns.len()) {
+            run.join(self.queue.take(turns));
         }
     }
 
@@ -299,6 +309,7 @@ impl Conversation {
         if self.run.is_none() {
             self.run = self.new_run(&call.turns, (call.agent.as_str(), call.revision), &call.unanswered);
         }
+        self.join_run(&call.turns);
         if let Some(run) = &mut self.run {
             run.begin_call(offset, self.calls.doubted().chain(self.tasks.doubted()));
             self.context.note_call(time, call);
@@ -311,7 +322,16 @@ impl Conversation {
         let Some(mut run) = self.run.take_if(|run| run.call == Some(request)) else { return };
         run.call = None;
         match outcome {
-            Outcome::Succeeded(reply) => self.take_reply(&mut run, request, time, reply),
+            Outcome::Succeeded(reply) => {
+                for (offset, call) in &mut self.hosted {
+                    call.is_deferred = reply.deferred.contains(offset);
+                }
+                if self.turn_of(&run).is_some_and(|open| open.held.is_some()) {
+                    run.held = Some((request, Arc::new(reply.clone())));
+                } else {
+                    self.take_reply(&mut run, request, time, reply);
+                }
+            }
             Outcome::Cancelled { output } => {
                 self.history.extend(run.take_asked());
                 self.history.extend(HistoryEntry::said(output));
@@ -336,9 +356,6 @@ impl Conversation {
             self.spending.own += Usage { estimated: true, ..Usage::new(tokens, 0) };
         }
         run.cut_replies = if reply.finish == Finish::Length { run.cut_replies + 1 } else { 0 };
-        for (offset, call) in &mut self.hosted {
-            call.is_deferred = reply.deferred.contains(offset);
-        }
         self.history.await_no_results();
         if reply.finish == Finish::Calls {
             self.history.await_results_of(reply);
@@ -357,31 +374,6 @@ impl Conversation {
             &self.history,
         );
         self.tasks.note_reply(run, &reply.text);
-    }
-
-    fn follow_call(&mut self, offset: u64, time: Timestamp, event: &CallEvent) {
-        if let CallEvent::Resolved(resolved) = event
-            && let Some(tool) = self.calls.uncertain.get(&resolved.call)
-        {
-            self.note(wording::of_resolution(tool, resolved));
-        }
-        let ended = self.calls.apply(offset, time, event);
-        self.tasks.follow(&self.calls);
-        if let (CallEvent::Settled(Settled { outcome: Outcome::Succeeded(_), .. }), Some(call)) =
-            (event, &ended)
-        {
-            self.tasks.note_success(&call.request);
-        }
-        let is_awaited =
-            self.run.as_mut().is_some_and(|run| run.follow_call(offset, event, &mut self.history));
-        if let (CallEvent::Settled(settled), Some(call), false) = (event, ended, is_awaited) {
-            let has_run = call.is_abandoned
-                && (call.attempt > 0 || call.may_be_under_way())
-                && !matches!(settled.outcome, Outcome::Cancelled { .. });
-            if has_run || matches!(settled.outcome, Outcome::Uncertain(_)) {
-                self.note(wording::of_late_outcome(&call.request.tool, &settled.outcome));
-            }
-        }
     }
 
     fn end_run_if_over(&mut self, ended: &[(u64, Turn)]) {

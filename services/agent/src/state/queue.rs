@@ -12,13 +12,14 @@ use everturn_contracts::{
     client::Options,
     context::EXHAUSTED,
     conversation::{Message, Policy, Principal, TOO_LARGE},
+    guard,
     turns::Turn,
 };
 use everturn_sdk::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{HistoryEntry, REFUSED};
+use super::{HistoryEntry, REFUSED, Run};
 use crate::model::REJECTED;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,8 @@ pub(crate) struct Queue {
     /// The latest messages whose turns failed before a model took them, through no fault of theirs.
     unanswered: VecDeque<QueuedMessage>,
     addressee: Addressee,
+    /// Whom messages went to before a handoff. Chat tokens and channels go on naming that agent.
+    handed_from: Option<Addressee>,
     principal: Option<Principal>,
     /// The messages that apps are answering. Each becomes context, with its reply, when its turn ends.
     external: BTreeMap<u64, HistoryEntry>,
@@ -57,10 +60,54 @@ pub(crate) struct QueuedMessage {
     #[serde(default)]
     retry_of: Option<u64>,
     addressee: Addressee,
+    /// No guard has to judge it: they have done so, or it is not a user's.
+    pub is_judged: bool,
+    pub is_rewritten: bool,
+    /// It brings the result of a background call.
+    is_result: bool,
+    /// The question that it answers, if it names one.
+    answers: Option<String>,
+    is_steering: bool,
     is_context: bool,
     goes_alone: bool,
     received_at: Timestamp,
     quiet_at: Timestamp,
+}
+
+impl QueuedMessage {
+    fn context(offset: u64, entry: HistoryEntry, is_judged: bool, time: Timestamp) -> Self {
+        Self {
+            offset,
+            entries: vec![entry],
+            options: None,
+            principal: None,
+            response_schema: None,
+            retry_of: None,
+            addressee: Addressee::default(),
+            is_judged,
+            is_rewritten: false,
+            is_result: false,
+            answers: None,
+            is_steering: false,
+            is_context: true,
+            goes_alone: false,
+            received_at: time,
+            quiet_at: Timestamp::default(),
+        }
+    }
+
+    /// Returns the entry of what its sender wrote, which follows any history that a client has sent.
+    pub fn own_entry(&self) -> Option<&HistoryEntry> {
+        self.entries.last()
+    }
+
+    pub fn text(&self) -> &str {
+        self.own_entry().map_or("", HistoryEntry::text)
+    }
+
+    fn bytes(&self) -> usize {
+        self.entries.iter().map(HistoryEntry::bytes).sum()
+    }
 }
 
 /// Messages that are answered together.
@@ -84,9 +131,13 @@ impl Queue {
         let is_inherited = |named: &Addressee| {
             message.retry_of.is_some() && named.pinned.is_none() && named.agent == self.addressee.agent
         };
-        let addressee = named.filter(|named| !is_inherited(named)).unwrap_or_else(|| self.addressee.clone());
+        let is_handed_off =
+            |named: &Addressee| message.retry_of.is_none() && self.handed_from.as_ref() == Some(named);
+        let named = named.filter(|named| !is_inherited(named) && !is_handed_off(named));
+        let addressee = named.unwrap_or_else(|| self.addressee.clone());
         self.unanswered.retain(|failed| Some(failed.offset) != message.retry_of);
         if message.retry_of.is_none() {
+            self.handed_from.take_if(|_| addressee.agent != self.addressee.agent);
             self.addressee = addressee.clone();
         }
         let options = message.client.as_ref().map(|client| {
@@ -106,6 +157,11 @@ impl Queue {
             response_schema: message.response_schema.clone(),
             retry_of: message.retry_of,
             addressee,
+            is_judged: message.result_of.is_some() || message.is_blank(),
+            is_rewritten: false,
+            is_result: message.result_of.is_some(),
+            answers: message.answers.clone(),
+            is_steering: message.policy == Policy::Steer,
             is_context: message.policy == Policy::Context,
             goes_alone: options.is_some(),
             options,
@@ -120,27 +176,99 @@ impl Queue {
 
     pub fn forget(&mut self, ended: &[(u64, Turn)]) {
         for (offset, turn) in ended {
-            let place = self.waiting.iter().position(|waiting| waiting.offset == *offset);
+            let place =
+                self.waiting.iter().position(|waiting| waiting.offset == *offset && !waiting.is_context);
             if let Some(failed) =
                 place.and_then(|place| self.waiting.remove(place)).filter(|_| failed_for_another_cause(turn))
             {
                 self.keep_unanswered([failed]);
             }
             let Some(asked) = self.external.remove(offset) else { continue };
-            let context = |entry| QueuedMessage {
-                offset: *offset,
-                entries: vec![entry],
-                options: None,
-                principal: None,
-                response_schema: None,
-                retry_of: None,
-                addressee: Addressee::default(),
-                is_context: true,
-                goes_alone: false,
-                received_at: turn.created_at,
-                quiet_at: Timestamp::default(),
-            };
-            self.waiting.extend([asked].into_iter().chain(HistoryEntry::said(&turn.text)).map(context));
+            self.waiting.push_back(QueuedMessage::context(*offset, asked, false, turn.created_at));
+            let said = HistoryEntry::said(&turn.text);
+            self.waiting
+                .extend(said.map(|said| QueuedMessage::context(*offset, said, true, turn.created_at)));
+        }
+    }
+
+    /// Sends later messages to another agent, and those that were waiting for the previous one.
+    pub fn hand_off(&mut self, agent: &str) {
+        let before =
+            std::mem::replace(&mut self.addressee, Addressee { agent: agent.to_owned(), pinned: None });
+        for waiting in self.waiting.iter_mut().filter(|waiting| waiting.addressee == before) {
+            waiting.addressee = self.addressee.clone();
+        }
+        self.handed_from.get_or_insert(before);
+        self.handed_from.take_if(|first| first.agent == agent);
+    }
+
+    /// Turns all that waits into context, which a person's reply follows.
+    pub fn answer_all(&mut self, offset: u64, time: Timestamp, reply: [HistoryEntry; 2]) {
+        for unanswered in self.unanswered.drain(..).rev() {
+            self.waiting.push_front(unanswered);
+        }
+        for waiting in &mut self.waiting {
+            waiting.is_context = true;
+        }
+        self.waiting.extend(reply.map(|entry| QueuedMessage::context(offset, entry, true, time)));
+    }
+
+    /// Returns the messages that are to join a run before its next model call.
+    pub fn steering(&self, run: &Run) -> Vec<&QueuedMessage> {
+        let may_join = |waiting: &&QueuedMessage| {
+            waiting.is_steering
+                && !waiting.is_context
+                && waiting.options.is_none()
+                && (&waiting.principal, &waiting.addressee.agent) == (&run.principal, &run.agent)
+                && (waiting.response_schema.is_none() || waiting.response_schema == run.response_schema)
+        };
+        let mut bytes = 0;
+        let fits = |waiting: &&QueuedMessage| {
+            let had_room = bytes < limits::BATCH_BYTES;
+            bytes += waiting.bytes();
+            had_room
+        };
+        self.waiting.iter().filter(may_join).take(limits::BATCH_MESSAGES).take_while(fits).collect()
+    }
+
+    /// Returns the message that answers the question asked at this offset. It must come from whoever was asked, because the
+    /// turn goes on with that person's accounts.
+    pub fn answer_to(&self, question: u64, asked: Option<&Principal>) -> Option<&QueuedMessage> {
+        self.waiting.iter().find(|waiting| {
+            waiting.offset > question
+                && !(waiting.is_context || waiting.is_result || waiting.entries.is_empty())
+                && waiting.answers.as_ref().is_none_or(|id| id.parse() == Ok(question))
+                && (asked.is_none() || waiting.principal.as_ref() == asked)
+        })
+    }
+
+    /// Returns the messages that a model call for these turns would bring before the model.
+    pub fn messages_of<'a>(
+        &'a self,
+        turns: &'a [u64],
+        is_first_call: bool,
+    ) -> impl Iterator<Item = &'a QueuedMessage> {
+        let unanswered = self.unanswered.iter().filter(move |_| is_first_call);
+        unanswered.chain(self.waiting.iter().filter(|waiting| turns.contains(&waiting.offset)))
+    }
+
+    /// Records that guards have judged a message. `text` takes its place, and its files go too if it is blocked.
+    pub fn judge(&mut self, offset: u64, text: Option<&str>, is_blocked: bool) {
+        let mut messages = self.waiting.iter_mut().chain(&mut self.unanswered);
+        let Some(message) = messages.find(|message| message.offset == offset && !message.is_judged) else {
+            return;
+        };
+        (message.is_judged, message.is_rewritten) = (true, text.is_some());
+        if let Some((entry, text)) = message.entries.last_mut().zip(text) {
+            entry.rewrite(text, is_blocked);
+        }
+    }
+
+    /// Forgets what a message says, because a call's result says it. Its files still have to reach the model.
+    pub fn use_as_result(&mut self, offset: u64) {
+        if let Some(message) = self.waiting.iter_mut().find(|waiting| waiting.offset == offset) {
+            let own = message.entries.pop().filter(|entry| !entry.files().is_empty());
+            message.entries = Vec::from_iter(own);
         }
     }
 
@@ -152,13 +280,11 @@ impl Queue {
     /// request again itself, so its message is not kept.
     pub fn keep_unanswered(&mut self, messages: impl IntoIterator<Item = QueuedMessage>) {
         self.unanswered.extend(messages.into_iter().filter(|message| message.options.is_none()));
-        let bytes_of =
-            |message: &QueuedMessage| message.entries.iter().map(HistoryEntry::bytes).sum::<usize>();
-        let mut bytes: usize = self.unanswered.iter().map(bytes_of).sum();
+        let mut bytes: usize = self.unanswered.iter().map(QueuedMessage::bytes).sum();
         while self.unanswered.len() > 1
             && (bytes > limits::UNANSWERED_BYTES || self.unanswered.len() > limits::BATCH_MESSAGES)
         {
-            bytes -= self.unanswered.pop_front().as_ref().map_or(0, bytes_of);
+            bytes -= self.unanswered.pop_front().as_ref().map_or(0, QueuedMessage::bytes);
         }
     }
 
@@ -189,8 +315,8 @@ impl Queue {
     }
 
     /// Removes and returns the first message, if it is context that needs no answer.
-    pub fn take_context(&mut self) -> Option<Vec<HistoryEntry>> {
-        self.waiting.pop_front_if(|waiting| waiting.is_context).map(|context| context.entries)
+    pub fn take_context(&mut self) -> Option<QueuedMessage> {
+        self.waiting.pop_front_if(|waiting| waiting.is_context)
     }
 
     pub fn wants_an_answer(&self) -> bool {
@@ -201,7 +327,7 @@ impl Queue {
         let first = self.waiting.front()?;
         let mut bytes = 0;
         let belongs = |waiting: &&QueuedMessage| {
-            bytes += waiting.entries.iter().map(HistoryEntry::bytes).sum::<usize>();
+            bytes += waiting.bytes();
             let is_alike = (&waiting.addressee, &waiting.principal, &waiting.response_schema)
                 == (&first.addressee, &first.principal, &first.response_schema);
             let goes_alone = first.goes_alone || waiting.options.is_some();
@@ -222,7 +348,7 @@ impl Queue {
 /// Returns whether a turn failed for a cause that its message had no part in. A message that was the cause would
 /// fail every later turn too, so it is forgotten.
 pub(super) fn failed_for_another_cause(turn: &Turn) -> bool {
-    let refusals = [REJECTED, REFUSED, TOO_LARGE, EXHAUSTED, "crash_loop"];
+    let refusals = [REJECTED, REFUSED, TOO_LARGE, EXHAUSTED, "crash_loop", guard::BLOCKED, guard::FAILED];
     turn.error.as_ref().is_some_and(|error| !refusals.contains(&error.code.as_str()))
 }
 

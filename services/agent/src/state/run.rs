@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use everturn_contracts::limits;
 use everturn_contracts::{
-    calls::{CallEvent, OpenCalls, Origin, Refused, ToolCall},
+    calls::{CallEvent, OpenCall, OpenCalls, Origin, Refused, ToolCall},
     client::Options,
     conversation::{File, Policy, Principal, Reply},
     model::{AskedCall, Finish},
@@ -57,6 +57,12 @@ pub(crate) struct Run {
     pub has_hosted_work: bool,
     pub has_overflowed: bool,
     pub is_interrupted: bool,
+    /// The reply that guards are judging, with the offset of its model call.
+    pub held: Option<(u64, Arc<Reply>)>,
+    /// The agent and the revision that take the turns over once the present step has ended.
+    pub successor: Option<(String, u64)>,
+    /// The messages that guards have rewritten, by their offsets.
+    pub rewritten: Vec<(u64, String)>,
     /// It is set if an agent's code answers the turns, and no model call is made for them here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<Code>,
@@ -68,6 +74,7 @@ pub(crate) struct Code {
     pub id: u64,
     /// The steps whose call has been neither requested nor refused.
     pub steps: Vec<CodeStep>,
+    pub has_ended: bool,
 }
 
 /// A step that asks for one of the project's tools, or for a task.
@@ -128,14 +135,14 @@ impl Run {
         allowed_steps: u32,
     ) -> Option<Self> {
         let first = asked.first()?;
-        Some(Self {
-            turns: asked.iter().map(|asked| asked.offset).collect(),
+        let mut run = Self {
+            turns: Vec::new(),
             agent: agent.to_owned(),
             revision,
             principal: first.principal.clone(),
             response_schema: first.response_schema.clone(),
             options: first.options.clone(),
-            asked,
+            asked: Vec::new(),
             unanswered,
             call: None,
             step: None,
@@ -149,8 +156,21 @@ impl Run {
             has_hosted_work: false,
             has_overflowed: false,
             is_interrupted: false,
+            held: None,
+            successor: None,
+            rewritten: Vec::new(),
             code: None,
-        })
+        };
+        run.join(asked);
+        Some(run)
+    }
+
+    /// Adds messages to those that are being answered.
+    pub fn join(&mut self, messages: Vec<QueuedMessage>) {
+        self.turns.extend(messages.iter().map(|message| message.offset));
+        let rewritten = messages.iter().filter(|message| message.is_rewritten);
+        self.rewritten.extend(rewritten.map(|message| (message.offset, message.text().to_owned())));
+        self.asked.extend(messages);
     }
 
     pub fn note_message(&mut self, policy: Policy) {
@@ -182,8 +202,14 @@ impl Run {
     }
 
     /// Applies an event, and returns whether it is about a call of the open step. A step whose calls have all
-    /// ended joins the history.
-    pub fn follow_call(&mut self, offset: u64, event: &CallEvent, history: &mut History) -> bool {
+    /// ended, or have gone to the background, joins the history. `call` is the call as it is after the event.
+    pub fn follow_call(
+        &mut self,
+        offset: u64,
+        event: &CallEvent,
+        call: Option<&OpenCall>,
+        history: &mut History,
+    ) -> bool {
         if matches!(event, CallEvent::Decided(_)) {
             self.renew_steps();
         }
@@ -195,7 +221,7 @@ impl Run {
             code.forget_step(*step);
         }
         let is_mine =
-            self.step.as_mut().and_then(|step| step.apply(offset, event, &mut self.repeats)).is_some();
+            self.step.as_mut().and_then(|step| step.apply(offset, event, call, &mut self.repeats)).is_some();
         if let Some(step) = self.step.take_if(|step| step.slots.iter().all(|slot| slot.result.is_some())) {
             history.push(step.into_entry(|_| wording::NOT_RUN));
         }
@@ -235,8 +261,18 @@ impl Step {
         })
     }
 
-    fn apply(&mut self, offset: u64, event: &CallEvent, repeats: &mut Repeats) -> Option<()> {
+    fn apply(
+        &mut self,
+        offset: u64,
+        event: &CallEvent,
+        call: Option<&OpenCall>,
+        repeats: &mut Repeats,
+    ) -> Option<()> {
         let result_bytes = self.result_bytes;
+        let edited = call
+            .filter(|call| call.is_edited)
+            .map(|call| wording::of_edit(&call.request.arguments))
+            .unwrap_or_default();
         match event {
             CallEvent::Requested(call) => self.slot_for(call.origin)?.id = Some(offset),
             CallEvent::Refused(refused) => {
@@ -250,12 +286,22 @@ impl Step {
                 slot.result = Some(match &settled.outcome {
                     Outcome::Succeeded(result) => {
                         slot.files.clone_from(&result.files);
-                        Ok(wording::of_result(result, offset, result_bytes).into())
+                        Ok(format!("{edited}{}", wording::of_result(result, offset, result_bytes)).into())
                     }
-                    failure => Err(crate::text::clipped(&wording::of_failure(failure), result_bytes)),
+                    failure => Err(format!(
+                        "{edited}{}",
+                        crate::text::clipped(&wording::of_failure(failure), result_bytes)
+                    )
+                    .into()),
                 });
             }
             _ => {}
+        }
+        if call.is_some_and(|call| call.request.handling.background && call.may_start()) {
+            let id = event.call(offset);
+            self.slot_of(id)?
+                .result
+                .get_or_insert_with(|| Ok(format!("{edited}{}", wording::of_background_call(id)).into()));
         }
         Some(())
     }

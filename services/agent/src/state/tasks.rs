@@ -216,7 +216,12 @@ impl Tasks {
                     Wait::Approval { id } => approvals.push(id.clone()),
                     Wait::Account(request) => accounts.push(request.clone()),
                     Wait::Worker { name, .. } => workers.push(name.clone()),
-                    Wait::Resume { .. } | Wait::Sleep { .. } | Wait::Signal { .. } => {}
+                    // A review is answered in the inbox, and the parent's user must not be shown it.
+                    Wait::Review { .. }
+                    | Wait::Question(_)
+                    | Wait::Resume { .. }
+                    | Wait::Sleep { .. }
+                    | Wait::Signal { .. } => {}
                 }
             }
             if (&approvals, &accounts, &workers) != (&own.approvals, &own.accounts, &own.workers) {

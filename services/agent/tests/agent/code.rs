@@ -73,6 +73,7 @@ impl World<'_> {
             timeout_seconds: 1,
             approval: None,
             doubted: Vec::new(),
+            handling: Default::default(),
         };
         let request = self.sim.append(&self.stream, call).await;
         self.sim.append(&self.stream, Started::<ToolCall> { request, attempt: 1, of: PhantomData }).await;

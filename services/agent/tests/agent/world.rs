@@ -108,7 +108,9 @@ impl<'a> World<'a> {
     }
 
     pub async fn decide(&self, stream: &StreamId, call: u64, verdict: Verdict) {
-        self.sim.append(stream, Decided { call, verdict, by: operator(), comment: None }).await;
+        self.sim
+            .append(stream, Decided { call, verdict, by: operator(), comment: None, arguments: None })
+            .await;
         self.sim.advance(20 * SECOND).await;
     }
 

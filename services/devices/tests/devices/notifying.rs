@@ -54,7 +54,7 @@ fn an_approval_that_is_answered_before_it_could_be_pushed_is_withdrawn() {
         let (call, notification) = world.ask(HOUR).await;
         sim.append(
             &world.conversation,
-            Decided { call, verdict: Verdict::Reject, by: person(), comment: None },
+            Decided { call, verdict: Verdict::Reject, by: person(), comment: None, arguments: None },
         )
         .await;
         sim.advance(MINUTE).await;
@@ -71,7 +71,7 @@ fn a_withdrawal_that_races_a_send_leaves_the_sends_own_outcome() {
         let (call, notification) = world.ask(HOUR).await;
         sim.append(
             &world.conversation,
-            Decided { call, verdict: Verdict::Approve, by: person(), comment: None },
+            Decided { call, verdict: Verdict::Approve, by: person(), comment: None, arguments: None },
         )
         .await;
         sim.advance(MINUTE).await;

@@ -125,6 +125,7 @@ pub fn call_to(tool: &str, arguments: &Value) -> ToolCall {
         doubted: Vec::new(),
         timeout_seconds: 600,
         approval: None,
+        handling: Default::default(),
     }
 }
 
@@ -199,8 +200,12 @@ impl<'a> World<'a> {
 
     /// Asks for an approval, and returns the call and the notification's stream.
     pub async fn ask(&self, life: Duration) -> (u64, StreamId) {
-        let needed =
-            Needed { reason: Reason::Tool, expires_at: self.sim.now() + life, user_may_approve: false };
+        let needed = Needed {
+            reason: Reason::Tool,
+            expires_at: self.sim.now() + life,
+            user_may_approve: false,
+            note: None,
+        };
         let request = ToolCall { approval: Some(needed), ..call_to("refund", &json!({"card": "4111"})) };
         let call = self.sim.append(&self.conversation, request).await;
         self.sim.append(&self.conversation, Asked { call, id: approval::id(&self.conversation, call) }).await;

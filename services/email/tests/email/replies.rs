@@ -185,7 +185,9 @@ fn a_turn_that_fails_or_waits_for_approval_tells_the_person() {
                 reason: Reason::Tool,
                 expires_at: sim.now() + DAY,
                 user_may_approve: false,
+                note: None,
             }),
+            handling: Default::default(),
         };
         let ungated = ToolCall { approval: None, ..call.clone() };
         let call = sim.append(&stream, call).await;

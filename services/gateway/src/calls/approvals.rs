@@ -1,7 +1,7 @@
 //! Showing a person the calls that wait for them, and taking their verdict.
 
 use axum::Json;
-use everturn_base::{Payload, StreamId, Timestamp, check_id};
+use everturn_base::{Invalid, Payload, StreamId, Timestamp, check_id};
 use everturn_contracts::{
     approval::{self, Decided, Decider, Reason, Verdict},
     audit::Act,
@@ -15,7 +15,7 @@ use everturn_projects_contract::inbox::Inbox;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{inbox::Search, track::Tracked};
+use super::{edits, inbox::Search, track::Tracked};
 use crate::{
     conversations,
     http::{
@@ -55,6 +55,9 @@ pub(crate) struct Decision {
     pub comment: Option<String>,
     /// The person who decided.
     pub by: Option<String>,
+    /// With `approve`, the tool gets these in place of the call's arguments. A chat token cannot set them.
+    #[schema(value_type = Option<Object>)]
+    pub arguments: Option<Payload>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -74,7 +77,14 @@ pub(crate) struct Approval {
     arguments: Payload,
     #[serde(skip_serializing_if = "Option::is_none")]
     principal: Option<Principal>,
+    /// The arguments that the caller wrote, if a guard or the approver has changed them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    original_arguments: Option<Payload>,
     reason: Reason,
+    /// Why a guard asks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
     user_may_approve: bool,
     #[schema(value_type = String, format = DateTime)]
     created_at: Timestamp,
@@ -101,7 +111,9 @@ impl Approval {
             tool: call.tool,
             arguments: call.arguments,
             principal: call.principal,
+            original_arguments: call.original_arguments,
             reason: approval.reason,
+            note: approval.note,
             user_may_approve: approval.user_may_approve,
             created_at: call.created_at,
             expires_at: approval.expires_at,
@@ -117,6 +129,7 @@ impl Approval {
             None => Some(self),
             Some(_) => self.user_may_approve.then_some(Self {
                 principal: None,
+                original_arguments: None,
                 decided_by: None,
                 comment: None,
                 ..self
@@ -251,11 +264,17 @@ pub(crate) async fn record(
     decision: Decision,
 ) -> Result<Json<Approval>> {
     let (stream, call) = store.with_deadline(locate(store, caller, at)).await?;
-    let Decision { verdict, comment, by } = decision;
+    let Decision { verdict, comment, by, arguments } = decision;
     check_size("comment", comment.as_deref(), limits::COMMENT_BYTES)?;
     by.as_ref().map_or(Ok(()), |by| check_id("by", by))?;
     if by.is_some() && caller.pin().is_some() {
         return Err(forbidden("a chat token speaks for its conversation's principal").field("by"));
+    }
+    if arguments.is_some() && caller.pin().is_some() {
+        return Err(forbidden("a chat token cannot change a call's arguments").field("arguments"));
+    }
+    if arguments.is_some() && verdict == Verdict::Reject {
+        return Err(Invalid::new("arguments", "need the verdict `approve`").into());
     }
     let deciding = async {
         loop {
@@ -265,7 +284,12 @@ pub(crate) async fn record(
             }
             let user = caller.pin().and(approval.principal.as_ref()).map(|principal| principal.user.clone());
             let approval = approval.shown_to(caller).ok_or_else(not_the_users)?;
+            let arguments =
+                arguments.as_ref().filter(|wanted| wanted.canonical() != approval.arguments.canonical());
             let closed_as = match (approval.status, verdict) {
+                (ApprovalStatus::Approved, _) if arguments.is_some() => {
+                    Some("was approved with other arguments")
+                }
                 (ApprovalStatus::Approved, Verdict::Approve)
                 | (ApprovalStatus::Rejected, Verdict::Reject) => {
                     return Ok(Json(approval));
@@ -279,8 +303,12 @@ pub(crate) async fn record(
             if let Some(closed_as) = closed_as {
                 return Err(Problem::new(Code::APPROVAL_CLOSED, format!("this request {closed_as}")));
             }
-            let decided =
-                Decided { call, verdict, by: caller.decider(user.or(by.clone())), comment: comment.clone() };
+            let arguments = match arguments {
+                Some(arguments) => Some(Box::pin(edits::checked(&stream, call, arguments)).await?),
+                None => None,
+            };
+            let by = caller.decider(user.or(by.clone()));
+            let decided = Decided { call, verdict, by, comment: comment.clone(), arguments };
             let decision =
                 Append { expect_offset: Some(position), ..Append::of([NewEvent::new(gateway(), &decided)?]) };
             let _read_again: Outcome = append(&stream, decision).await?;

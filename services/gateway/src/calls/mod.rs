@@ -1,6 +1,7 @@
 //! Tool calls, as operators see them.
 
 pub(crate) mod approvals;
+mod edits;
 mod inbox;
 pub(crate) mod outcomes;
 mod track;

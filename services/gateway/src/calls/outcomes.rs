@@ -7,17 +7,18 @@ use everturn_base::{
 };
 use everturn_contracts::{
     approval::Decider,
-    calls::{Call, CallStatus, Resolved, ToolCall, ToolResult},
+    calls::{Call, CallStatus, Progress, Progressed, Resolved, ToolCall, ToolResult},
     limits,
     mounts::Mounted,
-    tool::Tool,
+    tool::{Tool, ToolRef},
 };
-use everturn_journal::{Append, NewEvent, Stream};
+use everturn_journal::{Append, Folded, NewEvent, Stream};
 use everturn_secrets::{Plaintext, Scrubber, Vault};
 use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 
 use super::{CallPath, find, track::Tracked};
+use crate::conversations;
 use crate::http::{
     app::App,
     caller::Caller,
@@ -99,6 +100,39 @@ impl Report {
     }
 }
 
+/// Records how far a running call is, unless it has reported too recently.
+pub(crate) async fn record_progress(
+    vault: &Vault,
+    stream: &Stream,
+    id: u64,
+    mut progress: Progress,
+) -> Result<()> {
+    progress.check()?;
+    let Folded { incarnation, state, .. } = conversations::overview(stream).await?;
+    let call = state.calls.open.get(&id).filter(|call| call.attempt > 0 && !call.is_abandoned);
+    let call =
+        call.ok_or_else(|| Problem::new(Code::CALL_NOT_RUNNING, "this call has ended, or was cancelled"))?;
+    if call.may_report(stream.journal().host().now()) {
+        if let Some(message) = progress.message.take() {
+            progress.message = Some(scrubber(vault, stream, id).await?.scrub_apart(message).await);
+        }
+        let event = NewEvent::new(gateway(), &Progressed { call: id, progress })?;
+        let _stored_or_removed =
+            append(stream, Append { incarnation: Some(incarnation), ..Append::of([event]) }).await?;
+    }
+    Ok(())
+}
+
+/// Returns the mount or the declared revision that a call's request names.
+pub(super) async fn tool_of(stream: &Stream, source: &ToolRef) -> Result<Option<Tool>> {
+    Ok(if source.is_mounted {
+        stream.event_at(source.revision).await?.and_then(|event| Some(Mounted::decode(&event)?.ok()?.tool))
+    } else {
+        let revisions = stream.journal().definition::<Tool>(stream.id().project(), &source.name)?;
+        revisions.revision::<Tool>(source.revision).await?.map(|revision| revision.definition)
+    })
+}
+
 /// Returns a scrubber for the secrets that the call's request carried, because a job may echo them.
 async fn scrubber(vault: &Vault, stream: &Stream, call: u64) -> Result<Scrubber> {
     stream.refresh().await?;
@@ -107,13 +141,7 @@ async fn scrubber(vault: &Vault, stream: &Stream, call: u64) -> Result<Scrubber>
         return Ok(Scrubber::default());
     };
     let project = stream.id().project();
-    let tool = if source.is_mounted {
-        stream.event_at(source.revision).await?.and_then(|event| Some(Mounted::decode(&event)?.ok()?.tool))
-    } else {
-        let revisions = stream.journal().definition::<Tool>(project, &source.name)?;
-        revisions.revision::<Tool>(source.revision).await?.map(|revision| revision.definition)
-    };
-    let Some(tool) = tool else { return Ok(Scrubber::default()) };
+    let Some(tool) = tool_of(stream, source).await? else { return Ok(Scrubber::default()) };
     let of_sealed = match vault.unseal_tool(project, &source.name, &tool).await {
         // The values were erased with the tool, and its job's report must still be taken.
         Err(everturn_secrets::Error::Invalid(_)) => Scrubber::default(),

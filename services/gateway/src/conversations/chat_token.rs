@@ -34,6 +34,8 @@ impl Caller {
             files: _,
             policy,
             debounce_ms: _,
+            answers: _,
+            result_of: _,
         } = &message;
         let chosen = [
             ("agent", agent.as_ref().is_some_and(|agent| *agent != pin.agent)),
@@ -51,7 +53,7 @@ impl Caller {
     }
 
     /// Returns a call as this caller may see it. A chat token sees that a tool is at work, but sees the arguments only
-    /// of calls that its user may approve.
+    /// of calls that its user may approve, and only the results that are marked for the user.
     pub fn shown_call(&self, call: Call) -> Call {
         if self.pin().is_none() {
             return call;
@@ -63,11 +65,22 @@ impl Caller {
             status: call.status,
             turns: call.turns,
             arguments: if is_asked { call.arguments } else { Payload::default() },
-            result: None,
-            result_bytes: None,
-            files: Vec::new(),
+            original_arguments: None,
+            background: call.background,
+            progress: call.progress,
+            question: call.question,
+            show_result: call.show_result,
+            guard: call.guard,
+            result: call.result.filter(|_| call.show_result),
+            result_bytes: call.result_bytes.filter(|_| call.show_result),
+            files: if call.show_result { call.files } else { Vec::new() },
             error: None,
-            approval: call.approval.map(|approval| Approval { decided_by: None, comment: None, ..approval }),
+            approval: call.approval.map(|approval| Approval {
+                decided_by: None,
+                comment: None,
+                note: None,
+                ..approval
+            }),
             account: call.account.map(account::Request::for_readers),
             resolved_by: None,
             principal: None,

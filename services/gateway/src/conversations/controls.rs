@@ -18,7 +18,7 @@ use crate::http::{
     store::{Store, append, gateway},
 };
 
-async fn steer(
+async fn control(
     store: &Store,
     at: &ConversationPath,
     event: impl Event,
@@ -44,7 +44,7 @@ pub(crate) async fn pause(
     caller: Caller,
     At(at): At<ConversationPath>,
 ) -> Result<Json<Conversation>> {
-    steer(&store, &at, Paused { by: caller.decider(None) }, |overview| !overview.is_paused).await
+    control(&store, &at, Paused { by: caller.decider(None) }, |overview| !overview.is_paused).await
 }
 
 /// Resume a conversation
@@ -60,7 +60,7 @@ pub(crate) async fn resume(
     let is_held = |overview: &Overview| {
         overview.is_paused || overview.turns.0.values().any(|open| open.pause.is_some())
     };
-    steer(&store, &at, Resumed { by: caller.decider(None) }, is_held).await
+    control(&store, &at, Resumed { by: caller.decider(None) }, is_held).await
 }
 
 /// Clear `context_exhausted`
@@ -73,5 +73,5 @@ pub(crate) async fn clear(
     caller: Caller,
     At(at): At<ConversationPath>,
 ) -> Result<Json<Conversation>> {
-    steer(&store, &at, Cleared { by: caller.decider(None) }, |overview| overview.latch.0.is_some()).await
+    control(&store, &at, Cleared { by: caller.decider(None) }, |overview| overview.latch.0.is_some()).await
 }

@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     ConversationPath,
     attachments::{self, Attachment, Upload},
-    birth, not_found,
+    birth, not_found, overview,
     submission::Submission,
 };
 use crate::http::{
@@ -29,7 +29,7 @@ use crate::http::{
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Wait {
-    /// Answer 200 once the turn has ended. Hanging up does not cancel it.
+    /// Answer 200 once the turn has ended, or has asked the user a question. Hanging up does not cancel it.
     #[serde(default)]
     pub wait: bool,
 }
@@ -58,6 +58,9 @@ pub(crate) fn refuse_files(message: &Message) -> std::result::Result<(), Invalid
     if message.client.is_some() {
         return Err(Invalid::new("client", "is set only through the OpenAI-compatible API"));
     }
+    if message.result_of.is_some() {
+        return Err(Invalid::new("result_of", "is set only by the agent domain"));
+    }
     if message.files.is_empty() {
         Ok(())
     } else {
@@ -77,7 +80,7 @@ pub(crate) fn check(message: &Message) -> std::result::Result<(), Invalid> {
     params(ConversationPath, Wait, ("Idempotency-Key" = Option<String>, Header,
         description = "The same key and body give the same turn, for as long as the conversation exists")),
     request_body = NewMessage,
-    responses((status = 202, description = "The message is stored", body = Turn), (status = 200, description = "The turn has ended", body = Turn)))]
+    responses((status = 202, description = "The message is stored", body = Turn), (status = 200, description = "The turn has ended, or asks a question", body = Turn)))]
 pub(crate) async fn send(
     store: Store,
     caller: Caller,
@@ -130,9 +133,13 @@ pub(crate) async fn submit(
         }
         None => Ok(()),
     };
+    let checked = match (checked, &message.answers) {
+        (Ok(()), Some(question)) => Box::pin(check_answer(stream, question, &message.text)).await,
+        (checked, _) => checked.map_err(Problem::from),
+    };
     let speakers = Vec::from_iter(Speaker::of(message));
     let submission = Submission { append, speakers, uploads, bytes: message.text.len() };
-    match submission.write(caller, stream, checked.map_err(Problem::from)).await? {
+    match submission.write(caller, stream, checked).await? {
         Outcome::Committed(offsets) | Outcome::Duplicate(offsets) => {
             offsets.last().copied().ok_or_else(not_found)
         }
@@ -141,6 +148,23 @@ pub(crate) async fn submit(
             Err(Problem::new(Code::IDEMPOTENCY_CONFLICT, detail).field(KEY_HEADER).offset(winner.offset))
         }
         Outcome::Removed | Outcome::Moved { .. } | Outcome::Fenced => Err(not_found()),
+    }
+}
+
+async fn check_answer(stream: &Stream, question: &str, text: &str) -> Result<()> {
+    let overview = overview(stream).await?.state;
+    let asked =
+        overview.calls.questions().find(|(_, id, _)| id.to_string() == question).map(|(_, _, asked)| asked);
+    let Some(asked) = asked.filter(|asked| stream.journal().host().now() < asked.expires_at) else {
+        let detail =
+            "this question is not open: it was answered or cancelled, has expired, or was never asked";
+        return Err(Problem::new(Code::QUESTION_CLOSED, detail).field("answers"));
+    };
+    match asked.schema.as_ref().map(|wanted| schema::read_answer(wanted, text)) {
+        Some(Err(mistake)) => {
+            Err(Invalid::new("text", format!("does not fit the question's schema: {mistake}")).into())
+        }
+        _ => Ok(()),
     }
 }
 
@@ -154,7 +178,7 @@ pub(crate) async fn answer(
     let turns = Turns(stream);
     let (status, turn) = if wait {
         tokio::select! {
-            ended = turns.ended(turn) => (StatusCode::OK, ended?),
+            ended = turns.ended_or_asking(turn) => (StatusCode::OK, ended?),
             problem = caller.clone().lapsed() => return Err(problem),
         }
     } else {

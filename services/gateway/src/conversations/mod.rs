@@ -6,6 +6,7 @@ mod chat_token;
 mod controls;
 pub(crate) mod external;
 pub(crate) mod fork;
+mod handoffs;
 pub(crate) mod list;
 pub(crate) mod messages;
 mod mounts;
@@ -57,7 +58,7 @@ pub(crate) fn routes() -> Routes {
         .with(operate.for_tenants_to_create().for_traffic(), [routes!(put)])
         .with(
             operate.for_tenants().for_traffic(),
-            [routes!(fork::post), routes!(external::push), routes!(external::end)],
+            [routes!(fork::post), routes!(external::push), routes!(external::end), routes!(handoffs::reply)],
         )
         .with(
             operate.for_tenants(),
@@ -67,6 +68,7 @@ pub(crate) fn routes() -> Routes {
                 routes!(controls::pause),
                 routes!(controls::resume),
                 routes!(controls::clear),
+                routes!(handoffs::hand_off),
             ],
         )
         .with(operate, [routes!(mounts::list), routes!(mounts::get)])

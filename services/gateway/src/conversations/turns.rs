@@ -146,12 +146,20 @@ pub(crate) async fn stream(
 
 /// Cancel a turn
 ///
-/// The text so far is kept. Turns that are answered together end together. Repeats are harmless.
+/// The text so far is kept. Turns that are answered together end together. The turn's background calls are cancelled
+/// too, even if it has ended. Repeats are harmless.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/turns/{turn}/cancel", operation_id = "cancel_turn",
     params(TurnPath), responses((status = 200, description = "The turn; still running if no agent answered in two seconds", body = Turn)))]
 pub(crate) async fn cancel(store: Store, caller: Caller, At(at): At<TurnPath>) -> Result<Json<Turn>> {
     let Found { stream, incarnation, id, turn } = find(&store, &at).await?;
-    if !turn.status.is_open() {
+    let has_open_call = async {
+        let calls = &conversations::overview(&stream).await?.state.calls;
+        Ok(calls
+            .open
+            .values()
+            .any(|call| call.request.handling.background && call.request.turns.contains(&id)))
+    };
+    if !turn.status.is_open() && !store.with_deadline(has_open_call).await? {
         return Ok(Json(caller.shown(turn)));
     }
     let event = NewEvent::new(gateway(), &CancelRequested { turn: id })?.with_key(format!("cancel#{id}"));
@@ -192,7 +200,11 @@ pub(crate) async fn retry(
         if caller.pin().is_some() && original.client.is_some() {
             return Err(forbidden("this turn was the backend's"));
         }
-        if caller.pin().is_some_and(|pin| agent.as_ref() != Some(&pin.agent)) {
+        if caller.pin().is_some_and(|pin| {
+            agent.as_ref().is_some_and(|agent| *agent != pin.agent)
+                || (agent.is_none() && original.result_of.is_none())
+        }) && (agent.is_none() || agent != conversations::overview(&stream).await?.state.handed_to)
+        {
             return Err(forbidden("this turn was for another agent than this token's"));
         }
         if caller.pin().is_some()
@@ -200,8 +212,14 @@ pub(crate) async fn retry(
         {
             return Err(forbidden("this turn was another principal's"));
         }
-        let message =
-            Message { agent, policy: Policy::Queue, debounce_ms: None, retry_of: Some(id), ..original };
+        let message = Message {
+            agent,
+            policy: Policy::Queue,
+            debounce_ms: None,
+            answers: None,
+            retry_of: Some(id),
+            ..original
+        };
         let event = NewEvent::new(gateway(), &message)?.with_key(format!("{RETRY_KEY}{id}"));
         messages::submit(&caller, &stream, &message, event, Some(incarnation), Vec::new()).await
     };

@@ -38,7 +38,7 @@ impl Content {
     pub fn follow(&mut self, turn: &Turn, now: Timestamp) {
         let notice = match turn.waiting_for.first() {
             None | Some(Wait::Worker { .. } | Wait::Sleep { .. } | Wait::Signal { .. }) => WORKING,
-            Some(Wait::Approval { .. }) => APPROVAL,
+            Some(Wait::Approval { .. } | Wait::Review { .. } | Wait::Question(_)) => APPROVAL,
             Some(Wait::Account(_)) => ACCOUNT,
             Some(Wait::Resume { .. }) => PAUSED,
         };

@@ -149,6 +149,7 @@ fn a_turn_that_waits_for_an_approval_says_so_and_keeps_the_call_private() {
             repeatable: false,
             timeout_seconds: 60,
             approval: None,
+            handling: Default::default(),
         };
         let call = sim.append(&issue, call).await;
         sim.append(&issue, Asked { call, id: approval::id(&issue, call) }).await;

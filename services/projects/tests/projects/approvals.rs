@@ -36,7 +36,9 @@ fn gated(sim: &Sim) -> ToolCall {
             reason: Reason::Tool,
             expires_at: sim.now() + 5 * MINUTE,
             user_may_approve: false,
+            note: None,
         }),
+        handling: Default::default(),
     }
 }
 
@@ -45,7 +47,7 @@ fn operator() -> Decider {
 }
 
 fn verdict(call: u64, verdict: Verdict) -> Decided {
-    Decided { call, verdict, by: operator(), comment: Some("too much".to_owned()) }
+    Decided { call, verdict, by: operator(), comment: Some("too much".to_owned()), arguments: None }
 }
 
 fn settled(request: u64, outcome: Outcome<ToolResult>) -> Settled<ToolCall> {

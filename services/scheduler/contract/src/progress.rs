@@ -19,7 +19,7 @@ pub enum Progress {
     Turn(Turn),
     /// The script's call is about to be requested.
     ScriptDue,
-    Script(Call),
+    Script(Box<Call>),
     /// The turn or the script was removed together with its conversation.
     Removed,
 }
@@ -68,7 +68,10 @@ async fn follow_script(stream: &Stream, firing: u64) -> Result<Progress> {
                 Progress::Script(call) => {
                     call.advance(&recorded);
                 }
-                _ => progress = call_for(firing, &recorded).map_or(Progress::ScriptDue, Progress::Script),
+                _ => {
+                    progress = call_for(firing, &recorded)
+                        .map_or(Progress::ScriptDue, |call| Progress::Script(call.into()))
+                }
             }
         }
     }

@@ -28,6 +28,8 @@ pub(super) fn request(state: &State, plan: &mut Plan<ToolHost<Calls>>) {
         offers: &tools.offers(&state.mounts),
         doubted: &Vec::from_iter(state.host.calls.doubted()),
         task_steps: Ok(0),
+        guards: &[],
+        background_room: None,
     };
     let arguments = Value::from(script.arguments.clone()).to_string();
     let asking = Asking {

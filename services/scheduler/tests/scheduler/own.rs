@@ -33,6 +33,7 @@ fn request(tool: &str, arguments: &Value) -> ToolCall {
         doubted: Vec::new(),
         timeout_seconds: 600,
         approval: None,
+        handling: Default::default(),
     }
 }
 
@@ -157,7 +158,12 @@ fn what_an_agent_may_not_set_is_refused_with_the_reason() {
 fn a_call_that_waits_for_approval_does_not_start_or_delay_another() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        let needed = Needed { reason: Reason::Tool, expires_at: sim.now() + MINUTE, user_may_approve: false };
+        let needed = Needed {
+            reason: Reason::Tool,
+            expires_at: sim.now() + MINUTE,
+            user_may_approve: false,
+            note: None,
+        };
         sim.append(&world.conversation, ToolCall { approval: Some(needed), ..request(SET, &hourly("a")) })
             .await;
         assert_eq!(call(&world, LIST, json!({})).await["schedules"], json!([]));

@@ -41,7 +41,13 @@ async fn gated<'a>(sim: &'a Sim, approvers: &[&str], arguments: Value) -> (World
         repeatable: false,
         doubted: Default::default(),
         timeout_seconds: 60,
-        approval: Some(Needed { reason: Reason::Tool, expires_at: sim.now() + DAY, user_may_approve: true }),
+        approval: Some(Needed {
+            reason: Reason::Tool,
+            expires_at: sim.now() + DAY,
+            user_may_approve: true,
+            note: None,
+        }),
+        handling: Default::default(),
     };
     let call = sim.append(&thread.stream, call).await;
     sim.append(&thread.stream, Asked { call, id: approval::id(&thread.stream, call) }).await;
@@ -101,8 +107,11 @@ fn a_verdict_from_elsewhere_or_a_cancel_closes_the_question() {
                 sim.append(&thread.stream, CancelRequested { turn }).await;
             } else {
                 let by = Decider { token: "admin".to_owned(), user: Some("slack:UBOB".to_owned()) };
-                sim.append(&thread.stream, Decided { call, verdict: Verdict::Reject, by, comment: None })
-                    .await;
+                sim.append(
+                    &thread.stream,
+                    Decided { call, verdict: Verdict::Reject, by, comment: None, arguments: None },
+                )
+                .await;
             }
             world.deliver(&world.slack.click(&question, "Approve", "UBOB")).await;
 

@@ -38,7 +38,13 @@ async fn gate(world: &World<'_>, arguments: Value) -> String {
         doubted: Default::default(),
         repeatable: false,
         timeout_seconds: 60,
-        approval: Some(Needed { reason: Reason::Tool, expires_at: sim.now() + DAY, user_may_approve: true }),
+        approval: Some(Needed {
+            reason: Reason::Tool,
+            expires_at: sim.now() + DAY,
+            user_may_approve: true,
+            note: None,
+        }),
+        handling: Default::default(),
     };
     let call = sim.append(chat, call).await;
     sim.append(chat, Asked { call, id: approval::id(chat, call) }).await;

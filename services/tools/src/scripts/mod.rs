@@ -131,6 +131,8 @@ fn request(state: &State, plan: &mut Plan<Scripts>, id: u64, script: &OpenCall, 
             .chain(run.doubted.iter().map(String::as_str))
             .collect::<Vec<_>>(),
         task_steps: Err(Fault::new("tool_not_found", "a script cannot hand out tasks")),
+        guards: &script.request.handling.inner_guards,
+        background_room: None,
     };
     let calls = (run.calls.len() - wanted.calls.len()..).zip(&wanted.calls).map(|(index, call)| Asking {
         is_repeating: false,

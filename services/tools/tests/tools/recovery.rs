@@ -20,7 +20,10 @@ const DONE: &str = r#"{"cents":5}"#;
 
 fn gated(world: &World, call: ToolCall) -> ToolCall {
     let expires_at = world.sim.now() + 24 * 60 * MINUTE;
-    ToolCall { approval: Some(Needed { reason: Reason::Tool, expires_at, user_may_approve: false }), ..call }
+    ToolCall {
+        approval: Some(Needed { reason: Reason::Tool, expires_at, user_may_approve: false, note: None }),
+        ..call
+    }
 }
 
 #[test]

@@ -95,6 +95,7 @@ pub fn call_of(name: &str, revision: u64, tool: &Tool, arguments: Value) -> Tool
         doubted: Vec::new(),
         timeout_seconds: tool.timeout().as_secs(),
         approval: None,
+        handling: Default::default(),
     }
 }
 
@@ -193,7 +194,12 @@ impl<'a> World<'a> {
 
     pub async fn approve(&self, call: u64) {
         let by = Decider { token: "admin".to_owned(), user: None };
-        self.sim.append(&self.stream, Decided { call, verdict: Verdict::Approve, by, comment: None }).await;
+        self.sim
+            .append(
+                &self.stream,
+                Decided { call, verdict: Verdict::Approve, by, comment: None, arguments: None },
+            )
+            .await;
     }
 }
 

@@ -129,6 +129,7 @@ impl Draft {
                 timeout_seconds: TOOL_WAIT.as_secs(),
                 approval: reason.map(|reason| self.approval(reason, expiry, begin.user_may_approve)),
                 doubted: Vec::new(),
+                handling: Default::default(),
             };
             self.add(&call)?;
         } else if kind == StepKind::Model
@@ -163,7 +164,7 @@ impl Draft {
     fn approval(&self, reason: Reason, expiry: Duration, user_may_approve: bool) -> Needed {
         // An end user cannot know what became of an earlier call.
         let user_may_approve = user_may_approve && reason == Reason::Tool;
-        Needed { reason, expires_at: self.now + expiry, user_may_approve }
+        Needed { reason, expires_at: self.now + expiry, user_may_approve, note: None }
     }
 
     /// Takes a recorded step as far as it can go now.

@@ -51,6 +51,7 @@ pub fn request(tool: &str, arguments: &Value) -> ToolCall {
         doubted: Vec::new(),
         timeout_seconds: 600,
         approval: None,
+        handling: Default::default(),
     }
 }
 

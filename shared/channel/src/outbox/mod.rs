@@ -169,7 +169,11 @@ impl Outbox {
                 Wait::Resume { reason: PauseReason::StepLimit } => {
                     item(Outgoing::Text(STEP_LIMIT.to_owned()))
                 }
-                Wait::Worker { .. } | Wait::Sleep { .. } | Wait::Signal { .. } => continue,
+                Wait::Review { .. }
+                | Wait::Question(_)
+                | Wait::Worker { .. }
+                | Wait::Sleep { .. }
+                | Wait::Signal { .. } => continue,
             });
         }
         Ok(())

@@ -5,21 +5,23 @@ mod view;
 
 use crate::limits;
 use everturn_base::{
-    Blob, Payload, event, events, obligation,
+    Blob, Invalid, Payload, event, events, obligation,
     obligation::{AttemptFailed, Deferred, Fault, Settled, Started},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub use self::{
-    open::{Gate, HostEvent, OpenCall, OpenCalls},
+    open::{Answered, Gate, HostEvent, OpenCall, OpenCalls},
     view::{Approval, ApprovalStatus, Call, CallFile, CallStatus},
 };
 use crate::{
     account,
     approval::{Asked, Decided, Decider, Needed, Required},
     conversation::{File, Principal},
-    is_false,
+    guard::{CallPassed, Guard},
+    is_false, question,
     tool::ToolRef,
 };
 
@@ -50,8 +52,33 @@ pub struct ToolCall {
     /// or task needs approval too.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doubted: Vec<String>,
+    #[serde(default, skip_serializing_if = "Handling::is_plain")]
+    pub handling: Handling,
 }
 obligation!(ToolCall = "tool/call" => ToolResult);
+
+/// What happens around a call, apart from its approval.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Handling {
+    /// Its turn does not wait for it, and its result starts another.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub background: bool,
+    /// The user is shown its result.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub show_result: bool,
+    /// The tools that must judge it before it starts, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<String>,
+    /// For a script, the guards of the calls that it makes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inner_guards: Vec<Guard>,
+}
+
+impl Handling {
+    fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+}
 
 /// Who made a call, and its place among their calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +99,12 @@ pub enum Origin {
     /// An agent's code made the call. `step` is the offset at which that step began.
     Code {
         step: u64,
+    },
+    /// The call judges the message, the call or the reply at the offset `subject`. Its arguments hold what no user may
+    /// see yet.
+    Guard {
+        subject: u64,
+        index: usize,
     },
 }
 
@@ -153,6 +186,9 @@ pub struct ToolResult {
     /// Where the result's data begins in the whole text, in bytes. A script is given only that part.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data_at: Option<u64>,
+    /// The tool has marked this result as the user's to see.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub for_user: bool,
 }
 
 impl From<String> for ToolResult {
@@ -194,6 +230,37 @@ pub struct Overdue {
 }
 event!(Overdue = "tool/call-overdue");
 
+/// A running call has said how far it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Progressed {
+    pub call: u64,
+    pub progress: Progress,
+}
+event!(Progressed = "tool/call-progressed");
+
+/// How far a call is. The conversation's user is shown it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[schema(as = CallProgress)]
+pub struct Progress {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The part that is done, from 0 to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fraction: Option<f64>,
+}
+
+impl Progress {
+    pub fn check(&self) -> Result<(), Invalid> {
+        if self.message.as_ref().is_some_and(|message| message.len() > limits::PROGRESS_BYTES) {
+            return Err(Invalid::new("message", format!("may be {} bytes at most", limits::PROGRESS_BYTES)));
+        }
+        if self.fraction.is_some_and(|fraction| !(0.0..=1.0).contains(&fraction)) {
+            return Err(Invalid::new("fraction", "must be from 0 to 1"));
+        }
+        Ok(())
+    }
+}
+
 /// Records what really happened to a call that was uncertain.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Resolved {
@@ -210,11 +277,15 @@ events! {
     pub enum CallEvent {
         Requested(ToolCall),
         Refused(Refused),
+        Passed(CallPassed),
         Required(Required),
         Asked(Asked),
         Decided(Decided),
         AccountNeeded(account::Needed),
         AccountConnected(account::Connected),
+        QuestionAsked(question::Asked),
+        QuestionClosed(question::Closed),
+        Progressed(Progressed),
         Started(Started<ToolCall>),
         AttemptFailed(AttemptFailed<ToolCall>),
         Deferred(Deferred<ToolCall>),
@@ -230,6 +301,10 @@ impl CallEvent {
         match self {
             Self::Requested(_) | Self::Refused(_) => offset,
             Self::Overdue(Overdue { call })
+            | Self::Passed(CallPassed { call, .. })
+            | Self::QuestionAsked(question::Asked { call, .. })
+            | Self::QuestionClosed(question::Closed { call, .. })
+            | Self::Progressed(Progressed { call, .. })
             | Self::Required(Required { call, .. })
             | Self::Asked(Asked { call, .. })
             | Self::Decided(Decided { call, .. })

@@ -4,19 +4,20 @@ use everturn_base::{Payload, Recorded, Timestamp, obligation::Outcome};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{APPROVAL_EXPIRED, CallEvent, Origin};
+use super::{APPROVAL_EXPIRED, CallEvent, Origin, Progress};
 use crate::{
     account,
     approval::{Decider, Needed, Reason, Verdict},
     conversation::{ConversationEvent, File, Principal},
     is_false,
+    question::Question,
     turns::TurnError,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CallStatus {
-    /// The call is waiting for a person's approval, or for its user to connect an account.
+    /// The call is waiting for a person's approval, or for its user to answer a question or connect an account.
     Waiting,
     Running,
     Succeeded,
@@ -46,6 +47,25 @@ pub struct Call {
     #[serde(default)]
     #[schema(value_type = Value)]
     pub arguments: Payload,
+    /// The arguments that the caller wrote, if a guard or an approver has changed them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    pub original_arguments: Option<Payload>,
+    /// Its turn does not wait for it, and its result starts another.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub background: bool,
+    /// What it last reported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// The question that the call is waiting for the user to answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
+    /// The result is the user's to see.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub show_result: bool,
+    /// The call is a guard's, or a person's review that a guard has asked for.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub guard: bool,
     /// The result, or the beginning of a large one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
@@ -101,6 +121,9 @@ pub struct Approval {
     pub id: Option<String>,
     pub status: ApprovalStatus,
     pub reason: Reason,
+    /// Why a guard asks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
     pub user_may_approve: bool,
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: Timestamp,
@@ -116,6 +139,7 @@ impl From<&Needed> for Approval {
             id: None,
             status: ApprovalStatus::Pending,
             reason: needed.reason,
+            note: needed.note.clone(),
             user_may_approve: needed.user_may_approve,
             expires_at: needed.expires_at,
             decided_by: None,
@@ -133,6 +157,12 @@ impl Call {
             status: CallStatus::Running,
             turns: turns.iter().map(u64::to_string).collect(),
             arguments: Payload::default(),
+            original_arguments: None,
+            background: false,
+            progress: None,
+            question: None,
+            show_result: false,
+            guard: matches!(origin, Some(Origin::Guard { .. })),
             result: None,
             result_bytes: None,
             files: Vec::new(),
@@ -151,13 +181,19 @@ impl Call {
             ended_at: None,
         };
         Some(match &recorded.event {
-            ConversationEvent::Call(CallEvent::Requested(request)) => Self {
-                arguments: request.arguments.clone(),
-                principal: request.principal.clone(),
-                status: if request.approval.is_some() { CallStatus::Waiting } else { CallStatus::Running },
-                approval: request.approval.as_ref().map(Approval::from),
-                ..begun(&request.tool, &request.turns, Some(request.origin))
-            },
+            ConversationEvent::Call(CallEvent::Requested(request)) => {
+                // Nobody is asked before the guards have judged the call.
+                let needed = request.approval.as_ref().filter(|_| request.handling.guards.is_empty());
+                Self {
+                    arguments: request.arguments.clone(),
+                    principal: request.principal.clone(),
+                    status: if needed.is_some() { CallStatus::Waiting } else { CallStatus::Running },
+                    approval: needed.map(Approval::from),
+                    background: request.handling.background,
+                    show_result: request.handling.show_result,
+                    ..begun(&request.tool, &request.turns, Some(request.origin))
+                }
+            }
             ConversationEvent::Call(CallEvent::Refused(refused)) => Self {
                 status: CallStatus::Failed,
                 error: Some((&refused.error).into()),
@@ -182,7 +218,7 @@ impl Call {
         let is_unsettled = self.ended_at.is_none();
         match &recorded.event {
             ConversationEvent::Call(event) if is_mine(event.call(recorded.offset)) => {
-                self.apply(recorded.time, event)
+                self.apply(recorded.offset, recorded.time, event)
             }
             ConversationEvent::HostedSettled(settled) if is_mine(settled.request) && is_unsettled => {
                 self.settle(recorded.time, &settled.outcome);
@@ -195,8 +231,24 @@ impl Call {
         }
     }
 
-    fn apply(&mut self, time: Timestamp, event: &CallEvent) -> bool {
+    fn apply(&mut self, offset: u64, time: Timestamp, event: &CallEvent) -> bool {
         match event {
+            CallEvent::Passed(passed) if self.ended_at.is_none() => {
+                self.edit(passed.arguments.as_ref());
+                if let Some(needed) = &passed.approval {
+                    (self.status, self.approval) = (CallStatus::Waiting, Some(needed.into()));
+                }
+                passed.arguments.is_some() || passed.approval.is_some()
+            }
+            CallEvent::QuestionAsked(asked) if self.status == CallStatus::Running => {
+                (self.status, self.question) = (CallStatus::Waiting, Some(asked.shown(offset)));
+                true
+            }
+            CallEvent::QuestionClosed(_) => self.unpark(CallStatus::Running),
+            CallEvent::Progressed(progressed) if self.ended_at.is_none() => {
+                self.progress = Some(progressed.progress.clone());
+                true
+            }
             CallEvent::Required(required) if self.approval.is_none() && self.ended_at.is_none() => {
                 (self.status, self.approval) = (CallStatus::Waiting, Some((&required.needed).into()));
                 true
@@ -209,6 +261,7 @@ impl Call {
                 let status = if is_approved { ApprovalStatus::Approved } else { ApprovalStatus::Rejected };
                 let Some(approval) = self.close_approval(status) else { return false };
                 (approval.decided_by, approval.comment) = (Some(decided.by.clone()), decided.comment.clone());
+                self.edit(decided.arguments.as_ref().filter(|_| is_approved));
                 true
             }
             CallEvent::AccountNeeded(needed) if self.status == CallStatus::Running => {
@@ -239,9 +292,20 @@ impl Call {
         }
     }
 
-    /// Ends the wait for an account, and returns whether there was one.
+    fn edit(&mut self, arguments: Option<&Payload>) {
+        if let Some(arguments) = arguments {
+            let before = std::mem::replace(&mut self.arguments, arguments.clone());
+            self.original_arguments.get_or_insert(before);
+        }
+    }
+
+    /// Ends the wait for an account or an answer, and returns whether there was one.
     fn unpark(&mut self, status: CallStatus) -> bool {
-        self.account.take().map(|_| self.status = status).is_some()
+        let was_parked = self.account.take().is_some() | self.question.take().is_some();
+        if was_parked {
+            self.status = status;
+        }
+        was_parked
     }
 
     fn close_approval(&mut self, status: ApprovalStatus) -> Option<&mut Approval> {
@@ -257,11 +321,12 @@ impl Call {
     }
 
     fn settle(&mut self, time: Timestamp, outcome: &Outcome<super::ToolResult>) {
-        (self.ended_at, self.account) = (Some(time), None);
+        (self.ended_at, self.account, self.question) = (Some(time), None, None);
         self.error = TurnError::of(outcome);
         self.status = match outcome {
             Outcome::Succeeded(result) => {
                 self.result = Some(result.text.clone());
+                self.show_result |= result.for_user;
                 self.result_bytes = result.whole.as_ref().map(|blob| blob.bytes);
                 self.files = result.files.iter().map(CallFile::from).collect();
                 CallStatus::Succeeded

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use everturn_base::obligation::Outcome;
 use serde::{Deserialize, Serialize};
 
-use super::{Turn, Wait};
+use super::{Wait, add_step};
 use crate::work::{StepBegun, StepFinished, StepKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,11 +21,17 @@ pub struct CodeRun {
     waits: BTreeMap<u64, Wait>,
     /// The steps that the run waits for, while it is parked.
     pub(super) parked: Vec<u64>,
+    /// What the run has said so far, if that is held back for guards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) withheld: Option<String>,
+    /// The run has handed the conversation to another agent, who goes on with the turn when the run ends.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub(super) has_handed_off: bool,
 }
 
 impl CodeRun {
-    pub(super) fn new(id: u64) -> Self {
-        Self { id, ..Self::default() }
+    pub(super) fn new(id: u64, is_guarded: bool) -> Self {
+        Self { id, withheld: is_guarded.then(String::new), ..Self::default() }
     }
 
     pub(super) fn has_step(&self, step: u64) -> bool {
@@ -49,20 +55,20 @@ impl CodeRun {
         }
     }
 
-    pub(super) fn finish_step(&mut self, finished: &StepFinished, turn: &mut Turn) {
+    pub(super) fn finish_step(&mut self, finished: &StepFinished, shown: &mut String) {
         self.waits.remove(&finished.step);
         if let Some((_, text)) = self.models.iter_mut().find(|(step, _)| *step == finished.step) {
             *text = Some(finished.said().to_owned());
         }
         while let Some((_, Some(text))) = self.models.pop_front_if(|(_, text)| text.is_some()) {
-            turn.add_step(&text);
+            add_step(self.withheld.as_mut().unwrap_or(shown), &text);
         }
     }
 
     /// Forgets the `model` steps that are open, and adds the text that was held back for them.
-    pub(super) fn withdraw_open_steps(&mut self, turn: &mut Turn) {
+    pub(super) fn withdraw_open_steps(&mut self, shown: &mut String) {
         for text in self.models.drain(..).filter_map(|(_, text)| text) {
-            turn.add_step(&text);
+            add_step(self.withheld.as_mut().unwrap_or(shown), &text);
         }
     }
 }

@@ -2,7 +2,9 @@
 
 mod code;
 mod external;
+mod held;
 mod open;
+mod waits;
 
 use everturn_base::{
     Payload, Timestamp,
@@ -14,14 +16,18 @@ use utoipa::ToSchema;
 pub use self::{
     code::CodeRun,
     external::External,
-    open::{OpenTurn, OpenTurns, STEP_SEPARATOR},
+    held::HeldReply,
+    open::{OpenTurn, OpenTurns},
 };
 use crate::{
     account,
     conversation::PauseReason,
     model::{Finish, Usage},
+    question::Question,
     work::{StepBegun, StepKind},
 };
+
+pub const STEP_SEPARATOR: &str = "\n\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -84,6 +90,26 @@ pub struct Turn {
     pub ended_at: Option<Timestamp>,
 }
 
+impl Turn {
+    pub fn add_step(&mut self, text: &str) {
+        add_step(&mut self.text, text);
+    }
+
+    /// Returns the question that the turn waits for its user to answer.
+    pub fn question(&self) -> Option<&Question> {
+        self.waiting_for
+            .iter()
+            .find_map(|wait| if let Wait::Question(question) = wait { Some(question) } else { None })
+    }
+}
+
+fn add_step(so_far: &mut String, text: &str) {
+    if !so_far.is_empty() && !text.is_empty() {
+        so_far.push_str(STEP_SEPARATOR);
+    }
+    so_far.push_str(text);
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TurnError {
     pub code: String,
@@ -119,6 +145,12 @@ pub enum Wait {
     Approval {
         id: String,
     },
+    /// A guard has asked a person to look at a message or a reply. `id` is that of an approval, whose arguments the
+    /// conversation's user must not be shown.
+    Review {
+        id: String,
+    },
+    Question(Question),
     Account(account::Request),
     Resume {
         reason: PauseReason,
@@ -151,6 +183,13 @@ impl Wait {
 
     /// Returns whether somebody has to be asked. The other waits may end with nobody in the conversation doing anything.
     pub fn needs_person(&self) -> bool {
-        matches!(self, Self::Approval { .. } | Self::Account(_) | Self::Resume { .. })
+        matches!(
+            self,
+            Self::Approval { .. }
+                | Self::Review { .. }
+                | Self::Question(_)
+                | Self::Account(_)
+                | Self::Resume { .. }
+        )
     }
 }

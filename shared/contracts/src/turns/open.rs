@@ -8,19 +8,16 @@ use everturn_base::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{CodeRun, External, Status, Turn, TurnError, Wait};
+use super::{CodeRun, External, HeldReply, Status, Turn, TurnError, Wait, add_step, waits::CallWaits};
 use crate::{
-    account,
-    calls::CallEvent,
     context::EXHAUSTED,
-    conversation::{ConversationEvent, ModelCall, PauseReason, Policy, Reply, TOO_LARGE},
+    conversation::{ConversationEvent, ModelCall, PauseReason, Policy, Reply, TOO_LARGE, TurnsJoined},
     external,
+    guard::{Ruling, Subject},
     model::Finish,
     task::TaskEvent,
     work::{self, Release, RunBegun, RunEnded, WorkEvent},
 };
-
-pub const STEP_SEPARATOR: &str = "\n\n";
 
 /// The open turns, by the offset of each one's message.
 ///
@@ -46,17 +43,16 @@ pub struct OpenTurn {
     together: Vec<u64>,
     has_step: bool,
     is_cancelled: bool,
-    /// Its open tool calls, each with the approvals that it waits for.
-    approvals: BTreeMap<u64, Vec<String>>,
-    /// The accounts that some of those calls wait for.
-    #[serde(default)]
-    accounts: BTreeMap<u64, Vec<account::Request>>,
-    /// The workers that its run, or some of those calls, wait for.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    unclaimed: BTreeMap<u64, Vec<Wait>>,
+    /// What the agent says is held back for guards, so none of it streams.
+    pub is_guarded: bool,
+    /// The reply that its guards are judging.
+    pub held: Option<HeldReply>,
+    waits: CallWaits,
 }
 
 impl Reducer for OpenTurns {
+    const VERSION: u32 = 2;
+
     type Consumes = ConversationEvent;
 
     fn reduce(&mut self, event: &Recorded<ConversationEvent>) -> Result<(), Skip> {
@@ -121,9 +117,9 @@ impl OpenTurn {
             together: Vec::new(),
             has_step: false,
             is_cancelled: false,
-            approvals: BTreeMap::new(),
-            accounts: BTreeMap::new(),
-            unclaimed: BTreeMap::new(),
+            is_guarded: false,
+            held: None,
+            waits: CallWaits::default(),
         }
     }
 
@@ -163,7 +159,7 @@ impl OpenTurn {
                 self.begin(recorded.offset, call)
             }
             ConversationEvent::Started(started) if self.call == Some(started.request) => {
-                self.streaming = Some(started.attempt);
+                self.streaming = Some(started.attempt).filter(|_| !self.is_guarded);
                 self.turn.attempts += 1;
             }
             ConversationEvent::AttemptFailed(failed) if self.call == Some(failed.request) => {
@@ -171,7 +167,7 @@ impl OpenTurn {
                 self.turn.last_error = Some((&failed.error).into());
             }
             ConversationEvent::Settled(settled) if self.call == Some(settled.request) => {
-                self.settle(&settled.outcome)
+                self.settle(recorded.offset, &settled.outcome)
             }
             ConversationEvent::Spent(spent)
                 if self.code.as_ref().is_some_and(|code| code.has_step(spent.request)) =>
@@ -180,7 +176,7 @@ impl OpenTurn {
                 self.turn.model = Some(spent.model.to_string());
             }
             ConversationEvent::Work(WorkEvent::RunBegun(run))
-                if self.is_queued() && run.turns.contains(&id) =>
+                if self.code.is_none() && is_between_calls(&run.turns) =>
             {
                 self.begin_run(recorded.offset, run)
             }
@@ -191,15 +187,27 @@ impl OpenTurn {
             ConversationEvent::Spent(spent) if self.call == Some(spent.request) => {
                 *self.turn.usage.get_or_insert_default() += spent.usage;
             }
-            ConversationEvent::Call(event) => self.follow_call(id, event.call(recorded.offset), event),
-            ConversationEvent::Task(TaskEvent::Waiting(task)) if self.approvals.contains_key(&task.call) => {
-                self.approvals.insert(task.call, task.approvals.clone());
-                self.accounts.insert(task.call, task.accounts.clone());
-                let workers =
-                    task.workers.iter().map(|name| Wait::Worker { name: name.clone(), error: None });
-                self.unclaimed.insert(task.call, workers.collect());
+            ConversationEvent::Call(event) => self.waits.follow_call(id, recorded.offset, event),
+            ConversationEvent::Task(TaskEvent::Waiting(task)) if self.waits.has_call(task.call) => {
+                self.waits.follow_task(task)
             }
-            ConversationEvent::Task(TaskEvent::Finished(task)) if self.approvals.contains_key(&task.call) => {
+            ConversationEvent::Joined(joined) if joined.turns.contains(&id) => self.join(joined),
+            ConversationEvent::HandedOff(handoff) if handoff.turns.contains(&id) => {
+                (self.turn.agent, self.turn.revision) = (Some(handoff.agent.clone()), Some(handoff.revision));
+                if let Some(code) = &mut self.code {
+                    code.has_handed_off = true;
+                }
+            }
+            ConversationEvent::Replied(reply) if self.is_queued() => {
+                (self.turn.status, self.turn.text) = (Status::Succeeded, reply.text.clone());
+            }
+            ConversationEvent::Judged(judged) => {
+                let held = self.held.take_if(|held| held.subject == judged.subject);
+                if held.is_some() || (judged.subject == id && self.is_queued()) {
+                    self.obey(held, &judged.ruling);
+                }
+            }
+            ConversationEvent::Task(TaskEvent::Finished(task)) if self.waits.has_call(task.call) => {
                 *self.turn.usage.get_or_insert_default() += task.usage;
             }
             ConversationEvent::External(event) if let Some(external) = &mut self.external => {
@@ -217,12 +225,10 @@ impl OpenTurn {
     }
 
     fn update_status(&mut self) {
-        let approvals = self.approvals.values().flatten().map(|id| Wait::Approval { id: id.clone() });
-        let accounts = self.accounts.values().flatten().cloned().map(Wait::Account);
         let pause = self.pause.map(|reason| Wait::Resume { reason });
-        let workers = self.unclaimed.values().flatten().cloned();
+        let workers = self.waits.unclaimed.values().flatten().cloned();
         let steps = self.code.iter().flat_map(CodeRun::waits);
-        self.turn.waiting_for = approvals.chain(accounts).chain(pause).chain(workers).chain(steps).collect();
+        self.turn.waiting_for = self.waits.for_people().chain(pause).chain(workers).chain(steps).collect();
         self.turn.waiting_for.dedup();
         self.turn.status = if self.is_cancelled && self.call.is_none() {
             Status::Cancelled
@@ -236,7 +242,7 @@ impl OpenTurn {
     }
 
     fn begin(&mut self, request: u64, call: &ModelCall) {
-        (self.call, self.pause) = (Some(request), None);
+        (self.call, self.pause, self.is_guarded) = (Some(request), None, call.guarded);
         self.together.clone_from(&call.turns);
         self.turn.agent = Some(call.agent.clone());
         self.turn.revision = Some(call.revision);
@@ -245,9 +251,43 @@ impl OpenTurn {
     }
 
     fn begin_run(&mut self, offset: u64, run: &RunBegun) {
-        (self.code, self.pause) = (Some(CodeRun::new(offset)), None);
+        self.is_guarded = run.guards.iter().any(|guard| guard.on == Subject::Reply);
+        (self.code, self.pause) = (Some(CodeRun::new(offset, self.is_guarded)), None);
         self.together.clone_from(&run.turns);
         (self.turn.agent, self.turn.revision) = (Some(run.agent.clone()), Some(run.revision));
+    }
+
+    fn join(&mut self, joined: &TurnsJoined) {
+        if self.is_queued() {
+            // Its message has been used, so it can never be queued again.
+            (self.has_step, self.is_guarded, self.pause) = (true, joined.guarded, None);
+            self.code = joined.run.map(|run| CodeRun::new(run, joined.guarded));
+            self.turn.agent = Some(joined.agent.clone());
+            self.waits.questions = joined.questions.iter().cloned().collect();
+        }
+        self.together.clone_from(&joined.turns);
+    }
+
+    /// Applies the guards' ruling on a reply that was held, or else on the turn's message.
+    fn obey(&mut self, held: Option<HeldReply>, ruling: &Ruling) {
+        match (ruling, held) {
+            (Ruling::Blocked { error, text }, _) => {
+                self.turn.add_step(text);
+                self.fail(Some(error.into()));
+            }
+            (Ruling::Allowed, Some(held)) => held.release(&mut self.turn),
+            (Ruling::Rewritten { text }, Some(held)) => held.rewritten(text).release(&mut self.turn),
+            (_, None) => {}
+        }
+    }
+
+    /// Adds a reply to the turn, or holds it back if guards must judge it first.
+    fn offer(&mut self, reply: HeldReply) {
+        if self.is_guarded && !reply.is_empty() {
+            self.held = Some(reply);
+        } else {
+            reply.release(&mut self.turn);
+        }
     }
 
     /// Tracks whether the turn's run, and its calls to workers' tools, have a worker.
@@ -255,22 +295,23 @@ impl OpenTurn {
         let run = self.code.as_ref().map(|code| code.id);
         let (work, parked) = match event {
             WorkEvent::Unclaimed(unclaimed)
-                if run == Some(unclaimed.work) || self.approvals.contains_key(&unclaimed.work) =>
+                if run == Some(unclaimed.work) || self.waits.has_call(unclaimed.work) =>
             {
                 // A run that is held keeps its reason.
                 let wait = || vec![Wait::Worker { name: unclaimed.name.clone(), error: None }];
-                self.unclaimed.entry(unclaimed.work).or_insert_with(wait);
+                self.waits.unclaimed.entry(unclaimed.work).or_insert_with(wait);
                 (unclaimed.work, Vec::new())
             }
             WorkEvent::Claimed(claimed) => {
-                self.unclaimed.remove(&claimed.work);
+                self.waits.unclaimed.remove(&claimed.work);
                 (claimed.work, Vec::new())
             }
             WorkEvent::Released(released) if run == Some(released.work) => match &released.reason {
                 Release::Parked { steps } => (released.work, steps.clone()),
                 Release::Held { error } => {
                     let name = self.turn.agent.clone().unwrap_or_default();
-                    self.unclaimed
+                    self.waits
+                        .unclaimed
                         .insert(released.work, vec![Wait::Worker { name, error: Some(error.into()) }]);
                     return;
                 }
@@ -288,69 +329,49 @@ impl OpenTurn {
         match event {
             WorkEvent::StepBegun(step) if step.run == code.id => code.begin_step(offset, step),
             WorkEvent::StepFinished(finished) => {
-                code.finish_step(finished, &mut self.turn);
+                code.finish_step(finished, &mut self.turn.text);
                 if self.is_cancelled && self.call == Some(finished.step) {
-                    code.withdraw_open_steps(&mut self.turn);
+                    code.withdraw_open_steps(&mut self.turn.text);
                 }
             }
             WorkEvent::Released(released) if released.work == code.id => {
-                code.withdraw_open_steps(&mut self.turn)
+                code.withdraw_open_steps(&mut self.turn.text)
             }
             WorkEvent::RunEnded(ended) if ended.run == code.id => {
-                code.withdraw_open_steps(&mut self.turn);
-                return self.end_run(ended);
+                code.withdraw_open_steps(&mut self.turn.text);
+                return self.end_run(offset, ended);
             }
             _ => return,
         }
         let live = code.live_step();
         // Readers take a new attempt to mean new live text, so a step counts only once it is live.
         self.turn.attempts += u32::from(live.is_some() && live != self.call);
-        (self.call, self.streaming) = (live, live.map(|_| work::ATTEMPT));
+        (self.call, self.streaming) = (live, live.filter(|_| !self.is_guarded).map(|_| work::ATTEMPT));
     }
 
-    fn end_run(&mut self, ended: &RunEnded) {
+    fn end_run(&mut self, offset: u64, ended: &RunEnded) {
+        let Some(code) = self.code.take() else { return };
+        (self.call, self.streaming) = (None, None);
         if self.is_cancelled {
             self.turn.status = Status::Cancelled;
             return;
         }
-        self.turn.add_step(&ended.text);
         if let Some(error) = &ended.error {
+            self.turn.add_step(if self.is_guarded { "" } else { &ended.text });
             return self.fail(Some(error.into()));
         }
-        (self.turn.status, self.turn.finish) = (Status::Succeeded, Some(Finish::Stop));
-        self.turn.output.clone_from(&ended.output);
+        let mut text = code.withheld.unwrap_or_default();
+        add_step(&mut text, &ended.text);
+        let finish = (!code.has_handed_off).then_some(Finish::Stop);
+        self.offer(HeldReply { subject: offset, text, output: ended.output.clone(), finish });
     }
 
-    fn follow_call(&mut self, id: u64, call: u64, event: &CallEvent) {
-        match event {
-            CallEvent::Requested(request) if request.turns.contains(&id) => {
-                drop(self.approvals.insert(call, Vec::new()))
-            }
-            CallEvent::Asked(asked) if let Some(ids) = self.approvals.get_mut(&call) => {
-                ids.push(asked.id.clone())
-            }
-            CallEvent::Decided(_) if let Some(ids) = self.approvals.get_mut(&call) => ids.clear(),
-            CallEvent::AccountNeeded(needed) if self.approvals.contains_key(&call) => {
-                self.accounts.insert(call, vec![needed.request.clone().for_readers()]);
-            }
-            CallEvent::AccountConnected(_) => {
-                self.accounts.remove(&call);
-            }
-            CallEvent::Settled(_) => {
-                self.approvals.remove(&call);
-                self.unclaimed.remove(&call);
-                self.accounts.remove(&call);
-            }
-            _ => {}
-        }
-    }
-
-    fn settle(&mut self, outcome: &Outcome<Reply>) {
+    fn settle(&mut self, offset: u64, outcome: &Outcome<Reply>) {
         (self.call, self.streaming, self.turn.last_error) = (None, None, None);
         match outcome {
-            Outcome::Succeeded(reply) => self.take_reply(reply),
+            Outcome::Succeeded(reply) => self.take_reply(offset, reply),
             Outcome::Cancelled { output } => {
-                self.turn.add_step(output);
+                self.turn.add_step(if self.is_guarded { "" } else { output });
                 self.is_cancelled = true;
             }
             Outcome::Failed(fault) if fault.code == EXHAUSTED => {}
@@ -364,21 +385,19 @@ impl OpenTurn {
         }
     }
 
-    fn take_reply(&mut self, reply: &Reply) {
+    fn take_reply(&mut self, offset: u64, reply: &Reply) {
         self.has_step = true;
         self.warn(&reply.warnings);
-        self.turn.add_step(&reply.text);
         self.turn.model = Some(reply.model.to_string());
         if let Some(usage) = reply.usage {
             *self.turn.usage.get_or_insert_default() += usage;
         }
-        if reply.ends_turn() {
-            (self.turn.status, self.turn.finish) = (Status::Succeeded, Some(reply.finish));
-            self.turn.output = reply.is_json.then(|| Payload::from_json(reply.text.clone()).ok()).flatten();
-            if reply.finish == Finish::Silent {
-                self.turn.text.clear();
-            }
-        }
+        self.offer(HeldReply {
+            subject: offset,
+            text: reply.text.clone(),
+            output: reply.is_json.then(|| Payload::from_json(reply.text.clone()).ok()).flatten(),
+            finish: reply.ends_turn().then_some(reply.finish),
+        });
     }
 
     fn warn(&mut self, warnings: &[Fault]) {
@@ -391,14 +410,5 @@ impl OpenTurn {
 
     fn fail(&mut self, error: Option<TurnError>) {
         (self.turn.status, self.turn.error) = (Status::Failed, error);
-    }
-}
-
-impl Turn {
-    pub fn add_step(&mut self, text: &str) {
-        if !self.text.is_empty() && !text.is_empty() {
-            self.text.push_str(STEP_SEPARATOR);
-        }
-        self.text.push_str(text);
     }
 }

@@ -100,11 +100,21 @@ impl Turns {
 
     /// Waits for a turn to end. Returns `None` if there is no such turn, or its conversation is removed meanwhile.
     pub async fn ended(&self, id: u64) -> Result<Option<Turn>> {
+        self.ended_or(id, |_| false).await
+    }
+
+    /// Works like [`Turns::ended`], but also returns a turn that asks a question, since only the waiter can answer it.
+    pub async fn ended_or_asking(&self, id: u64) -> Result<Option<Turn>> {
+        self.ended_or(id, |turn| turn.question().is_some()).await
+    }
+
+    async fn ended_or(&self, id: u64, is_enough: fn(&Turn) -> bool) -> Result<Option<Turn>> {
         let mut tracker = Tracker::new(id);
         loop {
             memory::keep(tracker.bytes()).await;
             self.0.read_next(tracker.position).await?.iter().for_each(|event| tracker.apply(event));
             match tracker.progress() {
+                Progress::Open(open) if is_enough(&open.turn) => return Ok(Some(open.turn.clone())),
                 Progress::Open(_) => {}
                 Progress::Ended(turn) => return Ok(Some(turn.clone())),
                 Progress::Missing => return Ok(None),

@@ -99,8 +99,9 @@ impl Reader {
     fn follow_calls(&mut self, event: &Recorded<ConversationEvent>) -> Vec<Update> {
         let mut changed: Vec<_> =
             self.calls.iter_mut().filter_map(|call| call.advance(event).then(|| call.clone())).collect();
-        if let Some(call) =
-            Call::begun_by(event).filter(|call| call.turns.contains(&self.shown.turn.to_string()))
+        // A guard's call holds text that has not been judged, and callers pass these updates on to users.
+        if let Some(call) = Call::begun_by(event)
+            .filter(|call| !call.guard && call.turns.contains(&self.shown.turn.to_string()))
         {
             // A call that needs approval is shown only once a person can give it.
             changed.extend(call.approval.is_none().then(|| call.clone()));

@@ -407,6 +407,7 @@ impl Producer {
             principal: None,
             doubted: Vec::new(),
             retry_of: Vec::new(),
+            ..Default::default()
         };
         self.append(&run).await;
         turn

@@ -53,6 +53,7 @@ common_codes! {
     NOTIFICATION_NOT_FOUND = "notification_not_found", NOT_FOUND;
     APPROVAL_NOT_FOUND = "approval_not_found", NOT_FOUND;
     CALL_NOT_FOUND = "call_not_found", NOT_FOUND;
+    UPLOAD_NOT_FOUND = "upload_not_found", NOT_FOUND;
     PROCESSOR_NOT_FOUND = "processor_not_found", NOT_FOUND;
     FILE_NOT_FOUND = "file_not_found", NOT_FOUND;
     FOLDER_NOT_FOUND = "folder_not_found", NOT_FOUND;
@@ -67,6 +68,7 @@ common_codes! {
     CONVERSATION_EXISTS = "conversation_exists", CONFLICT;
     PRINCIPAL_CONFLICT = "principal_conflict", CONFLICT;
     APPROVAL_CLOSED = "approval_closed", CONFLICT;
+    QUESTION_CLOSED = "question_closed", CONFLICT;
     CALL_NOT_RUNNING = "call_not_running", CONFLICT;
     CALL_NOT_UNCERTAIN = "call_not_uncertain", CONFLICT;
     CALL_HAS_NO_RESULT = "call_has_no_result", CONFLICT;

@@ -175,7 +175,7 @@ fn launch<P: Performs<O>, O: Obligation>(launch: Launch<P>) -> serde_json::Resul
     let epilogue = Epilogue::default();
     let attempt = Attempt {
         era: open.lineage.map_or(era.get(), |lineage| lineage.era),
-        request: open.request.decode::<O>()?,
+        request: processor.amend(&state, id, open.request.decode::<O>()?),
         state,
         id,
         number: open.attempt,

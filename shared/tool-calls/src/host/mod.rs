@@ -127,7 +127,10 @@ fn terms(call: &ToolCall) -> Terms {
     // A request does not say when it was made, so it is given the longest wait that an approval can have.
     // Nor does it say whether its tool needs an account, so any that could is given time to wait for one.
     let may_park = call.principal.is_some() && matches!(call.target, Target::Http(_) | Target::Mcp { .. });
-    let approval = limits::TOOL_WAIT * (u32::from(call.approval.is_some()) + u32::from(may_park));
+    let may_ask = matches!(call.target, Target::Mcp { .. });
+    let may_need_approval = call.approval.is_some() || !call.handling.guards.is_empty();
+    let approval =
+        limits::TOOL_WAIT * [may_need_approval, may_park, may_ask].into_iter().map(u32::from).sum();
     let attempt = Duration::from_secs(call.timeout_seconds).min(limits::TOOL_WAIT) + SLACK;
     Terms {
         expires_in: approval + attempt * limits::TOOL_ATTEMPTS,

@@ -151,6 +151,11 @@ impl<T: Tools> Performs<ToolCall> for ToolHost<T> {
         }
     }
 
+    /// A guard or an approver may have changed the arguments, and a guard may have asked for an approval.
+    fn amend(&self, state: &T::State, id: u64, call: ToolCall) -> ToolCall {
+        state.as_ref().calls.open.get(&id).map_or(call, |open| open.request.clone())
+    }
+
     fn terms(&self, call: &ToolCall) -> Terms {
         super::terms(call)
     }

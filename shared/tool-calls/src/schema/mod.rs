@@ -27,6 +27,10 @@ const TOO_COSTLY: &str =
 /// Checks a tool's whole definition, including the schema of its parameters.
 pub fn check_tool(tool: &Tool) -> Result<(), Invalid> {
     tool.check()?;
+    if let Some(condition) = &tool.approval_when {
+        check("approval_when", condition)?;
+        check("approval_when", &negated(condition))?;
+    }
     let Some(parameters) = &tool.parameters else { return Ok(()) };
     check("parameters", parameters)?;
     match parameters.get("type") {
@@ -48,6 +52,29 @@ pub fn check(field: &str, schema: &Value) -> Result<(), Invalid> {
 /// Checks a value against a schema. The error says what is wrong, in words that a model can act on.
 pub fn validate(schema: &Value, value: &Value) -> Result<(), String> {
     compile(schema).map_err(|reason| format!("the schema {reason}"))?.validate(schema, value)
+}
+
+/// Reads a user's answer to a question that has a schema. The error says what is wrong with its likeliest reading.
+pub fn read_answer(schema: &Value, text: &str) -> Result<Value, String> {
+    let mut mistake = None;
+    for reading in everturn_contracts::question::readings(schema, text) {
+        match validate(schema, &reading) {
+            Ok(()) => return Ok(reading),
+            Err(found) => mistake = mistake.or(Some(found)),
+        }
+    }
+    Err(mistake.unwrap_or_else(|| "it must be JSON, or a line `name: value` for each field".to_owned()))
+}
+
+/// Returns whether a value may pass a schema. If it is too costly to tell, it may.
+pub fn may_pass(schema: &Value, value: &Value) -> bool {
+    validate(&negated(schema), value).is_err()
+}
+
+fn negated(schema: &Value) -> Value {
+    // References begin at the root, so the definitions must stand there too.
+    let definitions = schema.get("$defs").cloned().unwrap_or_else(|| serde_json::json!({}));
+    serde_json::json!({"not": schema, "$defs": definitions})
 }
 
 /// The schema of a Rust type, which takes only the numbers that the type does.

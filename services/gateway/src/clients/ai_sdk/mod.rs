@@ -169,7 +169,7 @@ impl Chat {
             let mut answer = part.object("approval")?;
             let path = ApprovalPath { project: self.at.project.clone(), approval: answer.require("id")? };
             let verdict = if answer.require("approved")? { Verdict::Approve } else { Verdict::Reject };
-            let decision = Decision { verdict, comment: answer.take("reason")?, by: None };
+            let decision = Decision { verdict, comment: answer.take("reason")?, by: None, arguments: None };
             match approvals::record(&self.store, &self.caller, &path, decision).await {
                 // If another verdict came first, the stream shows what became of the call.
                 Err(problem) if problem.code() != Code::APPROVAL_CLOSED => return Err(problem),

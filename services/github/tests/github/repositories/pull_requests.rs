@@ -47,6 +47,7 @@ fn call_to(domain: &str, name: &str, arguments: Value) -> ToolCall {
         doubted: Vec::new(),
         timeout_seconds: 600,
         approval: None,
+        handling: Default::default(),
     }
 }
 
@@ -76,15 +77,24 @@ impl<'a> World<'a> {
     }
 
     async fn request_for_approval(&self, arguments: Value) -> u64 {
-        let needed =
-            Needed { reason: Reason::Tool, expires_at: self.sim.now() + HOUR, user_may_approve: false };
+        let needed = Needed {
+            reason: Reason::Tool,
+            expires_at: self.sim.now() + HOUR,
+            user_may_approve: false,
+            note: None,
+        };
         let call = ToolCall { approval: Some(needed), ..call_to(DOMAIN, OPEN_PULL_REQUEST, arguments) };
         self.sim.append(&self.chat(), call).await
     }
 
     async fn approve(&self, call: u64) {
         let by = Decider { token: "admin".to_owned(), user: None };
-        self.sim.append(&self.chat(), Decided { call, verdict: Verdict::Approve, by, comment: None }).await;
+        self.sim
+            .append(
+                &self.chat(),
+                Decided { call, verdict: Verdict::Approve, by, comment: None, arguments: None },
+            )
+            .await;
     }
 
     /// Starts a call to the workspace, which stays open until the test ends it.
