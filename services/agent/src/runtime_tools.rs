@@ -27,12 +27,12 @@ pub(crate) enum RuntimeTool {
 impl RuntimeTool {
     pub fn of(target: &Target) -> Option<Self> {
         match target {
-            _ if finder::is_search(target) => Some(Self::FindTools),
             Target::Function { domain, tool } if domain == DOMAIN => match tool.name.as_str() {
                 ASK_USER => Some(Self::Ask),
                 REVIEW => Some(Self::Review),
                 TAKE_MESSAGES => Some(Self::TakeMessages),
-                name => name.starts_with(TOOL_PREFIX).then_some(Self::Handoff),
+                name if name.starts_with(TOOL_PREFIX) => Some(Self::Handoff),
+                _ => finder::is_search(target).then_some(Self::FindTools),
             },
             _ => None,
         }

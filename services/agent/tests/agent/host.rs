@@ -1,4 +1,5 @@
-//! Stands in for the tools domain. A call takes as many seconds as its argument `takes` says.
+//! Stands in for the tools domain. A call takes as many seconds as its argument `takes` says, and a tool whose name
+//! begins with `guard` judges by the words that it finds.
 
 use std::sync::Arc;
 
@@ -6,9 +7,11 @@ use everturn_contracts::{
     calls::{Gate, OpenCalls, REJECTED, ToolCall, ToolResult},
     conversation,
 };
-use everturn_sdk::{Attempt, Failure, Fault, Outcome, Performs, Plan, Processor, Settled, Streams, Terms};
+use everturn_sdk::{
+    Attempt, Failure, Fault, Outcome, Performs, Plan, Processor, Recovery, Settled, Streams, Terms,
+};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::world::SECOND;
 
@@ -46,13 +49,22 @@ impl Performs<ToolCall> for Host {
             && !matches!(call.target, everturn_contracts::calls::Target::Agent { .. })
     }
 
-    fn terms(&self, _: &ToolCall) -> Terms {
-        Terms { expires_in: everturn_contracts::limits::TOOL_WAIT, ..Terms::default() }
+    fn amend(&self, calls: &OpenCalls, id: u64, call: ToolCall) -> ToolCall {
+        calls.open.get(&id).map_or(call, |open| open.request.clone())
+    }
+
+    fn terms(&self, call: &ToolCall) -> Terms {
+        let recovery = if call.repeatable { Recovery::Resend } else { Recovery::Uncertain };
+        Terms { expires_in: everturn_contracts::limits::TOOL_WAIT, recovery, ..Terms::default() }
     }
 
     async fn perform(&self, attempt: &Attempt<Self, ToolCall>) -> Result<ToolResult, Failure> {
         self.performed.lock().push(attempt.request.clone());
         let arguments: Value = attempt.request.arguments.decode().unwrap();
+        if attempt.request.tool.starts_with("guard") {
+            tokio::time::sleep(SECOND).await;
+            return verdict(&arguments).map(ToolResult::from);
+        }
         tokio::time::sleep(SECOND * arguments["takes"].as_u64().unwrap_or(0) as u32).await;
         if arguments["times_out"] == true {
             return Err(Failure::unknown("timeout", "no answer"));
@@ -60,4 +72,25 @@ impl Performs<ToolCall> for Host {
         let text = arguments["bytes"].as_u64().map_or("done".to_owned(), |bytes| "r".repeat(bytes as usize));
         ToolResult::new(text, async |bytes| attempt.put_blob(&bytes.into()).await).await
     }
+}
+
+fn verdict(facts: &Value) -> Result<String, Failure> {
+    let (text, arguments) = (facts["text"].as_str().unwrap_or_default(), &facts["arguments"]);
+    let has = |word: &str| facts.to_string().contains(word);
+    let verdict = if has("forbidden") {
+        json!({"verdict": "block", "reason": "a rule says so", "text": "Not here."})
+    } else if has("secret") && arguments.is_null() {
+        json!({"verdict": "rewrite", "text": text.replace("secret", "***")})
+    } else if has("secret") {
+        json!({"verdict": "rewrite", "arguments": arguments["instead"]})
+    } else if has("doubtful") {
+        json!({"verdict": "ask", "reason": "it is unusual"})
+    } else if has("crashing") {
+        return Err(Failure::permanent("http_500", "it broke"));
+    } else if has("garbling") {
+        json!({"ok": true})
+    } else {
+        json!({"verdict": "allow"})
+    };
+    Ok(verdict.to_string())
 }

@@ -1,6 +1,7 @@
 //! The agent on the real runner, with a scripted model.
 #![allow(clippy::unwrap_used)]
 
+mod background;
 mod brakes;
 mod budgets;
 mod built_in;
@@ -15,6 +16,8 @@ mod external;
 mod failures;
 mod folds;
 mod forks;
+mod guards;
+mod handoffs;
 mod histories;
 mod host;
 mod hosted;
@@ -25,11 +28,14 @@ mod model;
 mod neighbours;
 mod policies;
 mod progress;
+mod questions;
 mod recovery;
 mod remembering;
 mod replies;
 mod skills;
 mod spending;
+mod steering;
+mod storm;
 mod summaries;
 mod suspension;
 mod tasks;

@@ -45,11 +45,14 @@ pub fn busy(retry_after: Option<Duration>) -> ModelError {
     ModelError::Transient { code: "model_unavailable", message: "overloaded".to_owned(), retry_after }
 }
 
+pub type Rule = fn(&[String]) -> Option<Act>;
 type ReadBack = Result<Option<Result<String, String>>, ModelError>;
 
 #[derive(Default)]
 pub struct Model {
     pub script: Mutex<VecDeque<Act>>,
+    /// Chooses by the prompt's lines once the script has run out, so a request that a crash cut off gets the same again.
+    pub rule: Mutex<Option<Rule>>,
     /// The script for requests to summarise or to consolidate. Without one, the model gives a numbered summary after five
     /// seconds.
     pub summary_script: Mutex<VecDeque<Act>>,
@@ -93,6 +96,7 @@ impl Models for Model {
             return Err(ModelError::Overflow { message: "too long, says the provider".to_owned() });
         }
         let mut act = if is_summary { &self.summary_script } else { &self.script }.lock().pop_front();
+        act = act.or_else(|| self.rule.lock().filter(|_| !is_summary)?(&lines));
         while let Some(Act::Search { response, is_ended, then }) = act {
             let (id, response) = ("search-1".to_owned(), response.map(str::to_owned));
             let (tool, input) = ("web_search".to_owned(), json!({"query": "rain"}));

@@ -4,11 +4,7 @@ use everturn_contracts::{
 };
 use everturn_sdk::testkit::simulate;
 
-use crate::world::{Act, MINUTE, SECOND, World};
-
-fn with(policy: Policy, text: &str) -> Message {
-    Message { policy, ..Message::new(text) }
-}
+use crate::world::{Act, MINUTE, SECOND, World, with};
 
 #[test]
 fn queued_messages_are_answered_together_and_share_the_outcome() {

@@ -8,7 +8,7 @@ use everturn_contracts::{
     agent::Agent,
     approval::{Decided, Decider, Verdict},
     calls::ToolCall,
-    conversation::{Created, Message},
+    conversation::{Created, Message, Policy},
     overview::Overview,
     tool::{Kind, Tool},
     turns::Turn,
@@ -18,7 +18,7 @@ use everturn_sdk::{Recorded, StreamId, testkit::Sim};
 
 use crate::{
     host::Host,
-    model::{Model, lines},
+    model::{Model, Rule, lines},
 };
 
 pub use crate::model::{Act, busy, call, say};
@@ -54,6 +54,10 @@ impl<'a> World<'a> {
 
     pub fn script(&self, acts: impl IntoIterator<Item = Act>) {
         self.model.script.lock().extend(acts);
+    }
+
+    pub fn follow(&self, rule: Rule) {
+        *self.model.rule.lock() = Some(rule);
     }
 
     pub async fn declare(&self, name: &str, agent: Agent) -> u64 {
@@ -114,6 +118,16 @@ impl<'a> World<'a> {
         self.sim.advance(20 * SECOND).await;
     }
 
+    /// Returns the arguments with which a tool was run, each time.
+    pub fn calls_to(&self, tool: &str) -> Vec<String> {
+        let performed = self.host.performed.lock();
+        performed
+            .iter()
+            .filter(|call| call.tool == tool)
+            .map(|call| call.arguments.json().to_owned())
+            .collect()
+    }
+
     pub fn performed(&self) -> usize {
         self.host.performed.lock().len()
     }
@@ -141,6 +155,15 @@ impl Drop for World<'_> {
 
 pub fn tool() -> Tool {
     Tool { url: Some("http://tool.test/".to_owned()), ..Tool::of_kind(Kind::Http) }
+}
+
+/// Returns a tool whose call is made again after a crash.
+pub fn harmless() -> Tool {
+    Tool { repeatable: true, ..tool() }
+}
+
+pub fn with(policy: Policy, text: &str) -> Message {
+    Message { policy, ..Message::new(text) }
 }
 
 pub fn operator() -> Decider {

@@ -284,8 +284,9 @@ pub(crate) async fn record(
             }
             let user = caller.pin().and(approval.principal.as_ref()).map(|principal| principal.user.clone());
             let approval = approval.shown_to(caller).ok_or_else(not_the_users)?;
-            let arguments =
-                arguments.as_ref().filter(|wanted| wanted.canonical() != approval.arguments.canonical());
+            let arguments = arguments
+                .as_ref()
+                .filter(|wanted| wanted.canonical().ok() != approval.arguments.canonical().ok());
             let closed_as = match (approval.status, verdict) {
                 (ApprovalStatus::Approved, _) if arguments.is_some() => {
                     Some("was approved with other arguments")

@@ -152,14 +152,14 @@ pub(crate) async fn stream(
     params(TurnPath), responses((status = 200, description = "The turn; still running if no agent answered in two seconds", body = Turn)))]
 pub(crate) async fn cancel(store: Store, caller: Caller, At(at): At<TurnPath>) -> Result<Json<Turn>> {
     let Found { stream, incarnation, id, turn } = find(&store, &at).await?;
-    let has_open_call = async {
+    let has_open_call = async || {
         let calls = &conversations::overview(&stream).await?.state.calls;
         Ok(calls
             .open
             .values()
             .any(|call| call.request.handling.background && call.request.turns.contains(&id)))
     };
-    if !turn.status.is_open() && !store.with_deadline(has_open_call).await? {
+    if !turn.status.is_open() && !store.with_deadline(has_open_call()).await? {
         return Ok(Json(caller.shown(turn)));
     }
     let event = NewEvent::new(gateway(), &CancelRequested { turn: id })?.with_key(format!("cancel#{id}"));
