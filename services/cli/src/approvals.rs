@@ -62,6 +62,7 @@ impl Approval {
             Reason::EgressRule => " (held by an egress rule)",
             Reason::RepeatedCall => " (the agent keeps making this call, with the same result)",
             Reason::EarlierCallUncertain => " (an earlier call to this tool may already have happened)",
+            Reason::Guard => " (a guard has asked for a person)",
         };
         terminal::one_line(&format!("{} {}{warning}", self.tool, self.arguments.json()))
     }

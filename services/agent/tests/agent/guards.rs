@@ -173,7 +173,7 @@ fn a_person_reviews_what_a_guard_doubts_and_may_edit_or_reject_it() {
             let turn = world.turn(turn).await;
             assert_eq!(
                 (turn.text.as_str(), turn.error.map(|it| it.code)),
-                (text, text.is_empty().then_some(BLOCKED.to_owned()))
+                (text, Some(BLOCKED.to_owned()).filter(|_| text.is_empty()))
             );
         }
     });
