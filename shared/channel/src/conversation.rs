@@ -8,6 +8,7 @@ use everturn_contracts::{
     connection,
     conversation::{Created, Direct, Message, Policy, Principal},
     hook::{Opening, Routed},
+    question::Question,
 };
 use everturn_descriptor::hooks::Connected;
 use everturn_sdk::{
@@ -16,7 +17,7 @@ use everturn_sdk::{
 };
 use serde::Serialize;
 
-use crate::{Attachment, MessageOrigin, Notice, Thread, ThreadBound, approvals, files};
+use crate::{Attachment, MessageOrigin, Notice, Thread, ThreadBound, approvals, files, questions};
 
 /// This is long enough to join the pieces that a client sends as several messages at once.
 const DEBOUNCE_MS: u32 = 300;
@@ -34,6 +35,7 @@ pub struct IncomingMessage {
     pub is_from_bot: bool,
     pub text: String,
     pub attachments: Vec<Attachment>,
+    /// `Queue` becomes `Steer` if the connection has the setting `steer`.
     pub policy: Policy,
 }
 
@@ -89,14 +91,62 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         address: &impl Serialize,
         incoming: IncomingMessage,
     ) -> Result<Routed, Failure> {
+        self.append_incoming(address, incoming, None).await
+    }
+
+    /// Returns the open question that this sender's next message would answer. Such a message is meant for the agent,
+    /// and its text should be passed on with nothing added, so that it can fit the question's schema.
+    pub async fn question_for(&self, sender: &str) -> Result<Option<Question>, Failure> {
+        questions::open_for(&self.attempt.store().open(&self.id).await?, &self.principal(sender)).await
+    }
+
+    /// Answers the question with this id, with the choice at `index` of [`Choices::choices`](crate::Choices). It is
+    /// ignored with the reason [`QUESTION_CLOSED`](crate::QUESTION_CLOSED) or
+    /// [`ANOTHER_PERSON`](crate::ANOTHER_PERSON) unless the question waits for `sender`. `reference` is the vendor's
+    /// id for the message with the buttons.
+    pub async fn choose(
+        &self,
+        address: &impl Serialize,
+        question: &str,
+        index: usize,
+        sender: &str,
+        reference: String,
+    ) -> Result<Routed, Failure> {
+        let stream = self.attempt.store().open(&self.id).await?;
+        let text = match questions::choice(&stream, question, index, &self.principal(sender)).await? {
+            Ok(text) => text,
+            Err(reason) => return Ok(Routed::ignored(reason)),
+        };
+        let incoming = IncomingMessage {
+            reference,
+            sender: sender.to_owned(),
+            is_from_bot: false,
+            text,
+            attachments: Vec::new(),
+            policy: Policy::Queue,
+        };
+        self.append_incoming(address, incoming, Some(question.to_owned())).await
+    }
+
+    fn principal(&self, sender: &str) -> Principal {
+        Principal { tenant: None, user: format!("{}:{sender}", self.connected.connection.kind) }
+    }
+
+    async fn append_incoming(
+        &self,
+        address: &impl Serialize,
+        incoming: IncomingMessage,
+        answers: Option<String>,
+    ) -> Result<Routed, Failure> {
         let IncomingMessage { reference, sender, is_from_bot, text, attachments, mut policy } = incoming;
         let Some(stream) = self.open_unless_erased().await? else { return Ok(Routed::ignored(ERASED)) };
         if is_from_bot && self.thread().await?.bots_in_a_row >= limits::BOT_MESSAGES {
             policy = Policy::Context;
+        } else if policy == Policy::Queue && self.connected.connection.steer {
+            policy = Policy::Steer;
         }
-        let user = format!("{}:{sender}", self.connected.connection.kind);
-        let principal = Some(Principal { tenant: None, user });
-        let mut message = Message { policy, principal, debounce_ms: Some(DEBOUNCE_MS), ..Message::new(text) };
+        let (principal, debounce_ms) = (Some(self.principal(&sender)), Some(DEBOUNCE_MS));
+        let mut message = Message { policy, principal, debounce_ms, answers, ..Message::new(text) };
         let file_bytes =
             attachments.iter().map(|file| file.content.as_ref().map_or(0, |bytes| bytes.len())).sum();
         let key = format!("{}/{MESSAGE}", self.attempt.idempotency_key());

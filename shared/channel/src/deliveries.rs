@@ -97,10 +97,14 @@ pub async fn read_opening<P: Processor>(attempt: &Attempt<P, OpenThread>) -> Res
 }
 
 async fn read_content<P: Processor, O>(attempt: &Attempt<P, O>, content: &Blob) -> Result<Bytes, Failure> {
-    // A replica that is behind lacks the blob for a moment. A backup lacks it for good if the delivery was
-    // routed while the backup ran.
-    let failure = if attempt.number < ATTEMPTS_TO_FIND { Failure::transient } else { Failure::permanent };
-    let missing = || failure("content_missing", "the stored content was not found");
     attempt.reserve_memory(content.bytes * CONTENT_COPIES).await;
-    attempt.blob(content).await?.map(everturn_descriptor::hooks::content_of).ok_or_else(missing)
+    let content = attempt.blob(content).await?;
+    content.map(everturn_descriptor::hooks::content_of).ok_or_else(|| content_missing(attempt))
+}
+
+/// A replica that is behind lacks a blob for a moment. A backup lacks a delivery's for good if it was routed while the
+/// backup ran.
+pub(crate) fn content_missing<P: Processor, O>(attempt: &Attempt<P, O>) -> Failure {
+    let failure = if attempt.number < ATTEMPTS_TO_FIND { Failure::transient } else { Failure::permanent };
+    failure("content_missing", "the stored content was not found")
 }

@@ -1,4 +1,4 @@
-//! This module fetches and stores the files that come with a message.
+//! This module fetches and stores the files that come with a message, and reads those that are to be sent.
 
 use std::time::Duration;
 
@@ -6,10 +6,14 @@ use bytes::Bytes;
 use everturn_contracts::conversation::File;
 use everturn_contracts::limits;
 use everturn_http::{Client, Limits, Request, SendError};
-use everturn_sdk::{Failure, StreamHandle};
+use everturn_sdk::{Attempt, Failure, Processor, StreamHandle};
+
+use crate::markdown;
 
 const DOWNLOAD_LIMITS: Limits =
     Limits { time: Duration::from_secs(20), body_bytes: limits::CHANNEL_FILE_BYTES };
+/// A file that is being sent is in memory as its bytes, and as a request that may encode them.
+const SENDING_COPIES: u64 = 3;
 const NAME_CHARS: usize = 200;
 
 pub struct Attachment {
@@ -60,6 +64,19 @@ pub(crate) async fn store(
         }
     }
     Ok(files)
+}
+
+/// Reads a file that is to be sent. Call it before you post, because its errors say that nothing has happened. It
+/// reserves memory for this file in place of any earlier one.
+pub async fn read_file<P: Processor, O>(attempt: &Attempt<P, O>, file: &File) -> Result<Bytes, Failure> {
+    attempt.reserve_memory(file.blob.bytes * SENDING_COPIES).await;
+    let content = attempt.blob(&file.blob).await.map_err(Failure::before_effect)?;
+    content.ok_or_else(|| crate::deliveries::content_missing(attempt))
+}
+
+/// Returns the Markdown that stands for a file which the channel cannot send.
+pub fn unsent_note(file: &File) -> String {
+    format!("(The file {} could not be sent here.)", markdown::escape(&file.name))
 }
 
 /// Returns the reason for leaving out a file that is too large. Use it when a vendor states the size

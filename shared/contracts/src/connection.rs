@@ -17,6 +17,9 @@ pub struct Connection {
     pub agent: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_url: Option<String>,
+    /// A message that arrives while the agent works joins the running turn.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub steer: bool,
     /// The fields that only its kind understands.
     pub settings: Map<String, Value>,
     /// The names of the credentials that it was given.

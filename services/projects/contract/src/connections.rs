@@ -35,6 +35,10 @@ pub(crate) struct Shown {
     /// The vendor's base address.
     #[serde(skip_serializing_if = "Option::is_none")]
     api_url: Option<String>,
+    /// Whether a message that arrives while the agent works joins the running turn. By default it is answered afterwards.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    steer: bool,
     #[serde(flatten)]
     settings: Map<String, Value>,
     /// The names of the credentials that it has.
@@ -76,10 +80,11 @@ fn show(project: &str, revised: Revised<Connection>) -> Revised<Shown> {
         utf8_percent_encode(project, ESCAPED),
         utf8_percent_encode(&revised.name, ESCAPED)
     );
-    revised.map(|Connection { kind, agent, api_url, settings, credentials, .. }| Shown {
+    revised.map(|Connection { kind, agent, api_url, steer, settings, credentials, .. }| Shown {
         kind,
         agent,
         api_url,
+        steer,
         settings,
         credentials,
         hook,

@@ -73,6 +73,15 @@ impl Performs<Post> for Responder {
                 }
                 None
             }
+            (Outgoing::Question(_) | Outgoing::Files { .. }, _) => {
+                let parts = mrkdwn::split(&next.outgoing.as_markdown().unwrap_or_default(), MESSAGE_UNITS);
+                has_more = next.part + 1 < parts.len();
+                match parts.get(next.part) {
+                    Some(text) => posting.post(api::message(channel, text)).await?,
+                    None => None,
+                }
+            }
+            (Outgoing::QuestionClosed { .. } | Outgoing::Progress(_), _) => None,
             (Outgoing::Retract, ts) => {
                 posting.best_effort(DELETE, json!({"channel": channel, "ts": ts})).await;
                 None

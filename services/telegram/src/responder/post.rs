@@ -71,7 +71,7 @@ impl Performs<Post> for Responder {
                 send_part(attempt, &api, Address { chat_id, message_thread_id: None }, &part).await?
             }
             // This channel shows no drafts.
-            Outgoing::Draft(_) | Outgoing::Retract => return Ok(Posted::default()),
+            _ => return Ok(Posted::default()),
         };
         Ok(Posted { reference: sent["message_id"].as_i64().map(|id| id.to_string()), has_more })
     }

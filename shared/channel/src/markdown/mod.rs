@@ -73,6 +73,27 @@ pub fn split(markdown: &str, dialect: &impl Dialect) -> Vec<Part> {
     parts
 }
 
+/// Returns Markdown that shows this text as it is, on one line.
+pub fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for (at, c) in text.char_indices() {
+        // An underscore inside a word is no markup, and some channels show the Markdown itself.
+        let is_in_word = || {
+            text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric)
+        };
+        if "\\`*[]<>~&#".contains(c) || (c == '_' && !is_in_word()) {
+            escaped.push('\\');
+        }
+        escaped.push(if c.is_control() { ' ' } else { c });
+    }
+    escaped
+}
+
+/// Joins the pieces that are not blank, with a blank line between them.
+pub(crate) fn paragraphs<'a>(pieces: impl IntoIterator<Item = &'a str>) -> String {
+    Vec::from_iter(pieces.into_iter().filter(|piece| !piece.trim().is_empty())).join("\n\n")
+}
+
 impl Document {
     /// Returns where the longest part that fits ends. A part has at least one character.
     fn longest(&self, within: Range<usize>, dialect: &impl Dialect) -> usize {

@@ -1,26 +1,33 @@
 //! The outbox tracks the messages that a conversation still has to send to its thread.
 
+mod calls;
 mod events;
+mod follow;
+mod outgoing;
 mod queue;
 
-use everturn_contracts::limits;
+use std::{collections::BTreeMap, time::Duration};
+
 use everturn_contracts::{
-    conversation::{ConversationEvent, PauseReason},
-    turns::{OpenTurns, Status, Turn, Wait},
-    work::WorkEvent,
+    limits,
+    turns::{OpenTurns, Status},
 };
 use everturn_sdk::{Includes, Outcome, Performs, Plan, Recorded, Reducer, Skip, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use self::queue::{Item, Queue};
+use self::{
+    calls::ShownCalls,
+    follow::Pause,
+    queue::{Item, Queue},
+};
 pub use self::{
     events::{DraftStarted, Notice, OutboxEvent, Post, Posted, PostsLapsed},
-    queue::{NextPost, Outgoing},
+    outgoing::{NextPost, Outgoing},
 };
-use crate::{Thread, accounts};
+use crate::{Choices, Thread};
 
-const PAUSED: &str = "This conversation is paused. I will go on when an operator resumes it.";
-const STEP_LIMIT: &str = "I have taken as many steps as I may on my own, and will go on when an operator resumes this conversation.";
+/// A thread is shown progress at most once in this time, which is well within the vendors' limits on edits.
+const PROGRESS_GAP: Duration = Duration::from_secs(5);
 
 /// A responder's state. Turns that are answered together get one reply, and a failed turn gets an apology. A
 /// silent or cancelled turn gets nothing beyond what its draft has already shown.
@@ -33,9 +40,19 @@ pub struct Outbox {
     queue: Queue,
     /// This turn has a draft.
     drafted: Option<u64>,
+    /// This maps each open turn that has asked a question to the length of the text that was sent before it.
+    told: BTreeMap<u64, usize>,
+    /// These open questions have buttons.
+    asked: Vec<Choices>,
+    pause: Pause,
+    calls: ShownCalls,
+    /// The last post of progress began at this time.
+    progress_at: Timestamp,
 }
 
 impl Reducer for Outbox {
+    const VERSION: u32 = 2;
+
     type Consumes = OutboxEvent;
 
     fn reduce(&mut self, recorded: &Recorded<OutboxEvent>) -> Result<(), Skip> {
@@ -62,7 +79,12 @@ impl Outbox {
                     .push(Item { subject: Some(turn.to_string()), ..item(Outgoing::Draft(text.clone())) });
             }
             OutboxEvent::DraftStarted(_) => {}
-            OutboxEvent::Post(post) => self.queue.begin(offset, post.cause),
+            OutboxEvent::Post(post) => {
+                self.queue.begin(offset, post.cause);
+                if let Some(NextPost { outgoing: Outgoing::Progress(_), .. }) = self.next() {
+                    self.progress_at = time;
+                }
+            }
             OutboxEvent::Posted(settled) => match &settled.outcome {
                 Outcome::Succeeded(posted) => self.queue.settle(settled.request, Some(posted)),
                 _ => self.queue.settle(settled.request, None),
@@ -86,6 +108,11 @@ impl Outbox {
         if let Some(stale) = self.queue.waiting().take_while(is_stale).last() {
             plan.emit(PostsLapsed { through: stale.cause });
         } else if let Some(item) = self.queue.waiting().next() {
+            // Progress waits for newer reports to replace it, unless that would hold up another message.
+            let is_progress = |item: &Item| matches!(item.outgoing, Outgoing::Progress(_));
+            if self.queue.waiting().all(is_progress) && !plan.is_due(self.progress_at + PROGRESS_GAP) {
+                return;
+            }
             plan.caused_by(item.cause);
             plan.start(Post { cause: item.cause, life_seconds: life_seconds(item) });
         }
@@ -112,104 +139,14 @@ impl Outbox {
     /// To let a reply grow, keep a job for this pair. Without a draft, the job waits a moment for text and
     /// records [`DraftStarted`]. With a draft, it edits that. The final reply then has the draft in `replaces`.
     pub fn streaming_reply(&self) -> Option<(u64, Option<&str>)> {
-        let (turn, _) =
-            self.turns.0.iter().find(|(turn, open)| open.call.is_some() && self.may_draft(**turn))?;
+        let mut writing = self.turns.0.iter().filter(|(_, open)| open.call.is_some() && !open.is_guarded);
+        let (turn, _) = writing.find(|(turn, _)| self.may_draft(**turn))?;
         Some((*turn, self.queue.shown(&turn.to_string())))
     }
 
     /// Allows one draft at a time. An app's turn can run beside others, but the outbox tracks only one draft.
+    /// After a question, the draft belongs to the answer's turn, whose text has only what was said since.
     fn may_draft(&self, turn: u64) -> bool {
-        self.drafted.is_none_or(|drafted| drafted == turn)
-    }
-
-    fn follow(
-        &mut self,
-        recorded: &Recorded<ConversationEvent>,
-        item: impl Fn(Outgoing) -> Item,
-    ) -> Result<(), Skip> {
-        let waited = self.waits();
-        let ended = self.turns.advance(recorded)?;
-        let waits = self.waits();
-        for wait in waited.iter().filter(|wait| !waits.contains(wait)) {
-            if let Wait::Approval { id } = wait {
-                let close = item(Outgoing::Close(id.clone()));
-                self.queue.push(Item { subject: Some(id.clone()), only_replaces: true, ..close });
-            }
-        }
-        // One event ends all the turns of one model request, and they share their outcome.
-        if let Some((_, turn)) = ended.first() {
-            let draft = self.drafted.take_if(|drafted| ended.iter().any(|(id, _)| id == drafted));
-            let (outgoing, only_replaces) = final_message(turn);
-            self.queue.push(Item {
-                subject: draft.map(|turn| turn.to_string()),
-                only_replaces,
-                ..item(outgoing)
-            });
-        } else if adds_text(&recorded.event)
-            && let Some(open) = self.drafted.and_then(|turn| self.turns.0.get(&turn))
-        {
-            // A tool or a person may take long, and the draft should not stop in the middle of a word.
-            let draft = item(Outgoing::Draft(open.turn.text.clone()));
-            self.queue.push(Item { subject: Some(open.turn.id.clone()), ..draft });
-        }
-        for wait in waits.into_iter().filter(|wait| !waited.contains(wait)) {
-            if let Wait::Account(request) = &wait {
-                // Calls that wait for one account share one link.
-                let is_told =
-                    |told: &Wait| matches!(told, Wait::Account(it) if it.integration == request.integration);
-                if waited.iter().any(is_told) {
-                    continue;
-                }
-                self.queue.push(item(Outgoing::Text(accounts::notice(&request.integration))));
-            }
-            self.queue.push(match wait {
-                Wait::Account(request) => item(Outgoing::Link(request.id)),
-                Wait::Approval { id } => Item { subject: Some(id.clone()), ..item(Outgoing::Ask(id)) },
-                Wait::Resume { reason: PauseReason::Paused } => item(Outgoing::Text(PAUSED.to_owned())),
-                Wait::Resume { reason: PauseReason::StepLimit } => {
-                    item(Outgoing::Text(STEP_LIMIT.to_owned()))
-                }
-                Wait::Review { .. }
-                | Wait::Question(_)
-                | Wait::Worker { .. }
-                | Wait::Sleep { .. }
-                | Wait::Signal { .. } => continue,
-            });
-        }
-        Ok(())
-    }
-
-    fn waits(&self) -> Vec<Wait> {
-        let mut waits = Vec::new();
-        for wait in self.turns.0.values().flat_map(|open| &open.turn.waiting_for) {
-            if !waits.contains(wait) {
-                waits.push(wait.clone());
-            }
-        }
-        waits
-    }
-}
-
-/// Returns whether the event ends a step that said something.
-fn adds_text(event: &ConversationEvent) -> bool {
-    match event {
-        ConversationEvent::Settled(settled) => {
-            matches!(&settled.outcome, Outcome::Succeeded(reply) if !reply.text.is_empty())
-        }
-        ConversationEvent::Work(WorkEvent::StepFinished(finished)) => !finished.text.is_empty(),
-        _ => false,
-    }
-}
-
-/// Returns the message for a turn that has ended, and whether it is worth sending only to replace a draft.
-fn final_message(turn: &Turn) -> (Outgoing, bool) {
-    match turn.status {
-        // The error's message may quote a provider, so only its code is shown.
-        Status::Failed => {
-            let code = turn.error.as_ref().map_or("failed", |error| &error.code);
-            (Outgoing::Text(format!("Sorry, I could not answer that (`{code}`). Please try again.")), false)
-        }
-        _ if turn.text.trim().is_empty() => (Outgoing::Retract, true),
-        status => (Outgoing::Text(turn.text.clone()), status == Status::Cancelled),
+        self.drafted.is_none_or(|drafted| drafted == turn) && !self.told.contains_key(&turn)
     }
 }

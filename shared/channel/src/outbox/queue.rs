@@ -6,37 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use everturn_sdk::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Posted;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outgoing {
-    /// Send this Markdown, which is a reply or the report of a failure. It may take several parts.
-    Text(String),
-    /// Show the beginning of a reply, in one part. Only a channel that records [`DraftStarted`](super::DraftStarted)
-    /// gets this.
-    Draft(String),
-    /// Delete the draft, because the turn ended with nothing to say.
-    Retract,
-    /// Show the approval with this id.
-    Ask(String),
-    /// Show that the approval with this id can no longer be answered.
-    Close(String),
-    /// Send the link with which one person connects an account, to that person alone and never to the thread.
-    /// [`read_link`](crate::read_link) reads it by this id. A channel that has no private messages sends nothing.
-    Link(String),
-}
-
-/// This describes what the open [`Post`](super::Post) must do.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct NextPost<'a> {
-    pub outgoing: &'a Outgoing,
-    /// This is the index of the part of a text to send, counted from 0.
-    pub part: usize,
-    /// The message replaces the draft or the question with this reference. It is always set for `Retract` and
-    /// `Close`.
-    pub replaces: Option<&'a str>,
-}
+use super::{NextPost, Outgoing, Posted};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Item {
@@ -47,6 +17,17 @@ pub(super) struct Item {
     pub subject: Option<String>,
     /// The item is dropped unless an earlier message of its subject was shown.
     pub only_replaces: bool,
+}
+
+impl Item {
+    /// Returns whether a later item will replace this one's message.
+    fn is_provisional(&self) -> bool {
+        match self.outgoing {
+            Outgoing::Draft(_) | Outgoing::Ask(_) | Outgoing::Question(_) => true,
+            Outgoing::Progress(_) => !self.only_replaces,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,12 +42,16 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    /// Adds an item. It replaces any item of the same subject that is not being posted yet.
+    /// Adds an item. It replaces any item of the same subject that is not being posted yet, except a question, whose
+    /// text has to be sent even if an answer came first.
     pub fn push(&mut self, item: Item) {
         let waiting = self.items.split_off(usize::from(self.posting.is_some()).min(self.items.len()));
-        self.items.extend(
-            waiting.into_iter().filter(|other| item.subject.is_none() || other.subject != item.subject),
-        );
+        let is_kept = |other: &Item| {
+            item.subject.is_none()
+                || other.subject != item.subject
+                || matches!(other.outgoing, Outgoing::Question(_))
+        };
+        self.items.extend(waiting.into_iter().filter(is_kept));
         self.items.push_back(item);
         self.skip_unneeded();
     }
@@ -100,21 +85,17 @@ impl Queue {
         if self.posting.take_if(|open| *open == request).is_none() {
             return;
         }
-        let Some(Item { outgoing, subject, .. }) = self.items.front() else { return };
-        match (outgoing, subject, posted) {
-            (
-                Outgoing::Draft(_) | Outgoing::Ask(_),
-                Some(subject),
-                Some(Posted { reference: Some(reference), .. }),
-            ) => {
-                self.shown.insert(subject.clone(), reference.clone());
-            }
-            (Outgoing::Text(_), _, Some(Posted { has_more: true, .. })) => {
+        let Some(item) = self.items.front() else { return };
+        match (&item.subject, posted) {
+            (subject, Some(Posted { has_more: true, .. })) => {
                 if let Some(subject) = subject {
                     self.shown.remove(subject);
                 }
                 self.part += 1;
                 return;
+            }
+            (Some(subject), Some(Posted { reference: Some(reference), .. })) if item.is_provisional() => {
+                self.shown.insert(subject.clone(), reference.clone());
             }
             _ => {}
         }
@@ -131,10 +112,10 @@ impl Queue {
 
     fn pop(&mut self) {
         self.part = 0;
-        if let Some(Item { outgoing, subject: Some(subject), .. }) = self.items.pop_front()
-            && !matches!(outgoing, Outgoing::Draft(_) | Outgoing::Ask(_))
+        if let Some(item) = self.items.pop_front()
+            && let Some(subject) = item.subject.as_ref().filter(|_| !item.is_provisional())
         {
-            self.shown.remove(&subject);
+            self.shown.remove(subject);
         }
     }
 

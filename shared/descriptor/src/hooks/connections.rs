@@ -26,6 +26,8 @@ pub struct Declaration {
 impl Declaration {
     pub fn parse(mut fields: Map<String, Value>) -> std::result::Result<Self, Invalid> {
         fields.retain(|_, value| !value.is_null());
+        let steer = fields.remove("steer").map_or(Some(false), |steer| steer.as_bool());
+        let steer = steer.ok_or_else(|| Invalid::new("steer", "must be true or false"))?;
         let mut take = |field: &str| match fields.remove(field) {
             None => Ok(None),
             Some(Value::String(text)) => Ok(Some(text)),
@@ -56,6 +58,7 @@ impl Declaration {
             kind: kind.name().to_owned(),
             agent,
             api_url,
+            steer,
             settings: fields,
             credentials: credentials.keys().cloned().collect(),
             seal: String::new(),

@@ -34,7 +34,7 @@ pub trait Kind: Sync {
     /// The fields that are sealed on arrival. Each is a string, and [`Kind::check`] says which are required.
     fn credentials(&self) -> &'static [&'static str];
 
-    /// The names of its other fields, beside `kind`, `agent` and `api_url`.
+    /// The names of its other fields, beside `kind`, `agent`, `api_url` and `steer`.
     fn settings(&self) -> &'static [&'static str];
 
     /// The names of the settings that hold a server's URL. Like `api_url`, they must be within the project's reach.
@@ -74,7 +74,7 @@ pub fn kind(name: &str) -> Result<&'static dyn Kind, Invalid> {
 /// Returns every field that a connection of any kind may have.
 pub fn fields() -> Vec<String> {
     let own = kinds().flat_map(|kind| kind.credentials().iter().chain(kind.settings()));
-    let all: BTreeSet<_> = ["kind", "agent", "api_url"].iter().chain(own).collect();
+    let all: BTreeSet<_> = ["kind", "agent", "api_url", "steer"].iter().chain(own).collect();
     all.into_iter().map(ToString::to_string).collect()
 }
 
