@@ -9,6 +9,7 @@ mod cli;
 mod clients;
 mod code_agents;
 mod console;
+mod conversations;
 mod data;
 mod devices;
 mod docs;

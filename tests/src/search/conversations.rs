@@ -107,3 +107,23 @@ async fn a_search_finds_the_turn_however_old_and_follows_its_conversations_owner
     finds(api, "search?query=okapi", "excerpt", &["A new okapi"]).await;
     assert!(search(api, "search?query=okapi&user=ann").await.is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn what_a_guard_has_kept_from_the_agent_cannot_be_found() {
+    let site = Searchable::start().await;
+    let api = site.api();
+    api.put("agents/judge", json!({})).await;
+    api.put("tools/filter", json!({"kind": "agent", "agent": "judge"})).await;
+    api.put("agents/default", json!({"guards": [{"tool": "filter", "on": "message"}]})).await;
+    site.stack.site.model.respond_with(|request| match request.last_user_text() {
+        task if task.contains("giraffe") => Reply::text(r#"{"verdict": "block"}"#),
+        task if task.contains("zebra") => Reply::text(r#"{"verdict": "rewrite", "text": "a horse"}"#),
+        _ => Reply::text("Noted."),
+    });
+    api.ask("c", json!({"text": "a giraffe"})).await;
+    api.ask("c", json!({"text": "a zebra"})).await;
+    // The guard's own tasks hold the texts too, but no agent can search a task.
+    let found = async |query| api.each(&format!("search?query={query}"), "conversation").await.contains(&json!("c"));
+    until("the rewrite", async || found("horse").await.then_some(())).await;
+    assert!(!found("giraffe").await && !found("zebra").await);
+}

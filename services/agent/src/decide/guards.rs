@@ -3,7 +3,7 @@
 use everturn_contracts::{
     agent::Agent,
     approval::{Needed, Reason},
-    calls::{Gate, Handling, OpenCall, Origin, Target, ToolCall},
+    calls::{CallFile, Gate, Handling, OpenCall, Origin, Target, ToolCall},
     conversation::Principal,
     egress::{self, Egress},
     guard::{self, CallPassed, Ruling, Subject, TextJudged},
@@ -76,11 +76,7 @@ pub(super) fn judge_text(
     let guards = Vec::from_iter(agent.guards_on(case.on).map(|guard| guard.tool.clone()));
     let chain = state.verdicts.of(case.subject);
     let text = chain.rewritten.as_deref().unwrap_or(entry.text());
-    let files = entry
-        .files()
-        .iter()
-        .map(|file| json!({"name": file.name, "media_type": file.media_type, "bytes": file.blob.bytes}));
-    let facts = || json!({"on": case.on, "text": text, "files": Vec::from_iter(files)});
+    let facts = || json!({"on": case.on, "text": text, "files": files_of(entry)});
     if !has_all_verdicts(state, &guards, case, &chain, facts, plan) {
         return None;
     }
@@ -105,6 +101,10 @@ pub(super) fn judge_text(
         Chain { rewritten: Some(text), .. } => Ruling::Rewritten { text },
         _ => Ruling::Allowed,
     })
+}
+
+pub(super) fn files_of(entry: &HistoryEntry) -> Vec<CallFile> {
+    entry.files().iter().map(CallFile::from).collect()
 }
 
 /// Returns the verdict that an approved review amounts to.

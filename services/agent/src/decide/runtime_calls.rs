@@ -89,8 +89,10 @@ fn take_messages(state: &Conversation, run: &Run, plan: &mut Plan) -> Answer {
         guards::have_judged_messages(state, &agent, &turns, plan).then_some(())?;
         plan.emit(questions::joined(state, run, &agent, turns));
     }
-    let listed =
-        messages.iter().map(|message| json!({"turn": message.offset.to_string(), "text": message.text()}));
+    let listed = messages.iter().map(|message| {
+        let files = message.own_entry().map(guards::files_of).unwrap_or_default();
+        json!({"turn": message.offset.to_string(), "text": message.text(), "files": files})
+    });
     Some(Ok(Value::from_iter(listed).to_string()))
 }
 

@@ -77,25 +77,24 @@ fn places(conversation: &StreamId, overview: &Overview, only: Option<Only>) -> R
     Ok(places.into_iter().map(|(_, place)| place).collect())
 }
 
-/// Fails if a folder does not exist, so that a misspelt name does not pass for a folder with no answer.
+/// Fails if there was nowhere to look, so that a misspelt name does not pass for a folder with no answer.
 async fn check_folders(attempt: &ToolAttempt<OwnTools>, places: &[Place]) -> Result<(), Failure> {
+    let mut missing = Vec::new();
     for place in places {
-        if let Place::Folder(name) = place
-            && attempt
-                .store()
-                .open(&folder(attempt.stream().project(), name)?)
-                .await?
-                .last_offset()
-                .await?
-                .is_none()
+        let Place::Folder(name) = place else { return Ok(()) };
+        if attempt
+            .store()
+            .open(&folder(attempt.stream().project(), name)?)
+            .await?
+            .last_offset()
+            .await?
+            .is_some()
         {
-            return Err(Failure::permanent(
-                "folder_not_found",
-                format!("nothing was found, and there is no folder named {name}"),
-            ));
+            return Ok(());
         }
+        missing.push(name.as_str());
     }
-    Ok(())
+    Err(Failure::permanent("folder_not_found", format!("there is no folder named {}", missing.join(" or "))))
 }
 
 /// Writes as many hits as a model is shown whole. They are JSON strings, so no text can pass for anything else.

@@ -189,7 +189,7 @@ fn a_call_runs_only_as_its_guard_left_it_wherever_the_worker_crashes() {
                 ("refund", r#"{"cents": 9000, "why": "secret", "instead": {"cents": 50}}"#),
                 ("refund", r#"{"why": "secret", "instead": {"cents": "all"}}"#),
             ];
-            (lines == ["go"]).then(|| Act::Call("", calls, Finish::Stop))
+            (lines == ["go"]).then_some(Act::Call("", calls, Finish::Stop))
         });
         world.ask(Message::new("go")).await;
         sim.advance(20 * SECOND).await;

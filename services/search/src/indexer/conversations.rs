@@ -121,7 +121,7 @@ impl Conversations {
     async fn add(&mut self, record: &mut Record, tags: &[Key], said: Vec<Said>) -> Result<()> {
         for said in said {
             self.unwritten_bytes += said.text.len() + DRAFT_BYTES;
-            self.changes.extend(record.passages_of(&said, tags).into_iter().map(Change::Add));
+            self.changes.extend(record.changes_for(&said, tags));
         }
         if self.unwritten_bytes > BATCH_BYTES {
             self.write_passages().await?;

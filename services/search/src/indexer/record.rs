@@ -1,7 +1,14 @@
 //! What the index knows of one conversation.
 
+use std::{collections::BTreeMap, ops::Range};
+
 use anyhow::Result;
-use everturn_contracts::{conversation::ConversationEvent, overview::Overview};
+use everturn_contracts::{
+    conversation::ConversationEvent,
+    guard::{Ruling, TextJudged},
+    overview::Overview,
+    work::WorkEvent,
+};
 use everturn_conversation::binding::Binding;
 use everturn_projects_contract::retention::Temporary;
 use everturn_sdk::{Event, Recorded, Reducer, StoredEvent, StreamId, Timestamp};
@@ -9,7 +16,7 @@ use everturn_search_contract::{Hit, Location, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    engine::Id,
+    engine::{Change, Id},
     index::Draft,
     key::{Key, Tag},
     passages,
@@ -26,7 +33,12 @@ pub(super) struct Record {
     binding: Binding,
     /// Its client asked that it not be stored, so none of its text is indexed.
     is_temporary: bool,
+    /// The positions of the passages of each message that a guard may yet block or rewrite.
+    unjudged: BTreeMap<u64, Range<u64>>,
 }
+
+/// The most messages that are remembered for their guards. They are judged when the next turn begins.
+const UNJUDGED: usize = 256;
 
 /// A message, or the whole of a reply.
 pub(super) struct Said {
@@ -34,6 +46,16 @@ pub(super) struct Said {
     turn: u64,
     role: Role,
     time: Timestamp,
+    kind: Kind,
+}
+
+enum Kind {
+    Message,
+    /// It is what a guard has left of its turn's message.
+    Rewrite,
+    Reply,
+    /// A turn has begun, so the messages before this offset have been judged.
+    JudgedBefore(u64),
 }
 
 impl Record {
@@ -47,6 +69,7 @@ impl Record {
             overview: Overview::default(),
             binding: Binding::default(),
             is_temporary: false,
+            unjudged: BTreeMap::new(),
         }
     }
 
@@ -63,27 +86,70 @@ impl Record {
         }
         let Some(Ok(recorded)) = Recorded::decode(event) else { return Vec::new() };
         let Ok(mut ended) = self.overview.advance(&recorded) else { return Vec::new() };
-        // Turns that were answered together share one reply.
-        ended.dedup_by(|(_, one), (_, other)| one.text == other.text);
-        let said = |turn, role, text| Said { text, turn, role, time: event.time };
-        let message = match recorded.event {
-            ConversationEvent::Message(message) => Some(said(event.offset, Role::User, message.text)),
+        // Turns that were answered together share one reply, and the oldest has all of it.
+        ended.dedup_by(|(_, later), (_, earlier)| earlier.text.ends_with(&later.text));
+        let said = |turn, role, text, kind| Said { text, turn, role, time: event.time, kind };
+        let judged_before = |turns: &[u64]| {
+            turns.first().map(|first| said(0, Role::User, String::new(), Kind::JudgedBefore(*first)))
+        };
+        let own = match recorded.event {
+            ConversationEvent::Message(message) if message.result_of.is_none() => {
+                Some(said(event.offset, Role::User, message.text, Kind::Message))
+            }
+            ConversationEvent::Judged(TextJudged { subject, ruling: Ruling::Rewritten { text } }) => {
+                Some(said(subject, Role::User, text, Kind::Rewrite))
+            }
+            ConversationEvent::Judged(TextJudged { subject, ruling: Ruling::Blocked { .. } }) => {
+                Some(said(subject, Role::User, String::new(), Kind::Rewrite))
+            }
+            ConversationEvent::Replied(reply) if ended.is_empty() => {
+                Some(said(event.offset, Role::Assistant, reply.text, Kind::Reply))
+            }
+            ConversationEvent::Requested(call) => judged_before(&call.turns),
+            ConversationEvent::Work(WorkEvent::RunBegun(run)) => judged_before(&run.turns),
             _ => None,
         };
-        let replies = ended.into_iter().map(|(id, turn)| said(id, Role::Assistant, turn.text));
-        message.into_iter().chain(replies).filter(|_| !self.is_temporary).collect()
+        let replies = ended.into_iter().map(|(id, turn)| said(id, Role::Assistant, turn.text, Kind::Reply));
+        own.into_iter().chain(replies).filter(|_| !self.is_temporary).collect()
     }
 
-    pub fn passages_of(&mut self, Said { text, turn, role, time }: &Said, tags: &[Key]) -> Vec<Draft> {
-        let source = Tag::Incarnation(&self.stream, self.incarnation).key(self.stream.project());
-        let location = Location::Turn { turn: *turn, role: *role, time: *time };
-        let draft = |text: &str| {
-            self.passages += 1;
-            let (stream, location, text) = (self.stream.clone(), location.clone(), text.to_owned());
-            let hit = Hit { stream, incarnation: self.incarnation, location, text, score: 0.0 };
-            Draft::passage(Id { source, position: self.passages }, tags, hit)
+    /// Returns the changes to the index. An agent can search what its user has said, so what a guard has kept from it goes.
+    pub fn changes_for(
+        &mut self,
+        Said { text, turn, role, time, kind }: &Said,
+        tags: &[Key],
+    ) -> Vec<Change<Draft>> {
+        let replaced = match kind {
+            Kind::JudgedBefore(offset) => {
+                self.unjudged = self.unjudged.split_off(offset);
+                return Vec::new();
+            }
+            Kind::Rewrite => match self.unjudged.remove(turn) {
+                Some(positions) => positions,
+                None => return Vec::new(),
+            },
+            Kind::Message | Kind::Reply => 0..0,
         };
-        passages::split(text).into_iter().map(draft).collect()
+        let source = Tag::Incarnation(&self.stream, self.incarnation).key(self.stream.project());
+        let draft = |(position, text): (u64, &str)| {
+            let (stream, location) =
+                (self.stream.clone(), Location::Turn { turn: *turn, role: *role, time: *time });
+            let hit =
+                Hit { stream, incarnation: self.incarnation, location, text: text.to_owned(), score: 0.0 };
+            Draft::passage(Id { source, position }, tags, hit)
+        };
+        let passages = passages::split(text);
+        let added = self.passages + 1..self.passages + 1 + passages.len() as u64;
+        let emptied = replaced.map(|position| Change::Replace(draft((position, ""))));
+        let changes = emptied.chain(added.clone().zip(passages).map(draft).map(Change::Add)).collect();
+        self.passages = added.end - 1;
+        if matches!(kind, Kind::Message) {
+            self.unjudged.insert(*turn, added);
+            if self.unjudged.len() > UNJUDGED {
+                self.unjudged.pop_first();
+            }
+        }
+        changes
     }
 
     /// Returns the tags that say whose the conversation is, followed by `others`.
