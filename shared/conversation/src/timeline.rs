@@ -10,6 +10,7 @@ use everturn_contracts::{
     calls::{Call, CallEvent, Origin, ToolCall},
     context::ContextEvent,
     conversation::ConversationEvent,
+    guard::CallPassed,
     model::Usage,
     task::TaskEvent,
     turns::{OpenTurns, Status, Turn, TurnError},
@@ -48,6 +49,8 @@ pub enum Work {
     Queue,
     Model,
     Tool,
+    /// A guard judges a message, a call or a reply, or a person does so for it.
+    Guard,
     Compaction,
     Pause,
     /// The app that sent the message answers it.
@@ -87,7 +90,7 @@ pub enum Phase {
     Running,
     /// The work waits before a retry.
     Backoff,
-    /// The work waits for a person to give a verdict or to resume the turn.
+    /// The work waits for a person to give a verdict, to answer a question or to resume the turn.
     Person,
     /// The code holds no worker, because it waits for a timer, a signal or a call.
     Parked,
@@ -171,7 +174,7 @@ impl Drawing {
         let id = self.id;
         if let Some(call) = Call::begun_by(recorded).filter(|call| call.turns.contains(&id.to_string())) {
             let phase = if call.approval.is_some() { Phase::Person } else { Phase::Running };
-            self.add(Work::Tool, Some(call.tool), phase);
+            self.add(if call.guard { Work::Guard } else { Work::Tool }, Some(call.tool), phase);
             if let Is::Call(CallEvent::Requested(ToolCall { origin: Origin::Code { step }, .. })) =
                 recorded.event
             {
@@ -191,6 +194,7 @@ impl Drawing {
                 self.stop(id, None, None);
                 self.add(Work::Model, call.models.first().map(ToString::to_string), Phase::Waiting);
             }
+            Is::Joined(joined) if joined.turns.contains(&id) => self.stop(id, None, None),
             Is::Started(started) => self.attempt(started.request),
             Is::AttemptFailed(failed) => self.back_off(failed.request, (&failed.error).into()),
             Is::Settled(settled) => {
@@ -239,7 +243,7 @@ impl Drawing {
     }
 
     fn follow_code(&mut self, event: &WorkEvent) {
-        let run = self.lanes.iter().find(|lane| lane.kind == Work::Code).map(|lane| lane.offset);
+        let run = self.lanes.iter().rfind(|lane| lane.kind == Work::Code).map(|lane| lane.offset);
         match event {
             WorkEvent::RunBegun(begun) if begun.turns.contains(&self.id) => {
                 self.stop(self.id, None, None);
@@ -281,7 +285,8 @@ impl Drawing {
             WorkEvent::StepFinished(finished) => self.settle(finished.step, &finished.outcome),
             WorkEvent::RunEnded(ended) if run == Some(ended.run) => {
                 let (end, error) = match self.ended.as_ref().map(|turn| (turn.status, turn.error.clone())) {
-                    Some((Status::Succeeded, _)) => (End::Succeeded, None),
+                    // The turn outlasts its run if guards are to judge the reply, or another agent goes on with it.
+                    Some((Status::Succeeded, _)) | None => (End::Succeeded, None),
                     Some((Status::Failed, error)) => (End::Failed, error),
                     _ => (End::Cancelled, None),
                 };
@@ -299,7 +304,15 @@ impl Drawing {
                 self.go_on(call, Phase::Running);
             }
             CallEvent::Decided(_) if is_asking => self.stop(call, Some(End::Rejected), None),
-            CallEvent::Required(_) if !is_asking => {
+            CallEvent::QuestionClosed(closed) if is_asking => {
+                self.stop(call, closed.answer.as_ref().map(|_| End::Succeeded), None);
+                self.go_on(call, Phase::Running);
+            }
+            CallEvent::Required(_)
+            | CallEvent::QuestionAsked(_)
+            | CallEvent::Passed(CallPassed { approval: Some(_), .. })
+                if !is_asking =>
+            {
                 self.stop(call, None, None);
                 self.go_on(call, Phase::Person);
             }

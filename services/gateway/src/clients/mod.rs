@@ -1,9 +1,11 @@
-//! The wire formats of other people's clients. `docs/guides/clients.md` says how each maps to conversations.
+//! What chat clients speak to: the transcript, and the wire formats of other people's clients. `docs/guides/clients.md`
+//! says how each maps to conversations.
 
 mod ai_sdk;
 mod fields;
 mod follow;
 mod openai;
+mod transcript;
 
 use axum::{http::HeaderMap, response::sse::Event};
 use everturn_base::{Invalid, check_id};
@@ -34,7 +36,13 @@ pub(crate) fn routes() -> Routes {
     Routes::default()
         .with(
             Access::from(Level::Chat).for_run().for_tenants().for_traffic(),
-            [routes!(ai_sdk::send), routes!(ai_sdk::resume)],
+            [
+                routes!(ai_sdk::send),
+                routes!(ai_sdk::resume),
+                routes!(transcript::list),
+                routes!(transcript::file),
+                routes!(transcript::stream),
+            ],
         )
         .with(Access::from(Level::Operate).for_run().for_tenants().for_traffic(), openai)
 }

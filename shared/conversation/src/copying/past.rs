@@ -85,12 +85,14 @@ impl Past {
         match &recorded.event {
             ConversationEvent::Requested(call) => self.later.extend(&call.turns),
             ConversationEvent::Work(WorkEvent::RunBegun(run)) => self.later.extend(&run.turns),
+            ConversationEvent::Joined(joined) => self.later.extend(&joined.turns),
             _ => {}
         }
         // A turn that an app answers does not block others, so whole turns can begin and end while it runs.
         let is_apps = open.0.get(&self.turn).is_some_and(|own| own.external.is_some());
         let ended = open.advance(&recorded).unwrap_or_default();
-        if is_apps {
+        // A person's reply answers all the messages that were waiting.
+        if is_apps || matches!(recorded.event, ConversationEvent::Replied(_)) {
             self.later.extend(ended.iter().map(|(id, _)| *id));
         }
         ended.iter().any(|(id, _)| *id == self.turn)

@@ -19,8 +19,11 @@ use futures::{
 };
 
 use self::projection::Projection;
-pub use self::row::{Content, Overlay, Reply, Row, Run, Said, Waited};
-use crate::markdown::{self, Node};
+pub use self::row::{Asked, Content, Judged, Overlay, PersonReply, Reply, Row, Run, Said, Verdict, Waited};
+use crate::{
+    markdown::{self, Node},
+    output::new_text,
+};
 
 /// The shortest pause between two overlays. Live text is parsed whole each time, so the pause grows with its length.
 const OVERLAY_GAP: Duration = Duration::from_millis(30);
@@ -149,9 +152,7 @@ fn overlays_of(
         while let Some(frames) = frames.next().await {
             let before = text.len();
             for frame in frames {
-                // A frame may arrive twice. One that follows a gap can be dropped, because it will be sent again.
-                let known = (text.len() as u64).checked_sub(frame.at);
-                text.extend(known.and_then(|known| frame.text.get(known as usize..)));
+                text.push_str(new_text(&frame, text.len()));
             }
             if text.len() > before {
                 memory::keep(OVERLAY_COPIES * text.len()).await;

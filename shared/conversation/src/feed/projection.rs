@@ -16,13 +16,14 @@ use everturn_contracts::{
     conversation::{ConversationEvent, Created, Policy},
     external,
     fork::LeftOut,
+    guard::{Ruling, TextJudged},
     turns::{OpenTurns, Turn, TurnError, Wait},
     work::{self, Release, Released, StepKind, WorkEvent},
 };
 use everturn_descriptor::Descriptor;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::row::{Content, Reply, Row, Run, Said, Waited};
+use super::row::{Asked, Content, Judged, PersonReply, Reply, Row, Run, Said, Verdict, Waited};
 use crate::markdown;
 
 const EXCERPT_BYTES: usize = 200;
@@ -160,7 +161,11 @@ impl Projection {
                     principal: message.principal.clone(),
                     turn,
                 };
-                self.put((offset, BEGUN), time, is_open, Content::Message(said));
+                let content = match message.result_of {
+                    Some(call) => Content::Result { call: call.to_string(), message: said },
+                    None => Content::Message(said),
+                };
+                self.put((offset, BEGUN), time, is_open, content);
                 if message.policy == Policy::External {
                     let (turns, streaming) = (vec![offset.to_string()], Some(external::ATTEMPT));
                     let reply = Reply { turns, streaming, ..Reply::default() };
@@ -172,6 +177,7 @@ impl Projection {
                     turns: call.turns.iter().map(u64::to_string).collect(),
                     agent: Some(call.agent.clone()),
                     model: call.models.first().map(ToString::to_string),
+                    is_guarded: call.guarded,
                     ..Reply::default()
                 };
                 self.put((offset, BEGUN), time, true, Content::Reply(reply));
@@ -205,6 +211,28 @@ impl Projection {
                 };
                 self.put((offset, BEGUN), time, false, Content::Reply(reply));
             }
+            ConversationEvent::Replied(reply) => {
+                let reply = PersonReply {
+                    text: reply.text.clone(),
+                    markdown: markdown::parse(&reply.text),
+                    name: reply.name.clone(),
+                    files: reply.files.iter().map(|file| file.name.clone()).collect(),
+                    by: reply.by.clone(),
+                };
+                self.put((offset, BEGUN), time, false, Content::PersonReply(reply));
+            }
+            ConversationEvent::HandedOff(handoff) => {
+                let content = Content::Handoff { agent: handoff.agent.clone(), by: handoff.by.clone() };
+                self.put((offset, BEGUN), time, false, content);
+            }
+            ConversationEvent::Judged(judged) => {
+                self.put((offset, BEGUN), time, false, Content::Ruling(ruling(judged)))
+            }
+            ConversationEvent::Call(CallEvent::QuestionAsked(asked)) => {
+                let asked =
+                    Asked { question: asked.shown(offset), call: asked.call.to_string(), answered_by: None };
+                self.put((offset, BEGUN), time, true, Content::Question(asked));
+            }
             _ => {
                 if let Some(call) = Call::begun_by(recorded) {
                     self.put((offset, BEGUN), time, call.is_open(), Content::Call { call: call.into() });
@@ -212,6 +240,17 @@ impl Projection {
             }
         }
     }
+}
+
+fn ruling(judged: &TextJudged) -> Judged {
+    let (verdict, text, error) = match &judged.ruling {
+        Ruling::Allowed => (Verdict::Allowed, None, None),
+        Ruling::Rewritten { text } => (Verdict::Rewritten, Some(text), None),
+        Ruling::Blocked { error, text } => {
+            (Verdict::Blocked, Some(text).filter(|it| !it.is_empty()), Some(error.into()))
+        }
+    };
+    Judged { subject: judged.subject, verdict, text: text.cloned(), error }
 }
 
 fn reply_to<'a>(turns: impl Iterator<Item = &'a Turn>) -> Reply {
@@ -240,7 +279,7 @@ fn correct(
     ended: &[(u64, Turn)],
 ) -> bool {
     match &mut row.content {
-        Content::Message(said) => {
+        Content::Message(said) | Content::Result { message: said, .. } => {
             let Some(turn) = find(row.offset, turns, ended).map(bare) else { return false };
             row.is_open = turn.status.is_open();
             std::mem::replace(&mut said.turn, turn) != said.turn
@@ -309,7 +348,28 @@ fn correct(
             row.is_open = call.is_open() || call.ended_at.is_none();
             has_changed
         }
-        Content::Events(_) | Content::Ended { .. } => false,
+        Content::Question(asked) => {
+            asked.answered_by = match &recorded.event {
+                ConversationEvent::Call(CallEvent::QuestionClosed(closed))
+                    if closed.question == row.offset =>
+                {
+                    closed.answer.as_ref().map(|answer| answer.turn.to_string())
+                }
+                ConversationEvent::Call(CallEvent::Settled(settled))
+                    if asked.call.parse() == Ok(settled.request) =>
+                {
+                    None
+                }
+                _ => return false,
+            };
+            row.is_open = false;
+            true
+        }
+        Content::Events(_)
+        | Content::Ended { .. }
+        | Content::PersonReply(_)
+        | Content::Handoff { .. }
+        | Content::Ruling(_) => false,
     }
 }
 

@@ -2,9 +2,11 @@
 
 use everturn_base::Timestamp;
 use everturn_contracts::{
+    approval::Decider,
     calls::Call,
     conversation::{Policy, Principal},
     model::Usage,
+    question::Question,
     turns::{Turn, TurnError, Wait},
 };
 use serde::Serialize;
@@ -34,6 +36,21 @@ pub enum Content {
     /// Neighbouring events of one type. Every event is in exactly one such row.
     Events(Run),
     Message(Said),
+    /// The message with which the runtime brings a background call's result to the agent.
+    Result {
+        call: String,
+        #[serde(flatten)]
+        message: Said,
+    },
+    PersonReply(PersonReply),
+    /// The conversation has passed to another agent.
+    Handoff {
+        agent: String,
+        /// The person who handed it over, if no agent did.
+        by: Option<Decider>,
+    },
+    Ruling(Judged),
+    Question(Asked),
     /// One model call, the answer of an app, or some text from an agent's code.
     Reply(Reply),
     Call {
@@ -85,6 +102,9 @@ pub struct Reply {
     pub streaming: Option<u32>,
     /// Why the last attempt failed, while another is to follow.
     pub last_error: Option<TurnError>,
+    /// The user is shown it only once guards have ruled on it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_guarded: bool,
     /// The run of an agent's code that this reply is a step of.
     #[serde(skip)]
     pub(super) run: Option<u64>,
@@ -98,6 +118,51 @@ pub struct Waited {
     pub error: Option<TurnError>,
     #[serde(skip)]
     pub(super) run: u64,
+}
+
+/// What a person has answered in the agent's place.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[schema(as = FeedPersonReply)]
+pub struct PersonReply {
+    pub text: String,
+    #[schema(value_type = Vec<Value>)]
+    pub markdown: Vec<Node>,
+    pub name: Option<String>,
+    /// The names of its attachments.
+    pub files: Vec<String>,
+    pub by: Decider,
+}
+
+/// What the guards have ruled on a message or a reply.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[schema(as = FeedRuling)]
+pub struct Judged {
+    /// The offset of the message, or of the event that ended the reply.
+    pub subject: u64,
+    pub verdict: Verdict,
+    /// The text that takes the subject's place, or that the user is shown for a blocked one.
+    pub text: Option<String>,
+    pub error: Option<TurnError>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = FeedVerdict)]
+pub enum Verdict {
+    Allowed,
+    Rewritten,
+    Blocked,
+}
+
+/// A question to the user. Its row is open while it can be answered.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[schema(as = FeedQuestion)]
+pub struct Asked {
+    pub question: Question,
+    /// The call that asks.
+    pub call: String,
+    /// The turn of the message that answered.
+    pub answered_by: Option<String>,
 }
 
 /// The text so far of an open reply. It is not in the journal, and the reply's row replaces it.

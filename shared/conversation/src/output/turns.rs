@@ -7,12 +7,14 @@ use everturn_contracts::{
     conversation::Message,
     turns::{OpenTurn, OpenTurns, Status, Turn},
 };
-use everturn_journal::{Result, Stream, memory, stored_text};
+use everturn_journal::{Result, Stream, memory};
+
+use super::live_text;
 
 /// How many events the first read takes. It is enough for a plain turn, so that looking one up costs one read.
-const FIRST_READ: usize = 16;
+pub(crate) const FIRST_READ: usize = 16;
 /// A filtered list ends its page after scanning this many events, and the next page continues from there.
-const MOST_SCANNED: u64 = 20_000;
+pub(crate) const MOST_SCANNED: u64 = 20_000;
 
 #[derive(Clone)]
 pub struct Turns(pub Stream);
@@ -197,10 +199,8 @@ impl Turns {
 
     async fn with_live_text(&self, open: &OpenTurn) -> Turn {
         let mut turn = open.turn.clone();
-        if let Some((call, attempt)) = open.call.zip(open.streaming) {
-            // A failure to read the live output is ignored, because the turn is still correct without it.
-            let live = self.0.live(call, attempt);
-            turn.add_step(&memory::counted(|| stored_text(&live), String::len).await.unwrap_or_default());
+        if let Some(attempt) = open.call.zip(open.streaming) {
+            turn.add_step(&live_text(&self.0, attempt).await);
         }
         turn
     }

@@ -9,6 +9,7 @@ use everturn_contracts::{calls::Call, conversation::ConversationEvent, turns::Tu
 use everturn_journal::{Frame, Result, memory};
 use futures::{StreamExt, stream::BoxStream};
 
+use crate::calls::CallTracker;
 use crate::output::{
     Position, Turns,
     turns::{Progress, Tracker},
@@ -31,7 +32,7 @@ struct Reader {
     tracker: Tracker,
     shown: Position,
     /// The turn's calls that may still change.
-    calls: Vec<Call>,
+    calls: CallTracker,
     /// The size of the text of the steps that have ended.
     kept: usize,
     /// The live text that this reader has passed on since then, if an agent's code wrote it.
@@ -50,7 +51,7 @@ impl Reader {
         Self {
             tracker: Tracker::new(turn),
             shown,
-            calls: Vec::new(),
+            calls: CallTracker::default(),
             kept: 0,
             of_code: String::new(),
             updates,
@@ -97,18 +98,11 @@ impl Reader {
     }
 
     fn follow_calls(&mut self, event: &Recorded<ConversationEvent>) -> Vec<Update> {
-        let mut changed: Vec<_> =
-            self.calls.iter_mut().filter_map(|call| call.advance(event).then(|| call.clone())).collect();
-        // A guard's call holds text that has not been judged, and callers pass these updates on to users.
-        if let Some(call) = Call::begun_by(event)
-            .filter(|call| !call.guard && call.turns.contains(&self.shown.turn.to_string()))
-        {
-            // A call that needs approval is shown only once a person can give it.
-            changed.extend(call.approval.is_none().then(|| call.clone()));
-            self.calls.push(call);
-        }
-        self.calls.retain(Call::is_open);
-        changed.into_iter().map(|call| Update::Tool(Box::new(call))).collect()
+        let turn = self.shown.turn.to_string();
+        let news = self.calls.apply(event, |call| call.turns.contains(&turn));
+        // A call that needs approval is shown only once a person can give it.
+        let begun = news.begun.filter(|call| call.approval.is_none());
+        news.changed.into_iter().chain(begun).map(|call| Update::Tool(Box::new(call))).collect()
     }
 
     /// Withdraws the text of an attempt that has failed. Returns the attempt that is under way, if any.

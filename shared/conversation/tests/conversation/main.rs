@@ -1,2 +1,5 @@
+mod events;
 mod output;
 mod projections;
+mod stories;
+mod transcript;

@@ -1,66 +1,19 @@
 //! Events are written as a conversation's processors would write them, and read as a page would.
 #![allow(clippy::unwrap_used)]
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use everturn_base::{Author, Host, Payload, StreamId, Timestamp};
-use everturn_broker::MemoryBroker;
 use everturn_contracts::turns::Status;
 use everturn_conversation::{
     feed::{self, Content, Row, Update},
     output::Turns,
     timeline,
 };
-use everturn_journal::{Append, Config, Frame, Journal, NewEvent, Stream};
+use everturn_journal::{Frame, Stream};
 use futures::StreamExt;
 use serde_json::{Value, json};
 
-type Written = (&'static str, Value);
-
-async fn open(path: &str) -> Stream {
-    let (host, broker) = (Host::simulated(1, Timestamp::default()), Arc::new(MemoryBroker::default()));
-    let journal = Journal::open(host, broker, &Config::new("test")).await.unwrap();
-    journal.stream(&StreamId::parse("default", path).unwrap())
-}
-
-async fn commit(stream: &Stream, events: impl IntoIterator<Item = Written>) {
-    let event = |(name, payload): Written| NewEvent {
-        event_type: name.to_owned(),
-        payload: Payload::new(&payload).unwrap(),
-        key: None,
-        author: Author::Service("test".to_owned()),
-        chain: Vec::new(),
-    };
-    let _committed = stream.append(Append::of(events.into_iter().map(event))).await.unwrap();
-}
-
-/// Appends the events one second apart.
-async fn write(stream: &Stream, events: impl IntoIterator<Item = Written>) {
-    for event in events {
-        commit(stream, [event]).await;
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-}
-
-fn message(text: &str) -> Written {
-    ("conversation/message-received", json!({"text": text}))
-}
-
-fn requested(turn: u64) -> Written {
-    let call =
-        json!({"turns": [turn], "agent": "a", "revision": 1, "models": ["demo"], "deadline_seconds": 60});
-    ("agent/model-call-requested", call)
-}
-
-fn started(request: u64, attempt: u32) -> Written {
-    ("agent/model-call-started", json!({"request": request, "attempt": attempt}))
-}
-
-fn replied(request: u64, text: &str, calls: Value) -> Written {
-    let usage = json!({"input_tokens": 7, "output_tokens": 3});
-    let reply = json!({"text": text, "calls": calls, "model": "demo", "finish": "stop", "usage": usage});
-    ("agent/model-call-settled", json!({"request": request, "attempt": 1, "outcome": {"succeeded": reply}}))
-}
+use crate::events::{Written, message, open, replied, requested, started, write};
 
 /// Returns a conversation with a failed attempt, a takeover, an approval, and a call that is resolved long after its
 /// turn.
