@@ -137,13 +137,13 @@ class World:
     def roster(self) -> Any:
         return self.api("GET", "/workers")["workers"]
 
-    def run(self, *orders: Order, conversation: str = "c", **message: object) -> "Turn":
-        """Has the agent `script` follow some orders."""
-        return self.send(json.dumps(orders), conversation, agent="script", **message)
+    def run(self, *orders: Order, conversation: str = "c", agent: str = "script", **message: object) -> "Turn":
+        """Has an agent follow some orders."""
+        return self.send(json.dumps(orders), conversation, agent=agent, **message)
 
     def call(self, tool: str, conversation: str = "c", **arguments: object) -> "Turn":
         """Has a declared agent's model call a tool, for the user ann."""
-        self.api("PUT", "/agents/declared", {"tools": ["act", "look"]})
+        self.api("PUT", "/agents/declared", {"tools": ["act", "look", "export"]})
         return self.send(
             f"call {tool} {json.dumps(arguments)}", conversation, agent="declared", principal={"user": "ann"}
         )
@@ -166,9 +166,13 @@ class World:
         """Lets the steps of this name that hold or block go on."""
         (self.folder / f"open-{name}").touch()
 
-    def decide(self, verdict: str) -> Any:
+    def parked(self) -> None:
+        """Returns once no worker holds a lease, so that whatever goes on afterwards is a replay."""
+        until(lambda: not any(listed["running"] for listed in self.roster()), "an idle worker")
+
+    def decide(self, verdict: str, **more: object) -> Any:
         approval = until(lambda: self.api("GET", "/approvals?status=pending")["items"], "an approval")[0]
-        return self.api("POST", f"/approvals/{approval['id']}", {"verdict": verdict})
+        return self.api("POST", f"/approvals/{approval['id']}", {"verdict": verdict, **more})
 
     def report(self) -> str:
         logs = [self.folder / "effects", *(worker.log for worker in self.workers)]

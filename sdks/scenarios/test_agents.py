@@ -38,7 +38,7 @@ def test_a_sleep_and_a_signal_are_awaited_with_no_process(world: World) -> None:
     assert listener.waiting("signal")["name"] == "paid"
     assert sleeper.results() == ["did a", None, "did b"]
     assert sleeper.calls()[1]["created_at"] >= wakes_at
-    until(lambda: not any(listed["running"] for listed in world.roster()), "an idle worker")
+    world.parked()
     worker.kill()
 
     listener.signal("other", "ignored")

@@ -47,6 +47,12 @@ async def act(name: str, does: str = "return", cents: int = 0) -> Any:
             raise everturn.Uncertain(f"maybe {name}")
         case "hold":
             await hold(name)
+        case "report":
+            for done in range(101):
+                (everturn.current_step() or everturn.Context()).progress(
+                    f"{done} rows " + "é" * 300, fraction=done / 100
+                )
+            await hold(name)
         case "block":
             block(name)
         case "watch":
@@ -79,6 +85,23 @@ async def quote(name: str, known: list[Any]) -> list[Any]:
     return known
 
 
+async def think(turn: everturn.Turn, name: str) -> Any:
+    given: list[str] = []
+
+    async def ask(_: everturn.ModelStep) -> list[str]:
+        return given
+
+    return [await turn.run_model(turn.key(name), ask, on_message=lambda message: given.append(message.text)), given]
+
+
+async def choose(turn: everturn.Turn, name: str, editable: bool) -> Any:
+    async def run() -> Any:
+        step = everturn.current_step()
+        return await act(**(step and step.edited_arguments or {"name": name}))
+
+    return await turn.run_tool(turn.key(name), "act", {"name": name}, run, editable=editable)
+
+
 async def perform(turn: everturn.Turn, order: dict[str, Any]) -> Any:
     match order:
         case {"step": name}:
@@ -92,6 +115,18 @@ async def perform(turn: everturn.Turn, order: dict[str, Any]) -> Any:
             return await turn.call(tool, **order["arguments"])
         case {"ask": agent}:
             return await turn.ask(agent, order["task"])
+        case {"ask_user": question}:
+            return await turn.ask_user(question, choices=order.get("choices", ()), schema=order.get("schema"))
+        case {"take": _}:
+            return [
+                [it.text, *[(await file.read()).decode() for file in it.files]] for it in await turn.take_messages()
+            ]
+        case {"think": name}:
+            return await think(turn, name)
+        case {"choose": name}:
+            return await choose(turn, name, order["editable"])
+        case {"hand_off": agent}:
+            await turn.hand_off(agent, "It is yours.")
         case {"say": text}:
             await turn.say(text)
         case {"stream": name}:
@@ -109,6 +144,12 @@ async def perform(turn: everturn.Turn, order: dict[str, Any]) -> Any:
             turn.save_history("scenario", items, replaces=order.get("replaces", False))
         case {"show": "history"}:
             return [{"reply": past.reply, "status": past.status, "items": past.items or []} for past in turn.history]
+        case {"show": "speakers"}:
+            return [
+                [past.text, past.agent, past.person, [call["name"] for call in past.calls]] for past in turn.history
+            ]
+        case {"show": "handoff"}:
+            return turn.handoff and [turn.handoff.agent, turn.handoff.reply, turn.handoff.calls[-1]["arguments"]]
         case {"show": "files"}:
             return [[file.name, (await file.read()).decode()] for file in turn.files]
         case {"show": "sources"}:
@@ -141,13 +182,47 @@ async def follow(turn: everturn.Turn, orders: list[dict[str, Any]]) -> list[Any]
 app = everturn.App(slots=int(os.environ["SCENARIO_SLOTS"]))
 app.tool(approval=lambda cents: cents > 5000)(act)
 app.tool(name="look", repeatable=True)(act)
+large = {"properties": {"cents": {"minimum": 100}}, "required": ["cents"]}
+app.tool(name="export", background=True, show_result=True, approval_when=large)(act)
 
 
+@app.guard
+def screen(on: str, text: str = "", arguments: dict[str, Any] | None = None) -> everturn.Verdict:
+    judged = json.dumps(arguments) if on == "call" else text
+    if f"{on}-block" in judged:
+        return everturn.Verdict.block("It is rude.", text="Not here.")
+    if f"{on}-ask" in judged:
+        return everturn.Verdict.ask("It is odd.")
+    if f"{on}-throw" in judged:
+        raise ValueError("The guard is broken.")
+    if f"{on}-secret" in judged:
+        hidden = judged.replace(f"{on}-secret", "hidden")
+        return everturn.Verdict.rewrite(json.loads(hidden) if on == "call" else hidden)
+    return everturn.Verdict.allow()
+
+
+guards = [
+    everturn.Guard("screen", "message"),
+    everturn.Guard("screen", "call", ["act"]),
+    everturn.Guard("screen", "reply"),
+]
+
+
+@app.agent(name="guarded", tools=["act"], guards=guards)
 @app.agent(name="scholar", knowledge=["shop"], skills=["shop"], memory=True)
-@app.agent(tools=["act"])
+@app.agent(tools=["act"], handoffs=["declared"])
 async def script(turn: everturn.Turn) -> everturn.Reply:
     record("script")
-    return everturn.Reply("", await follow(turn, json.loads(turn.text)))
+    orders = json.loads(turn.text)
+    results = await follow(turn, orders)
+    return everturn.Reply("", None if turn.agent == "guarded" and "say" in orders[-1] else results)
+
+
+@app.agent(handoffs=["declared"])
+async def clerk(turn: everturn.Turn) -> None:
+    await turn.say(json.dumps([turn.text, await perform(turn, {"show": "handoff"})]))
+    await turn.wait_for("go")
+    await turn.hand_off("declared")
 
 
 app.run()

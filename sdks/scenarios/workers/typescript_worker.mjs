@@ -2,7 +2,7 @@
 
 import { appendFileSync, existsSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
-import { App, currentStep, Reply, StepFailed, Uncertain } from "../../typescript/src/index.js";
+import { App, currentStep, Reply, StepFailed, Uncertain, Verdict } from "../../typescript/src/index.js";
 
 const { SCENARIO_FOLDER: folder, SCENARIO_VARIANT: variant, SCENARIO_SLOTS: slots } = process.env;
 
@@ -22,7 +22,9 @@ async function act({ name, does }) {
   record(name);
   if (does === "fail") throw new RangeError(`no ${name}`);
   if (does === "unknown") throw new Uncertain(`maybe ${name}`);
-  if (does === "hold") await hold(name);
+  for (let done = 0; does === "report" && done <= 100; done++)
+    currentStep().progress(`${done} rows ${"é".repeat(300)}`, { fraction: done / 100 });
+  if (does === "hold" || does === "report") await hold(name);
   while (does === "block" && !isOpen(name)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50);
   if (does === "watch") {
     while (!currentStep().signal.aborted) await setTimeout(50);
@@ -53,10 +55,14 @@ async function quote(name, known) {
   return known;
 }
 
+const textOf = async (file) => new TextDecoder().decode(await file.read());
+
 const views = {
   history: (turn) => turn.history.map(({ reply, status, items = [] }) => ({ reply, status, items })),
-  files: (turn) =>
-    Promise.all(turn.files.map(async (file) => [file.name, new TextDecoder().decode(await file.read())])),
+  speakers: (turn) =>
+    turn.history.map(({ text, agent, person, calls = [] }) => [text, agent, person, calls.map(({ name }) => name)]),
+  handoff: ({ handoff }) => handoff && [handoff.agent, handoff.reply, handoff.calls.at(-1).arguments],
+  files: (turn) => Promise.all(turn.files.map(async (file) => [file.name, await textOf(file)])),
   sources,
 };
 
@@ -67,6 +73,17 @@ const performers = {
   wait_for: (turn, order) => turn.waitFor(order.wait_for, { timeoutSeconds: order.timeout }),
   call: (turn, order) => turn.call(order.call, order.arguments),
   ask: (turn, order) => turn.ask(order.ask, order.task),
+  ask_user: (turn, { ask_user: question, ...options }) => turn.askUser(question, options),
+  take: async (turn) =>
+    Promise.all((await turn.takeMessages()).map(({ text, files }) => Promise.all([text, ...files.map(textOf)]))),
+  async think(turn, order) {
+    const given = [];
+    const onMessage = ({ text }) => given.push(text);
+    return [await turn.runModel(turn.key(order.think), () => given, undefined, { onMessage }), given];
+  },
+  choose: (turn, { choose: name, editable }) =>
+    turn.runTool(turn.key(name), "act", { name }, (step) => act(step.editedArguments ?? { name }), { editable }),
+  hand_off: (turn, order) => turn.handOff(order.hand_off, "It is yours."),
   say: (turn, order) => turn.say(order.say),
   stream: (turn, order) => turn.stream(order.stream, words, order.stream),
   async parallel(turn, order) {
@@ -110,10 +127,34 @@ const properties = { name: { type: "string" }, does: { type: "string" }, cents: 
 const parameters = { type: "object", properties, required: ["name"] };
 app.tool("act", { description: "Records an effect.", parameters, approval: ({ cents }) => cents > 5000 }, act);
 app.tool("look", { description: "Records an effect.", parameters, repeatable: true }, act);
+const approvalWhen = { properties: { cents: { minimum: 100 } }, required: ["cents"] };
+app.tool("export", { parameters, background: true, showResult: true, approvalWhen }, act);
+app.guard("screen", ({ on, text, arguments: args }) => {
+  const judged = on === "call" ? JSON.stringify(args) : text;
+  if (judged.includes(`${on}-block`)) return Verdict.block("It is rude.", { text: "Not here." });
+  if (judged.includes(`${on}-ask`)) return Verdict.ask("It is odd.");
+  if (judged.includes(`${on}-throw`)) throw new Error("The guard is broken.");
+  if (!judged.includes(`${on}-secret`)) return Verdict.allow();
+  const hidden = judged.replaceAll(`${on}-secret`, "hidden");
+  return Verdict.rewrite(on === "call" ? JSON.parse(hidden) : hidden);
+});
 async function script(turn) {
   record("script");
-  return new Reply("", await follow(turn, JSON.parse(turn.text)));
+  const orders = JSON.parse(turn.text);
+  const results = await follow(turn, orders);
+  return new Reply("", turn.agent === "guarded" && "say" in orders.at(-1) ? undefined : results);
 }
-app.agent("script", { tools: ["act"] }, script);
+const guards = [
+  { tool: "screen", on: "message" },
+  { tool: "screen", on: "call", tools: ["act"] },
+  { tool: "screen", on: "reply" },
+];
+app.agent("script", { tools: ["act"], handoffs: ["declared"] }, script);
+app.agent("guarded", { tools: ["act"], guards }, script);
+app.agent("clerk", { handoffs: ["declared"] }, async (turn) => {
+  await turn.say(JSON.stringify([turn.text, views.handoff(turn)]));
+  await turn.waitFor("go");
+  await turn.handOff("declared");
+});
 app.agent("scholar", { knowledge: ["shop"], skills: ["shop"], memory: true }, script);
 await app.run();

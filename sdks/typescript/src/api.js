@@ -8,7 +8,14 @@
 /** @typedef {"pending" | "approved" | "rejected" | "expired" | "cancelled"} ApprovalStatus */
 
 /**
+ * A question to the user. Give its `id` as a message's `answers`.
+ * @typedef {{id: string, question: string, choices?: string[], schema?: object, expires_at: string}} Question
+ */
+
+/**
  * @typedef {{kind: "approval", id: string}
+ *   | {kind: "review", id: string}
+ *   | ({kind: "question"} & Question)
  *   | {kind: "account", id: string, integration: string, url?: string | null}
  *   | {kind: "resume", reason: string}
  *   | {kind: "worker", name: string, error?: Fault}
@@ -87,6 +94,12 @@
  * @property {CallStatus} status
  * @property {string[]} turns
  * @property {unknown} [arguments]
+ * @property {unknown} [original_arguments] The caller's own, if a guard or an approver has changed them.
+ * @property {boolean} [background]
+ * @property {{message?: string, fraction?: number}} [progress]
+ * @property {Question} [question]
+ * @property {boolean} [show_result]
+ * @property {boolean} [guard] It is a guard's call, whose arguments no user may see.
  * @property {string | null} [result]
  * @property {Fault | null} [error]
  * @property {{id?: string | null, status: ApprovalStatus, reason: string, user_may_approve: boolean} | null} [approval]
@@ -112,7 +125,37 @@
  * @typedef {{type: "text", text: string, delta: string}
  *   | {type: "reset", text: string}
  *   | {type: "tool", text: string, call: Call}
+ *   | {type: "question", text: string, question: Question}
  *   | {type: "done", text: string, turn: TurnInfo}} TurnEvent
+ */
+
+/** @typedef {{name: string, media_type: string, bytes: number}} FileInfo */
+
+/**
+ * An item of a conversation's transcript.
+ * @typedef {object} TranscriptMessage
+ * @property {string} id
+ * @property {"user" | "assistant"} role
+ * @property {string} text
+ * @property {string} [turn]
+ * @property {string} created_at
+ * @property {FileInfo[]} [files]
+ * @property {string} [agent]
+ * @property {{name?: string}} [person] A person wrote it in the agent's place.
+ * @property {Question} [question]
+ * @property {Call} [call] A call whose result the user is shown.
+ * @property {boolean} [is_open] Its text is still growing.
+ * @property {Fault} [error] Its turn has failed.
+ * @property {unknown} [markdown]
+ */
+
+/**
+ * One event of a conversation. A `message` replaces any that has its id, and a `delta` is appended to an open one.
+ * @typedef {{type: "message", data: TranscriptMessage}
+ *   | {type: "delta", data: {id: string, text: string}}
+ *   | {type: "turn", data: TurnInfo}
+ *   | {type: "call", data: Call}
+ *   | {type: "conversation", data: {paused: boolean, agent?: string}}} ConversationEvent
  */
 
 /**

@@ -3,7 +3,7 @@ import { serverSentEvents } from "./events.js";
 import { backOff, Http, isTransient, retrying, segment } from "./http.js";
 import { settingsFrom } from "./settings.js";
 
-/** @import {Approval, ApprovalStatus, Call, CallStatus, Conversation, FolderIndex, FolderSkills, Memory, Principal, SearchResult, TurnEvent, TurnInfo, TurnStatus} from "./api.js" */
+/** @import {Approval, ApprovalStatus, Call, CallStatus, Conversation, ConversationEvent, FileInfo, FolderIndex, FolderSkills, Memory, Principal, SearchResult, TranscriptMessage, TurnEvent, TurnInfo, TurnStatus} from "./api.js" */
 /** @import {RequestOptions} from "./http.js" */
 /** @import {ConnectionOptions} from "./settings.js" */
 
@@ -12,19 +12,23 @@ import { settingsFrom } from "./settings.js";
 /** @typedef {{user?: string, tenant?: string}} OfPrincipal */
 /** @typedef {{since?: Date | string, until?: Date | string}} InPeriod `until` is the first time that is too late. */
 /** @typedef {Abortable & {tenant?: string, file?: string}} InMemory `tenant` is the user's, if they have one. */
+/** @typedef {{name: string, mediaType: string, data: Uint8Array} | {upload: string}} Attachment A file, or the id of an upload. */
 
 /**
  * @typedef {object} MessageOptions
  * @property {string} [agent] The agent that answers this message and later ones.
  * @property {Principal} [principal] Who is speaking.
  * @property {"queue" | "interrupt" | "steer" | "context" | "external"} [policy]
- * @property {{name: string, mediaType: string, data: Uint8Array}[]} [attachments]
+ * @property {string} [answers] The id of the question that this message answers.
+ * @property {Attachment[]} [attachments]
  * @property {object} [responseSchema] A JSON Schema for the reply.
  * @property {string} [idempotencyKey] The same key gives the same turn. The default is new for each call.
  */
 
 /** With the pauses between them, these cover a restart of the gateway. */
 const RETRIES = 10;
+/** A large file takes longer than other requests on a slow line. */
+const FILE_TIMEOUT_MS = 300_000;
 /** This file of a user's memory is the one that agents get in their prompts. */
 const NOTES = "notes.md";
 
@@ -47,13 +51,9 @@ export class Client {
    * @returns {Promise<TurnInfo>}
    */
   async send(conversation, text, options = {}) {
-    const { agent, principal, policy, responseSchema, idempotencyKey = randomKey() } = options;
-    const attachments = options.attachments?.map(({ name, mediaType, data }) => ({
-      name,
-      media_type: mediaType,
-      data: base64(data),
-    }));
-    const body = { text, agent, principal, policy, attachments, response_schema: responseSchema };
+    const { agent, principal, policy, answers, responseSchema, idempotencyKey = randomKey() } = options;
+    const attachments = options.attachments?.map(attached);
+    const body = { text, agent, principal, policy, answers, attachments, response_schema: responseSchema };
     return this.request("POST", at(conversation, "messages"), {
       ...scoped(options),
       body,
@@ -62,7 +62,24 @@ export class Client {
   }
 
   /**
-   * Sends a message, and returns its turn once that has succeeded. Otherwise it throws `TurnFailed`.
+   * Stores a file that is too large to send with a message. Attach it as `{upload: id}`.
+   * @param {string} conversation
+   * @param {{name: string, mediaType: string, data: Uint8Array | Blob}} file
+   * @param {InConversation} [options]
+   * @returns {Promise<FileInfo & {id: string}>}
+   */
+  async upload(conversation, { name, mediaType, data }, options = {}) {
+    return this.request("POST", at(conversation, "uploads"), {
+      ...scoped(options, { name }),
+      body: data,
+      headers: { "Content-Type": mediaType },
+      repeatable: true,
+      timeoutMs: FILE_TIMEOUT_MS,
+    });
+  }
+
+  /**
+   * Sends a message, and returns its turn once that has succeeded or asks a question. Otherwise it throws `TurnFailed`.
    * @param {string} conversation
    * @param {string} text
    * @param {MessageOptions & InConversation} [options]
@@ -70,22 +87,26 @@ export class Client {
   async ask(conversation, text, options = {}) {
     const { id } = await this.send(conversation, text, options);
     const turn = await this.wait(conversation, id, options);
-    if (turn.status !== "succeeded") throw new TurnFailed(turn);
+    if (turn.status !== "succeeded" && turn.status !== "waiting") throw new TurnFailed(turn);
     return turn;
   }
 
   /**
-   * Returns a turn once it has ended, in whichever way.
+   * Returns a turn once it has ended in whichever way, or has a question in its `waiting_for`.
    * @param {string} conversation
    * @param {string} turn
    * @param {InConversation} [options]
    */
   async wait(conversation, turn, options = {}) {
-    const events = this.stream(conversation, turn, options);
-    for (;;) {
-      const { done, value } = await events.next();
-      if (done) return value;
+    for await (const event of this.stream(conversation, turn, options)) {
+      if (event.type === "done") return event.turn;
+      // The stream begins with the turn's past, so its question may have been answered since.
+      if (event.type === "question" || (event.type === "tool" && event.call.question)) {
+        const now = await this.turn(conversation, turn, options);
+        if (now.waiting_for?.some(({ kind }) => kind === "question")) return now;
+      }
     }
+    throw new Unavailable("the stream ended before its turn");
   }
 
   /**
@@ -96,36 +117,142 @@ export class Client {
    * @returns {AsyncGenerator<TurnEvent, TurnInfo>}
    */
   async *stream(conversation, turn, options = {}) {
-    const path = at(conversation, "turns", turn, "stream");
+    let text = "";
+    for await (const { type, data } of this.#resumed(at(conversation, "turns", turn, "stream"), scoped(options))) {
+      if (type === "text") {
+        text += data.delta;
+        yield { type, text, delta: data.delta };
+      } else if (type === "reset") {
+        text = data.text;
+        yield { type, text };
+      } else if (type === "tool") {
+        yield { type, text, call: data };
+      } else if (type === "question") {
+        yield { type, text, question: data };
+      } else if (type === "done") {
+        yield { type, text, turn: data };
+        return data;
+      }
+    }
+    throw new Unavailable("the stream ended before its turn");
+  }
+
+  /**
+   * Yields a stream's events, and connects again whenever it ends.
+   * @param {string} path
+   * @param {RequestOptions} options
+   */
+  async *#resumed(path, options) {
     /** @type {Record<string, string>} */
     const headers = {};
-    let text = "";
     for (let failures = 0; ; failures++) {
       try {
-        for await (const { event, id, data } of serverSentEvents(this.#http, path, { ...scoped(options), headers })) {
+        for await (const { event, id, data } of serverSentEvents(this.#http, path, { ...options, headers })) {
           const value = event ? JSON.parse(data) : undefined;
           if (event === "error") throw apiError(value);
           failures = 0;
           if (id) headers["Last-Event-ID"] = id;
-          if (event === "text") {
-            text += value.delta;
-            yield { type: "text", text, delta: value.delta };
-          } else if (event === "reset") {
-            text = value.text;
-            yield { type: "reset", text };
-          } else if (event === "tool") {
-            yield { type: "tool", text, call: value };
-          } else if (event === "done") {
-            yield { type: "done", text, turn: value };
-            return value;
-          }
+          if (event) yield { type: event, data: value };
         }
-        throw new Unavailable("the stream ended before its turn");
+        throw new Unavailable("the stream ended early");
       } catch (error) {
         if (failures >= this.#retries || !isTransient(error)) throw error;
         await backOff(failures, error, options.signal);
       }
     }
+  }
+
+  /**
+   * Yields the transcript, oldest first.
+   * @param {string} conversation
+   * @param {InConversation & {markdown?: boolean}} [options]
+   * @returns {AsyncGenerator<TranscriptMessage, void>}
+   */
+  messages(conversation, options = {}) {
+    return this.items(at(conversation, "messages"), scoped(options, { markdown: options.markdown }));
+  }
+
+  /**
+   * Returns the transcript's newest items, with the `position` for `follow` and the `next` cursor for earlier ones.
+   * @param {string} conversation
+   * @param {InConversation & {limit?: number, cursor?: string, markdown?: boolean}} [options]
+   * @returns {Promise<{items: TranscriptMessage[], next: string | null, position: string}>}
+   */
+  async latestMessages(conversation, options = {}) {
+    const { limit, cursor, markdown } = options;
+    const query = { latest: true, limit, cursor, markdown };
+    return this.request("GET", at(conversation, "messages"), scoped(options, query));
+  }
+
+  /**
+   * Yields each change of a conversation after a position, until you stop. If the connection breaks, it resumes.
+   * @param {string} conversation
+   * @param {InConversation & {after?: string, markdown?: boolean}} [options]
+   */
+  follow(conversation, options = {}) {
+    const { after, markdown } = options;
+    const events = this.#resumed(at(conversation, "messages", "stream"), scoped(options, { after, markdown }));
+    return /** @type {AsyncGenerator<ConversationEvent, void>} */ (events);
+  }
+
+  /**
+   * Returns one of a message's `files`.
+   * @param {string} conversation
+   * @param {string} message
+   * @param {number} index
+   * @param {InConversation} [options]
+   * @returns {Promise<Uint8Array>}
+   */
+  async messageFile(conversation, message, index, options = {}) {
+    const path = at(conversation, "messages", message, "files", String(index));
+    const read = () => this.#http.bytes("GET", path, { ...scoped(options), timeoutMs: FILE_TIMEOUT_MS });
+    return retrying(read, this.#retries, options.signal);
+  }
+
+  /**
+   * Answers in the agent's place, as the person `name`. Call `pause` first to keep the agent from answering.
+   * @param {string} conversation
+   * @param {string} text
+   * @param {InConversation & {name?: string, attachments?: Attachment[], idempotencyKey?: string}} [options]
+   * @returns {Promise<{id: string, text: string, created_at: string}>}
+   */
+  async reply(conversation, text, options = {}) {
+    const { name, attachments, idempotencyKey = randomKey() } = options;
+    return this.request("POST", at(conversation, "replies"), {
+      ...scoped(options),
+      body: { text, name, attachments: attachments?.map(attached) },
+      headers: { "Idempotency-Key": idempotencyKey },
+    });
+  }
+
+  /**
+   * Keeps the agent from going on. Messages are still stored.
+   * @param {string} conversation
+   * @param {InConversation} [options]
+   * @returns {Promise<Conversation>}
+   */
+  async pause(conversation, options = {}) {
+    return this.request("POST", at(conversation, "pause"), { ...scoped(options), repeatable: true });
+  }
+
+  /**
+   * @param {string} conversation
+   * @param {InConversation} [options]
+   * @returns {Promise<Conversation>}
+   */
+  async resume(conversation, options = {}) {
+    return this.request("POST", at(conversation, "resume"), { ...scoped(options), repeatable: true });
+  }
+
+  /**
+   * Has another agent answer from the next turn on.
+   * @param {string} conversation
+   * @param {string} agent
+   * @param {InConversation} [options]
+   * @returns {Promise<Conversation>}
+   */
+  async handOff(conversation, agent, options = {}) {
+    return this.request("POST", at(conversation, "handoffs"), { ...scoped(options), body: { agent }, repeatable: true });
   }
 
   /**
@@ -278,8 +405,9 @@ export class Client {
   }
 
   /**
+   * Lets a call go on, with `arguments` in place of its own if you give any.
    * @param {string} approval
-   * @param {Abortable & {comment?: string, by?: string}} [options]
+   * @param {Abortable & {arguments?: object, comment?: string, by?: string}} [options]
    */
   approve(approval, options = {}) {
     return this.#decide(approval, "approve", options);
@@ -296,12 +424,12 @@ export class Client {
   /**
    * @param {string} approval
    * @param {string} verdict
-   * @param {Abortable & {comment?: string, by?: string}} options
+   * @param {Abortable & {arguments?: object, comment?: string, by?: string}} options
    * @returns {Promise<Approval>}
    */
-  async #decide(approval, verdict, { comment, by, signal }) {
+  async #decide(approval, verdict, { arguments: edited, comment, by, signal }) {
     return this.request("POST", `/approvals/${segment(approval)}`, {
-      body: { verdict, comment, by },
+      body: { verdict, arguments: edited, comment, by },
       signal,
       repeatable: true,
     });
@@ -342,7 +470,8 @@ export class Client {
   }
 
   /**
-   * Issues a token. A `chat` token lets a browser talk to one agent in one conversation.
+   * Issues a token. A `chat` token lets a browser talk to one agent in one conversation, or, if it has only a
+   * principal, in all of that user's own.
    * @param {string} scope
    * @param {{name?: string, conversation?: string, agent?: string, tenant?: string, principal?: Principal, expiresInSeconds?: number}} [options]
    * @returns {Promise<{id: string, token: string, expires_at?: string | null}>}
@@ -428,6 +557,11 @@ function at(...segments) {
  */
 function memoryAt(user, file) {
   return `/users/${segment(user)}/memory${file === undefined ? "" : `/files/${segment(file)}`}`;
+}
+
+/** @param {Attachment} file */
+function attached(file) {
+  return "upload" in file ? file : { name: file.name, media_type: file.mediaType, data: base64(file.data) };
 }
 
 /** @param {InPeriod} options */

@@ -4,7 +4,7 @@ import { ApiError, apiError, EverturnError, Unavailable } from "./errors.js";
 
 /**
  * @typedef {object} RequestOptions
- * @property {unknown} [body] It is sent as JSON.
+ * @property {unknown} [body] It is sent as JSON, unless it is a `Uint8Array` or a `Blob`.
  * @property {Record<string, string | number | boolean | undefined>} [query]
  * @property {Record<string, string>} [headers]
  * @property {AbortSignal} [signal]
@@ -38,8 +38,10 @@ export class Http {
       if (value !== undefined) url.searchParams.set(name, String(value));
     }
     const all = new Headers([...this.#authorization, ...Object.entries(headers)]);
-    if (body !== undefined) all.set("Content-Type", "application/json");
-    const init = { method, headers: all, body: JSON.stringify(body, wellFormed), signal };
+    const isRaw = body instanceof Uint8Array || body instanceof Blob;
+    if (body !== undefined && !isRaw) all.set("Content-Type", "application/json");
+    const sent = isRaw ? /** @type {Blob} */ (body) : JSON.stringify(body, wellFormed);
+    const init = { method, headers: all, body: sent, signal };
     const response = await this.connected(fetch(url, init), signal);
     if (!response.ok) throw await refusal(response);
     return response;

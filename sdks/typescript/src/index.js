@@ -2,6 +2,7 @@ export * from "./browser.js";
 export { Resolved, StepFailed, Uncertain } from "./errors.js";
 export { App } from "./worker/app.js";
 export { currentStep, currentTurn } from "./worker/context.js";
+export { Verdict } from "./worker/guard.js";
 export { Reply, Turn } from "./worker/turn.js";
 
 /** @typedef {import("./worker/context.js").StepContext} StepContext */
@@ -10,3 +11,6 @@ export { Reply, Turn } from "./worker/turn.js";
 /** @typedef {import("./worker/protocol.js").BuiltInTool} BuiltInTool */
 /** @typedef {import("./worker/turn.js").ModelStep} ModelStep */
 /** @typedef {import("./worker/turn.js").Passage} Passage */
+/** @typedef {import("./worker/turn.js").Message} Message */
+/** @typedef {import("./worker/guard.js").Guard} Guard */
+/** @typedef {import("./worker/guard.js").Judged} Judged */

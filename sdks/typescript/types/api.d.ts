@@ -16,10 +16,25 @@ export type Usage = {
 export type TurnStatus = "queued" | "running" | "waiting" | "succeeded" | "failed" | "cancelled";
 export type CallStatus = "waiting" | "running" | "succeeded" | "failed" | "cancelled" | "uncertain";
 export type ApprovalStatus = "pending" | "approved" | "rejected" | "expired" | "cancelled";
+/**
+ * A question to the user. Give its `id` as a message's `answers`.
+ */
+export type Question = {
+    id: string;
+    question: string;
+    choices?: string[];
+    schema?: object;
+    expires_at: string;
+};
 export type WaitingFor = {
     kind: "approval";
     id: string;
 } | {
+    kind: "review";
+    id: string;
+} | ({
+    kind: "question";
+} & Question) | {
     kind: "account";
     id: string;
     integration: string;
@@ -147,6 +162,21 @@ export type Call = {
     status: CallStatus;
     turns: string[];
     arguments?: unknown;
+    /**
+     * The caller's own, if a guard or an approver has changed them.
+     */
+    original_arguments?: unknown;
+    background?: boolean | undefined;
+    progress?: {
+        message?: string;
+        fraction?: number;
+    } | undefined;
+    question?: Question | undefined;
+    show_result?: boolean | undefined;
+    /**
+     * It is a guard's call, whose arguments no user may see.
+     */
+    guard?: boolean | undefined;
     result?: string | null | undefined;
     error?: Fault | null | undefined;
     approval?: {
@@ -184,9 +214,75 @@ export type TurnEvent = {
     text: string;
     call: Call;
 } | {
+    type: "question";
+    text: string;
+    question: Question;
+} | {
     type: "done";
     text: string;
     turn: TurnInfo;
+};
+export type FileInfo = {
+    name: string;
+    media_type: string;
+    bytes: number;
+};
+/**
+ * An item of a conversation's transcript.
+ */
+export type TranscriptMessage = {
+    id: string;
+    role: "user" | "assistant";
+    text: string;
+    turn?: string | undefined;
+    created_at: string;
+    files?: FileInfo[] | undefined;
+    agent?: string | undefined;
+    /**
+     * A person wrote it in the agent's place.
+     */
+    person?: {
+        name?: string;
+    } | undefined;
+    question?: Question | undefined;
+    /**
+     * A call whose result the user is shown.
+     */
+    call?: Call | undefined;
+    /**
+     * Its text is still growing.
+     */
+    is_open?: boolean | undefined;
+    /**
+     * Its turn has failed.
+     */
+    error?: Fault | undefined;
+    markdown?: unknown;
+};
+/**
+ * One event of a conversation. A `message` replaces any that has its id, and a `delta` is appended to an open one.
+ */
+export type ConversationEvent = {
+    type: "message";
+    data: TranscriptMessage;
+} | {
+    type: "delta";
+    data: {
+        id: string;
+        text: string;
+    };
+} | {
+    type: "turn";
+    data: TurnInfo;
+} | {
+    type: "call";
+    data: Call;
+} | {
+    type: "conversation";
+    data: {
+        paused: boolean;
+        agent?: string;
+    };
 };
 /**
  * An error in the format of RFC 9457.

@@ -13,14 +13,28 @@ export class Client {
      */
     send(conversation: string, text: string, options?: MessageOptions & InConversation): Promise<TurnInfo>;
     /**
-     * Sends a message, and returns its turn once that has succeeded. Otherwise it throws `TurnFailed`.
+     * Stores a file that is too large to send with a message. Attach it as `{upload: id}`.
+     * @param {string} conversation
+     * @param {{name: string, mediaType: string, data: Uint8Array | Blob}} file
+     * @param {InConversation} [options]
+     * @returns {Promise<FileInfo & {id: string}>}
+     */
+    upload(conversation: string, { name, mediaType, data }: {
+        name: string;
+        mediaType: string;
+        data: Uint8Array | Blob;
+    }, options?: InConversation): Promise<FileInfo & {
+        id: string;
+    }>;
+    /**
+     * Sends a message, and returns its turn once that has succeeded or asks a question. Otherwise it throws `TurnFailed`.
      * @param {string} conversation
      * @param {string} text
      * @param {MessageOptions & InConversation} [options]
      */
     ask(conversation: string, text: string, options?: MessageOptions & InConversation): Promise<TurnInfo>;
     /**
-     * Returns a turn once it has ended, in whichever way.
+     * Returns a turn once it has ended in whichever way, or has a question in its `waiting_for`.
      * @param {string} conversation
      * @param {string} turn
      * @param {InConversation} [options]
@@ -34,6 +48,85 @@ export class Client {
      * @returns {AsyncGenerator<TurnEvent, TurnInfo>}
      */
     stream(conversation: string, turn: string, options?: InConversation): AsyncGenerator<TurnEvent, TurnInfo>;
+    /**
+     * Yields the transcript, oldest first.
+     * @param {string} conversation
+     * @param {InConversation & {markdown?: boolean}} [options]
+     * @returns {AsyncGenerator<TranscriptMessage, void>}
+     */
+    messages(conversation: string, options?: InConversation & {
+        markdown?: boolean;
+    }): AsyncGenerator<TranscriptMessage, void>;
+    /**
+     * Returns the transcript's newest items, with the `position` for `follow` and the `next` cursor for earlier ones.
+     * @param {string} conversation
+     * @param {InConversation & {limit?: number, cursor?: string, markdown?: boolean}} [options]
+     * @returns {Promise<{items: TranscriptMessage[], next: string | null, position: string}>}
+     */
+    latestMessages(conversation: string, options?: InConversation & {
+        limit?: number;
+        cursor?: string;
+        markdown?: boolean;
+    }): Promise<{
+        items: TranscriptMessage[];
+        next: string | null;
+        position: string;
+    }>;
+    /**
+     * Yields each change of a conversation after a position, until you stop. If the connection breaks, it resumes.
+     * @param {string} conversation
+     * @param {InConversation & {after?: string, markdown?: boolean}} [options]
+     */
+    follow(conversation: string, options?: InConversation & {
+        after?: string;
+        markdown?: boolean;
+    }): AsyncGenerator<ConversationEvent, void>;
+    /**
+     * Returns one of a message's `files`.
+     * @param {string} conversation
+     * @param {string} message
+     * @param {number} index
+     * @param {InConversation} [options]
+     * @returns {Promise<Uint8Array>}
+     */
+    messageFile(conversation: string, message: string, index: number, options?: InConversation): Promise<Uint8Array>;
+    /**
+     * Answers in the agent's place, as the person `name`. Call `pause` first to keep the agent from answering.
+     * @param {string} conversation
+     * @param {string} text
+     * @param {InConversation & {name?: string, attachments?: Attachment[], idempotencyKey?: string}} [options]
+     * @returns {Promise<{id: string, text: string, created_at: string}>}
+     */
+    reply(conversation: string, text: string, options?: InConversation & {
+        name?: string;
+        attachments?: Attachment[];
+        idempotencyKey?: string;
+    }): Promise<{
+        id: string;
+        text: string;
+        created_at: string;
+    }>;
+    /**
+     * Keeps the agent from going on. Messages are still stored.
+     * @param {string} conversation
+     * @param {InConversation} [options]
+     * @returns {Promise<Conversation>}
+     */
+    pause(conversation: string, options?: InConversation): Promise<Conversation>;
+    /**
+     * @param {string} conversation
+     * @param {InConversation} [options]
+     * @returns {Promise<Conversation>}
+     */
+    resume(conversation: string, options?: InConversation): Promise<Conversation>;
+    /**
+     * Has another agent answer from the next turn on.
+     * @param {string} conversation
+     * @param {string} agent
+     * @param {InConversation} [options]
+     * @returns {Promise<Conversation>}
+     */
+    handOff(conversation: string, agent: string, options?: InConversation): Promise<Conversation>;
     /**
      * @param {string} conversation
      * @param {string} turn
@@ -159,10 +252,12 @@ export class Client {
         conversation?: string;
     }): AsyncGenerator<Approval, void>;
     /**
+     * Lets a call go on, with `arguments` in place of its own if you give any.
      * @param {string} approval
-     * @param {Abortable & {comment?: string, by?: string}} [options]
+     * @param {Abortable & {arguments?: object, comment?: string, by?: string}} [options]
      */
     approve(approval: string, options?: Abortable & {
+        arguments?: object;
         comment?: string;
         by?: string;
     }): Promise<Approval>;
@@ -206,7 +301,8 @@ export class Client {
         by?: string;
     }): Promise<Call>;
     /**
-     * Issues a token. A `chat` token lets a browser talk to one agent in one conversation.
+     * Issues a token. A `chat` token lets a browser talk to one agent in one conversation, or, if it has only a
+     * principal, in all of that user's own.
      * @param {string} scope
      * @param {{name?: string, conversation?: string, agent?: string, tenant?: string, principal?: Principal, expiresInSeconds?: number}} [options]
      * @returns {Promise<{id: string, token: string, expires_at?: string | null}>}
@@ -294,6 +390,16 @@ export type InMemory = Abortable & {
     tenant?: string;
     file?: string;
 };
+/**
+ * A file, or the id of an upload.
+ */
+export type Attachment = {
+    name: string;
+    mediaType: string;
+    data: Uint8Array;
+} | {
+    upload: string;
+};
 export type MessageOptions = {
     /**
      * The agent that answers this message and later ones.
@@ -304,11 +410,11 @@ export type MessageOptions = {
      */
     principal?: Principal | undefined;
     policy?: "queue" | "interrupt" | "steer" | "context" | "external" | undefined;
-    attachments?: {
-        name: string;
-        mediaType: string;
-        data: Uint8Array;
-    }[] | undefined;
+    /**
+     * The id of the question that this message answers.
+     */
+    answers?: string | undefined;
+    attachments?: Attachment[] | undefined;
     /**
      * A JSON Schema for the reply.
      */
@@ -319,9 +425,12 @@ export type MessageOptions = {
     idempotencyKey?: string | undefined;
 };
 import type { TurnInfo } from "./api.js";
+import type { FileInfo } from "./api.js";
 import type { TurnEvent } from "./api.js";
-import type { TurnStatus } from "./api.js";
+import type { TranscriptMessage } from "./api.js";
+import type { ConversationEvent } from "./api.js";
 import type { Conversation } from "./api.js";
+import type { TurnStatus } from "./api.js";
 import type { Principal } from "./api.js";
 import type { SearchResult } from "./api.js";
 import type { FolderIndex } from "./api.js";

@@ -83,7 +83,7 @@ export class Watchdog {
 }
 export type RequestOptions = {
     /**
-     * It is sent as JSON.
+     * It is sent as JSON, unless it is a `Uint8Array` or a `Blob`.
      */
     body?: unknown;
     query?: Record<string, string | number | boolean | undefined> | undefined;

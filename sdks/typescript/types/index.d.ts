@@ -1,11 +1,15 @@
 export * from "./browser.js";
 export { App } from "./worker/app.js";
+export { Verdict } from "./worker/guard.js";
 export type StepContext = import("./worker/context.js").StepContext;
 export type PastTurn = import("./worker/protocol.js").PastTurn;
 export type Skill = import("./worker/protocol.js").Skill;
 export type BuiltInTool = import("./worker/protocol.js").BuiltInTool;
 export type ModelStep = import("./worker/turn.js").ModelStep;
 export type Passage = import("./worker/turn.js").Passage;
+export type Message = import("./worker/turn.js").Message;
+export type Guard = import("./worker/guard.js").Guard;
+export type Judged = import("./worker/guard.js").Judged;
 export { Resolved, StepFailed, Uncertain } from "./errors.js";
 export { currentStep, currentTurn } from "./worker/context.js";
 export { Reply, Turn } from "./worker/turn.js";

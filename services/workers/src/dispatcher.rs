@@ -43,7 +43,9 @@ impl Processor for Dispatcher {
     fn wakes_for(&self, event: &BoardEvent) -> bool {
         match event {
             BoardEvent::Call(CallEvent::Requested(call)) => is_to_worker(call),
-            BoardEvent::Call(CallEvent::Started(_))
+            BoardEvent::Call(CallEvent::Started(_) | CallEvent::Progressed(_))
+            | BoardEvent::Message(_)
+            | BoardEvent::Joined(_)
             | BoardEvent::Paused(_)
             | BoardEvent::Spent(_)
             | BoardEvent::TaskFinished(_)

@@ -18,6 +18,7 @@ from ._errors import (
     Unavailable,
     Uncertain,
 )
+from ._guards import Guard, Verdict
 from ._values import JSON, BuiltInTool, PastTurn, Reply, Resolved, Skill, Step, repeatable
 from ._version import __version__
 
@@ -27,6 +28,8 @@ _LAZY_NAMES = {
     "AsyncClient": "_client",
     "Attachment": "_turn",
     "Client": "_client",
+    "ConversationEvent": "_client",
+    "Message": "_turn",
     "Turn": "_turn",
     "TurnEvent": "_client",
     "verify_signature": "_signature",
@@ -35,9 +38,9 @@ _LAZY_MODULES = {"langchain", "langgraph", "openai_agents", "pydantic_ai", "test
 
 if TYPE_CHECKING:
     from ._app import App
-    from ._client import AsyncClient, Client, TurnEvent
+    from ._client import AsyncClient, Client, ConversationEvent, TurnEvent
     from ._signature import verify_signature as verify_signature
-    from ._turn import Attachment, Turn
+    from ._turn import Attachment, Message, Turn
 else:
 
     def __getattr__(name):
@@ -58,9 +61,12 @@ __all__ = [
     "Client",
     "Conflict",
     "Context",
+    "ConversationEvent",
     "EverturnError",
+    "Guard",
     "InvalidRequest",
     "InvalidSignature",
+    "Message",
     "ModelStep",
     "NotFound",
     "PastTurn",
@@ -78,6 +84,7 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "Uncertain",
+    "Verdict",
     "__version__",
     "current_step",
     "current_turn",

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, overload
 from ._build import build_of
 from ._errors import ApiError, EverturnError, Unauthorized
 from ._gateway import Gateway
+from ._guards import Guard, check_parameters
 from ._settings import Settings
 from ._tool import Approval, Tool
 from ._turn import Turn, answer
@@ -71,6 +72,9 @@ class App:
         name: str | None = None,
         description: str | None = None,
         approval: Approval = False,
+        approval_when: dict[str, Any] | None = None,
+        background: bool = False,
+        show_result: bool = False,
         repeatable: bool = False,
         user_may_approve: bool = False,
         approval_expiry_seconds: int | None = None,
@@ -85,6 +89,9 @@ class App:
         name: str | None = None,
         description: str | None = None,
         approval: Approval = False,
+        approval_when: dict[str, Any] | None = None,
+        background: bool = False,
+        show_result: bool = False,
         repeatable: bool = False,
         user_may_approve: bool = False,
         approval_expiry_seconds: int | None = None,
@@ -92,9 +99,14 @@ class App:
     ) -> Any:
         """Offers a function as a tool to the project's agents, and returns it unchanged.
 
-        `approval` may be a function, which takes any of the tool's parameters by name.
+        `approval` may be a function, which takes any of the tool's parameters by name. `approval_when` is a JSON
+        Schema of the arguments that need approval. With `background`, a model's turn goes on while the function runs,
+        and the result starts another. With `show_result`, the conversation's user is shown the result.
         """
         options = {
+            "approval_when": approval_when,
+            "background": background,
+            "show_result": show_result,
             "user_may_approve": user_may_approve,
             "approval_expiry_seconds": approval_expiry_seconds,
             "timeout_seconds": timeout_seconds,
@@ -104,6 +116,34 @@ class App:
             tool = Tool(function, name or function.__name__, description, approval, repeatable, options)
             self._register("call", tool.declaration, tool.answer, function)
             return function
+
+        return add if function is None else add(function)
+
+    @overload
+    def guard(self, function: F, /) -> F: ...
+
+    @overload
+    def guard(
+        self, /, *, name: str | None = None, timeout_seconds: int | None = None
+    ) -> Callable[[F], F]: ...
+
+    def guard(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        timeout_seconds: int | None = None,
+    ) -> Any:
+        """Offers a function as a tool that agents can name in their `guards`, and returns it unchanged.
+
+        It returns a `Verdict`. To judge a message or a reply it takes any of `on`, `text` and `files`, and to judge a call
+        any of `on`, `tool` and `arguments`. If it raises an exception, what it judges is blocked.
+        """
+
+        def add(function: F) -> F:
+            check_parameters(name or function.__name__, function)
+            return self.tool(name=name, repeatable=True, timeout_seconds=timeout_seconds)(function)
 
         return add if function is None else add(function)
 
@@ -121,6 +161,8 @@ class App:
         skills: Sequence[str] = (),
         memory: bool = False,
         consolidate_memory: bool = False,
+        handoffs: Sequence[str] = (),
+        guards: Sequence[Guard] = (),
     ) -> Callable[[A], A]: ...
 
     def agent(
@@ -134,6 +176,8 @@ class App:
         skills: Sequence[str] = (),
         memory: bool = False,
         consolidate_memory: bool = False,
+        handoffs: Sequence[str] = (),
+        guards: Sequence[Guard] = (),
     ) -> Any:
         """Makes a function an agent, and returns it unchanged. The options are those of `add`."""
 
@@ -146,6 +190,8 @@ class App:
                 skills=skills,
                 memory=memory,
                 consolidate_memory=consolidate_memory,
+                handoffs=handoffs,
+                guards=guards,
             )
             return function
 
@@ -161,13 +207,16 @@ class App:
         skills: Sequence[str] = (),
         memory: bool = False,
         consolidate_memory: bool = False,
+        handoffs: Sequence[str] = (),
+        guards: Sequence[Guard] = (),
         **options: Any,
     ) -> None:
         """Adds an agent of pydantic-ai, the OpenAI Agents SDK or LangChain, or a function of a turn.
 
         `tools` names the project's tools that it may use with `Turn.call`. `knowledge` names the folders that it can
         search, and `skills` those that hold its skills. With `memory` it remembers each user, and
-        `consolidate_memory` has that shortened in the background.
+        `consolidate_memory` has that shortened in the background. `handoffs` names the agents that it may hand the
+        conversation to, and `guards` judge its messages, calls and replies.
         """
         packages = (base.__module__.partition(".")[0] for base in type(agent).__mro__)
         if adapter := next((ADAPTERS[package] for package in packages if package in ADAPTERS), None):
@@ -188,6 +237,8 @@ class App:
             "skills": _names(skills),
             "memory": memory,
             "consolidate_memory": consolidate_memory,
+            "handoffs": _names(handoffs),
+            "guards": [{"tool": it.tool, "on": it.on, "tools": _names(it.tools)} for it in guards],
         }
         self._register("turn", declaration, partial(answer, agent=function), function)
 

@@ -37,6 +37,27 @@ def arguments_of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: di
     return stable_json(named)
 
 
+def with_arguments(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], edited: dict[str, JSON]
+) -> Callable[[], Any]:
+    """Binds an edited form of what `arguments_of` gave. Each argument that is unchanged stays the object that it was."""
+    signature, original = inspect.signature(function), arguments_of(function, args, kwargs)
+    bound = signature.bind(*args, **kwargs)
+    for name in original.keys() - edited.keys():
+        del bound.arguments[name]
+    for name, value in edited.items():
+        if name not in signature.parameters:
+            raise TypeError(f"the function has no parameter {name!r}")
+        if name not in original or original[name] != value:
+            parameter = signature.parameters[name]
+            is_many = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            adapter = ANY if is_many else _annotation_adapter(function, name)
+            bound.arguments[name] = adapter.validate_json(json.dumps(value))
+    bound.apply_defaults()
+    checked = signature.bind(*bound.args, **bound.kwargs)
+    return partial(function, *checked.args, **checked.kwargs)
+
+
 def stable_json(value: object) -> JSON:
     """Returns JSON that is the same in every process."""
     return to_json(_in_order(ANY.dump_python(value, by_alias=True)))
@@ -57,15 +78,19 @@ def _in_order(value: object) -> object:
 
 def result_adapter(function: Callable[..., Any]) -> TypeAdapter[Any]:
     """Returns the codec of a function's return annotation, or of plain JSON if pydantic has none for it."""
+    return _annotation_adapter(function, "return")
+
+
+def _annotation_adapter(function: Callable[..., Any], name: str) -> TypeAdapter[Any]:
     while isinstance(function, partial):
         function = function.func
     with suppress(Exception):
         if isinstance(function, type):
-            return adapter_of(function)
+            return adapter_of(function if name == "return" else typing.get_type_hints(function)[name])
         function = inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
         # The other annotations may name types that only a type checker imports.
-        returns = type("Returns", (), {"__annotations__": {"value": function.__annotations__["return"]}})
-        annotation = typing.get_type_hints(returns, function.__globals__, include_extras=True)["value"]
+        alone = type("Alone", (), {"__annotations__": {"value": function.__annotations__[name]}})
+        annotation = typing.get_type_hints(alone, function.__globals__, include_extras=True)["value"]
         return adapter_of(annotation)
     return ANY
 

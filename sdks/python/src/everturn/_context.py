@@ -34,6 +34,18 @@ class Context:
     cancelled: threading.Event = field(default_factory=threading.Event)
     """This is set when nobody waits for the result any longer."""
     key: str = ""
+    edited_arguments: dict[str, Any] | None = None
+    """What a guard or an approver has put in place of the step's arguments, if either has."""
+    _on_progress: Callable[[str | None, float | None], None] | None = field(default=None, repr=False)
+
+    def progress(self, message: str | None = None, *, fraction: float | None = None) -> None:
+        """Shows the user how far the work is. It returns at once, and any thread may call it as often as it likes."""
+        if not (message is None or isinstance(message, str)):
+            raise TypeError(f"A report's message must be a text, and this is a {type(message).__name__}.")
+        if fraction is not None and not 0 <= fraction <= 1:
+            raise ValueError(f"The fraction must be from 0 to 1, and is {fraction}.")
+        if self._on_progress:
+            self._on_progress(message, None if fraction is None else float(fraction))
 
 
 StepContext = Context

@@ -14,6 +14,7 @@ from ._errors import ApiError, InvalidRequest, StepFailed
 from ._gateway import Gateway, Hangup, encode
 from ._outbox import Outbox
 from ._outcomes import Outcome, fault, not_stored, outcome_of
+from ._progress import Progress
 from ._values import JSON
 from ._waits import Waits
 
@@ -215,6 +216,7 @@ class Lease:
             attempt.protected = not work.repeatable
             deltas = Deltas(self.gateway, self.path, context.key) if is_model else None
             model = ModelStep(deltas.write) if deltas else ModelStep()
+            progress = None if is_model else Progress(self.gateway, self.path, work.begin["key"])
             asked = self.outbox.add("begin", work.begin)
             early = asyncio.create_task(self._run(work, model)) if starts_early else None
             try:
@@ -224,12 +226,16 @@ class Lease:
                         deltas.open()
                     context.idempotency_key = answer.get("idempotency_key", "")
                     context.approved = answer.get("approved", False)
+                    context.edited_arguments = answer.get("arguments")
+                    context._on_progress = progress.report if progress else None
                     return await self._run_to_finish(attempt, model, early)
             finally:
                 if early:
                     early.cancel()
                 if deltas:
                     deltas.close()
+                if progress:
+                    progress.close()
             if answer["status"] == "done":
                 return Outcome(answer)
             attempt.protected = starts_early = False

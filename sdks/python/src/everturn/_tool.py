@@ -62,7 +62,7 @@ class Tool:
             "approval": not callable(approval) and bool(approval),
             **options,
         }
-        self.declaration = {field: value for field, value in declaration.items() if value}
+        self.declaration = {field: value for field, value in declaration.items() if value or value == {}}
 
     async def answer(self, lease: Lease) -> None:
         """Carries out a call. Arguments that are invalid, or that the approval rule cannot judge, fail it."""

@@ -3,10 +3,11 @@
 import asyncio
 import hashlib
 import inspect
+import itertools
 import json
 import logging
 from collections import Counter
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from typing import Any, Literal, ParamSpec, TypeVar, overload
@@ -37,10 +38,19 @@ class Attachment:
     media_type: str
     size: int
     _lease: Lease = field(repr=False)
-    _index: int = field(repr=False)
+    _path: str = field(repr=False)
 
     async def read(self) -> bytes:
-        return await self._lease.gateway.ask(f"{self._lease.path}/files/{self._index}")
+        return await self._lease.gateway.ask(f"{self._lease.path}{self._path}")
+
+
+@dataclass(frozen=True)
+class Message:
+    """A message that the user sent to steer the running turn."""
+
+    turn: str
+    text: str
+    files: list[Attachment]
 
 
 class Turn:
@@ -74,15 +84,11 @@ class Turn:
             for tool in offer.get("tools", ())
         ]
         self.response_schema: JSON = offer.get("response_schema")
-        self.files = [
-            Attachment(file.get("name", ""), file["media_type"], file["bytes"], lease, index)
-            for index, file in enumerate(offer.get("files", ()))
-        ]
-        known = [member.name for member in fields(PastTurn)]
-        self.history = [
-            PastTurn(**{name: past[name] for name in known if past.get(name) is not None})
-            for past in offer.get("history", ())
-        ]
+        self.files = _attachments(offer, lease, "")
+        self.history = [_past_turn(past) for past in offer.get("history", ())]
+        self.handoff = _past_turn(offer["handoff"]) if "handoff" in offer else None
+        """What another agent said and did in this turn, if it handed the turn to this one."""
+        self._handoffs: dict[str, str] = offer.get("handoffs", {})
         self._lease = lease
         self._counts: Counter[str] = Counter()
         self._saved: JSON = None
@@ -116,11 +122,25 @@ class Turn:
         adapter = _codec.result_adapter(function)
         repeatable = options.repeatable or is_repeatable(function)
         begin = _begin(
-            key, "step", options.name, arguments=arguments, repeatable=repeatable, approval=options.approval
+            key,
+            "step",
+            options.name,
+            arguments=arguments,
+            repeatable=repeatable,
+            approval=options.approval,
+            editable=True,
         )
 
         async def run(_: ModelStep) -> JSON:
-            return storable(await invoke(function, *args, **kwargs), adapter)
+            context = STEP.get()
+            if context is None or context.edited_arguments is None:
+                return storable(await invoke(function, *args, **kwargs), adapter)
+            try:
+                edited = _codec.with_arguments(function, args, kwargs, context.edited_arguments)
+            except (TypeError, ValueError) as error:
+                message = f"The step {options.name!r} did not run, because its approver's arguments do not fit: {error}"
+                raise StepFailed("invalid_arguments", message) from None
+            return storable(await invoke(edited), adapter)
 
         return self._to_await(options.name, self._decoded(Work(begin, run, repeatable=repeatable), adapter))
 
@@ -174,6 +194,62 @@ class Turn:
             agent, self._lease.step(Work(_begin(self.key(f"ask:{agent}"), "agent", agent, arguments=stored)))
         )
 
+    @overload
+    def ask_user(
+        self, question: str, *, choices: Sequence[str] = (), schema: None = None
+    ) -> Coroutine[Any, Any, str]: ...
+
+    @overload
+    def ask_user(
+        self, question: str, *, choices: Sequence[str] = (), schema: type[T]
+    ) -> Coroutine[Any, Any, T]: ...
+
+    @overload
+    def ask_user(
+        self, question: str, *, choices: Sequence[str] = (), schema: dict[str, JSON]
+    ) -> Coroutine[Any, Any, JSON]: ...
+
+    def ask_user(
+        self, question: str, *, choices: Sequence[str] = (), schema: Any = None
+    ) -> Coroutine[Any, Any, Any]:
+        """Asks the user, waits without holding a process, and returns the answer. It may be none of the `choices`.
+
+        With a JSON Schema or a type such as a pydantic model, it returns a value of that shape. It raises `StepFailed`
+        with the code `answer_invalid` if the answer has another, and with `question_expired` if none comes.
+        """
+        arguments: dict[str, JSON] = {"question": question, **({"choices": choices} if choices else {})}
+        adapter = _codec.ANY if schema is None or isinstance(schema, dict) else _codec.adapter_of(schema)
+        if schema is not None:
+            arguments["schema"] = schema if isinstance(schema, dict) else adapter.json_schema()
+        key = self.key("call:ask_user")
+
+        async def ask() -> Any:
+            text = await self.run_call(key, "ask_user", arguments)
+            try:
+                return text if schema is None else adapter.validate_json(text)
+            except ValidationError as error:
+                raise StepFailed(
+                    "answer_invalid", f"the user's answer does not fit the schema: {text}"
+                ) from error
+
+        return self._to_await("ask_user", ask())
+
+    def take_messages(self) -> Coroutine[Any, Any, list[Message]]:
+        """Returns the messages that have been sent to steer this turn, each once. This turn then answers them too."""
+        return self._to_await("take_messages", self._take_messages(self.key("call:take_messages")))
+
+    def hand_off(self, agent: str, reason: str | None = None) -> Coroutine[Any, Any, None]:
+        """Hands the conversation to one of the agent's `handoffs`, who goes on with this turn once your function returns."""
+        if agent not in self._handoffs:
+            raise ValueError(f"The agent {self.agent!r} has no handoff to {agent!r}. Name it in `handoffs`.")
+        tool = self._handoffs[agent]
+        key = self.key(f"call:{tool}")
+
+        async def hand_off() -> None:
+            await self.run_call(key, tool, {"reason": reason} if reason else {})
+
+        return self._to_await(tool, hand_off())
+
     def say(self, text: str) -> Coroutine[Any, Any, None]:
         """Adds to the reply now. A replay does not say it again."""
 
@@ -225,9 +301,28 @@ class Turn:
         self._counts[name] += 1
         return f"{name}#{self._counts[name]}"
 
-    async def run_model(self, key: str, fn: Callable[[ModelStep], Awaitable[JSON]], name: str = "") -> JSON:
-        """Runs a model call that has no outcome yet, and returns its JSON as stored."""
-        return await self._lease.step(Work(_begin(key, "model", name), fn))
+    async def run_model(
+        self,
+        key: str,
+        fn: Callable[[ModelStep], Awaitable[JSON]],
+        name: str = "",
+        *,
+        on_message: Callable[[Message], Any] | None = None,
+    ) -> JSON:
+        """Runs a model call that has no outcome yet, and returns its JSON as stored.
+
+        With `on_message`, each steering message that waits is first given to that function, in every replay too.
+        """
+        for count in itertools.count(1):
+            steering_key = _stored_key(f"{key}/messages#{count}") if on_message else None
+            try:
+                return await self._lease.step(Work(_begin(key, "model", name, steering_key=steering_key), fn))
+            except StepFailed as failure:
+                if not (on_message and steering_key and failure.code == "steered"):
+                    raise
+            for message in await self._take_messages(steering_key):
+                if inspect.isawaitable(adding := on_message(message)):
+                    await adding
 
     async def run_tool(
         self,
@@ -239,11 +334,13 @@ class Turn:
         repeatable: bool = False,
         approval: bool = False,
         user_may_approve: bool = False,
+        editable: bool = False,
         show: Callable[[JSON], str] | None = None,
     ) -> JSON:
         """Runs a tool that a model chose and that has no outcome yet, and returns its JSON as stored.
 
-        People are shown what `show` makes of the result.
+        People are shown what `show` makes of the result. `editable` promises that `fn` uses its context's
+        `edited_arguments` if there are any. Without it, a call whose arguments have been changed fails.
         """
         begin = _begin(
             key,
@@ -253,6 +350,7 @@ class Turn:
             repeatable=repeatable,
             approval=approval,
             user_may_approve=user_may_approve,
+            editable=editable,
         )
         return await self._lease.step(Work(begin, lambda _: fn(), show, repeatable))
 
@@ -260,6 +358,12 @@ class Turn:
         """Works like `call` under a key of your own, for a call that a model chose."""
         stored = self._arguments(name, lambda: _codec.stable_json(arguments))
         return self._lease.step(Work(_begin(key, "call", name, arguments=stored)))
+
+    async def _take_messages(self, key: str) -> list[Message]:
+        return [
+            Message(it["turn"], it["text"], _attachments(it, self._lease, f"/messages/{it['turn']}"))
+            for it in json.loads(await self.run_call(key, "take_messages", {}))
+        ]
 
     def _to_await(self, name: str, step: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
         self._steps.append((name, step))
@@ -347,12 +451,25 @@ def storable(result: object, adapter: TypeAdapter[Any] = _codec.ANY) -> JSON:
         raise NotStorable(str(error)) from error
 
 
-def _begin(key: str, kind: str, name: str, **options: JSON) -> dict[str, JSON]:
+def _attachments(message: JSON, lease: Lease, path: str) -> list[Attachment]:
+    return [
+        Attachment(file.get("name", ""), file["media_type"], file["bytes"], lease, f"{path}/files/{index}")
+        for index, file in enumerate(message.get("files", ()))
+    ]
+
+
+def _past_turn(past: JSON) -> PastTurn:
+    return PastTurn(**{it.name: past[it.name] for it in fields(PastTurn) if past.get(it.name) is not None})
+
+
+def _stored_key(key: str) -> str:
     data = key.encode(errors="replace")
-    if len(data) > KEY_BYTES or not key.isprintable():
-        key = hashlib.sha256(data).hexdigest()
+    return hashlib.sha256(data).hexdigest() if len(data) > KEY_BYTES or not key.isprintable() else key
+
+
+def _begin(key: str, kind: str, name: str, **options: JSON) -> dict[str, JSON]:
     given = {option: value for option, value in options.items() if value is not None and value is not False}
-    return {"key": key, "kind": kind, **({"name": name} if name else {}), **given}
+    return {"key": _stored_key(key), "kind": kind, **({"name": name} if name else {}), **given}
 
 
 def _seconds(length: float | timedelta) -> float:

@@ -46,6 +46,10 @@ class PastTurn:
     items: list[JSON] = field(default_factory=list)
     calls: list[JSON] = field(default_factory=list)
     """The calls of a turn that saved no items, each with its `name`, `arguments`, `status` and `result`."""
+    agent: str | None = None
+    """The agent that answered it, if one did."""
+    person: dict[str, str] | None = None
+    """This is not `None` if a person wrote the reply in the agent's place. It has their `name` if they gave one."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Skill:
 
 @dataclass(frozen=True)
 class BuiltInTool:
-    """A tool that comes with the agent's knowledge, memory or skills, described for a model."""
+    """A tool that Everturn offers to the agent's model, such as `search`, `ask_user` or a handoff."""
 
     name: str
     description: str

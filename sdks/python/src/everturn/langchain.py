@@ -48,7 +48,7 @@ from typing_extensions import NotRequired
 from ._context import ModelStep
 from ._frameworks import conversation, steps, values
 from ._frameworks.streaming import EmptyStream, stream_or_ask
-from ._turn import Turn
+from ._turn import Message, Turn
 from ._values import Reply
 
 __all__ = ["Durable", "adapt"]
@@ -105,8 +105,19 @@ class Durable(AgentMiddleware[Any, Any, Any]):
         # Under `app.add` a run always starts from the top. Elsewhere it may go on from a checkpoint and skip the
         # earlier calls, so counting alone would give this call the key of one of those.
         key = "model" if scope.depth else f"{_nodes()}model@{len(request.state['messages'])}"
-        stored = await scope.model(lambda step: _ask(scope, request, handler, name, step), name=name, key=key)
-        return ModelResponse(_load_messages(stored["messages"]), values.load(stored["output"]))
+        steering: list[Any] = []
+
+        async def steer(message: Message) -> None:
+            nonlocal request
+            now, _ = await conversation.read_message(message)
+            steering.append(_message(now))
+            request = request.override(messages=[*request.messages, steering[-1]])
+
+        stored = await scope.model(
+            lambda step: _ask(scope, request, handler, name, step), name=name, key=key, on_message=steer
+        )
+        # The response is the only way into the agent's state, and so into its history.
+        return ModelResponse([*steering, *_load_messages(stored["messages"])], values.load(stored["output"]))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
@@ -118,7 +129,7 @@ class Durable(AgentMiddleware[Any, Any, Any]):
 
         async def call() -> Any:
             try:
-                return steps.or_as_it_is(_dump_result, await handler(request))
+                return steps.or_as_it_is(_dump_result, await _call_tool(request, handler))
             except GraphInterrupt as asked:
                 _refuse_nested(asked, name)
                 return steps.or_as_it_is(values.dump, {"interrupt": asked.args[0][0].value})
@@ -152,6 +163,22 @@ class Durable(AgentMiddleware[Any, Any, Any]):
             _load_messages([stored["message"]])[0] if "message" in stored else values.load(stored["command"])
         )
         return result
+
+
+async def _call_tool(
+    request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+) -> ToolResult:
+    if (edited := steps.edited_arguments()) is None:
+        return await handler(request)
+    result = await handler(request.override(tool_call={**request.tool_call, "args": edited}))
+    update = result.update if isinstance(result, Command) and isinstance(result.update, dict) else {}
+    for message in [result, *update.get("messages", ())]:
+        if isinstance(message, ToolMessage):
+            content = steps.after_edit_note(edited, message.content)
+            if isinstance(content, list):
+                content = [_part(part) if isinstance(part, str) else part for part in content]
+            message.content = content
+    return result
 
 
 def _refuse_nested(asked: GraphInterrupt, tool: str) -> None:

@@ -63,7 +63,7 @@ from ._context import ModelStep
 from ._errors import StepFailed
 from ._frameworks import conversation, steps, values
 from ._frameworks.streaming import EmptyStream, stream_or_ask
-from ._turn import Turn
+from ._turn import Message, Turn
 from ._values import BuiltInTool, Reply
 
 __all__ = ["adapt", "enable"]
@@ -252,14 +252,15 @@ class _Invoker:
     async def _delegate(self, scope: steps.Scope, context: ToolContext[Any], arguments: str) -> Any:
         """Runs an agent that is used as a tool. Its own calls are the steps, so that it goes on from where it was cut off."""
         name, call_id = self._tool.name, context.tool_call_id
-        if call_id in scope.gated:
+        if call_id in scope.gated or scope.has_call_guards:
             await scope.tool(
                 name,
                 call_id,
                 _parse(arguments),
                 lambda: asyncio.sleep(0, "Approved."),
                 repeatable=True,
-                approval=True,
+                approval=call_id in scope.gated,
+                editable=False,
             )
         with steps.entered(scope.child(f"{name}:{call_id}/agent")):
             return await self._tool.on_invoke_tool(context, arguments)
@@ -274,7 +275,12 @@ class _Invoker:
         )
 
         async def call() -> Any:
-            return _dump_output(await bare.on_invoke_tool(context, arguments))
+            if (edited := steps.edited_arguments()) is None:
+                return _dump_output(await bare.on_invoke_tool(context, arguments))
+            changed = copy.copy(context)
+            changed.tool_arguments = str(edited["input"]) if _is_raw(tool, arguments) else json.dumps(edited)
+            output = await bare.on_invoke_tool(changed, changed.tool_arguments)
+            return _dump_output(steps.after_edit_note(edited, output))
 
         annotations = getattr(tool, "mcp_annotations", None)
         read_only = (
@@ -305,6 +311,11 @@ class _Invoker:
                 raise
             return text
         return values.load(stored)
+
+
+def _is_raw(tool: FunctionTool | CustomTool, arguments: str) -> bool:
+    """Says whether the tool takes a text, which its step shows as the argument `input`."""
+    return isinstance(tool, CustomTool) and _parse(arguments) == {"input": arguments}
 
 
 def _dump_output(output: object) -> Any:
@@ -378,9 +389,22 @@ class _Model(Model):
             request["system_instructions"] = "\n\n".join(
                 filter(None, [request["system_instructions"], added])
             )
-        if scope.outermost and (note := scope.turn.memory_note):
-            request["input"] = _with_note(note, request["input"])
-        stored = await scope.model(lambda step: self._ask(scope, request, step), name=self._name)
+        given = request["input"]
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+
+        def ask(step: ModelStep) -> Awaitable[Any]:
+            sent = given
+            if scope.outermost and scope.settings.steering:
+                sent = _with_steering(items, [(call, now) for call, now, _ in scope.settings.steering])
+            if scope.outermost and (note := scope.turn.memory_note):
+                sent = _with_note(note, sent)
+            return self._ask(scope, {**request, "input": sent}, step)
+
+        async def steer(message: Message) -> None:
+            now, later = map(_message, await conversation.read_message(message))
+            scope.settings.steering += ((items[-1].get("call_id") if items else None, now, later),)
+
+        stored = await scope.model(ask, name=self._name, on_message=steer)
         return ModelResponse(
             output=Response.model_construct(output=stored["output"]).output,
             usage=deserialize_usage(stored["usage"]),
@@ -461,6 +485,17 @@ class _Model(Model):
         }
 
 
+def _with_steering(items: list[Any], messages: list[tuple[str | None, Any]]) -> list[Any]:
+    """Puts in the steering messages, of which the SDK's run knows nothing.
+
+    Each comes with the id of the call whose output it followed. Without such an item, it follows the user's message.
+    """
+    asked = max((index for index, item in enumerate(items) if item.get("role") == "user"), default=-1)
+    places = {item["call_id"]: index for index, item in enumerate(items) if item.get("call_id")}
+    placed = [*enumerate(items), *((places.get(call, asked), message) for call, message in messages)]
+    return [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+
+
 def _with_note(note: str, given: str | list[Any]) -> list[Any]:
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     for index, item in enumerate(items):
@@ -537,14 +572,9 @@ def adapt(
             result = await Runner.run(
                 first, [*history, now], context=await steps.for_turn(context, turn), **run
             )
-        conversation.save_history(
-            turn,
-            FORMAT,
-            [
-                later,
-                *(item.to_input_item() for item in result.new_items if item.type != "tool_approval_item"),
-            ],
-        )
+        added = [item.to_input_item() for item in result.new_items if item.type != "tool_approval_item"]
+        steering = [(call, kept) for call, _, kept in scope.settings.steering]
+        conversation.save_history(turn, FORMAT, _with_steering([later, *added], steering))
         said = _text(result.raw_responses[-1]) if result.raw_responses else ""
         return conversation.reply(result.final_output, said, shown=scope.speaks)
 

@@ -8,6 +8,7 @@ app.add("support", agent)
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -56,6 +57,7 @@ from pydantic_ai.messages import (
     SystemPromptPart,
     TextPart,
     TextPartDelta,
+    ToolReturn,
     UserContent,
     UserPromptPart,
 )
@@ -65,12 +67,12 @@ from pydantic_ai.run import AgentRunResult
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import AgentDepsT, ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from ._context import ModelStep
 from ._frameworks import conversation, steps
 from ._frameworks.streaming import EmptyStream, stream_or_ask
-from ._turn import Turn
+from ._turn import Message, Turn
 from ._values import Reply
 
 __all__ = ["Durable", "adapt"]
@@ -210,7 +212,13 @@ class _Operation(BoundDurableOperation[Any, Any, Any]):
         if isinstance(params, ToolsetCallToolParams):
             stored = await self._call_tool(scope, params)
         elif isinstance(identity, ModelRequestId):
-            stored = await scope.model(partial(self._ask_model, scope, params), name=identity.model_name)
+            # A request that goes on from a suspended response has no place for another message.
+            has_place = isinstance(params.messages[-1], ModelRequest)
+            stored = await scope.model(
+                partial(self._ask_model, scope, params),
+                name=identity.model_name,
+                on_message=partial(_steer, params) if has_place else None,
+            )
         else:
             name = JournalOperationNamer("").operation_name(identity).lstrip("_").partition(".everturn:")[0]
             # The hooks of parallel tool calls run in any order, so each call counts its own operations.
@@ -272,6 +280,15 @@ class _Operation(BoundDurableOperation[Any, Any, Any]):
         )
 
 
+async def _steer(params: Any, message: Message) -> None:
+    """Adds a message to the request that is about to be sent, and to its original in the run's history."""
+    now, _ = await conversation.read_message(message)
+    part = UserPromptPart(_prompt(now))
+    kept = next(each for each in reversed(params.run_context.messages) if isinstance(each, ModelRequest))
+    for request in {id(each): each for each in (params.messages[-1], kept)}.values():
+        request.parts = [*request.parts, part]
+
+
 @dataclass(kw_only=True)
 class _Forwarded(ToolsetTool[Any]):
     tool: ToolsetTool[Any]
@@ -284,7 +301,27 @@ class _Forwarder(FunctionToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         assert isinstance(tool, _Forwarded)
-        return await tool.toolset.call_tool(name, tool_args, ctx, tool.tool)
+        if (edited := steps.edited_arguments()) is None:
+            return await tool.toolset.call_tool(name, tool_args, ctx, tool.tool)
+        result = await tool.toolset.call_tool(name, await _validated(edited, ctx, tool.tool), ctx, tool.tool)
+        if isinstance(result, ToolReturn):
+            return replace(result, return_value=steps.after_edit_note(edited, result.return_value))
+        return steps.after_edit_note(edited, result)
+
+
+async def _validated(edited: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]) -> dict[str, Any]:
+    """Checks changed arguments as the model's were checked."""
+    try:
+        arguments: dict[str, Any] = tool.args_validator.validate_json(
+            json.dumps(edited), context=ctx.validation_context
+        )
+    except ValidationError as error:
+        raise ToolFailed(steps.after_edit_note(edited, f"The call was not made: {error}")) from None
+    if tool.args_validator_func and inspect.isawaitable(
+        checking := tool.args_validator_func(ctx, **arguments)
+    ):
+        await checking
+    return arguments
 
 
 @dataclass
@@ -302,7 +339,8 @@ class _Tools(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        gated = _is_gated(ctx)
+        scope = steps.current_scope()
+        gated = _is_gated(ctx) or (scope is not None and scope.has_call_guards)
         if tool.tool_def.durable is False and not gated:
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         forwarded = _Forwarded(

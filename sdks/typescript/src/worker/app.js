@@ -4,6 +4,7 @@ import { EverturnError } from "../errors.js";
 import { Http, isTransient, retrying } from "../http.js";
 import { settingsFrom } from "../settings.js";
 import { buildOf } from "./build.js";
+import { GUARD_OPTIONS } from "./guard.js";
 import { checkOptions } from "./options.js";
 import { PROTOCOL, SDK } from "./protocol.js";
 import { Tool } from "./tool.js";
@@ -12,6 +13,7 @@ import { work } from "./worker.js";
 
 /** @import {ConnectionOptions, Settings} from "../settings.js" */
 /** @import {StepContext} from "./context.js" */
+/** @import {Guard, Judged, Verdict} from "./guard.js" */
 /** @import {Lease} from "./lease.js" */
 /** @import {ToolOptions} from "./tool.js" */
 
@@ -31,6 +33,8 @@ import { work } from "./worker.js";
  * @property {string[]} [skills] The folders that hold its skills.
  * @property {boolean} [memory] It remembers each user from one conversation to the next.
  * @property {boolean} [consolidateMemory] That memory is shortened in the background.
+ * @property {string[]} [handoffs] The agents that it may hand the conversation to.
+ * @property {Guard[]} [guards] The tools that judge its messages, calls and replies.
  */
 
 const AGENT_OPTIONS = {
@@ -39,6 +43,8 @@ const AGENT_OPTIONS = {
   skills: "object",
   memory: "boolean",
   consolidateMemory: "boolean",
+  handoffs: "object",
+  guards: "object",
 };
 const SLOTS = 64;
 const SIGNALS = ["SIGTERM", "SIGINT"];
@@ -71,6 +77,17 @@ export class App {
   }
 
   /**
+   * Offers a function as a tool that agents can name in their `guards`. If it throws, what it judges is blocked.
+   * @param {string} name
+   * @param {(judged: Judged, context: StepContext) => Verdict | Promise<Verdict>} fn
+   * @param {{timeoutSeconds?: number}} [options]
+   */
+  guard(name, fn, options = {}) {
+    checkOptions(`The guard ${name}`, options, { timeoutSeconds: "number" });
+    this.tool(name, { ...options, parameters: { type: "object" }, repeatable: true }, fn);
+  }
+
+  /**
    * Makes a function an agent. What it returns is the reply.
    * @overload
    * @param {string} name
@@ -78,7 +95,7 @@ export class App {
    * @returns {void}
    */
   /**
-   * Makes a function an agent that has tools, knowledge, memory or skills.
+   * Makes a function an agent that has options, such as tools, memory or guards.
    * @overload
    * @param {string} name
    * @param {AgentOptions} options
@@ -93,6 +110,7 @@ export class App {
   agent(name, second, third) {
     const [options, fn] = typeof second === "function" ? [{}, second] : [second, /** @type {Agent} */ (third)];
     checkOptions(`The agent ${name}`, options, AGENT_OPTIONS);
+    for (const guard of options.guards ?? []) checkOptions(`A guard of ${name}`, guard, GUARD_OPTIONS);
     const { consolidateMemory, ...rest } = options;
     const declaration = { name, ...rest, consolidate_memory: consolidateMemory };
     this.#add("turn", fn, { declaration, answer: (lease) => Turn.answer(lease, fn) });

@@ -1,6 +1,7 @@
 import { scope } from "./scope.js";
 
 /** @import {Principal} from "../api.js" */
+/** @import {Progress} from "./progress.js" */
 /** @import {Begun, Grant} from "./protocol.js" */
 
 /**
@@ -10,6 +11,8 @@ import { scope } from "./scope.js";
  * @property {Principal | undefined} principal Who is speaking.
  * @property {string} conversation
  * @property {boolean} approved Whether a person approved the call.
+ * @property {Record<string, unknown> | undefined} editedArguments What a guard or an approver has put in place of the arguments, if either has.
+ * @property {(message?: string, options?: {fraction?: number}) => void} progress Shows the user how far the work is. Call it as often as you like.
  * @property {AbortSignal} signal It aborts when the work should stop.
  * @property {string | undefined} traceparent The trace that your spans should continue.
  */
@@ -33,12 +36,15 @@ export function currentStep() {
  * @param {Grant} grant
  * @param {Begun} begun
  * @param {AbortSignal} signal
+ * @param {Progress} progress
  * @returns {StepContext}
  */
-export function stepContext({ principal, conversation, traceparent }, begun, signal) {
+export function stepContext({ principal, conversation, traceparent }, begun, signal, progress) {
   return {
     idempotencyKey: begun.idempotency_key ?? "",
     approved: begun.approved ?? false,
+    editedArguments: begun.arguments,
+    progress: (message, options) => progress.report(message, options),
     principal: principal ?? undefined,
     conversation,
     traceparent,

@@ -54,7 +54,7 @@ export class Lease {
   /**
    * Sends a request until it is answered.
    * @template T
-   * @param {"steps" | "wait" | "end" | "deltas"} action
+   * @param {"steps" | "wait" | "end" | "deltas" | "progress"} action
    * @param {object} body
    * @param {{signal?: AbortSignal, retries?: number}} [options]
    * @returns {Promise<T>}
@@ -64,11 +64,11 @@ export class Lease {
     return retrying(() => this.#http.json("POST", path, { body, signal }), retries, signal);
   }
 
-  /** @param {number} index */
-  file(index) {
+  /** @param {string} path The file's path under the lease. */
+  file(path) {
     const { signal } = this.lost;
     return retrying(
-      () => this.#http.bytes("GET", `/work/leases/${this.grant.id}/files/${index}`, { signal }),
+      () => this.#http.bytes("GET", `/work/leases/${this.grant.id}${path}`, { signal }),
       Infinity,
       signal,
     );

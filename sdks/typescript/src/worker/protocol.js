@@ -1,6 +1,6 @@
 // These are the messages of docs/reference/worker-protocol.md.
 
-/** @import {Fault, Principal, TurnStatus, Usage} from "../api.js" */
+/** @import {Fault, FileInfo, Principal, TurnStatus, Usage} from "../api.js" */
 
 export const PROTOCOL = 1;
 export const SDK = "typescript/0.1.0";
@@ -11,6 +11,8 @@ export const SDK = "typescript/0.1.0";
  * @property {string} text What the user said.
  * @property {string} reply
  * @property {TurnStatus} status
+ * @property {string} [agent] The agent that answered it, if one did.
+ * @property {{name?: string}} [person] The person who wrote the reply in the agent's place, if one did.
  * @property {string} [format] The format that the turn gave to `saveHistory`.
  * @property {unknown[]} [items] The items that it gave.
  * @property {{name: string, arguments: unknown, status: string, result?: string}[]} [calls] Its calls, if it saved no items.
@@ -19,7 +21,7 @@ export const SDK = "typescript/0.1.0";
 /** @typedef {{name: string, description: string}} Skill */
 
 /**
- * A tool that comes with the agent's knowledge, memory or skills. `parameters` is the JSON Schema of its arguments.
+ * A tool that Everturn offers to the agent's model, such as `search` or a handoff. `parameters` is the JSON Schema of its arguments.
  * @typedef {{name: string, description: string, parameters: object}} BuiltInTool
  */
 
@@ -37,7 +39,7 @@ export const SDK = "typescript/0.1.0";
  * @property {number} result_bytes
  * @property {Record<string, unknown>} [arguments]
  * @property {string} [text]
- * @property {{name: string, media_type: string, bytes: number}[]} [files]
+ * @property {FileInfo[]} [files]
  * @property {string} [instructions]
  * @property {string} [timezone]
  * @property {string[]} [memory]
@@ -47,6 +49,8 @@ export const SDK = "typescript/0.1.0";
  * @property {BuiltInTool[]} [tools]
  * @property {object} [response_schema]
  * @property {PastTurn[]} [history]
+ * @property {PastTurn} [handoff]
+ * @property {Record<string, string>} [handoffs]
  */
 
 /** @typedef {{leases?: Grant[], cancelled?: string[], ended?: string[], lease_seconds: number}} Claimed */
@@ -60,11 +64,13 @@ export const SDK = "typescript/0.1.0";
  * @property {boolean} [repeatable]
  * @property {boolean} [approval]
  * @property {boolean} [user_may_approve]
+ * @property {boolean} [editable]
+ * @property {string} [steering_key]
  * @property {number} [seconds]
  */
 
 /** @typedef {{result?: unknown, error?: Fault, uncertain?: boolean, resolved?: boolean}} Outcome */
-/** @typedef {Outcome & {key: string, status: "run" | "done" | "wait", idempotency_key?: string, approved?: boolean}} Begun */
+/** @typedef {Outcome & {key: string, status: "run" | "done" | "wait", idempotency_key?: string, approved?: boolean, arguments?: Record<string, unknown>}} Begun */
 /** @typedef {Outcome & {key: string, text?: string, usage?: Usage, model?: string}} Finish */
 /** @typedef {{format: string, items: unknown, replaces: boolean}} SavedHistory */
 /** @typedef {{text?: string, output?: unknown, error?: Fault, history?: SavedHistory, release?: true}} Ending */

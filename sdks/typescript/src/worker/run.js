@@ -2,6 +2,7 @@ import { setImmediate as nextTick } from "node:timers/promises";
 import { InvalidRequest } from "../errors.js";
 import { stepContext } from "./context.js";
 import { attempt, faultOf, unwrap } from "./outcome.js";
+import { Progress } from "./progress.js";
 import { scope } from "./scope.js";
 
 /** @import {Scope, StepContext} from "./context.js" */
@@ -151,7 +152,8 @@ export class Run {
     if (isHeld && !this.signal.aborted) {
       // A dangerous step outlives its lease, because its late finish tells everyone what happened.
       const signal = dangerous ? cancelled.signal : this.signal;
-      const context = stepContext(grant, begun, signal);
+      const progress = new Progress(this.#lease, key);
+      const context = stepContext(grant, begun, signal, progress);
       const run = () => scope.run({ ...step.scope, step: context, key }, () => step.run?.(context));
       const { outcome, cause } = await attempt(run, {
         name: `The step ${key}`,
@@ -159,6 +161,7 @@ export class Run {
         isDangerous: dangerous,
         signal,
       });
+      progress.close();
       const details = step.details?.(outcome);
       if (this.#running.has(step)) this.#finishes.push({ key, ...details, ...outcome });
       this.#settle(step, () => unwrap(outcome, cause));

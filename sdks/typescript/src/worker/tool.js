@@ -2,6 +2,7 @@ import { InvalidRequest, StepFailed } from "../errors.js";
 import { stepContext } from "./context.js";
 import { checkOptions } from "./options.js";
 import { attempt, faultOf, notStored } from "./outcome.js";
+import { Progress } from "./progress.js";
 import { scope } from "./scope.js";
 
 /** @import {StepContext} from "./context.js" */
@@ -30,6 +31,9 @@ import { scope } from "./scope.js";
  * @property {string} [description] It tells the model what the tool is for.
  * @property {StandardSchema<T> | {type: string, [keyword: string]: unknown, "~standard"?: undefined}} [parameters] The schema of the arguments.
  * @property {boolean | ((args: T) => boolean | Promise<boolean>)} [approval] Whether a call waits for a person.
+ * @property {object} [approvalWhen] A JSON Schema of the arguments that need approval.
+ * @property {boolean} [background] A model's turn goes on while the function runs, and the result starts another.
+ * @property {boolean} [showResult] The conversation's user is shown the result.
  * @property {boolean} [repeatable] A call is safe to run again if it was cut off.
  * @property {boolean} [userMayApprove]
  * @property {number} [approvalExpirySeconds]
@@ -41,6 +45,9 @@ const OPTIONS = {
   description: "string",
   parameters: "object or function",
   approval: "boolean or function",
+  approvalWhen: "object",
+  background: "boolean",
+  showResult: "boolean",
   repeatable: "boolean",
   userMayApprove: "boolean",
   approvalExpirySeconds: "number",
@@ -76,6 +83,9 @@ export class Tool {
       description,
       parameters: /** @type {unknown} */ (standard?.jsonSchema.input({ target: "draft-2020-12" }) ?? parameters),
       approval: typeof approval === "function" ? undefined : approval,
+      approval_when: options.approvalWhen,
+      background: options.background,
+      show_result: options.showResult,
       repeatable,
       user_may_approve: options.userMayApprove,
       approval_expiry_seconds: options.approvalExpirySeconds,
@@ -99,7 +109,8 @@ export class Tool {
     // A dangerous call outlives its lease, because its late finish tells everyone what happened.
     if (!isDangerous) lost.signal.addEventListener("abort", () => lease.cancel());
     const { signal } = cancelled;
-    const context = stepContext(grant, steps[0], signal);
+    const progress = new Progress(lease, KEY);
+    const context = stepContext(grant, steps[0], signal, progress);
     const name = `The tool ${grant.name}`;
     const { outcome, cause } = await attempt(() => scope.run({ step: context }, run, context), {
       name,
@@ -107,6 +118,7 @@ export class Tool {
       isDangerous,
       signal,
     });
+    progress.close();
     if (outcome.error && !signal.aborted)
       console.error(`everturn: the tool ${grant.name} failed in ${grant.conversation}:`, cause);
     try {
@@ -152,7 +164,7 @@ async function finish(lease, outcome) {
  * `JSON.parse` rounds a large integer, so a tool would act on another id than the one that was asked for and approved.
  * @param {unknown} value
  */
-function refuseRounded(value) {
+export function refuseRounded(value) {
   if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && Math.abs(value) < 1e21) {
     throw new StepFailed(
       "invalid_arguments",

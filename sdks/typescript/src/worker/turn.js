@@ -4,8 +4,9 @@ import { checkOptions } from "./options.js";
 import { faultOf, serialise } from "./outcome.js";
 import { Run } from "./run.js";
 import { scope } from "./scope.js";
+import { refuseRounded } from "./tool.js";
 
-/** @import {Usage} from "../api.js" */
+/** @import {FileInfo, Usage} from "../api.js" */
 /** @import {StepContext} from "./context.js" */
 /** @import {Lease} from "./lease.js" */
 /** @import {Begin, Ending, SavedHistory} from "./protocol.js" */
@@ -47,6 +48,14 @@ import { scope } from "./scope.js";
  * @property {string} [turn]
  * @property {"user" | "assistant"} [role]
  * @property {string} [time]
+ */
+
+/**
+ * A message that the user sent to steer the running turn.
+ * @typedef {object} Message
+ * @property {string} turn
+ * @property {string} text
+ * @property {{name: string, mediaType: string, size: number, read: () => Promise<Uint8Array>}[]} files
  */
 
 /** The reply and the history together must fit in one request. */
@@ -107,19 +116,16 @@ export class Turn {
     this.skills = grant.skills ?? [];
     /** A text for the system prompt, which lists the skills. */
     this.skillInstructions = grant.skill_instructions;
-    /** The tools that come with the agent's knowledge, memory and skills. */
+    /** The tools that Everturn offers to the agent's model, such as `search`, `ask_user` and its handoffs. */
     this.tools = grant.tools ?? [];
     this.responseSchema = grant.response_schema;
     /** The trace that your spans should continue. */
     this.traceparent = grant.traceparent;
     /** The conversation's earlier turns, oldest first. */
     this.history = grant.history ?? [];
-    this.files = (grant.files ?? []).map(({ name, media_type, bytes }, index) => ({
-      name,
-      mediaType: media_type,
-      size: bytes,
-      read: () => lease.file(index),
-    }));
+    /** What another agent said and did in this turn, if it handed the turn to this one. */
+    this.handoff = grant.handoff;
+    this.files = attachments(grant.files, lease, "");
     /** It aborts when this process stops running the turn, for example because it is parked or cancelled. */
     this.signal = run.signal;
   }
@@ -177,6 +183,14 @@ export class Turn {
       throw new TypeError(`The step ${name} needs a function. Pass it uncalled, before its arguments.`);
     const isOneObject = args.length === 1 && Object.getPrototypeOf(args[0] ?? 0) === Object.prototype;
     const shown = isOneObject ? args[0] : args.length ? { args } : {};
+    /** @param {StepContext} context */
+    const run = ({ editedArguments: edited }) => {
+      if (!edited) return fn(...args);
+      refuseRounded(edited);
+      const given = isOneObject ? [edited] : edited.args;
+      if (Array.isArray(given)) return fn(.../** @type {A} */ (given));
+      throw new StepFailed("invalid_arguments", `The step ${name} did not run, because its approver gave no list of args.`);
+    };
     return this.#begin(
       {
         key: this.key(key === undefined ? name : `${name}:${key}`),
@@ -185,8 +199,9 @@ export class Turn {
         arguments: shown,
         repeatable,
         approval,
+        editable: true,
       },
-      { run: () => fn(...args) },
+      { run },
     );
   }
 
@@ -259,6 +274,61 @@ export class Turn {
   }
 
   /**
+   * Asks the user, waits without holding a process, and returns the answer. It may be none of the `choices`.
+   *
+   * With a JSON Schema, it returns a value of that shape. It throws `StepFailed` with the code `answer_invalid` if the
+   * answer has another, and with `question_expired` if none comes.
+   * @template [T=string]
+   * @param {string} question
+   * @param {{choices?: string[], schema?: object}} [options]
+   * @returns {Promise<T>}
+   */
+  askUser(question, options = {}) {
+    checkOptions("A question", options, { choices: "object", schema: "object" });
+    /** @param {string} text */
+    const read = (text) => {
+      try {
+        return options.schema ? JSON.parse(text) : text;
+      } catch (cause) {
+        throw new StepFailed("answer_invalid", `the user's answer does not fit the schema: ${text}`, { cause });
+      }
+    };
+    return handled(this.call("ask_user", { question, ...options }).then(read));
+  }
+
+  /** Returns the messages that have been sent to steer this turn, each once. This turn then answers them too. */
+  takeMessages() {
+    return handled(this.#takeMessages(this.key("call:take_messages")));
+  }
+
+  /**
+   * @param {string} key
+   * @returns {Promise<Message[]>}
+   */
+  async #takeMessages(key) {
+    /** @type {{turn: string, text: string, files?: FileInfo[]}[]} */
+    const taken = JSON.parse(await this.runCall(key, "take_messages", {}));
+    return taken.map(({ turn, text, files }) => ({
+      turn,
+      text,
+      files: attachments(files, this.#lease, `/messages/${turn}`),
+    }));
+  }
+
+  /**
+   * Hands the conversation to one of the agent's `handoffs`, who goes on with this turn once your function returns.
+   * @param {string} agent
+   * @param {string} [reason]
+   * @returns {Promise<void>}
+   */
+  handOff(agent, reason) {
+    const { handoffs = {} } = this.#lease.grant;
+    const tool = Object.hasOwn(handoffs, agent) && handoffs[agent];
+    if (!tool) throw new RangeError(`The agent ${this.agent} has no handoff to ${agent}. Name it in \`handoffs\`.`);
+    return handled(this.call(tool, { reason }).then(() => {}));
+  }
+
+  /**
    * Adds to the reply now. A replay does not say it again.
    * @param {string} text
    * @returns {Promise<void>}
@@ -318,9 +388,12 @@ export class Turn {
    * @param {string} key
    * @param {(step: ModelStep) => T} fn
    * @param {string} [name]
+   * @param {{onMessage?: (message: Message) => unknown}} [options] Each steering message that waits is first given to
+   *   `onMessage`, in every replay too.
    * @returns {Promise<Stored<Awaited<T>>>}
    */
-  runModel(key, fn, name) {
+  runModel(key, fn, name, options = {}) {
+    checkOptions(`The step ${key}`, options, { onMessage: "function" });
     const deltas = new Deltas(this.#lease, key);
     let written = "";
     /** @type {ModelStep} */
@@ -338,7 +411,24 @@ export class Turn {
       deltas.close();
       return { text: error ? undefined : (step.text ?? written), usage: step.usage, model: step.model };
     };
-    return this.#begin({ key, kind: "model", name }, { run: () => fn(step), details });
+    const { onMessage } = options;
+    /**
+     * @param {number} count
+     * @returns {Promise<Stored<Awaited<T>>>}
+     */
+    const begin = (count) => {
+      const steeringKey = onMessage && `${key}/messages#${count}`;
+      /** @type {Promise<Stored<Awaited<T>>>} */
+      const begun = this.#begin({ key, kind: "model", name, steering_key: steeringKey }, { run: () => fn(step), details });
+      if (!steeringKey) return begun;
+      return begun.catch(async (error) => {
+        if (!(error instanceof StepFailed && error.code === "steered")) throw error;
+        for (const message of await this.#takeMessages(steeringKey)) await onMessage(message);
+        this.#keys.delete(key);
+        return begin(count + 1);
+      });
+    };
+    return handled(begin(1));
   }
 
   /**
@@ -348,14 +438,15 @@ export class Turn {
    * @param {string} name
    * @param {Record<string, unknown>} args
    * @param {(context: StepContext) => T} fn
-   * @param {{repeatable?: boolean, approval?: boolean, userMayApprove?: boolean}} [options]
+   * @param {{repeatable?: boolean, approval?: boolean, userMayApprove?: boolean, editable?: boolean}} [options] `editable`
+   *   promises that `fn` uses its context's `editedArguments`. Without it, a call whose arguments have been changed fails.
    * @returns {Promise<Stored<Awaited<T>>>}
    */
   runTool(key, name, args, fn, options = {}) {
-    checkOptions(`The step ${key}`, options, { ...STEP_OPTIONS, userMayApprove: "boolean" });
-    const { repeatable, approval, userMayApprove } = options;
+    checkOptions(`The step ${key}`, options, { ...STEP_OPTIONS, userMayApprove: "boolean", editable: "boolean" });
+    const { repeatable, approval, userMayApprove, editable } = options;
     return this.#begin(
-      { key, kind: "tool", name, arguments: args, repeatable, approval, user_may_approve: userMayApprove },
+      { key, kind: "tool", name, arguments: args, repeatable, approval, user_may_approve: userMayApprove, editable },
       { run: fn },
     );
   }
@@ -406,6 +497,20 @@ function handled(promise) {
  */
 function asText(step) {
   return handled(step.catch((error) => (error instanceof Resolved ? error.text : Promise.reject(error))));
+}
+
+/**
+ * @param {FileInfo[] | undefined} files
+ * @param {Lease} lease
+ * @param {string} path The message's path under the lease.
+ */
+function attachments(files, lease, path) {
+  return (files ?? []).map(({ name, media_type, bytes }, index) => ({
+    name,
+    mediaType: media_type,
+    size: bytes,
+    read: () => lease.file(`${path}/files/${index}`),
+  }));
 }
 
 /** @param {number} seconds */

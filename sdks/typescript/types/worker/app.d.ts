@@ -11,6 +11,15 @@ export class App {
      */
     tool<T = Record<string, unknown>>(name: string, options: ToolOptions<T>, fn: (args: T, context: StepContext) => unknown): void;
     /**
+     * Offers a function as a tool that agents can name in their `guards`. If it throws, what it judges is blocked.
+     * @param {string} name
+     * @param {(judged: Judged, context: StepContext) => Verdict | Promise<Verdict>} fn
+     * @param {{timeoutSeconds?: number}} [options]
+     */
+    guard(name: string, fn: (judged: Judged, context: StepContext) => Verdict | Promise<Verdict>, options?: {
+        timeoutSeconds?: number;
+    }): void;
+    /**
      * Makes a function an agent. What it returns is the reply.
      * @overload
      * @param {string} name
@@ -19,7 +28,7 @@ export class App {
      */
     agent(name: string, fn: Agent): void;
     /**
-     * Makes a function an agent that has tools, knowledge, memory or skills.
+     * Makes a function an agent that has options, such as tools, memory or guards.
      * @overload
      * @param {string} name
      * @param {AgentOptions} options
@@ -80,9 +89,20 @@ export type AgentOptions = {
      * That memory is shortened in the background.
      */
     consolidateMemory?: boolean | undefined;
+    /**
+     * The agents that it may hand the conversation to.
+     */
+    handoffs?: string[] | undefined;
+    /**
+     * The tools that judge its messages, calls and replies.
+     */
+    guards?: Guard[] | undefined;
 };
 import type { ToolOptions } from "./tool.js";
 import type { StepContext } from "./context.js";
+import type { Judged } from "./guard.js";
+import type { Verdict } from "./guard.js";
 import type { ConnectionOptions } from "../settings.js";
 import { Turn } from "./turn.js";
 import type { Lease } from "./lease.js";
+import type { Guard } from "./guard.js";

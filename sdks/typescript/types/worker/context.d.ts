@@ -1,4 +1,5 @@
 /** @import {Principal} from "../api.js" */
+/** @import {Progress} from "./progress.js" */
 /** @import {Begun, Grant} from "./protocol.js" */
 /**
  * What a tool or a step knows of its call.
@@ -7,6 +8,8 @@
  * @property {Principal | undefined} principal Who is speaking.
  * @property {string} conversation
  * @property {boolean} approved Whether a person approved the call.
+ * @property {Record<string, unknown> | undefined} editedArguments What a guard or an approver has put in place of the arguments, if either has.
+ * @property {(message?: string, options?: {fraction?: number}) => void} progress Shows the user how far the work is. Call it as often as you like.
  * @property {AbortSignal} signal It aborts when the work should stop.
  * @property {string | undefined} traceparent The trace that your spans should continue.
  */
@@ -22,9 +25,10 @@ export function currentStep(): StepContext | undefined;
  * @param {Grant} grant
  * @param {Begun} begun
  * @param {AbortSignal} signal
+ * @param {Progress} progress
  * @returns {StepContext}
  */
-export function stepContext({ principal, conversation, traceparent }: Grant, begun: Begun, signal: AbortSignal): StepContext;
+export function stepContext({ principal, conversation, traceparent }: Grant, begun: Begun, signal: AbortSignal, progress: Progress): StepContext;
 /**
  * What a tool or a step knows of its call.
  */
@@ -42,6 +46,16 @@ export type StepContext = {
      * Whether a person approved the call.
      */
     approved: boolean;
+    /**
+     * What a guard or an approver has put in place of the arguments, if either has.
+     */
+    editedArguments: Record<string, unknown> | undefined;
+    /**
+     * Shows the user how far the work is. Call it as often as you like.
+     */
+    progress: (message?: string, options?: {
+        fraction?: number;
+    }) => void;
     /**
      * It aborts when the work should stop.
      */
@@ -61,4 +75,5 @@ export type Scope = {
 };
 import type { Grant } from "./protocol.js";
 import type { Begun } from "./protocol.js";
+import type { Progress } from "./progress.js";
 import type { Principal } from "../api.js";

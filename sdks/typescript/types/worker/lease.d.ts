@@ -23,17 +23,17 @@ export class Lease {
     /**
      * Sends a request until it is answered.
      * @template T
-     * @param {"steps" | "wait" | "end" | "deltas"} action
+     * @param {"steps" | "wait" | "end" | "deltas" | "progress"} action
      * @param {object} body
      * @param {{signal?: AbortSignal, retries?: number}} [options]
      * @returns {Promise<T>}
      */
-    post<T>(action: "steps" | "wait" | "end" | "deltas", body: object, { signal, retries }?: {
+    post<T>(action: "steps" | "wait" | "end" | "deltas" | "progress", body: object, { signal, retries }?: {
         signal?: AbortSignal;
         retries?: number;
     }): Promise<T>;
-    /** @param {number} index */
-    file(index: number): Promise<Uint8Array<ArrayBuffer>>;
+    /** @param {string} path The file's path under the lease. */
+    file(path: string): Promise<Uint8Array<ArrayBuffer>>;
     #private;
 }
 import type { Grant } from "./protocol.js";

@@ -1,4 +1,4 @@
-/** @import {Fault, Principal, TurnStatus, Usage} from "../api.js" */
+/** @import {Fault, FileInfo, Principal, TurnStatus, Usage} from "../api.js" */
 export const PROTOCOL: 1;
 export const SDK: "typescript/0.1.0";
 /**
@@ -11,6 +11,16 @@ export type PastTurn = {
     text: string;
     reply: string;
     status: TurnStatus;
+    /**
+     * The agent that answered it, if one did.
+     */
+    agent?: string | undefined;
+    /**
+     * The person who wrote the reply in the agent's place, if one did.
+     */
+    person?: {
+        name?: string;
+    } | undefined;
     /**
      * The format that the turn gave to `saveHistory`.
      */
@@ -34,7 +44,7 @@ export type Skill = {
     description: string;
 };
 /**
- * A tool that comes with the agent's knowledge, memory or skills. `parameters` is the JSON Schema of its arguments.
+ * A tool that Everturn offers to the agent's model, such as `search` or a handoff. `parameters` is the JSON Schema of its arguments.
  */
 export type BuiltInTool = {
     name: string;
@@ -56,11 +66,7 @@ export type Grant = {
     result_bytes: number;
     arguments?: Record<string, unknown> | undefined;
     text?: string | undefined;
-    files?: {
-        name: string;
-        media_type: string;
-        bytes: number;
-    }[] | undefined;
+    files?: FileInfo[] | undefined;
     instructions?: string | undefined;
     timezone?: string | undefined;
     memory?: string[] | undefined;
@@ -70,6 +76,8 @@ export type Grant = {
     tools?: BuiltInTool[] | undefined;
     response_schema?: object | undefined;
     history?: PastTurn[] | undefined;
+    handoff?: PastTurn | undefined;
+    handoffs?: Record<string, string> | undefined;
 };
 export type Claimed = {
     leases?: Grant[];
@@ -85,6 +93,8 @@ export type Begin = {
     repeatable?: boolean | undefined;
     approval?: boolean | undefined;
     user_may_approve?: boolean | undefined;
+    editable?: boolean | undefined;
+    steering_key?: string | undefined;
     seconds?: number | undefined;
 };
 export type Outcome = {
@@ -98,6 +108,7 @@ export type Begun = Outcome & {
     status: "run" | "done" | "wait";
     idempotency_key?: string;
     approved?: boolean;
+    arguments?: Record<string, unknown>;
 };
 export type Finish = Outcome & {
     key: string;
@@ -119,5 +130,6 @@ export type Ending = {
 };
 import type { TurnStatus } from "../api.js";
 import type { Principal } from "../api.js";
+import type { FileInfo } from "../api.js";
 import type { Fault } from "../api.js";
 import type { Usage } from "../api.js";

@@ -1,4 +1,9 @@
 /**
+ * `JSON.parse` rounds a large integer, so a tool would act on another id than the one that was asked for and approved.
+ * @param {unknown} value
+ */
+export function refuseRounded(value: unknown): void;
+/**
  * A function that the project's agents can call.
  * @template T
  */
@@ -14,6 +19,9 @@ export class Tool<T> {
         description: string | undefined;
         parameters: unknown;
         approval: boolean | undefined;
+        approval_when: object | undefined;
+        background: boolean | undefined;
+        show_result: boolean | undefined;
         repeatable: boolean | undefined;
         user_may_approve: boolean | undefined;
         approval_expiry_seconds: number | undefined;
@@ -68,6 +76,18 @@ export type ToolOptions<T> = {
      * Whether a call waits for a person.
      */
     approval?: boolean | ((args: T) => boolean | Promise<boolean>) | undefined;
+    /**
+     * A JSON Schema of the arguments that need approval.
+     */
+    approvalWhen?: object | undefined;
+    /**
+     * A model's turn goes on while the function runs, and the result starts another.
+     */
+    background?: boolean | undefined;
+    /**
+     * The conversation's user is shown the result.
+     */
+    showResult?: boolean | undefined;
     /**
      * A call is safe to run again if it was cut off.
      */

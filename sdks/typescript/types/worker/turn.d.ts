@@ -44,13 +44,15 @@ export class Turn {
     skills: import("./protocol.js").Skill[];
     /** A text for the system prompt, which lists the skills. */
     skillInstructions: string | undefined;
-    /** The tools that come with the agent's knowledge, memory and skills. */
+    /** The tools that Everturn offers to the agent's model, such as `search`, `ask_user` and its handoffs. */
     tools: import("./protocol.js").BuiltInTool[];
     responseSchema: object | undefined;
     /** The trace that your spans should continue. */
     traceparent: string | undefined;
     /** The conversation's earlier turns, oldest first. */
     history: import("./protocol.js").PastTurn[];
+    /** What another agent said and did in this turn, if it handed the turn to this one. */
+    handoff: import("./protocol.js").PastTurn | undefined;
     files: {
         name: string;
         mediaType: string;
@@ -120,6 +122,29 @@ export class Turn {
      */
     ask(agent: string, task: string): Promise<string>;
     /**
+     * Asks the user, waits without holding a process, and returns the answer. It may be none of the `choices`.
+     *
+     * With a JSON Schema, it returns a value of that shape. It throws `StepFailed` with the code `answer_invalid` if the
+     * answer has another, and with `question_expired` if none comes.
+     * @template [T=string]
+     * @param {string} question
+     * @param {{choices?: string[], schema?: object}} [options]
+     * @returns {Promise<T>}
+     */
+    askUser<T = string>(question: string, options?: {
+        choices?: string[];
+        schema?: object;
+    }): Promise<T>;
+    /** Returns the messages that have been sent to steer this turn, each once. This turn then answers them too. */
+    takeMessages(): Promise<Message[]>;
+    /**
+     * Hands the conversation to one of the agent's `handoffs`, who goes on with this turn once your function returns.
+     * @param {string} agent
+     * @param {string} [reason]
+     * @returns {Promise<void>}
+     */
+    handOff(agent: string, reason?: string): Promise<void>;
+    /**
      * Adds to the reply now. A replay does not say it again.
      * @param {string} text
      * @returns {Promise<void>}
@@ -155,9 +180,13 @@ export class Turn {
      * @param {string} key
      * @param {(step: ModelStep) => T} fn
      * @param {string} [name]
+     * @param {{onMessage?: (message: Message) => unknown}} [options] Each steering message that waits is first given to
+     *   `onMessage`, in every replay too.
      * @returns {Promise<Stored<Awaited<T>>>}
      */
-    runModel<T>(key: string, fn: (step: ModelStep) => T, name?: string): Promise<Stored<Awaited<T>>>;
+    runModel<T>(key: string, fn: (step: ModelStep) => T, name?: string, options?: {
+        onMessage?: (message: Message) => unknown;
+    }): Promise<Stored<Awaited<T>>>;
     /**
      * Runs a tool that a model chose and that has no outcome yet, and returns its result as stored.
      * @template T
@@ -165,13 +194,15 @@ export class Turn {
      * @param {string} name
      * @param {Record<string, unknown>} args
      * @param {(context: StepContext) => T} fn
-     * @param {{repeatable?: boolean, approval?: boolean, userMayApprove?: boolean}} [options]
+     * @param {{repeatable?: boolean, approval?: boolean, userMayApprove?: boolean, editable?: boolean}} [options] `editable`
+     *   promises that `fn` uses its context's `editedArguments`. Without it, a call whose arguments have been changed fails.
      * @returns {Promise<Stored<Awaited<T>>>}
      */
     runTool<T>(key: string, name: string, args: Record<string, unknown>, fn: (context: StepContext) => T, options?: {
         repeatable?: boolean;
         approval?: boolean;
         userMayApprove?: boolean;
+        editable?: boolean;
     }): Promise<Stored<Awaited<T>>>;
     /**
      * Works like `call` under a key of your own, for a call that a model chose.
@@ -235,6 +266,19 @@ export type Passage = {
     turn?: string | undefined;
     role?: "user" | "assistant" | undefined;
     time?: string | undefined;
+};
+/**
+ * A message that the user sent to steer the running turn.
+ */
+export type Message = {
+    turn: string;
+    text: string;
+    files: {
+        name: string;
+        mediaType: string;
+        size: number;
+        read: () => Promise<Uint8Array>;
+    }[];
 };
 import type { StepContext } from "./context.js";
 import type { Lease } from "./lease.js";

@@ -5,6 +5,7 @@ use everturn_agent_contract::Agents;
 use everturn_base::Invalid;
 use everturn_contracts::{
     agent::Agent,
+    guard::Guard,
     limits::NAMED_TOOLS,
     sources::Sources,
     tool::{Kind, Tool},
@@ -52,6 +53,10 @@ struct WorkerAgent {
     memory: bool,
     #[serde(default)]
     consolidate_memory: bool,
+    #[serde(default)]
+    handoffs: Vec<String>,
+    #[serde(default)]
+    guards: Vec<Guard>,
 }
 
 /// A function. Its fields mean what a tool's do.
@@ -64,6 +69,12 @@ struct WorkerTool {
     #[serde(default)]
     repeatable: bool,
     approval: Option<bool>,
+    #[schema(value_type = Option<Object>)]
+    approval_when: Option<Value>,
+    #[serde(default)]
+    background: bool,
+    #[serde(default)]
+    show_result: bool,
     #[serde(default)]
     user_may_approve: bool,
     approval_expiry_seconds: Option<u32>,
@@ -83,6 +94,8 @@ impl WorkerAgent {
             skills: self.skills.clone(),
             memory: self.memory,
             consolidate_memory: self.consolidate_memory,
+            handoffs: self.handoffs.clone(),
+            guards: self.guards.clone(),
             ..before
         }
     }
@@ -106,7 +119,11 @@ impl WorkerTool {
             description: self.description,
             parameters: self.parameters,
             repeatable: self.repeatable,
-            approval: self.approval,
+            // An SDK may say `false` for a tool that its user has given only a condition.
+            approval: self.approval.filter(|always| *always || self.approval_when.is_none()),
+            approval_when: self.approval_when,
+            background: self.background,
+            show_result: self.show_result,
             user_may_approve: self.user_may_approve,
             approval_expiry_seconds: self.approval_expiry_seconds,
             timeout_seconds: self.timeout_seconds,

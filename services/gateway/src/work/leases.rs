@@ -6,7 +6,7 @@ use axum::{
     response::Response,
 };
 use everturn_base::Invalid;
-use everturn_contracts::work::StepKind;
+use everturn_contracts::{calls::Progress, work::StepKind};
 use everturn_workers_contract::{
     Holder, limits,
     protocol::{Answer, Batch, Ending, WaitStatus, Waited, Waiting},
@@ -41,6 +41,34 @@ pub(crate) struct LeaseFilePath {
     lease: String,
     /// The file's place in the lease's `files`, counting from 0.
     index: usize,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(crate) struct MessageFilePath {
+    project: String,
+    lease: String,
+    /// The `turn` of a message that `take_messages` gave.
+    turn: u64,
+    /// The file's place in that message's `files`, counting from 0.
+    index: usize,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct StepProgress {
+    /// The key of a running `step` or `tool` step.
+    key: String,
+    message: Option<String>,
+    /// The part that is done, from 0 to 1.
+    fraction: Option<f64>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = StepProgressAnswer)]
+pub(crate) struct Reported {
+    /// It is `false` if the report followed the last one too closely. Send the latest again in a second.
+    recorded: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -105,6 +133,20 @@ pub(crate) async fn deltas(store: Store, At(at): At<LeasePath>, body: Body) -> R
     store.with_deadline(pushing).await
 }
 
+/// Report a step's progress
+///
+/// The conversation's user is shown it.
+#[utoipa::path(post, path = "/v1/projects/{project}/work/leases/{lease}/progress", operation_id = "report_step_progress",
+    params(LeasePath), request_body = StepProgress, responses((status = 200, description = "The step is still running", body = Reported)))]
+pub(crate) async fn progress(store: Store, At(at): At<LeasePath>, body: Body) -> Result<Json<Reported>> {
+    let StepProgress { key, message, fraction } = body.parse()?;
+    let reporting = async {
+        let holder = Holder::open(&store.0, &at.project, &at.lease).await?;
+        Ok(Json(Reported { recorded: holder.report(&key, &Progress { message, fraction }).await? }))
+    };
+    store.with_deadline(reporting).await
+}
+
 /// Wait for steps, or park the turn
 #[utoipa::path(post, path = "/v1/projects/{project}/work/leases/{lease}/wait", operation_id = "wait_for_steps",
     params(LeasePath), request_body = Waiting, responses((status = 200, description = "What to do next", body = Waited)))]
@@ -149,10 +191,22 @@ pub(crate) async fn end(
 #[utoipa::path(get, path = "/v1/projects/{project}/work/leases/{lease}/files/{index}", operation_id = "get_lease_file",
     params(LeaseFilePath), responses((status = 200, description = "The file, with its own media type", content_type = "application/octet-stream", body = Vec<u8>)))]
 pub(crate) async fn file(store: Store, At(at): At<LeaseFilePath>) -> Result<Response> {
+    read_file(&store, &at, None).await
+}
+
+/// Download a file of a message that has joined a turn
+#[utoipa::path(get, path = "/v1/projects/{project}/work/leases/{lease}/messages/{turn}/files/{index}", operation_id = "get_lease_message_file",
+    params(MessageFilePath), responses((status = 200, description = "The file, with its own media type", content_type = "application/octet-stream", body = Vec<u8>)))]
+pub(crate) async fn message_file(store: Store, At(at): At<MessageFilePath>) -> Result<Response> {
+    let MessageFilePath { project, lease, turn, index } = at;
+    read_file(&store, &LeaseFilePath { project, lease, index }, Some(turn)).await
+}
+
+async fn read_file(store: &Store, at: &LeaseFilePath, turn: Option<u64>) -> Result<Response> {
     let missing = || Problem::new(Code::FILE_NOT_FOUND, "this turn has no such file").field("index");
     let reading = async {
         let holder = Holder::open(&store.0, &at.project, &at.lease).await?;
-        let file = holder.files().await?.into_iter().nth(at.index).ok_or_else(missing)?;
+        let file = holder.files(turn).await?.into_iter().nth(at.index).ok_or_else(missing)?;
         Ok(download(&file, holder.stream().blob(&file.blob).await?.ok_or_else(missing)?))
     };
     store.with_deadline(reading).await

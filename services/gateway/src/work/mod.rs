@@ -25,9 +25,11 @@ pub(crate) fn routes() -> Routes {
                 routes!(claim::claim),
                 routes!(leases::steps),
                 routes!(leases::deltas),
+                routes!(leases::progress),
                 routes!(leases::wait),
                 routes!(leases::end),
                 routes!(leases::file),
+                routes!(leases::message_file),
             ],
         )
         .with(Access::from(Level::Operate).for_tenants().for_traffic(), [routes!(signals::post)]);

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use everturn_base::{Payload, Recorded, Reducer, Skip, Timestamp, events, obligation::Outcome};
 use everturn_contracts::{
     approval::Verdict,
-    calls::{CallEvent, OpenCalls, Origin, Target, ToolCall},
-    conversation::{CancelRequested, Paused, Resumed, TurnsRefused},
+    calls::{CallEvent, Gate, OpenCalls, Origin, Target, ToolCall},
+    conversation::{CancelRequested, Message, Paused, Policy, Resumed, TurnsJoined, TurnsRefused},
     fork::Forked,
     model::{ModelName, Usage},
+    question::{self, ASK_USER},
     task,
     usage::Spent,
-    work::{DOMAIN, Released, RunBegun, StepBegun, StepFinished, WorkEvent},
+    work::{DOMAIN, Released, RunBegun, StepBegun, StepFinished, StepKind, TAKE_MESSAGES, WorkEvent},
 };
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -26,6 +27,8 @@ events! {
     pub enum BoardEvent {
         Work(WorkEvent),
         Call(CallEvent),
+        Message(Message),
+        Joined(TurnsJoined),
         Cancel(CancelRequested),
         Refused(TurnsRefused),
         Paused(Paused),
@@ -46,7 +49,11 @@ pub struct Board {
     pub(crate) attempts: BTreeMap<u64, Attempt>,
     /// The uncertain calls that nobody has resolved.
     pub(crate) doubts: BTreeMap<u64, Doubt>,
+    /// Each open call whose arguments have been changed, as its caller made it. A repeat would be made like that too.
+    pub(crate) originals: BTreeMap<u64, Doubt>,
     pub(crate) failed: FailedRuns,
+    /// The offset of the latest message that was sent to steer a turn.
+    pub(crate) steered_at: u64,
     /// What the latest step that reported its usage has used. It is the best guess for a step that reports none.
     pub(crate) last_usage: Option<(ModelName, Usage)>,
     /// The name of each signal that no wait has taken.
@@ -92,11 +99,22 @@ pub fn is_to_worker(call: &ToolCall) -> bool {
     matches!(&call.target, Target::Function { domain, .. } if domain == DOMAIN)
 }
 
+/// Returns the arguments that a guard or an approver puts in place of a call's with this event.
+pub(crate) fn new_arguments(event: &CallEvent) -> Option<&Payload> {
+    match event {
+        CallEvent::Passed(passed) => passed.arguments.as_ref(),
+        CallEvent::Decided(decided) => decided.arguments.as_ref(),
+        _ => None,
+    }
+}
+
 pub(crate) fn step_of(origin: Origin) -> Option<u64> {
     if let Origin::Code { step } = origin { Some(step) } else { None }
 }
 
 impl Reducer for Board {
+    const VERSION: u32 = 2;
+
     type Consumes = BoardEvent;
 
     fn reduce(&mut self, recorded: &Recorded<BoardEvent>) -> Result<(), Skip> {
@@ -105,6 +123,17 @@ impl Reducer for Board {
         match &recorded.event {
             BoardEvent::Work(event) => self.follow_work(offset, time, event),
             BoardEvent::Call(event) => self.follow_call(offset, time, event),
+            BoardEvent::Message(message) => {
+                if message.policy == Policy::Steer {
+                    self.steered_at = offset;
+                }
+                return Ok(());
+            }
+            BoardEvent::Joined(joined) => {
+                if let Some(run) = joined.run.and_then(|id| self.work.get_mut(&id)?.run.as_mut()) {
+                    run.turns.clone_from(&joined.turns);
+                }
+            }
             BoardEvent::Cancel(cancel) => self.cancel(cancel.turn),
             BoardEvent::Refused(refused) => refused.turns.iter().for_each(|turn| self.cancel(*turn)),
             BoardEvent::Paused(_) => self.is_paused = true,
@@ -175,11 +204,13 @@ impl Board {
 
     fn follow_work(&mut self, offset: u64, time: Timestamp, event: &WorkEvent) {
         match event {
-            WorkEvent::RunBegun(RunBegun { turns, agent, principal, doubted, retry_of, .. }) => {
+            WorkEvent::RunBegun(RunBegun { turns, agent, principal, doubted, retry_of, guards, .. }) => {
                 let effects = self.failed.effects_of(retry_of);
                 let run = Run {
                     turns: turns.clone(),
                     principal: principal.clone(),
+                    guards: guards.clone(),
+                    messages_taken_at: turns.iter().copied().max().unwrap_or_default(),
                     inherited_doubts: doubted.clone(),
                     doubts: self.doubts.clone(),
                     has_unknown_past: effects.is_none(),
@@ -222,6 +253,9 @@ impl Board {
     fn begin_step(&mut self, offset: u64, begun: &StepBegun) {
         let Some(run) = self.work.get_mut(&begun.run).and_then(|work| work.run.as_mut()) else { return };
         run.keys.insert(begun.key.clone(), offset);
+        if begun.kind == StepKind::Call && begun.name == TAKE_MESSAGES {
+            run.messages_taken_at = offset;
+        }
         let step = Step {
             key: begun.key.clone(),
             kind: begun.kind,
@@ -232,6 +266,7 @@ impl Board {
             is_approved: false,
             outcome: None,
             may_be_resolved: false,
+            misfit: None,
         };
         run.steps.insert(offset, step);
     }
@@ -263,6 +298,10 @@ impl Board {
     fn follow_call(&mut self, offset: u64, time: Timestamp, event: &CallEvent) {
         let id = event.call(offset);
         let step = self.calls.open.get(&id).and_then(|call| step_of(call.request.origin));
+        self.note_edit(id, event);
+        if let (CallEvent::QuestionClosed(closed), Some(step)) = (event, step) {
+            self.note_answer(offset, step, closed);
+        }
         let ended = self.calls.apply(offset, time, event);
         match event {
             CallEvent::Requested(call) => {
@@ -288,8 +327,10 @@ impl Board {
             CallEvent::Settled(settled) if let Some(ended) = ended => {
                 let is_uncertain = matches!(settled.outcome, Outcome::Uncertain(_));
                 self.work.remove(&id);
+                let original = self.originals.remove(&id);
+                let as_made = || original.clone().unwrap_or_else(|| Doubt::of(&ended.request));
                 if is_uncertain {
-                    let doubt = Doubt::of(&ended.request);
+                    let doubt = as_made();
                     for run in self.runs() {
                         run.doubts.insert(id, doubt.clone());
                     }
@@ -298,7 +339,8 @@ impl Board {
                     self.attempts.remove(&id);
                 }
                 if let Some(step) = step {
-                    self.give_outcome(step, offset, is_uncertain);
+                    let misfit = self.step(step).and_then(|step| step.misfit);
+                    self.give_outcome(step, misfit.unwrap_or(offset), is_uncertain);
                     let has_succeeded = matches!(settled.outcome, Outcome::Succeeded(_));
                     if (has_succeeded || is_uncertain)
                         && !ended.request.repeatable
@@ -306,7 +348,7 @@ impl Board {
                     {
                         let result =
                             run.steps.get(&step).and_then(|step| step.outcome).filter(|_| has_succeeded);
-                        run.effects.insert(id, Effect { call: Doubt::of(&ended.request), result });
+                        run.effects.insert(id, Effect { call: as_made(), result });
                     }
                 }
             }
@@ -329,6 +371,24 @@ impl Board {
                 }
             }
             _ => {}
+        }
+    }
+
+    fn note_edit(&mut self, id: u64, event: &CallEvent) {
+        if let Some(call) = self.calls.open.get(&id).filter(|_| new_arguments(event).is_some()) {
+            self.originals.entry(id).or_insert_with(|| Doubt::of(&call.request));
+        }
+    }
+
+    /// A model can make sense of an answer that does not fit its question's schema, but code would take it for one that does.
+    fn note_answer(&mut self, offset: u64, step: u64, closed: &question::Closed) {
+        let has_schema = self.calls.open.get(&closed.call).is_some_and(|call| {
+            call.request.tool == ASK_USER
+                && matches!(&call.gate, Gate::Asking { asked, .. } if asked.schema.is_some())
+        });
+        let is_misfit = has_schema && closed.answer.as_ref().is_some_and(|answer| answer.value.is_none());
+        if let Some(step) = self.step(step).filter(|_| is_misfit) {
+            step.misfit = Some(offset);
         }
     }
 

@@ -1,9 +1,12 @@
 //! Gives a worker a lease on work that is on offer.
 
-use everturn_base::{EventSet, StoredEvent};
+use std::collections::BTreeMap;
+
+use everturn_base::{Definition, EventSet, StoredEvent, StreamId};
 use everturn_contracts::{
-    calls::ToolCall,
+    agent::Agent,
     conversation::Message,
+    guard::Subject,
     trusted::TrustedContext,
     turns::STEP_SEPARATOR,
     work::{Claimed, RunBegun},
@@ -18,6 +21,7 @@ use crate::{
     limits,
     protocol::{Granted, GrantedFile, GrantedSources},
     sources::TurnSources,
+    tools,
 };
 
 /// Records a lease, and returns what its worker needs. It returns `None` if the work is no longer on offer to that build.
@@ -31,7 +35,8 @@ pub async fn grant(stream: &Stream, work: u64, worker: &str, build: &str) -> Res
     };
     let nonce = hex::encode(stream.journal().host().random::<{ LeaseId::NONCE_BYTES / 2 }>());
     let claimed = Claimed { work, worker: worker.to_owned(), build: build.to_owned(), nonce: nonce.clone() };
-    let sources = decoded::<RunBegun>(&request).map(|run| run.sources).unwrap_or_default();
+    let begun = decoded::<RunBegun>(&request);
+    let sources = begun.as_ref().map(|run| run.sources.clone()).unwrap_or_default();
     let sources = TurnSources::open(stream, sources).await?;
     let is_first = |board: &Board| board.work.get(&work).is_some_and(|work| work.build.is_none());
     let must_read = sources.are_recorded() && is_first(&view(stream).await?.state);
@@ -66,22 +71,54 @@ pub async fn grant(stream: &Stream, work: u64, worker: &str, build: &str) -> Res
         sources: GrantedSources::default(),
         response_schema: None,
         history: Vec::new(),
+        handoff: None,
+        has_call_guards: false,
+        handoffs: BTreeMap::new(),
         steps: Vec::new(),
     };
-    if let Some(run) = board.run(work) {
+    if let Some((run, begun)) = board.run(work).zip(begun) {
         granted.turn = run.turns.first().map(u64::to_string);
         granted.principal.clone_from(&run.principal);
         granted.steps = run.keys.keys().cloned().collect();
         let history = stream.view::<History>("work-history").await?.state;
-        granted.history = history.before(work);
+        let has_guards_on = |subject| begun.guards.iter().any(|guard| guard.on == subject);
+        granted.history = history.before(work, has_guards_on(Subject::Message));
+        granted.has_call_guards = has_guards_on(Subject::Call);
+        granted.handoff.clone_from(&history.handoff);
         granted.sources = sources.granted().await?;
-        add_messages(&mut granted, messages(stream, &run.turns).await?);
+        if let Some(agent) = agent_of(stream, &begun).await? {
+            tools::add_those_of(&agent, &mut granted);
+        }
+        // The messages that have joined since are the results of steps.
+        let mut messages = messages(stream, &begun.turns).await?;
+        for (turn, message) in begun.turns.iter().zip(&mut messages) {
+            if let Some((_, text)) = begun.rewritten.iter().find(|(offset, _)| offset == turn) {
+                message.text.clone_from(text);
+            }
+        }
+        add_messages(&mut granted, messages);
         add_trusted(&mut granted, &history.trusted_by_run);
-    } else if let Some(call) = decoded::<ToolCall>(&request) {
+    } else if let Some(call) = board.calls.open.get(&work).map(|open| open.request.clone()) {
         granted.turn = call.turns.first().map(u64::to_string);
         (granted.principal, granted.arguments) = (call.principal, Some(call.arguments));
     }
     Ok(Some(granted))
+}
+
+/// Returns the revision of its agent that a run began with.
+pub(crate) async fn agent_of(
+    stream: &Stream,
+    RunBegun { agent, revision, .. }: &RunBegun,
+) -> Result<Option<Agent>> {
+    let (journal, project) = (stream.journal(), stream.id().project());
+    let found = match journal.cached_definition::<Agent>(project, agent).await? {
+        Some(latest) if latest.number == *revision => Some(latest),
+        _ => {
+            let id = StreamId::new(project, [Agent::KIND, agent.as_str()])?;
+            journal.cached_stream::<Agent>(&id).await?.revision::<Agent>(*revision).await?
+        }
+    };
+    Ok(found.map(|found| found.definition))
 }
 
 fn decoded<E: EventSet>(event: &StoredEvent) -> Option<E> {

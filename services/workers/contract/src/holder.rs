@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use everturn_base::{
-    Definition, EventSet, Invalid, StoredEvent, StreamId, check_id, obligation::Fault, system::DependentAdded,
+    EventSet, Invalid, StoredEvent, StreamId, check_id, obligation::Fault, system::DependentAdded,
 };
 use everturn_contracts::{
-    agent::Agent,
+    calls::{Progress, Progressed},
     conversation::{File, Principal},
     limits::OUTPUT_BYTES,
     model::ModelName,
@@ -25,7 +25,7 @@ use crate::{
     board::digest,
     closing::lost,
     commit::{Draft, decide, view},
-    grant::messages,
+    grant::{agent_of, messages},
     limits,
     outcomes::{Report, recorded, too_much_text},
     protocol::{Answer, Batch, Ending, Finish, StepStatus, check_count, fault},
@@ -218,16 +218,8 @@ impl Holder {
 
     /// Returns how many tokens a run may use in all, under both budgets of the revision that it began with.
     async fn token_budget(&self, request: &StoredEvent, run: &Run) -> Result<Option<u64>> {
-        let Some(Ok(RunBegun { agent, revision, .. })) = RunBegun::decode(request) else { return Ok(None) };
-        let (journal, project) = (self.stream.journal(), self.id.stream.project());
-        let agent = match journal.cached_definition::<Agent>(project, &agent).await? {
-            Some(latest) if latest.number == revision => Some(latest),
-            _ => {
-                let id = StreamId::new(project, [Agent::KIND, agent.as_str()])?;
-                journal.cached_stream::<Agent>(&id).await?.revision::<Agent>(revision).await?
-            }
-        };
-        let Some(agent) = agent.map(|agent| agent.definition) else { return Ok(None) };
+        let Some(Ok(begun)) = RunBegun::decode(request) else { return Ok(None) };
+        let Some(agent) = agent_of(&self.stream, &begun).await? else { return Ok(None) };
         let Some(budget) = agent.conversation_token_budget else { return Ok(agent.turn_token_budget) };
         let used = self.stream.view::<Overview>("overview").await?.state.spending.total().total();
         let left = budget.saturating_sub(used.saturating_sub(run.tokens));
@@ -236,12 +228,17 @@ impl Holder {
 
     async fn answer(&self, key: &str, ruling: Ruling) -> Result<Answer> {
         Ok(match ruling {
-            Ruling::Run { is_approved } => {
+            Ruling::Run { is_approved, edited } => {
                 // The request's time tells it from the one at the same offset in another installation, or after a restore.
                 let request = self.request.as_ref().ok_or_else(lease_lost)?;
                 let seed = format!("{}#{}@{}#{key}", self.id.stream, request.offset, request.time);
                 let idempotency_key = Some(digest(seed));
-                Answer { idempotency_key, approved: is_approved, ..Answer::new(key, StepStatus::Run) }
+                Answer {
+                    idempotency_key,
+                    approved: is_approved,
+                    arguments: edited,
+                    ..Answer::new(key, StepStatus::Run)
+                }
             }
             Ruling::Wait => Answer::new(key, StepStatus::Wait),
             Ruling::Recorded(offset) => recorded(&self.stream, key, offset).await?,
@@ -269,9 +266,35 @@ impl Holder {
         Ok(self.stream.live(step, ATTEMPT))
     }
 
-    /// Returns the files that came with the turn's messages.
-    pub async fn files(&self) -> Result<Vec<File>> {
-        let messages = messages(&self.stream, &self.board.run_held_by(&self.id)?.1.turns).await?;
+    /// Records how far a running step is. It returns `false`, and records nothing, if the last report was too recent.
+    pub async fn report(&self, key: &str, progress: &Progress) -> Result<bool> {
+        progress.check()?;
+        let rule = |draft: &mut Draft| {
+            let board = &draft.board;
+            let work = board.held_by(&self.id).ok_or_else(lease_lost)?;
+            let call = board.run(work).map_or(Some(work), |run| run.step(key)?.1.call);
+            let running = call.filter(|call| board.is_running(*call));
+            let (call, open) = running
+                .and_then(|call| Some((call, board.calls.open.get(&call).filter(|it| !it.is_abandoned)?)))
+                .ok_or_else(|| Problem::new(Code::CALL_NOT_RUNNING, "no function runs under this key"))?;
+            let is_due = open.may_report(draft.now);
+            if is_due {
+                draft.add(&Progressed { call, progress: progress.clone() })?;
+            }
+            Ok(is_due)
+        };
+        self.decide(rule).await
+    }
+
+    /// Returns the files that came with the turn's messages, or with the one message `only`, which may have joined it.
+    pub async fn files(&self, only: Option<u64>) -> Result<Vec<File>> {
+        // A message that has just joined may not be on the board yet.
+        if only.is_some() {
+            self.stream.refresh().await?;
+        }
+        let mut turns = view(&self.stream).await?.state.run_held_by(&self.id)?.1.turns.clone();
+        turns.retain(|turn| only.is_none_or(|only| only == *turn));
+        let messages = messages(&self.stream, &turns).await?;
         Ok(messages.into_iter().flat_map(|message| message.files).collect())
     }
 

@@ -23,6 +23,7 @@ mod retries;
 mod sources;
 mod steps;
 pub mod survey;
+mod tools;
 pub mod upkeep;
 mod waiting;
 mod work;

@@ -9,6 +9,7 @@ use everturn_contracts::{
     calls::{Refused, Resolved, ToolCall, ToolResult},
     limits::{EXCERPT_BYTES, OUTPUT_BYTES},
     model::{ModelName, Usage},
+    question,
     turns::TurnError,
     usage::{Attribution, Spent},
     work::{ATTEMPT, Signal, StepFinished},
@@ -196,6 +197,7 @@ events! {
         Refused(Refused),
         Resolved(Resolved),
         Signal(Signal),
+        Misfit(question::Closed),
     }
 }
 
@@ -208,6 +210,12 @@ pub(crate) async fn recorded(stream: &Stream, key: &str, offset: u64) -> Result<
     let outcome = match event.ok_or_else(unreadable)? {
         Holding::Finished(finished) => finished.outcome,
         Holding::Signal(signal) => Outcome::Succeeded(signal.data),
+        Holding::Misfit(closed) => {
+            let text = closed.answer.map(|answer| answer.text).unwrap_or_default();
+            let message =
+                format!("the user's answer does not fit the schema: {}", clipped(&text, EXCERPT_BYTES));
+            Outcome::Failed(Fault::new("answer_invalid", message))
+        }
         Holding::Refused(refused) => Outcome::Failed(refused.error),
         Holding::Settled(Settled {
             outcome: Outcome::Succeeded(ToolResult { whole: Some(blob), .. }),

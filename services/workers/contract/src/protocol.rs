@@ -1,6 +1,6 @@
 //! What a worker sends and gets under a lease. The manual's page on the worker protocol explains each message.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use everturn_base::{Invalid, Payload, check_id, obligation::Fault};
 use everturn_contracts::{
@@ -62,7 +62,7 @@ pub struct Granted {
     pub traceparent: Option<String>,
     /// The largest result that a step may have, as JSON.
     pub result_bytes: usize,
-    /// A call's arguments.
+    /// A call's arguments, after any change by a guard or an approver.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub arguments: Option<Payload>,
@@ -82,6 +82,18 @@ pub struct Granted {
     pub response_schema: Option<Value>,
     #[schema(value_type = Vec<PastTurn>)]
     pub history: Vec<Arc<PastTurn>>,
+    /// What another agent said and did in this turn, before it handed the turn over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<PastTurn>)]
+    pub handoff: Option<Arc<PastTurn>>,
+    /// For each agent that this one may hand the conversation to, the tool that does so.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(required = false)]
+    pub handoffs: BTreeMap<String, String>,
+    /// The agent has guards on its calls, so each function that a model chooses must be a `tool` step.
+    #[serde(skip_serializing_if = "is_false")]
+    #[schema(required = false)]
+    pub has_call_guards: bool,
     /// The keys of the steps that earlier leases of the turn began.
     pub steps: Vec<String>,
 }
@@ -99,7 +111,8 @@ pub struct GrantedSources {
     /// A text for the system prompt that lists the skills.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skill_instructions: Option<String>,
-    /// The built-in tools that come with the sources. A step of the kind `call` reaches them.
+    /// The built-in tools to offer a model: those of the sources, `ask_user` and the handoffs. A step of the kind `call`
+    /// reaches them.
     pub tools: Vec<GrantedTool>,
 }
 
@@ -111,8 +124,8 @@ pub struct GrantedSkill {
 
 #[derive(Debug, Serialize, ToSchema)]
 pub struct GrantedTool {
-    pub name: &'static str,
-    pub description: &'static str,
+    pub name: String,
+    pub description: String,
     /// The JSON Schema of its arguments.
     #[schema(value_type = Object)]
     pub parameters: Value,
@@ -131,6 +144,12 @@ pub struct PastTurn {
     pub text: String,
     pub reply: String,
     pub status: Status,
+    /// The agent that answered it, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    /// The person who wrote the reply in the agent's place, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub person: Option<Person>,
     /// The name of the form that `items` have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<String>,
@@ -140,6 +159,13 @@ pub struct PastTurn {
     /// The calls that it made. If it saved items, these are only the calls that have been uncertain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<PastCall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = PastPerson)]
+pub struct Person {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -183,6 +209,12 @@ pub struct Begin {
     pub approval: bool,
     #[serde(default)]
     pub user_may_approve: bool,
+    /// The code will use the `arguments` of the answer, if it has any. Otherwise a change to them fails the step.
+    #[serde(default)]
+    pub editable: bool,
+    /// The key of the `take_messages` step that is to come first if a steering message waits. The answer then has the
+    /// error `steered`, and nothing is recorded.
+    pub steering_key: Option<String>,
     pub seconds: Option<f64>,
 }
 
@@ -222,6 +254,10 @@ pub struct Answer {
     #[serde(skip_serializing_if = "is_false")]
     #[schema(required = false)]
     pub approved: bool,
+    /// A guard or an approver has put these in place of the step's arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub arguments: Option<Payload>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Value>)]
     pub result: Option<Payload>,
@@ -286,6 +322,7 @@ impl Answer {
             status,
             idempotency_key: None,
             approved: false,
+            arguments: None,
             result: None,
             error: None,
             uncertain: false,

@@ -6,12 +6,15 @@
 use everturn_agent_contract::{memory, skills};
 use everturn_base::{Recorded, Reducer, Skip, event};
 use everturn_contracts::{conversation::Principal, overview::Overview, sources::Sources};
-use everturn_descriptor::{api::Result, built_in};
+use everturn_descriptor::api::Result;
 use everturn_journal::Stream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{GrantedSkill, GrantedSources, GrantedTool};
+use crate::{
+    protocol::{GrantedSkill, GrantedSources},
+    tools,
+};
 
 /// The memory and the skills that a worker's turns are given from here on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -93,19 +96,12 @@ impl<'a> TurnSources<'a> {
         let SourcesRead { memory, skills, skill_instructions } =
             if self.are_recorded() { self.latest().await? } else { SourcesRead::default() };
         let memory = self.sources.memory.then_some(memory);
-        let names = self.sources.tool_sets();
-        let sets = built_in::sets().filter(|set| names.iter().any(|name| name == set.name));
-        let tools = sets.flat_map(|set| set.functions).map(|function| GrantedTool {
-            name: function.name,
-            description: function.description,
-            parameters: (function.parameters)(),
-        });
         Ok(GrantedSources {
             memory_note: memory.as_deref().and_then(memory::note),
             memory,
             skills,
             skill_instructions,
-            tools: tools.collect(),
+            tools: tools::of_sets(&self.sources.tool_sets()),
         })
     }
 }

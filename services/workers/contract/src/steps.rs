@@ -8,7 +8,7 @@ use everturn_base::{
 };
 use everturn_contracts::{
     approval::{Needed, Reason, Required},
-    calls::{Origin, Target, ToolCall},
+    calls::{Handling, OpenCall, Origin, Target, ToolCall},
     limits::TOOL_WAIT,
     tool::{Kind, Tool},
     work::{Release, StepBegun, StepFinished, StepKind},
@@ -45,12 +45,25 @@ pub(crate) struct Conditions {
 pub(crate) enum Ruling {
     Run {
         is_approved: bool,
+        /// The arguments that a guard or an approver has put in place of the step's own.
+        edited: Option<Payload>,
     },
     Wait,
     /// The event at this offset holds the step's outcome.
     Recorded(u64),
     /// The step cannot begin, and nothing is recorded of it.
     Refused(Fault),
+}
+
+impl Ruling {
+    fn run(is_approved: bool, call: Option<&OpenCall>) -> Self {
+        let edited = call.filter(|call| call.is_edited).map(|call| call.request.arguments.clone());
+        Self::Run { is_approved, edited }
+    }
+}
+
+fn steered() -> Ruling {
+    Ruling::Refused(Fault::new("steered", "a message waits to steer the turn; take it, and begin again"))
 }
 
 fn turn_cancelled() -> Ruling {
@@ -64,6 +77,10 @@ impl Draft {
         let Some(run) = self.board.run(id) else { return Ok(turn_cancelled()) };
         if let Err(invalid) = begin.check() {
             return Ok(Ruling::Refused(Fault::new("invalid_step", format!("in the step {key}, {invalid}"))));
+        }
+        // A replay must take the messages at the same place, although none waits by then.
+        if begin.steering_key.as_ref().is_some_and(|key| run.step(key).is_some()) {
+            return Ok(steered());
         }
         let offset = match run.step(&begin.key) {
             Some((offset, _)) => offset,
@@ -84,9 +101,12 @@ impl Draft {
                 return Ok(Ruling::Refused(Fault::new("step_limit", message)));
             }
             None if self.board.is_paused || conditions.is_suspended => return Ok(Ruling::Wait),
+            None if begin.steering_key.is_some() && self.board.steered_at > run.messages_taken_at => {
+                return Ok(steered());
+            }
             None => self.record(id, begin, conditions)?,
         };
-        self.advance(id, offset, conditions)
+        self.advance(id, offset, begin, conditions)
     }
 
     fn record(&mut self, id: u64, begin: &Begin, conditions: &Conditions) -> Result<u64> {
@@ -118,6 +138,8 @@ impl Draft {
                 begin.approval.then_some(Reason::Tool)
             };
             let expiry = Tool::of_kind(Kind::Worker).approval_expiry();
+            let guards = run.guards.iter().filter(|guard| kind == StepKind::Tool && guard.covers(&name));
+            let guards = guards.map(|guard| guard.tool.clone()).collect();
             let call = ToolCall {
                 turns: run.turns.clone(),
                 origin: Origin::Code { step },
@@ -129,7 +151,7 @@ impl Draft {
                 timeout_seconds: TOOL_WAIT.as_secs(),
                 approval: reason.map(|reason| self.approval(reason, expiry, begin.user_may_approve)),
                 doubted: Vec::new(),
-                handling: Default::default(),
+                handling: Handling { guards, ..Handling::default() },
             };
             self.add(&call)?;
         } else if kind == StepKind::Model
@@ -146,11 +168,13 @@ impl Draft {
         let is_same = |doubt: &Doubt| {
             doubt.name == call.name && (kind == StepKind::Tool || doubt.digest == call.digest)
         };
-        let open = self.board.calls.open.values();
-        let mut unwatched = open.filter(|other| other.is_abandoned && other.may_have_acted);
+        let open = self.board.calls.open.iter();
+        let mut unwatched = open.filter(|(_, other)| other.is_abandoned && other.may_have_acted);
         run.inherited_doubts.contains(&call.name)
             || run.doubts.values().any(is_same)
-            || unwatched.any(|other| is_same(&Doubt::of(&other.request)))
+            || unwatched.any(|(id, other)| {
+                is_same(&Doubt::of(&other.request)) || self.board.originals.get(id).is_some_and(is_same)
+            })
     }
 
     /// Returns whether the arguments of the open calls, which every reader of the conversation holds in memory, leave
@@ -168,17 +192,29 @@ impl Draft {
     }
 
     /// Takes a recorded step as far as it can go now.
-    fn advance(&mut self, id: u64, offset: u64, conditions: &Conditions) -> Result<Ruling> {
+    fn advance(&mut self, id: u64, offset: u64, begin: &Begin, conditions: &Conditions) -> Result<Ruling> {
         let Some(run) = self.board.run(id) else { return Ok(turn_cancelled()) };
         let Some(step) = run.steps.get(&offset) else { return Ok(turn_cancelled()) };
         let (is_approved, is_due) = (step.is_approved, step.until.is_some_and(|until| until <= self.now));
         match (step.kind, step.call) {
             _ if let Some(outcome) = step.outcome => Ok(Ruling::Recorded(outcome)),
             (StepKind::Step | StepKind::Tool, Some(call)) if self.board.is_running(call) => {
-                Ok(Ruling::Run { is_approved })
+                Ok(Ruling::run(is_approved, self.board.calls.open.get(&call)))
             }
             _ if run.is_cancelled => Ok(turn_cancelled()),
-            (StepKind::Model, _) => Ok(Ruling::Run { is_approved }),
+            (StepKind::Model, _) => Ok(Ruling::run(is_approved, None)),
+            (StepKind::Step | StepKind::Tool, Some(call))
+                if let Some(open) = self.board.calls.open.get(&call)
+                    && open.may_start()
+                    && open.is_edited
+                    && !begin.editable =>
+            {
+                let message = "This call was not made, because a guard or an approver changed its arguments, and \
+                    its code cannot take others.";
+                let settled =
+                    settlement(call, open, Outcome::Failed(Fault::new("arguments_not_editable", message)));
+                self.add_written(settled).map(Ruling::Recorded)
+            }
             (StepKind::Step | StepKind::Tool, Some(call)) => self.start(call, is_approved, conditions),
             (StepKind::Signal, _) if let Some(signal) = self.board.signal_for(step) => {
                 self.conclude(offset, Outcome::Succeeded(Payload::default()), Some(signal))?;
@@ -208,8 +244,9 @@ impl Draft {
             return self.add_written(settled).map(Ruling::Recorded);
         }
         let started = Started::<ToolCall> { request: id, attempt: call.attempt + 1, of: PhantomData };
+        let ruling = Ruling::run(is_approved, Some(call));
         self.add(&started)?;
-        Ok(Ruling::Run { is_approved })
+        Ok(ruling)
     }
 
     /// Begins the one step of a call to a declared tool.
@@ -219,7 +256,7 @@ impl Draft {
             return Ok(turn_cancelled());
         };
         if board.is_running(id) {
-            return Ok(Ruling::Run { is_approved: work.is_approved });
+            return Ok(Ruling::run(work.is_approved, Some(call)));
         }
         if call.is_abandoned {
             self.add_all([settlement(id, call, cancelled())])?;

@@ -65,8 +65,10 @@ impl Holder {
         let timer = steps.iter().filter_map(|(_, step)| step.until).min().filter(|time| *time <= give_up_at);
         let is_call_under_way = steps.iter().any(|(_, step)| {
             let call = step.call.and_then(|call| board.calls.open.get(&call));
-            matches!(step.kind, StepKind::Call | StepKind::Agent)
-                && call.is_none_or(|it| it.gate == Gate::Open)
+            let is_everturns = matches!(step.kind, StepKind::Call | StepKind::Agent);
+            call.map_or(is_everturns, |it| {
+                it.gate == Gate::Guarded || (is_everturns && it.gate == Gate::Open)
+            })
         });
         let lease = board.work.get(&work).and_then(|work| work.lease.as_ref());
         let is_busy = run.open_model_steps().next().is_some()

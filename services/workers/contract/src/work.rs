@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use everturn_base::Timestamp;
 use everturn_contracts::{
     conversation::Principal,
+    guard::Guard,
     model::ModelName,
     work::{Claimed, Release, StepKind},
 };
@@ -39,8 +40,12 @@ pub(crate) struct Work {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
+    /// The turns that it began with, followed by those that have joined it.
     pub turns: Vec<u64>,
     pub principal: Option<Principal>,
+    pub guards: Vec<Guard>,
+    /// The code has been offered each steering message before this offset.
+    pub messages_taken_at: u64,
     pub steps: BTreeMap<u64, Step>,
     /// The offset of the step that each key names.
     pub keys: BTreeMap<String, u64>,
@@ -83,6 +88,8 @@ pub(crate) struct Step {
     /// It is uncertain, and no worker has been told so. Once one has, the outcome must stay, or a later replay would
     /// take another path through the code.
     pub may_be_resolved: bool,
+    /// The offset of the answer to its question, if that does not fit the question's schema.
+    pub misfit: Option<u64>,
 }
 
 impl Work {

@@ -9,9 +9,9 @@ from typing_extensions import Self
 from .._settings import Settings
 from .._values import JSON
 from .api import Api
-from .transport import Transport, TurnEvent, iterate_blocking, run_blocking
+from .transport import ConversationEvent, Transport, TurnEvent, iterate_blocking, run_blocking
 
-__all__ = ["AsyncClient", "Client", "TurnEvent"]
+__all__ = ["AsyncClient", "Client", "ConversationEvent", "TurnEvent"]
 
 
 class Client(Api[JSON, Iterator[JSON], Iterator[TurnEvent]]):

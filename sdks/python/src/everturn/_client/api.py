@@ -72,17 +72,26 @@ class Api(ABC, Generic[One, Many, Events]):
         agent: str | None = None,
         principal: Principal | dict[str, str] | None = None,
         files: Sequence[tuple[str, str, bytes]] = (),
+        uploads: Sequence[str] = (),
         idempotency_key: str | None = None,
         **fields: JSON,
     ) -> One:
         """Stores a message, and returns its turn at once.
 
-        Each file is a name, a media type and the data. `fields` are the message's others, such as `policy`.
+        Each file is a name, a media type and the data, and `uploads` are ids that `upload` gave. `fields` are the
+        message's others, such as `policy="steer"`, or `answers` with the id of a question.
         """
-        return self._call(_message(conversation, text, agent, principal, files, idempotency_key, **fields))
+        return self._call(
+            _message(conversation, text, agent, principal, files, uploads, idempotency_key, **fields)
+        )
+
+    def upload(self, conversation: str, name: str, media_type: str, data: bytes) -> One:
+        """Stores a file that is too large to send with a message. Give its `id` to `send` or `reply`."""
+        path, headers = _path("conversations", conversation, "uploads"), {"Content-Type": media_type}
+        return self._call(Request("POST", path, bytes(data), {"name": name}, headers, harmless_twice=True))
 
     def ask(self, conversation: str, text: str, *, timeout: float | None = None, **options: Any) -> One:
-        """Sends a message with the options of `send`, and returns its turn once that has succeeded.
+        """Sends a message with the options of `send`, and returns its turn once that has succeeded or asks a question.
 
         It raises `TurnFailed` if the turn fails or is cancelled.
         """
@@ -90,19 +99,72 @@ class Api(ABC, Generic[One, Many, Events]):
         async def ask() -> JSON:
             turn = await self._transport.call(_message(conversation, text, **options))
             turn = await self._ended(conversation, turn["id"], timeout)
-            if turn["status"] != "succeeded":
+            if turn["status"] not in ("succeeded", "waiting"):
                 raise TurnFailed(turn)
             return turn
 
         return self._one(ask())
 
     def wait(self, conversation: str, turn: str, *, timeout: float | None = None) -> One:
-        """Returns a turn once it has ended in any way, or raises `TimeoutError`."""
+        """Returns a turn once it has ended in any way or has a question in its `waiting_for`, or raises `TimeoutError`."""
         return self._one(self._ended(conversation, turn, timeout))
 
     def stream(self, conversation: str, turn: str, *, timeout: float | None = None) -> Events:
         """Follows a turn until it ends. If the connection breaks, it goes on from the last event."""
         return self._events(self._follow(conversation, turn, timeout))
+
+    def messages(self, conversation: str, **options: Any) -> Many:
+        """Lists the transcript, oldest first."""
+        return self.items(_path("conversations", conversation, "messages"), **options)
+
+    def latest_messages(
+        self, conversation: str, *, limit: int | None = None, cursor: str | None = None, **options: Any
+    ) -> One:
+        """Returns the transcript's newest `items`, with the `position` for `follow` and the `next` cursor for earlier ones."""
+        query = {"latest": True, "limit": limit, "cursor": cursor, **options}
+        return self._call(Request("GET", _path("conversations", conversation, "messages"), query=query))
+
+    def follow(
+        self, conversation: str, *, after: str | None = None, timeout: float | None = None, **options: Any
+    ) -> Many:
+        """Yields a `ConversationEvent` for each change after a position, until you stop or `timeout` raises `TimeoutError`.
+
+        If the connection breaks, it goes on from the last event.
+        """
+        path = _path("conversations", conversation, "messages", "stream")
+        request = Request("GET", path, query={"after": after, **options})
+        return self._many(self._transport.conversation_events(request, timeout))
+
+    def message_file(self, conversation: str, message: str, index: int) -> One:
+        """Returns the bytes of one of a message's `files`."""
+        path = _path("conversations", conversation, "messages", message, "files", str(index))
+        return self._call(Request("GET", path, wants_bytes=True))
+
+    def reply(
+        self,
+        conversation: str,
+        text: str,
+        *,
+        name: str | None = None,
+        files: Sequence[tuple[str, str, bytes]] = (),
+        uploads: Sequence[str] = (),
+        idempotency_key: str | None = None,
+    ) -> One:
+        """Answers in the agent's place, as the person `name`. Call `pause` first to keep the agent from answering."""
+        body = _given(text=text, name=name, attachments=_attachments(files, uploads))
+        path = _path("conversations", conversation, "replies")
+        return self._call(Request("POST", path, body, headers=_keyed(idempotency_key)))
+
+    def pause(self, conversation: str) -> One:
+        """Keeps the agent from going on. Messages are still stored."""
+        return self._post_again(_path("conversations", conversation, "pause"))
+
+    def resume(self, conversation: str) -> One:
+        return self._post_again(_path("conversations", conversation, "resume"))
+
+    def hand_off(self, conversation: str, agent: str) -> One:
+        """Has another agent answer from the next turn on."""
+        return self._post_again(_path("conversations", conversation, "handoffs"), {"agent": agent})
 
     def turn(self, conversation: str, turn: str) -> One:
         return self._call(Request("GET", _path("conversations", conversation, "turns", turn)))
@@ -185,9 +247,18 @@ class Api(ABC, Generic[One, Many, Events]):
     def approvals(self, status: str = "pending", **filters: Any) -> Many:
         return self.items("approvals", status=status, **filters)
 
-    def approve(self, approval: str, *, comment: str | None = None, by: str | None = None) -> One:
+    def approve(
+        self,
+        approval: str,
+        *,
+        arguments: dict[str, JSON] | None = None,
+        comment: str | None = None,
+        by: str | None = None,
+    ) -> One:
+        """Lets a call go on, with `arguments` in place of its own if you give any."""
         return self._post_again(
-            _path("approvals", approval), _given(verdict="approve", comment=comment, by=by)
+            _path("approvals", approval),
+            _given(verdict="approve", arguments=arguments, comment=comment, by=by),
         )
 
     def reject(self, approval: str, *, comment: str | None = None, by: str | None = None) -> One:
@@ -209,9 +280,16 @@ class Api(ABC, Generic[One, Many, Events]):
         path = _path("conversations", conversation, "calls", call, "resolve")
         return self._post_again(path, _given(happened=happened, result=result, by=by))
 
-    def issue_token(self, scope: str, **fields: JSON) -> One:
-        """Issues a token. Its secret is the answer's `token`, which is never shown again."""
-        return self._call(Request("POST", "tokens", {"scope": scope, **fields}))
+    def issue_token(
+        self, scope: str, *, principal: Principal | dict[str, str] | None = None, **fields: JSON
+    ) -> One:
+        """Issues a token. Its secret is the answer's `token`, which is never shown again.
+
+        A `chat` token that has a principal and no `conversation` reaches all of that user's own conversations.
+        """
+        return self._call(
+            Request("POST", "tokens", _given(scope=scope, principal=_speaker(principal)) | fields)
+        )
 
     def revoke_token(self, id: str) -> One:
         return self.delete("tokens", id)
@@ -234,12 +312,18 @@ class Api(ABC, Generic[One, Many, Events]):
 
     def _follow(self, conversation: str, turn: str, timeout: float | None) -> AsyncGenerator[TurnEvent, None]:
         path = _path("conversations", conversation, "turns", turn, "stream")
-        return self._transport.events(Request("GET", path), timeout)
+        return self._transport.turn_events(Request("GET", path), timeout)
 
     async def _ended(self, conversation: str, turn: str, timeout: float | None) -> JSON:
         async with aclosing(self._follow(conversation, turn, timeout)) as events:
             async for event in events:
                 last = event
+                # The stream begins with the turn's past, so its question may have been answered since.
+                if event.type in ("tool", "question") and event.data.get("question"):
+                    path = _path("conversations", conversation, "turns", turn)
+                    now = await self._transport.call(Request("GET", path))
+                    if any(wait["kind"] == "question" for wait in now.get("waiting_for", ())):
+                        return now
         return last.data
 
 
@@ -249,20 +333,23 @@ def _message(
     agent: str | None = None,
     principal: Principal | dict[str, str] | None = None,
     files: Sequence[tuple[str, str, bytes]] = (),
+    uploads: Sequence[str] = (),
     idempotency_key: str | None = None,
     **fields: JSON,
 ) -> Request:
-    attachments = [
-        {"name": name, "media_type": media_type, "data": base64.b64encode(data).decode()}
-        for name, media_type, data in files
-    ]
-    body = (
-        _given(text=text, agent=agent, principal=_speaker(principal), attachments=attachments or None)
-        | fields
-    )
+    attachments = _attachments(files, uploads)
+    body = _given(text=text, agent=agent, principal=_speaker(principal), attachments=attachments) | fields
     return Request(
         "POST", _path("conversations", conversation, "messages"), body, headers=_keyed(idempotency_key)
     )
+
+
+def _attachments(files: Sequence[tuple[str, str, bytes]], uploads: Sequence[str]) -> list[JSON] | None:
+    inline = [
+        {"name": name, "media_type": media_type, "data": base64.b64encode(data).decode()}
+        for name, media_type, data in files
+    ]
+    return [*inline, *({"upload": id} for id in ([uploads] if isinstance(uploads, str) else uploads))] or None
 
 
 def _speaker(principal: Principal | dict[str, str] | None) -> JSON:

@@ -39,6 +39,7 @@ class Request:
     query: dict[str, Any] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
     harmless_twice: bool = False
+    wants_bytes: bool = False
 
     @property
     def repeatable(self) -> bool:
@@ -54,7 +55,7 @@ class TurnEvent:
     """An event of a turn's stream."""
 
     type: str
-    """It is `text`, `reset`, `tool` or `done`."""
+    """It is `text`, `reset`, `tool`, `question` or `done`."""
     data: JSON
     text: str
     """The turn's whole text so far."""
@@ -63,6 +64,15 @@ class TurnEvent:
     def delta(self) -> str:
         """What a `text` event adds."""
         return str(self.data["delta"]) if self.type == "text" else ""
+
+
+@dataclass(frozen=True)
+class ConversationEvent:
+    """An event of a conversation's stream."""
+
+    type: str
+    """It is `message`, `delta`, `turn`, `call` or `conversation`."""
+    data: JSON
 
 
 class Transport:
@@ -99,6 +109,8 @@ class Transport:
             except (httpx.TransportError, ApiError) as error:
                 await self._pause(retries, request, error, response)
                 continue
+            if request.wants_bytes:
+                return body
             is_json = response.headers.get("Content-Type", "").startswith("application/json")
             return json.loads(body) if is_json else body or None
 
@@ -111,11 +123,35 @@ class Transport:
                 return
             request = replace(request, query={**request.query, "cursor": page["next"]})
 
-    async def events(self, request: Request, timeout: float | None) -> AsyncGenerator[TurnEvent, None]:
+    async def turn_events(self, request: Request, timeout: float | None) -> AsyncGenerator[TurnEvent, None]:
+        text = ""
+        async with aclosing(self._resumed(request, timeout)) as events:
+            async for kind, data in events:
+                if kind in ("text", "reset", "done"):
+                    text = text + data["delta"] if kind == "text" else data["text"]
+                yield TurnEvent(kind, data, text)
+                if kind == "done":
+                    return
+        raise TimeoutError(
+            f"The turn has not ended after {timeout} seconds. It goes on unless you cancel it."
+        )
+
+    async def conversation_events(
+        self, request: Request, timeout: float | None
+    ) -> AsyncGenerator[ConversationEvent, None]:
+        async with aclosing(self._resumed(request, timeout)) as events:
+            async for kind, data in events:
+                yield ConversationEvent(kind, data)
+        raise TimeoutError(f"The conversation has been followed for {timeout} seconds.")
+
+    async def _resumed(
+        self, request: Request, timeout: float | None
+    ) -> AsyncGenerator[tuple[str, JSON], None]:
+        """Yields a stream's events until the time is up, and connects again whenever it ends."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         # A read cannot be shortened once it has begun, so short reads keep the deadline.
         silence = SILENCE_SECONDS if timeout is None else min(SILENCE_SECONDS, max(timeout / 10, 1))
-        retries, text = _Retries(self._retry_seconds), ""
+        retries = _Retries(self._retry_seconds)
         while time.monotonic() <= deadline:
             response = None
             try:
@@ -133,19 +169,12 @@ class Transport:
                             raise api_error(data["status"], message["data"].encode())
                         if "id" in message:
                             request = replace(request, headers={"Last-Event-ID": message["id"]})
-                        if kind in ("text", "reset", "done"):
-                            text = text + data["delta"] if kind == "text" else data["text"]
-                        yield TurnEvent(kind, data, text)
-                        if kind == "done":
-                            return
-                raise httpx.ReadError("The stream ended before the turn did.")
+                        yield kind, data
+                raise httpx.ReadError("The stream ended early.")
             except (httpx.TransportError, ApiError) as error:
                 if response is not None and response.is_success and not isinstance(error, ApiError):
                     retries = _Retries(self._retry_seconds)
                 await self._pause(retries, request, error, response)
-        raise TimeoutError(
-            f"The turn has not ended after {timeout} seconds. It goes on unless you cancel it."
-        )
 
     async def _messages(self, response: httpx.Response) -> AsyncGenerator[dict[str, str], None]:
         # httpx also splits lines at Unicode's separators, which JSON may hold, so the bytes are split here.

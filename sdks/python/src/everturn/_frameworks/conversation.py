@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from .._turn import REQUEST_BYTES, Turn
+from .._turn import REQUEST_BYTES, Message, Turn
 from .._values import PastTurn, Reply
 
 T = TypeVar("T")
@@ -42,14 +42,17 @@ class Attachment:
 Content = list[str | Attachment]
 
 
-async def read_message(turn: Turn) -> tuple[Content, Content]:
-    """Returns the turn's message as the model gets it now, and as later turns get it."""
-    now: Content = [turn.text] if turn.text or not turn.files else []
+async def read_message(message: Turn | Message) -> tuple[Content, Content]:
+    """Returns a turn's message, or one that steers it, as the model gets it now and as later turns get it."""
+    text = "\n\n".join(
+        filter(None, [message.text, _of_handoff(message) if isinstance(message, Turn) else ""])
+    )
+    now: Content = [text] if text or not message.files else []
     later = list(now)
     room = MAX_SAVED_ATTACHMENT_BYTES
-    for file in turn.files:
+    for file in message.files:
         media_type = file.media_type.partition(";")[0].strip().lower()
-        label = f"The user attached the file {json.dumps(file.name, ensure_ascii=False)} ({media_type})"
+        label = f"The user attached the file {_json(file.name)} ({media_type})"
         part: str | Attachment = f"{label}, which cannot be shown here."
         data = await file.read() if media_type.startswith(TEXT_TYPES + BINARY_TYPES) else b""
         if media_type in BINARY_TYPES:
@@ -61,6 +64,25 @@ async def read_message(turn: Turn) -> tuple[Content, Content]:
         later.append(part if fits else f"{label}, which is no longer shown.")
         room -= len(data) if fits else 0
     return now, later
+
+
+def _of_handoff(turn: Turn) -> str:
+    """Returns a note if the conversation has passed to this agent, whose model would take all the replies for its own."""
+    earlier = turn.handoff or next((past for past in reversed(turn.history) if past.agent), None)
+    if earlier is None or earlier.agent == turn.agent:
+        return ""
+    notes = [
+        f"The agent {_json(earlier.agent)} wrote the latest replies. You, {_json(turn.agent)}, answer from here on."
+    ]
+    if turn.handoff and turn.handoff.reply:
+        notes.append(f"Its reply to this message so far was: {_json(turn.handoff.reply)}")
+    if turn.handoff:
+        notes.append(f"Its tool calls for this message were: {_json(turn.handoff.calls)}")
+    return f"[{' '.join(notes)}]"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def instructions(turn: Turn) -> str:
@@ -91,24 +113,25 @@ def read_history(
             continue
         items += load(past.items)
         if resolved := [call for call in past.calls if call["status"] != "uncertain"]:
-            note = (
-                f"[The outcome of these tool calls is now known: {json.dumps(resolved, ensure_ascii=False)}]"
-            )
+            note = f"[The outcome of these tool calls is now known: {_json(resolved)}]"
             items += convert(note, "(no reply)")
     return items
 
 
 def save_history(turn: Turn, format: str, items: list[Any], *, replaces: bool = False) -> None:
     """Saves the turn's items unless they are too large to send. Later turns then get its reply and its calls instead."""
-    if len(json.dumps(items, ensure_ascii=False).encode(errors="replace")) <= REQUEST_BYTES:
+    if len(_json(items).encode(errors="replace")) <= REQUEST_BYTES:
         turn.save_history(format, items, replaces)
 
 
 def _with_notes(past: PastTurn) -> str:
     """The notes go with the user's message, because a model imitates what it seems to have written itself."""
     notes = [] if past.status == "succeeded" else [f"[This turn ended with the status {past.status}.]"]
+    if past.person is not None:
+        name = f", {_json(past.person['name'])}," if "name" in past.person else ""
+        notes.append(f"[A human operator{name} wrote the next reply in your place.]")
     if past.calls:
-        notes.append(f"[The tool calls of this turn were: {json.dumps(past.calls, ensure_ascii=False)}]")
+        notes.append(f"[The tool calls of this turn were: {_json(past.calls)}]")
     return "\n\n".join([past.text or "(no text)", *notes])
 
 
@@ -121,4 +144,4 @@ def reply(output: object, said: str, *, shown: bool) -> Reply:
     with suppress(ValueError):
         json.loads(said if shown else "")
         return Reply(said, data)
-    return Reply(json.dumps(data, ensure_ascii=False), data)
+    return Reply(_json(data), data)

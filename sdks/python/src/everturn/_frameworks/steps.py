@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -13,7 +14,7 @@ from typing import Any
 
 from .._context import ModelStep, current_step, current_turn
 from .._errors import StepFailed, Uncertain
-from .._turn import Turn
+from .._turn import Message, Turn
 from .._values import BuiltInTool, Resolved, is_repeatable
 from . import values
 
@@ -22,7 +23,9 @@ UNCERTAIN = (
     "Do not just call it again. Check whether it took effect if you can, and otherwise tell the user."
 )
 # With these codes Everturn refused the step, so no code of the user's raised anything.
-REFUSED = frozenset({"rejected", "approval_expired"})
+REFUSED = frozenset(
+    {"rejected", "approval_expired", "guard_blocked", "guard_failed", "arguments_not_editable"}
+)
 FATAL = frozenset({"budget_exceeded", "token_budget_exceeded", "model_not_priced", "cancelled"})
 
 
@@ -43,6 +46,9 @@ class Settings:
     stream: bool | None = None
     screened: bool = False
     """The agent has code that may block or rewrite what its model says, such as a guardrail."""
+    has_handed_off: bool = False
+    steering: tuple[Any, ...] = ()
+    """The steering messages so far, for a framework whose run cannot be given any."""
 
     @property
     def shows_text(self) -> bool:
@@ -67,8 +73,13 @@ class Scope:
     def speaks(self) -> bool:
         return self.outermost and self.settings.shows_text
 
+    @property
+    def has_call_guards(self) -> bool:
+        """Says whether even a call that needs no step of its own must have one, for the guards to judge."""
+        return bool(self.turn._lease.offer.get("has_call_guards"))
+
     def built_in_tools(self, taken: Container[str] = ()) -> list[BuiltInTool]:
-        """Returns the tools that come with the turn's sources. One of the agent's own keeps a name that it has taken."""
+        """Returns the tools that Everturn offers the model. One of the agent's own keeps a name that it has taken."""
         return [tool for tool in self.turn.tools if self.outermost and tool.name not in taken]
 
     def key(self, name: str) -> str:
@@ -88,12 +99,26 @@ class Scope:
             self.settings.screened = True
 
     async def model(
-        self, ask: Callable[[ModelStep], Awaitable[Any]], *, name: str = "", key: str = "model"
+        self,
+        ask: Callable[[ModelStep], Awaitable[Any]],
+        *,
+        name: str = "",
+        key: str = "model",
+        on_message: Callable[[Message], Awaitable[None]] | None = None,
     ) -> Any:
-        """Runs repeatable work once. If it raises, every replay raises an exception of the same class."""
+        """Runs repeatable work once. If it raises, every replay raises an exception of the same class.
+
+        `on_message` adds a steering message to what `ask` will send. Only the agent that answers the user is steered.
+        """
+        if on_message and self.outermost and self.settings.has_handed_off:
+            # The next word is the other agent's, and no framework would stop of its own accord.
+            self.turn._lease.stop({"text": ""})
+            raise asyncio.CancelledError
         key = self.key(key)
         try:
-            return await self.turn.run_model(key, ask, name=name)
+            return await self.turn.run_model(
+                key, ask, name, on_message=on_message if self.outermost else None
+            )
         except StepFailed as failure:
             error = await self._raised(key, failure) or failure
         raise error
@@ -107,9 +132,13 @@ class Scope:
         *,
         repeatable: bool,
         approval: bool,
+        editable: bool = True,
         show: Callable[[Any], str] | None = None,
     ) -> Any:
-        """Runs a tool call once, and raises `Notice` if something other than the tool decided its outcome."""
+        """Runs a tool call once, and raises `Notice` if something other than the tool decided its outcome.
+
+        If it is `editable`, `call` must use `edited_arguments`.
+        """
         key = self.key(f"{name}:{call_id}")
 
         async def run() -> Any:
@@ -118,13 +147,15 @@ class Scope:
 
         repeatable = repeatable or name in self.settings.repeatable
         step = self.turn.run_tool(
-            key, name, arguments, run, repeatable=repeatable, approval=approval, show=show
+            key, name, arguments, run, repeatable=repeatable, approval=approval, editable=editable, show=show
         )
         return await self._outcome(step, partial(self._raised, key))
 
     async def built_in(self, name: str, call_id: str, arguments: dict[str, Any]) -> str:
         """Has Everturn call a built-in tool once, and raises `Notice` unless the tool gave a result."""
-        return str(await self._outcome(self.turn.run_call(self.key(f"{name}:{call_id}"), name, arguments)))
+        result = await self._outcome(self.turn.run_call(self.key(f"{name}:{call_id}"), name, arguments))
+        self.settings.has_handed_off |= name in self.turn._handoffs.values()
+        return str(result)
 
     async def _outcome(
         self,
@@ -186,6 +217,22 @@ def current_scope() -> Scope | None:
     return (
         scope if scope is not None and scope.turn is turn else Scope(turn, outermost=current_step() is None)
     )
+
+
+def edited_arguments() -> dict[str, Any] | None:
+    """Returns what a guard or an approver has put in place of the running call's arguments, if either has."""
+    step = current_step()
+    return step.edited_arguments if step else None
+
+
+def after_edit_note(edited: dict[str, Any], result: Any) -> Any:
+    """Returns a tool's result after a note, without which the model would believe that its own arguments were used."""
+    note = (
+        f"[A guard or an approver changed this call's arguments to {json.dumps(edited, ensure_ascii=False)}]"
+    )
+    if isinstance(result, str):
+        return f"{note}\n{result}"
+    return [note, *result] if isinstance(result, list) else [note, result]
 
 
 def refuse_sync() -> None:

@@ -1,0 +1,37 @@
+//! Describes the built-in tools that an agent's code can offer to its model.
+
+use everturn_contracts::{agent::Agent, handoff::TOOL_PREFIX, question::ASK_USER};
+use everturn_descriptor::built_in;
+use everturn_tool_calls::callable_name;
+use serde_json::json;
+
+use crate::protocol::{Granted, GrantedTool};
+
+pub(crate) fn of_sets(names: &[String]) -> Vec<GrantedTool> {
+    let sets = built_in::sets().filter(|set| names.iter().any(|name| name == set.name));
+    let tools = sets.flat_map(|set| set.functions).map(|function| GrantedTool {
+        name: function.name.to_owned(),
+        description: function.description.to_owned(),
+        parameters: (function.parameters)(),
+    });
+    tools.collect()
+}
+
+/// Adds `ask_user` if the agent names it, and a tool for each of its handoffs.
+pub(crate) fn add_those_of(agent: &Agent, granted: &mut Granted) {
+    if agent.tools.iter().any(|tool| tool == ASK_USER) {
+        granted.sources.tools.extend(of_sets(&[ASK_USER.to_owned()]));
+    }
+    for successor in &agent.handoffs {
+        let name = callable_name(format!("{TOOL_PREFIX}{successor}"));
+        let reason = json!({"type": "string", "description": "What that agent should know"});
+        granted.handoffs.insert(successor.clone(), name.clone());
+        granted.sources.tools.push(GrantedTool {
+            name,
+            description: format!(
+                "Hands this conversation to the agent {successor:?}, who sees all of it and answers from then on."
+            ),
+            parameters: json!({"type": "object", "properties": {"reason": reason}}),
+        });
+    }
+}
