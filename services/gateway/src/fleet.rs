@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::{Json, extract::State};
-use everturn_descriptor::{Descriptor, api::Level};
+use everturn_descriptor::{Descriptor, api::Level, hooks::{self, CheckedConnection}};
 use everturn_fleet::{Checkup, FleetReport};
 use everturn_journal::Verification;
 use everturn_tool_calls::checkup::{ToolWarning, check_installation};
@@ -18,7 +18,7 @@ use crate::http::{
 
 pub(crate) fn routes() -> Routes {
     Routes::default()
-        .with(Level::Root, [routes!(report), routes!(verify), routes!(checkup), routes!(check_tools)])
+        .with(Level::Root, [routes!(report), routes!(verify), routes!(checkup), routes!(check_tools), routes!(check_connections)])
 }
 
 /// The report, which a checkup includes, makes a read for each partition of each processor.
@@ -57,4 +57,13 @@ pub(crate) async fn verify(State(app): State<App>) -> Result<Json<Verification>>
     responses((status = 200, description = "The warnings", body = Vec<ToolWarning>)))]
 pub(crate) async fn check_tools(store: Store) -> Result<Json<Vec<ToolWarning>>> {
     Ok(Json(check_installation(&store.0).await?))
+}
+
+/// Show the status of every project's connections
+///
+/// It calls no vendor, and shows what the channels' workers last met. `everturn doctor` shows the result.
+#[utoipa::path(get, path = "/v1/checkup/connections", operation_id = "get_connections_checkup",
+    responses((status = 200, description = "The connections", body = Vec<CheckedConnection>)))]
+pub(crate) async fn check_connections(store: Store) -> Result<Json<Vec<CheckedConnection>>> {
+    Ok(Json(hooks::check_connections(&store.0).await?))
 }

@@ -1,10 +1,13 @@
 //! An account with a vendor, through which people reach an agent.
 
+use std::collections::BTreeMap;
+
 use crate::limits;
-use everturn_base::{Definition, Invalid, StreamId, check_id, event};
+use everturn_base::{Definition, Invalid, StreamId, Timestamp, check_id, event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use crate::conversation;
 
@@ -31,6 +34,47 @@ event!(Connection = "connection/revised");
 
 impl Definition for Connection {
     const KIND: &'static str = "connections";
+}
+
+/// How well a connection works. The variants go from the least to the most alarming.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ConnectionStatus)]
+pub enum Status {
+    /// No worker has used this revision yet.
+    #[default]
+    Unknown,
+    Ok,
+    /// It works, but something needs an operator's attention.
+    Warning,
+    Failing,
+}
+
+/// Something that is wrong with a connection.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[schema(as = ConnectionProblem)]
+pub struct Problem {
+    /// This is `warning` or `failing`.
+    pub status: Status,
+    pub code: String,
+    pub message: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+}
+
+/// A connection's status has changed. Each event holds all of it, so only the last one is ever read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StatusChanged {
+    /// The seal of the revision that it is about.
+    pub seal: String,
+    /// The problems, by the activity that has them, such as `receiving`.
+    pub problems: BTreeMap<String, Problem>,
+}
+event!(StatusChanged = "connection/status-changed");
+
+/// Returns the stream of a connection's status. It is apart from the revisions, which every webhook has to find.
+pub fn status_stream(project: &str, name: &str) -> Result<StreamId, Invalid> {
+    StreamId::new(project, ["connection-statuses", name])
 }
 
 pub fn check_name(field: &str, name: &str) -> Result<(), Invalid> {

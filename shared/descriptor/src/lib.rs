@@ -18,6 +18,7 @@ pub mod api;
 pub mod built_in;
 pub mod fork;
 pub mod hooks;
+pub mod names;
 pub mod resource;
 pub mod suspension;
 

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use everturn_base::{Definition, limits};
+use everturn_base::Definition;
 use everturn_contracts::{
-    DEFAULT,
     agent::Agent,
-    project::{Project, REGISTRY},
     tool::{Tool, ToolRef},
 };
+use everturn_descriptor::names::{all_names, all_projects};
 use everturn_journal::{Journal, Result, Revision};
 use everturn_processor::Fault;
 use futures::future::{join_all, try_join_all};
@@ -129,10 +128,8 @@ impl<'a> Checker<'a> {
 
 /// Checks every agent and every tool of every project.
 pub async fn check_installation(journal: &Journal) -> Result<Vec<ToolWarning>> {
-    let mut projects = BTreeSet::from_iter(all_names::<Project>(journal, REGISTRY).await?);
-    projects.insert(DEFAULT.to_owned());
     let mut warnings = Vec::new();
-    for project in &projects {
+    for project in &all_projects(journal).await? {
         warnings.extend(check_project(journal, project).await?);
     }
     Ok(warnings)
@@ -163,19 +160,6 @@ async fn check_project(journal: &Journal, project: &str) -> Result<Vec<ToolWarni
         }
     }
     Ok(warnings)
-}
-
-async fn all_names<D: Definition>(journal: &Journal, project: &str) -> Result<Vec<String>> {
-    let (mut names, mut cursor) = (Vec::new(), None);
-    loop {
-        let page = journal.list(project, D::KIND, cursor.as_deref(), limits::PAGE_ITEMS).await?;
-        names.extend(page.items.iter().map(|item| item.stream.name().to_owned()));
-        cursor = page.next;
-        if cursor.is_none() {
-            names.sort();
-            return Ok(names);
-        }
-    }
 }
 
 async fn latest<D: Definition>(

@@ -1,6 +1,7 @@
 //! `everturn doctor`
 
 mod backup;
+mod connections;
 mod installation;
 mod model;
 mod recovery;
@@ -95,6 +96,7 @@ impl Doctor {
                 recovery::examine(&self.source, &self.keyring),
                 tools::examine(&self.source),
                 user_workers::examine(&self.source),
+                connections::examine(&self.source),
             )
         }));
         let mut installation = pin!(self.examine_installation());
@@ -107,8 +109,8 @@ impl Doctor {
             |finding: &&Finding| ["broker", installation::DATA].contains(&finding.check.as_str());
         if findings.iter().filter(is_fundamental).all(|finding| finding.status == Status::Ok) {
             rest.as_mut().await;
-            if let Some((recovery, tools, user_workers)) = rest.take_output() {
-                findings.extend(recovery.into_iter().chain(tools).chain(user_workers));
+            if let Some((recovery, tools, user_workers, connections)) = rest.take_output() {
+                findings.extend(recovery.into_iter().chain(tools).chain(user_workers).chain(connections));
             }
         }
         findings

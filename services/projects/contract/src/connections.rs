@@ -2,14 +2,15 @@
 
 use std::borrow::Cow;
 
-use everturn_base::Invalid;
+use everturn_base::{Definition, Invalid};
 use everturn_contracts::connection::{self, Connection};
 use everturn_descriptor::{
     addresses,
     api::{Code, Page, Paging, Result, references},
-    hooks::{self, Declaration},
+    hooks::{self, Declaration, StatusReport},
     resource::{About, Context, Resource, Revised},
 };
+use everturn_journal::Stream;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ use utoipa::{
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// The fields that reading adds. They are ignored when they are put back.
-const READ_ONLY: [&str; 5] = ["name", "revision", "created_at", "credentials", "hook"];
+const READ_ONLY: [&str; 7] = ["name", "revision", "created_at", "credentials", "hook", "status", "problems"];
 
 /// A connection to a channel. Its other fields, including its credentials, depend on its kind.
 #[derive(Serialize, ToSchema)]
@@ -47,6 +48,9 @@ pub(crate) struct Shown {
     /// The path of its webhook.
     #[schema(read_only, required = false)]
     hook: String,
+    #[serde(flatten)]
+    #[schema(inline)]
+    report: StatusReport,
 }
 
 /// A connection as a user wrote it. Only its channel knows which fields it may have.
@@ -74,13 +78,15 @@ impl ToSchema for Fields {
     }
 }
 
-fn show(project: &str, revised: Revised<Connection>) -> Revised<Shown> {
+async fn show(context: &Context, revised: Revised<Connection>) -> Result<Revised<Shown>> {
+    let Context { journal, project, .. } = context;
+    let report = hooks::read_status(journal, project, &revised.name, &revised.definition).await?;
     let hook = format!(
         "/hooks/{}/{}",
         utf8_percent_encode(project, ESCAPED),
         utf8_percent_encode(&revised.name, ESCAPED)
     );
-    revised.map(|Connection { kind, agent, api_url, steer, settings, credentials, .. }| Shown {
+    Ok(revised.map(|Connection { kind, agent, api_url, steer, settings, credentials, .. }| Shown {
         kind,
         agent,
         api_url,
@@ -88,7 +94,8 @@ fn show(project: &str, revised: Revised<Connection>) -> Revised<Shown> {
         settings,
         credentials,
         hook,
-    })
+        report,
+    }))
 }
 
 pub(crate) struct Connections;
@@ -113,11 +120,13 @@ impl Resource for Connections {
     }
 
     async fn read(context: &Context, name: &str) -> Result<Option<Self::Shown>> {
-        Ok(Revised::read(context, name).await?.map(|revised| show(&context.project, revised)))
+        let Some(revised) = Revised::read(context, name).await? else { return Ok(None) };
+        show(context, revised).await.map(Some)
     }
 
     async fn list(context: &Context, paging: Paging) -> Result<Page<Self::Shown>> {
-        Ok(Revised::list(context, paging).await?.map(|revised| show(&context.project, revised)))
+        let read = |stream: Stream| async move { Self::read(context, stream.id().name()).await };
+        context.page_of(Connection::KIND, paging, read).await
     }
 
     async fn put(context: &Context, name: &str, fields: Fields) -> Result<Self::Shown> {
@@ -129,7 +138,7 @@ impl Resource for Connections {
             addresses::check_declared(journal, project, field, url).await?;
         }
         let revision = hooks::Connections::new(journal, keyring).put(project, name, &declared).await?;
-        Ok(show(project, Revised::new(name, revision)))
+        show(context, Revised::new(name, revision)).await
     }
 
     async fn delete(context: &Context, name: &str) -> Result<()> {

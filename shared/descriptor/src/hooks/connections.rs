@@ -108,8 +108,8 @@ impl Connected {
 
 /// Reads and changes connections and their sealed credentials. It is cheap to create.
 pub struct Connections {
-    journal: Journal,
-    vault: Vault,
+    pub(super) journal: Journal,
+    pub(super) vault: Vault,
 }
 
 impl Connections {
@@ -126,14 +126,17 @@ impl Connections {
     ) -> Result<Revision<Connection>> {
         connection::check_name("name", name)?;
         let Declaration { connection, credentials } = declared;
-        self.vault
+        let revision = self.vault
             .declare(project, name, current_trace(), |_| Ok((connection.clone(), Some(credentials.clone()))))
-            .await
+            .await?;
+        self.erase_replacements(project, name, credentials).await?;
+        Ok(revision)
     }
 
     /// Deletes a connection. This needs no secret key, and is safe to repeat.
     pub async fn delete(&self, project: &str, name: &str) -> Result<()> {
-        self.vault.withdraw::<Connection>(project, name, current_trace()).await
+        self.vault.withdraw::<Connection>(project, name, current_trace()).await?;
+        self.erase_replacements(project, name, &Credentials::new()).await
     }
 
     /// Returns the connection's current revision with its credentials, if the connection exists.
