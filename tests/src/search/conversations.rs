@@ -112,6 +112,7 @@ async fn a_search_finds_the_turn_however_old_and_follows_its_conversations_owner
 async fn what_a_guard_has_kept_from_the_agent_cannot_be_found() {
     let site = Searchable::start().await;
     let api = site.api();
+    let _service = site.service().await;
     api.put("agents/judge", json!({})).await;
     api.put("tools/filter", json!({"kind": "agent", "agent": "judge"})).await;
     api.put("agents/default", json!({"guards": [{"tool": "filter", "on": "message"}]})).await;
@@ -123,7 +124,9 @@ async fn what_a_guard_has_kept_from_the_agent_cannot_be_found() {
     api.ask("c", json!({"text": "a giraffe"})).await;
     api.ask("c", json!({"text": "a zebra"})).await;
     // The guard's own tasks hold the texts too, but no agent can search a task.
-    let found = async |query| api.each(&format!("search?query={query}"), "conversation").await.contains(&json!("c"));
+    let found = async |query| {
+        search(api, &format!("search?query={query}")).await.iter().any(|hit| hit["conversation"] == "c")
+    };
     until("the rewrite", async || found("horse").await.then_some(())).await;
     assert!(!found("giraffe").await && !found("zebra").await);
 }
