@@ -13,11 +13,13 @@ pub(crate) struct Answer {
     pub content: Content,
     /// This is false if the answer was over the limit, and `content` holds only the beginning of its text.
     pub is_whole: bool,
+    /// The tool has marked the answer as the user's to see.
+    pub is_for_user: bool,
 }
 
 impl From<Content> for Answer {
     fn from(content: Content) -> Self {
-        Self { content, is_whole: true }
+        Self { content, is_whole: true, is_for_user: false }
     }
 }
 

@@ -55,8 +55,13 @@ impl Dispatch<'_, ToolCall> {
 
     /// Removes the secrets from a call's answer or its failure.
     pub async fn scrub(self, answer: Result<Answer, Failure>) -> Result<Reply, Failure> {
-        let Answer { content, is_whole } = answer.map_err(|failure| self.access.scrub_failure(failure))?;
+        let Answer { content, is_whole, is_for_user } =
+            answer.map_err(|failure| self.access.scrub_failure(failure))?;
         let content = scrubbed(&self.access.scrubber, content).await;
-        Ok(if is_whole { Reply::Whole(content) } else { Reply::Excerpt(content.text) })
+        Ok(match (is_whole, is_for_user) {
+            (false, _) => Reply::Excerpt(content.text),
+            (true, false) => Reply::Whole(content),
+            (true, true) => Reply::ForUser(content),
+        })
     }
 }

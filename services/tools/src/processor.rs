@@ -5,14 +5,20 @@ use std::sync::Arc;
 use everturn_contracts::{
     calls::{Target, ToolCall},
     mounts::{Function, Listing, ServerDescribed},
+    question::Asked,
+    tool::Kind,
 };
 use everturn_sdk::{
-    Attempt, Failure, Terms,
+    Attempt, Failure, Terms, events,
     host::{self, ListsFunctions, Reply, ToolAttempt, ToolHost},
 };
 use everturn_secrets::Keyring;
 
-use crate::{accounts, dispatch::Dispatch, http, mcp, read_result::read_result};
+use crate::{accounts, dispatch::Dispatch, http, mcp, openapi, read_result::read_result};
+
+events! {
+    pub(crate) enum Emitted { Described(ServerDescribed), Asked(Asked) }
+}
 
 #[derive(Clone)]
 pub(crate) struct Tools {
@@ -23,13 +29,14 @@ pub(crate) struct Tools {
     pub pages: String,
     pub http: everturn_http::Client,
     pub servers: Arc<mcp::Servers>,
+    pub listings: Arc<openapi::Listings>,
 }
 
 impl host::Tools for Tools {
     const NAME: &'static str = "tools";
 
     type State = host::State;
-    type Emits = ServerDescribed;
+    type Emits = Emitted;
     type Performs = (ToolCall, Listing);
 
     fn domain(&self) -> &str {
@@ -37,7 +44,14 @@ impl host::Tools for Tools {
     }
 
     fn claims(&self, call: &ToolCall) -> bool {
-        matches!(call.target, Target::Http(_) | Target::Fetch(_) | Target::Mcp { .. } | Target::ReadResult)
+        matches!(
+            call.target,
+            Target::Http(_)
+                | Target::Rest { .. }
+                | Target::Fetch(_)
+                | Target::Mcp { .. }
+                | Target::ReadResult
+        )
     }
 
     async fn call(&self, attempt: &ToolAttempt<Self>) -> Result<Reply, Failure> {
@@ -51,8 +65,9 @@ impl host::Tools for Tools {
             let answer = match &attempt.request.target {
                 Target::Fetch(_) => http::fetch(&mut dispatch).await,
                 Target::Mcp { function, read_only, .. } => {
-                    Box::pin(mcp::call(&mut dispatch, function, *read_only)).await.map(Into::into)
+                    Box::pin(mcp::call(&mut dispatch, function, *read_only)).await
                 }
+                Target::Rest { operation, .. } => http::operate(&mut dispatch, operation).await,
                 _ => http::post(&mut dispatch).await,
             };
             if !dispatch.access.acting.note_refusal(&answer) {
@@ -69,6 +84,14 @@ impl ListsFunctions for Tools {
 
     async fn list(&self, attempt: &Attempt<ToolHost<Self>, Listing>) -> Result<Vec<Function>, Failure> {
         let mut dispatch = Dispatch::new(self, attempt, &attempt.request.server).await?;
-        Box::pin(mcp::list(&mut dispatch)).await.map_err(|failure| dispatch.access.scrub_failure(failure))
+        let listed = match dispatch.access.tool.kind {
+            Kind::Openapi => Box::pin(openapi::list(self, &mut dispatch.access, &dispatch.room)).await,
+            _ => Box::pin(mcp::list(&mut dispatch)).await,
+        };
+        let (functions, described) = listed.map_err(|failure| dispatch.access.scrub_failure(failure))?;
+        if described != ServerDescribed::default() {
+            attempt.record("server", ServerDescribed { listing: attempt.id, ..described }).await?;
+        }
+        Ok(functions)
     }
 }

@@ -24,7 +24,7 @@ const HARMLESS_WAIT: Duration = Duration::from_secs(1);
 /// A time-out that a pause has put off is looked at no more often than this.
 const RECHECK: Duration = Duration::from_millis(100);
 
-/// The time for which answers were not read, for want of memory.
+/// The time for which answers were not read, for want of memory, or for which a server has waited for the user.
 #[derive(Clone, Default)]
 pub(crate) struct Pauses(watch::Sender<Paused>);
 
@@ -35,10 +35,10 @@ struct Paused {
     present: Option<(Instant, usize)>,
 }
 
-struct Pause<'a>(&'a Pauses);
+pub(crate) struct Pause<'a>(&'a Pauses);
 
 impl Pauses {
-    fn begin(&self) -> Pause<'_> {
+    pub fn begin(&self) -> Pause<'_> {
         self.0.send_modify(|paused| paused.present.get_or_insert((Instant::now(), 0)).1 += 1);
         Pause(self)
     }
@@ -55,12 +55,24 @@ impl Pauses {
 
     /// Runs `work` for at most `time`, not counting pauses. Returns `None` if the time ran out.
     pub async fn within<T>(&self, time: Duration, work: impl Future<Output = T>) -> Option<T> {
+        self.within_besides(&Self::default(), time, work).await
+    }
+
+    /// Works like [`Pauses::within`], and does not count the pauses of `asking` either, however long they are.
+    pub async fn within_besides<T>(
+        &self,
+        asking: &Self,
+        time: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let asked_before = asking.total();
         let (began, before, mut left, mut work) = (Instant::now(), self.total(), time, pin!(work));
         loop {
             if let Ok(output) = timeout(left, &mut work).await {
                 return Some(output);
             }
             let used = began.elapsed().saturating_sub(self.total().saturating_sub(before).min(LONGEST_WAIT));
+            let used = used.saturating_sub(asking.total().saturating_sub(asked_before));
             left = time.checked_sub(used).filter(|left| !left.is_zero())?.max(RECHECK);
         }
     }

@@ -21,11 +21,17 @@ impl Dispatch<'_, ToolCall> {
         from_vault(|| self.access.vault.signer(self.attempt.stream().project())).await.map(Some)
     }
 
-    pub fn signature(&self, signer: &Signer, audience: &str, idempotency_key: &str, body: &[u8]) -> String {
+    pub fn signature(
+        &self,
+        signer: &Signer,
+        (method, audience): (&str, &str),
+        idempotency_key: &str,
+        body: &[u8],
+    ) -> String {
         let (attempt, now) = (self.attempt, self.attempt.now());
         let seconds = |time: Timestamp| time.as_micros() / 1_000_000;
         let path = attempt.stream().path();
-        signer.jwt(&json!({
+        let mut claims = json!({
             "iss": "everturn",
             "aud": audience,
             "iat": seconds(now),
@@ -37,6 +43,10 @@ impl Dispatch<'_, ToolCall> {
             "epoch": [attempt.epoch().era, attempt.epoch().revision],
             "principal": attempt.request.principal,
             "body_sha256": hex::encode(Sha256::digest(body)),
-        }))
+        });
+        if method != "POST" {
+            claims["method"] = method.into();
+        }
+        signer.jwt(&claims)
     }
 }

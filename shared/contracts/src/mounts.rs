@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use crate::{
     is_false,
-    tool::{Tool, ToolRef},
+    tool::{Operation, Tool, ToolRef},
 };
 
 /// Every agent of this conversation has the tool, in place of a project's tool of that name.
@@ -35,7 +35,7 @@ pub struct Unmounted {
 }
 event!(Unmounted = "tool/unmounted");
 
-/// Asks an MCP server for its functions.
+/// Asks an MCP server for its functions, or reads them from an API's OpenAPI document.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Listing {
     pub server: ToolRef,
@@ -56,6 +56,9 @@ pub struct ServerDescribed {
     /// The functions that change nothing, according to the server.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub read_only: BTreeSet<String>,
+    /// For an API, the request that each function makes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub operations: BTreeMap<String, Operation>,
     /// For each function that cannot be offered, a sentence that says why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,

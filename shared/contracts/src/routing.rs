@@ -67,9 +67,11 @@ fn call(payload: &Payload) -> serde_json::Result<Destination> {
         Target::Agent { .. } => Audience::Observers,
         Target::Step => Audience::Domain(work::DOMAIN.to_owned()),
         Target::Function { domain, .. } => Audience::Domain(domain),
-        Target::Http(_) | Target::Mcp { .. } | Target::Fetch(_) | Target::ReadResult => {
-            Audience::Domain("tools".to_owned())
-        }
+        Target::Http(_)
+        | Target::Rest { .. }
+        | Target::Mcp { .. }
+        | Target::Fetch(_)
+        | Target::ReadResult => Audience::Domain("tools".to_owned()),
     }))
 }
 

@@ -4,7 +4,7 @@ use std::{panic::AssertUnwindSafe, time::Duration};
 
 use everturn_contracts::calls::ToolCall;
 use everturn_processor::{Failure, Nothing};
-use everturn_tool_calls::host::{self, Reply, ToolAttempt, Tools};
+use everturn_tool_calls::host::{self, Reply, Reporter, ToolAttempt, Tools};
 use futures::FutureExt;
 
 use crate::{Call, Functions};
@@ -33,16 +33,19 @@ impl Tools for Functions {
         let tool = request.target.tool().filter(|tool| is_served && !tool.is_mounted).ok_or_else(missing)?;
         let function =
             self.functions.iter().find(|function| function.name == tool.name).ok_or_else(missing)?;
+        let progress = Reporter::default();
         let call = Call {
             arguments: request.arguments.json().to_owned(),
             conversation: attempt.stream().clone(),
             principal: request.principal.clone(),
             idempotency_key: host::call_key(attempt),
+            progress: progress.clone(),
         };
         host::may_act(attempt).await?;
         let running = AssertUnwindSafe(async { (function.handler)(call).await }).catch_unwind();
         let running = running
             .map(|ended| ended.map_err(|_| Failure::unknown("tool_failed", "the function panicked"))?);
-        host::within(Duration::from_secs(request.timeout_seconds), running).await.map(Reply::from)
+        let running = host::within(Duration::from_secs(request.timeout_seconds), running);
+        progress.during(attempt, running).await.map(Reply::from)
     }
 }

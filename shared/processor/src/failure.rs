@@ -46,6 +46,10 @@ impl Failure {
     /// tried again until it expires, however few failures its terms allow.
     pub const NEWER_BUILD_NEEDED: &str = "newer_build_needed";
 
+    /// The code of a transient failure with which an attempt ends because its request must wait for a person. It does not
+    /// count against [`Terms::max_failures`](crate::Terms::max_failures), so [hold](crate::Plan::hold) the request meanwhile.
+    pub const PARKED: &str = "call_parked";
+
     /// Says that the effect did not happen, and that another attempt may work.
     pub fn transient(code: &str, message: impl ToString) -> Self {
         Self::Transient { fault: Fault::new(code, message), retry_after: None }

@@ -45,6 +45,7 @@ fn names_credential(field: &str) -> bool {
 /// A sealed value goes only where it was given for, because whoever may declare the tool may not read it.
 fn have_one_address(one: &Tool, other: &Tool) -> bool {
     (one.kind, &one.url, &one.command) == (other.kind, &other.url, &other.command)
+        && (&one.method, &one.query, &one.document) == (&other.method, &other.query, &other.document)
 }
 
 /// Returns whether a tool has a value to seal, or one that is sealed.
@@ -86,7 +87,8 @@ fn split(mut tool: Tool, old: Option<&InForce<Tool>>) -> Result<(Tool, Option<Cr
     for (field, value) in values(&mut tool) {
         let plaintext = if seal_in(value).is_some() {
             let stored = old.map(|old| old.credentials.clone()).transpose()?.flatten();
-            let reason = "must be given again, because no value is stored for it at this `url` or `command`";
+            let reason = "must be given again, because no value is stored for it at this `url` or `command`, with this `method`, \
+                          `query` and `document`";
             stored.and_then(|mut stored| stored.remove(&field)).ok_or_else(|| Invalid::new(&field, reason))?
         } else if is_literal(&field, value) {
             Plaintext::new(value.as_str())

@@ -130,7 +130,11 @@ pub fn readmit(
     };
     let asking =
         Asking { origin: call.origin, name: &call.tool, arguments: Ok(written), is_repeating: false };
-    caller.admit(&asking, settings, rules, 1, now).map(|call| (call.arguments, call.approval))
+    let admitted = caller.admit(&asking, settings, rules, 1, now)?;
+    if matches!(call.target, Target::Rest { .. }) && admitted.target != call.target {
+        return Err(Fault::new("tool_not_found", "the operation has changed since it was called"));
+    }
+    Ok((admitted.arguments, admitted.approval))
 }
 
 impl Caller<'_> {
@@ -187,7 +191,7 @@ impl Caller<'_> {
             (offer, _) => offer?,
         };
         let (tool, arguments) = (&in_force(offer, settings), check_arguments(written, offer.parameters())?);
-        let reason = match judge_address(tool, &arguments, rules)? {
+        let reason = match judge_address(offer, &arguments, rules)? {
             Action::Deny => {
                 return Err(Fault::new(
                     "egress_denied",
@@ -239,7 +243,13 @@ impl Caller<'_> {
     fn target(&self, offer: &Offer, tasks: u32) -> Result<Target, Fault> {
         let tool = offer.source.clone();
         Ok(match offer.tool.kind {
+            _ if let Some(operation) = offer.operation() => {
+                Target::Rest { tool, operation: Box::new(operation) }
+            }
             Kind::Http => Target::Http(tool),
+            Kind::Openapi => {
+                return Err(Fault::new("tool_not_found", "the API's document has no such operation"));
+            }
             Kind::Fetch => Target::Fetch(tool),
             Kind::Script => Target::Script(tool),
             Kind::Mcp => {
@@ -266,7 +276,7 @@ impl Caller<'_> {
 /// Returns the tool's effective settings. Those declared for an MCP function take the place of its server's.
 fn in_force(offer: &Offer, settings: Option<&Tool>) -> Tool {
     let mut tool = offer.tool.clone();
-    tool.repeatable |= offer.is_read_only;
+    tool.repeatable |= offer.is_read_only || offer.operation().is_some_and(|operation| operation.is_safe());
     if let Some(own) = settings {
         tool.repeatable |= own.repeatable;
         // Whoever asks for an approval also says who may give it.
@@ -318,8 +328,12 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-fn judge_address(tool: &Tool, arguments: &Payload, rules: &Egress) -> Result<Action, Fault> {
-    let invalid = |error: Invalid| Fault::new("invalid_arguments", error);
+fn judge_address(offer: &Offer, arguments: &Payload, rules: &Egress) -> Result<Action, Fault> {
+    let (tool, invalid) = (offer.tool, |error: Invalid| Fault::new("invalid_arguments", error));
+    if let Some(operation) = offer.operation() {
+        let url = operation.fill(arguments).map_err(invalid)?.url;
+        return Ok(rules.judge(&operation.method, &url, Address::Declared));
+    }
     if tool.kind == Kind::Fetch {
         let fetch: Fetch = arguments.decode().map_err(|error| Fault::new("invalid_arguments", error))?;
         for (name, value) in &fetch.headers {

@@ -75,9 +75,14 @@ impl<'a> Checker<'a> {
             Some(report) if report.status == ServerStatus::Down => Known::Unavailable(cause(report)),
             _ => Known::Nothing,
         });
-        for (server, _) in toolbox.servers() {
+        for (server, tool) in toolbox.servers() {
             if let Some(report) = report(server).filter(|report| report.status == ServerStatus::Unknown) {
-                let message = format!("The MCP server {} could not be tried: {}", server.name, cause(report));
+                let message = format!(
+                    "The {} {} could not be tried: {}",
+                    tool.server_noun(),
+                    server.name,
+                    cause(report)
+                );
                 warnings.push(Fault::new(UNCHECKED, message));
             }
         }
@@ -109,7 +114,7 @@ impl<'a> Checker<'a> {
     async fn try_servers(&mut self, toolbox: &Toolbox) {
         let mut questions = Vec::new();
         // A server that needs a user's account answers nobody else.
-        let servers = toolbox.servers().filter(|(_, tool)| tool.account.is_none());
+        let servers = toolbox.servers().filter(|(_, tool)| !tool.lists_for_each_user());
         for (server, tool) in servers.filter(|(server, _)| !self.reports.contains_key(&server.name)) {
             questions.push(Question {
                 project: self.project.to_owned(),

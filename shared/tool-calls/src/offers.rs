@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeSet};
 use everturn_contracts::limits;
 use everturn_contracts::{
     mounts::{Function, Mounts},
-    tool::{self, Kind, READ_RESULT, SERVER_SEPARATOR, Tool, ToolRef},
+    tool::{self, Kind, Operation, READ_RESULT, SERVER_SEPARATOR, Tool, ToolRef},
 };
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -23,6 +23,8 @@ pub struct Offer<'a> {
     pub settings: Option<&'a Tool>,
     /// Whether the MCP server says that this function changes nothing.
     pub is_read_only: bool,
+    /// The request that the function makes, if it is an operation of an API.
+    listed_operation: Option<&'a Operation>,
     /// Whether the function was asked for by its own name, and not only through its server's name.
     is_named: bool,
     /// The function's description. For an MCP function, the name in it is the one that the server uses.
@@ -54,9 +56,14 @@ impl<'a> Offer<'a> {
         })
     }
 
-    /// Returns the name that the MCP server uses for this function, or `None` if it is not an MCP function.
+    /// Returns the name that an MCP server or an API uses for this function, or `None` if it belongs to neither.
     pub fn served_as(&self) -> Option<&str> {
         self.tool.is_server().then_some(&self.function.name)
+    }
+
+    /// Returns how the arguments become a request, for an API's operation and for an `http` tool with a method or templates.
+    pub(crate) fn operation(&self) -> Option<Operation> {
+        self.listed_operation.cloned().or_else(|| self.tool.operation())
     }
 
     pub fn description(&self) -> &str {
@@ -85,7 +92,7 @@ impl Toolbox {
         let (mut offers, by_name) = (Vec::new(), self.by_name());
         for (source, tool) in &self.0 {
             let is_named = self.names(source);
-            if tool.kind != Kind::Mcp && is_named {
+            if !tool.has_functions() && is_named {
                 let (name, function) = (source.name.clone(), Cow::Owned(own_function(&source.name, tool)));
                 offers.push(Offer {
                     name,
@@ -93,6 +100,7 @@ impl Toolbox {
                     tool,
                     settings: None,
                     is_read_only: false,
+                    listed_operation: None,
                     is_named,
                     function,
                     unlisted: None,
@@ -110,6 +118,7 @@ impl Toolbox {
                         source,
                         tool,
                         is_read_only: listed.described.read_only.contains(&function.name),
+                        listed_operation: listed.described.operations.get(&function.name),
                         is_named: is_named_alone,
                         function: Cow::Borrowed(function),
                         unlisted: listed.described.lacks_account.then_some((self, mounts)),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use everturn_contracts::limits;
 use everturn_contracts::{
     mounts::Mounts,
-    tool::{Kind, SERVER_SEPARATOR, Tool, ToolRef, possible_servers},
+    tool::{SERVER_SEPARATOR, Tool, ToolRef, possible_servers},
 };
 use everturn_descriptor::built_in;
 use everturn_processor::{Lookup, Plan, Processor};
@@ -98,7 +98,7 @@ impl Toolbox {
 
 /// Returns whether a declaration can only be the settings of a server's function.
 pub(crate) fn is_only_settings(tool: &Tool) -> bool {
-    tool.kind == Kind::Mcp && !tool.is_server()
+    tool.has_functions() && !tool.is_server()
 }
 
 fn declared<P: Processor>(

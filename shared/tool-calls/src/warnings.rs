@@ -50,13 +50,13 @@ impl Toolbox {
     pub(crate) fn warnings_by<'a>(&self, known: impl Fn(&ToolRef) -> Known<'a>) -> Vec<Fault> {
         let (mut unavailable, mut left_out) = (Vec::new(), Vec::new());
         let (mut functions, mut unlisted) = (BTreeSet::new(), BTreeSet::new());
-        for (server, _) in self.servers() {
-            let name = server.name.as_str();
+        for (server, tool) in self.servers() {
+            let (name, noun) = (server.name.as_str(), tool.server_noun());
             match known(server) {
                 Known::Functions(names, reasons) => {
                     functions.extend(names);
                     let reasons = reasons.iter().filter(|_| self.names(server));
-                    left_out.extend(reasons.map(|reason| format!("The MCP server {name}: {reason}")));
+                    left_out.extend(reasons.map(|reason| format!("The {noun} {name}: {reason}")));
                     continue;
                 }
                 Known::Unavailable(why) => {
@@ -78,14 +78,12 @@ impl Toolbox {
             match possible_servers(name).find(is_server) {
                 Some(server) => {
                     let function = &name[server.len() + SERVER_SEPARATOR.len()..];
-                    format!(
-                        "There is no tool named {name}: the MCP server {server} has no function {function}."
-                    )
+                    let noun = tools[server].server_noun();
+                    format!("There is no tool named {name}: the {noun} {server} has no function {function}.")
                 }
-                None if tools.contains_key(name.as_str()) => {
-                    format!(
-                        "There is no tool named {name}: it has settings, but its MCP server is not declared."
-                    )
+                None if let Some(settings) = tools.get(name.as_str()) => {
+                    let noun = settings.server_noun();
+                    format!("There is no tool named {name}: it has settings, but its {noun} is not declared.")
                 }
                 None if built_in::is_implied(name) => {
                     format!(

@@ -14,7 +14,7 @@ use toml::{
 use super::{included, sections::Section};
 
 /// These fields hold the user's own JSON, in which `{ env = … }` and `{ file = … }` mean nothing special.
-const VERBATIM: [&str; 4] = ["parameters", "response_schema", "arguments", "extra_body"];
+const VERBATIM: [&str; 5] = ["parameters", "approval_when", "response_schema", "arguments", "extra_body"];
 
 /// The bodies to send, by section and name. The one table of a section with no names has the name "".
 pub type Declared = BTreeMap<String, BTreeMap<String, Value>>;
@@ -154,7 +154,9 @@ impl<E: Fn(&str) -> Option<String>> Reader<'_, E> {
         }
         let value = toml::Value::deserialize(ValueDeserializer::from(value.clone()))
             .map_err(|error| error.message().to_owned())?;
-        self.resolve(value, !VERBATIM.contains(&name))
+        // A document may come from a file, but one that is written out as a table is the user's own JSON too.
+        let is_written_out = name == "document" && value.get("openapi").is_some();
+        self.resolve(value, !VERBATIM.contains(&name) && !is_written_out)
     }
 
     /// Replaces `{ env = "NAME" }` by that variable's text, and `{ file = "PATH" }` by that file's.

@@ -7,6 +7,7 @@ use everturn_descriptor::{Descriptor, register, resource::ResourceKind};
 pub mod accounts;
 mod egress;
 pub mod limits;
+pub mod openapi;
 mod tools;
 
 pub use self::tools::{Tools, admit_mount, declared_by_worker, warnings_in_time};

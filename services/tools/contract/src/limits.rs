@@ -1,4 +1,4 @@
-//! The limits of MCP servers, redirects and scripts. The manual's page on limits states each one.
+//! The limits of MCP servers, OpenAPI documents, redirects and scripts. The manual's page on limits states each one.
 
 use std::time::Duration;
 
@@ -21,6 +21,21 @@ pub const MCP_INSTRUCTIONS_BYTES: usize = 16 * KIB;
 /// The most pages that are read of one server's list of functions.
 pub const MCP_PAGES: usize = 1000;
 pub const MCP_LISTING_BYTES: usize = 8 * MIB;
+/// The most questions that an MCP server may put to the user in one call.
+pub const MCP_QUESTIONS: usize = 10;
+/// How long a question stays open that a server asked in the middle of a request, since it holds an attempt meanwhile.
+pub const MCP_HELD_QUESTION_TIME: Duration = Duration::from_secs(60 * 60);
+/// The largest size of a server's requests for input, together with their answers and the state that it wants back.
+pub const MCP_ROUND_BYTES: usize = 128 * KIB;
+/// Every listing records its reasons for leaving functions out, so there must not be thousands.
+pub const LEFT_OUT_REASONS: usize = 100;
+/// The largest OpenAPI document at a URL.
+pub const DOCUMENT_BYTES: usize = 16 * MIB;
+pub const DOCUMENT_VALUES: usize = 1_000_000;
+/// How long fetching an OpenAPI document may take.
+pub const DOCUMENT_TIME: Duration = Duration::from_secs(10);
+pub const OPERATION_PARAMETERS: usize = 256;
+pub const OPERATION_PATH_BYTES: usize = 2 * KIB;
 /// The processor time that one run of a script's code may take. Waiting for its calls does not count.
 pub const SCRIPT_TIME: Duration = Duration::from_secs(5);
 pub const SCRIPT_MEMORY_BYTES: usize = 128 * MIB;

@@ -22,6 +22,8 @@ use everturn_tool_calls::{
 };
 use serde_json::Value;
 
+use crate::openapi;
+
 /// Checking a declaration includes trying its MCP servers, which may be slow to start.
 const CHECKING_TIME: Duration = Duration::from_secs(30);
 
@@ -37,7 +39,8 @@ impl Declared for Tools {
     type Definition = Tool;
 
     fn validate(tool: &Tool) -> std::result::Result<(), Invalid> {
-        schema::check_tool(tool)
+        schema::check_tool(tool)?;
+        openapi::check_inline(tool)
     }
 
     fn validate_name(field: &str, name: &str) -> std::result::Result<(), Invalid> {
@@ -92,7 +95,7 @@ impl Declared for Tools {
 
     fn actions() -> Vec<Operation> {
         let server = Operation::new(Method::Get, "/{name}/server", Level::Operate, server)
-            .named("get_tool_server", "Show an MCP server's health and functions")
+            .named("get_tool_server", "Show the health and functions of an MCP server or an API")
             .described("A worker asks the server now, in a session that nobody else uses.")
             .answers::<ServerReport>(StatusCode::OK, "What the server offers, or why it is down");
         vec![server]
@@ -114,7 +117,9 @@ async fn check_references(journal: &Journal, project: &str, tool: &Tool) -> Resu
         return Err(Invalid::new("account", reason).into());
     }
     let Some(url) = &tool.url else { return Ok(()) };
-    addresses::check_declared(journal, project, "url", url).await
+    addresses::check_declared(journal, project, "url", url).await?;
+    let Some(url) = tool.document_url() else { return Ok(()) };
+    addresses::check_declared(journal, project, "document", url).await
 }
 
 async fn seal_in_force(context: &Context, name: &str) -> Result<Option<String>> {
@@ -132,6 +137,7 @@ pub async fn admit_mount(journal: &Journal, project: &str, tool: &Tool) -> Resul
             "would be readable in the conversation: store a secret, and write `{{secret:NAME}}` here";
         return Err(Invalid::new(field, reason).into());
     }
+    openapi::check_inline(tool)?;
     check_references(journal, project, tool).await
 }
 
@@ -156,7 +162,9 @@ pub async fn warnings_in_time(
 async fn server(Call { context, name, .. }: Call) -> Result<ServerReport> {
     let tool = context.existing::<Tools>(&name).await?.definition;
     if !tool.is_server() {
-        return Err(Invalid::new("name", "names a tool that is not an MCP server").into());
+        return Err(
+            Invalid::new("name", "names a tool that is not an MCP server or an `openapi` tool").into()
+        );
     }
     Ok(server_report::ask(&context.journal, &Question { project: context.project, name, tool }).await)
 }

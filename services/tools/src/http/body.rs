@@ -35,12 +35,10 @@ pub(super) fn answer_of(response: Response, usual_name: &str) -> Answer {
         match decode(&body, &media_type, is_whole) {
             // The body is UTF-8 as it stands, so its buffer becomes the text.
             Ok(Cow::Borrowed(text)) if text.len() == body.len() => {
-                return Answer {
-                    content: String::from_utf8(body.into()).unwrap_or_default().into(),
-                    is_whole,
-                };
+                let text = String::from_utf8(body.into()).unwrap_or_default();
+                return Answer { is_whole, ..Content::text(text).into() };
             }
-            Ok(text) => return Answer { content: text.into_owned().into(), is_whole },
+            Ok(text) => return Answer { is_whole, ..Content::text(text).into() },
             Err(why) => cause = Some(why).filter(|_| is_textual || essence.is_empty()),
         }
     }

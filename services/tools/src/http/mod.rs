@@ -1,4 +1,4 @@
-//! Sends the requests of `http` and `fetch` tools, and decides what each status means.
+//! Sends the requests of `http`, `openapi` and `fetch` tools, and decides what each status means.
 
 mod body;
 
@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 use bytes::Bytes;
 use everturn_contracts::{
     calls::{Fetch, ToolCall},
-    tool::parse_url,
+    tool::{FilledRequest, Operation, RequestBody, parse_url},
 };
 use everturn_http::{
     Collected, Connections, Method, Peer, Reach, Request, SendError, StatusCode,
@@ -38,46 +38,76 @@ const TOOL: Peer = Peer {
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub(crate) const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
+/// Calls an `http` tool that has no method or templates.
 pub(crate) async fn post(dispatch: &mut Dispatch<'_, ToolCall>) -> Result<Answer, Failure> {
+    let request = FilledRequest {
+        url: dispatch.access.declared_url()?,
+        headers: vec![("content-type".to_owned(), RequestBody::JSON.to_owned())],
+        body: dispatch.attempt.request.arguments.json().to_owned(),
+    };
+    Ok(send(dispatch, Method::POST, request, true).await?.1)
+}
+
+/// Calls one operation of a REST API.
+pub(crate) async fn operate(
+    dispatch: &mut Dispatch<'_, ToolCall>,
+    operation: &Operation,
+) -> Result<Answer, Failure> {
+    let request = operation.fill(&dispatch.attempt.request.arguments).map_err(invalid)?;
+    // The tool's credentials go with the request, so this does not rest on whoever recorded the operation.
+    if request.url.origin() != dispatch.access.declared_url()?.origin() {
+        return Err(Failure::permanent(
+            "tool_misconfigured",
+            "the operation is at another origin than its tool",
+        ));
+    }
+    let method = operation.method.parse().map_err(invalid)?;
+    let (status, mut answer) = send(dispatch, method, request, operation.may_call_back).await?;
+    if answer.content.text.is_empty() {
+        answer.content.note(&format!("The tool answered {status}, with no content."));
+    }
+    Ok(answer)
+}
+
+async fn send(
+    dispatch: &mut Dispatch<'_, ToolCall>,
+    method: Method,
+    FilledRequest { url, headers: filled, body }: FilledRequest,
+    may_call_back: bool,
+) -> Result<(StatusCode, Answer), Failure> {
     let (attempt, signer) = (dispatch.attempt, dispatch.signer().await?);
     let mut headers = HeaderMap::new();
-    insert(&mut headers, "content-type", "application/json")?;
+    filled.iter().try_for_each(|(name, value)| insert(&mut headers, name, value))?;
     if let Some(trace) = everturn_telemetry::current_trace() {
         insert(&mut headers, "traceparent", &trace.traceparent)?;
     }
-    if let Some(signer) = &signer {
+    if let Some(signer) = signer.as_ref().filter(|_| may_call_back) {
         insert(&mut headers, "everturn-callback", &callback_url(dispatch, signer))?;
     }
-    let request = Request {
-        method: Method::POST,
-        url: dispatch.access.declared_url()?,
-        reach: Reach::Any,
-        headers,
-        body: Bytes::copy_from_slice(attempt.request.arguments.json().as_bytes()),
-    };
+    let request = Request { method, url, reach: Reach::Any, headers, body: Bytes::from(body) };
     let key = host::call_key(attempt);
     let response = RedirectChain::new(request, key, signer.as_ref()).complete(dispatch).await?;
-    match response.status {
-        StatusCode::ACCEPTED if signer.is_some() => {
-            Err(Failure::Deferred { until: attempt.now() + dispatch.access.tool.job_timeout() })
-        }
-        StatusCode::ACCEPTED => {
-            let mut answer = body::answer_of(response, &dispatch.access.name);
-            let note =
-                "[The job was accepted. Its outcome cannot be reported, as EVERTURN_SECRET_KEY is not set.]";
-            answer.content.text.insert_str(0, &format!("{note}\n"));
-            Ok(answer)
-        }
-        _ => Ok(body::answer_of(response, &dispatch.access.name)),
+    let status = response.status;
+    let is_job = may_call_back && status == StatusCode::ACCEPTED;
+    if is_job && signer.is_some() {
+        return Err(Failure::Deferred { until: attempt.now() + dispatch.access.tool.job_timeout() });
     }
+    let mut answer = body::answer_of(response, &dispatch.access.name);
+    if is_job {
+        let note =
+            "[The job was accepted. Its outcome cannot be reported, as EVERTURN_SECRET_KEY is not set.]";
+        answer.content.text.insert_str(0, &format!("{note}\n"));
+    }
+    Ok((status, answer))
+}
+
+fn invalid(error: impl ToString) -> Failure {
+    Failure::permanent("invalid_arguments", error)
 }
 
 /// Makes a `fetch` call. A site that a model chose is told nothing about the conversation, so the request is
 /// not signed.
 pub(crate) async fn fetch(dispatch: &mut Dispatch<'_, ToolCall>) -> Result<Answer, Failure> {
-    fn invalid(error: impl ToString) -> Failure {
-        Failure::permanent("invalid_arguments", error)
-    }
     let fetch: Fetch = host::arguments(&dispatch.attempt.request)?;
     let mut headers = HeaderMap::new();
     fetch.headers.iter().try_for_each(|(name, value)| insert(&mut headers, name, value))?;

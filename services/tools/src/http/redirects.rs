@@ -36,6 +36,7 @@ impl<'a> RedirectChain<'a> {
 
     /// Returns the last response if it is a success, and otherwise the failure that it means.
     pub async fn complete(mut self, dispatch: &mut Dispatch<'_, ToolCall>) -> Result<Response, Failure> {
+        let is_declared = self.request.reach == Reach::Any;
         let first = self.prepare(dispatch).await?;
         let (may_act, timeout) = (!first.method.is_safe(), dispatch.timeout());
         let pauses = dispatch.room.pauses.clone();
@@ -47,6 +48,9 @@ impl<'a> RedirectChain<'a> {
             {
                 let message = format!("the request was received and redirected, and then {}", fault.message);
                 Err(Failure::Unknown(Fault { message, ..fault }))
+            }
+            Err(Failure::Unknown(fault)) if !may_act && is_declared => {
+                Err(Failure::Transient { fault, retry_after: None })
             }
             Err(Failure::Unknown(fault)) if !may_act => Err(Failure::Permanent(fault)),
             other => other,
@@ -93,7 +97,12 @@ impl<'a> RedirectChain<'a> {
             insert(&mut hop.headers, "idempotency-key", &self.idempotency_key)?;
         }
         if let Some(signer) = self.signer.filter(|_| self.first_origin.is_some()) {
-            let signature = dispatch.signature(signer, hop.url.as_str(), &self.idempotency_key, &hop.body);
+            let signature = dispatch.signature(
+                signer,
+                (hop.method.as_str(), hop.url.as_str()),
+                &self.idempotency_key,
+                &hop.body,
+            );
             insert(&mut hop.headers, "everturn-signature", &signature)?;
         }
         Ok(hop)

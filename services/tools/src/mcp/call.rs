@@ -5,21 +5,24 @@ use std::sync::atomic::Ordering;
 use everturn_contracts::{account::CONNECT_FUNCTION, calls::ToolCall};
 use everturn_sdk::{
     Failure, Fault,
-    host::{self, Content},
+    host::{self, Reporter},
 };
 use everturn_tools_contract::limits;
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
 use super::{
+    callers::Caller,
     content,
     endpoint::Endpoint,
     failure,
     health::LONGEST_START,
     listing,
+    rounds::Round,
     session::{RequestError, Session},
     unconnected,
 };
-use crate::{accounts::is_unauthorized, dispatch::Dispatch};
+use crate::{accounts::is_unauthorized, answer::Answer, dispatch::Dispatch, room::Pauses};
 
 /// The model is told this when a turn's calls did not all reach one session.
 pub(crate) const SESSION_LOST: &str = "The session with this server was lost since this turn's last call to it, so \
@@ -29,7 +32,7 @@ pub(crate) async fn call(
     dispatch: &mut Dispatch<'_, ToolCall>,
     function: &str,
     is_read_only: bool,
-) -> Result<Content, Failure> {
+) -> Result<Answer, Failure> {
     let (attempt, is_approved) = (dispatch.attempt, dispatch.is_approved());
     let endpoint = Endpoint::of(&dispatch.tools.servers, &mut dispatch.access, is_approved).await?;
     let session = dispatch.session(&endpoint, attempt.request.principal.as_ref(), LONGEST_START).await?;
@@ -38,16 +41,11 @@ pub(crate) async fn call(
         let connected = unconnected::connected(dispatch, &session).await?;
         // This is the turn's first call to the server, so it is only noted, and the next one finds the same session.
         let _nothing_to_lose = is_continuous(dispatch, &session);
-        return Ok(connected);
+        return Ok(connected.into());
     }
     learn_headers(&session, &endpoint).await?;
-    let meta = meta(dispatch, &endpoint).await?;
-    host::may_act(attempt).await?;
 
-    let ended = match session
-        .call(function, &attempt.request.arguments, meta, dispatch.timeout(), &dispatch.room)
-        .await
-    {
+    let ended = match Box::pin(converse(dispatch, &session, &endpoint, function)).await {
         Ok(result) => content::of_result(&session, &dispatch.room, function, result).await,
         // The error has arrived, and a call that is safe to repeat cannot be doubled by trying again.
         Err(RequestError { failure: Failure::Unknown(fault), is_error_reply: true })
@@ -72,12 +70,76 @@ pub(crate) async fn call(
     }
     let noted = |fault: Fault| Fault { message: format!("[{SESSION_LOST}] {}", fault.message), ..fault };
     match ended {
-        Ok(mut content) => {
-            content.note(SESSION_LOST);
-            Ok(content)
+        Ok(mut answer) => {
+            answer.content.note(SESSION_LOST);
+            Ok(answer)
         }
         Err(Failure::Permanent(fault)) => Err(Failure::Permanent(noted(fault))),
         Err(Failure::Unknown(fault)) => Err(Failure::Unknown(noted(fault))),
+        other => other,
+    }
+}
+
+/// Returns the call's last result. Meanwhile it records the server's progress, and puts its questions to the user.
+async fn converse(
+    dispatch: &Dispatch<'_, ToolCall>,
+    session: &Session,
+    endpoint: &Endpoint,
+    function: &str,
+) -> Result<Value, RequestError> {
+    let (inquiries, inquired) = mpsc::channel(1);
+    let caller = Caller {
+        conversation: dispatch.attempt.stream().clone(),
+        inquiries,
+        asking: Pauses::default(),
+        progress: Reporter::default(),
+        scrubber: dispatch.access.scrubber.clone(),
+    };
+    let rounds = Box::pin(send_rounds(dispatch, session, endpoint, function, &caller));
+    tokio::select! {
+        biased;
+        ended = caller.progress.during(dispatch.attempt, rounds) => ended,
+        never = Box::pin(dispatch.answer_inquiries(inquired)) => match never {},
+    }
+}
+
+async fn send_rounds(
+    dispatch: &Dispatch<'_, ToolCall>,
+    session: &Session,
+    endpoint: &Endpoint,
+    function: &str,
+    caller: &Caller,
+) -> Result<Value, RequestError> {
+    let (attempt, mut round) = (dispatch.attempt, Round::resumed(dispatch));
+    for sent in 0..=limits::MCP_QUESTIONS {
+        let sending = async {
+            let mut params = round.params_or_park(dispatch).await?;
+            params.insert("name".to_owned(), function.into());
+            params.insert("_meta".to_owned(), meta(dispatch, endpoint).await?);
+            host::may_act(attempt).await?;
+            session.call(params, &attempt.request.arguments, caller, dispatch.timeout(), &dispatch.room).await
+        };
+        let result = match sending.await {
+            Err(error) if sent > 0 && !attempt.request.repeatable => {
+                return Err(without_retry(error.failure).into());
+            }
+            result => result?,
+        };
+        match Round::after(dispatch, &result)? {
+            Some(next) => round = next,
+            None => return Ok(result),
+        }
+    }
+    let reason = format!("the server still wanted input after {} rounds", limits::MCP_QUESTIONS);
+    Err(Failure::permanent("tool_refused", reason).into())
+}
+
+/// Keeps a call from being tried again after a round that is not stored, because that would repeat the rounds before it.
+fn without_retry(failure: Failure) -> Failure {
+    let is_refused = is_unauthorized(&failure);
+    match failure {
+        Failure::Transient { fault, .. } if fault.code != Failure::PARKED => Failure::Unknown(fault),
+        Failure::Permanent(fault) if is_refused => Failure::Unknown(fault),
         other => other,
     }
 }
@@ -118,7 +180,8 @@ async fn meta(dispatch: &Dispatch<'_, ToolCall>, endpoint: &Endpoint) -> Result<
         // A receiver sees the arguments only after its library has parsed them, so their canonical form is signed.
         let body = dispatch.attempt.request.arguments.canonical();
         let body = body.map_err(|error| Failure::permanent("invalid_arguments", error))?;
-        meta["everturn/signature"] = dispatch.signature(&signer, &endpoint.audience, &key, &body).into();
+        meta["everturn/signature"] =
+            dispatch.signature(&signer, ("POST", &endpoint.audience), &key, &body).into();
     }
     Ok(meta)
 }

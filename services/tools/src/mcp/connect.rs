@@ -5,17 +5,23 @@ use std::sync::{Arc, atomic::AtomicU32};
 use everturn_contracts::limits;
 use everturn_sdk::{Failure, Task};
 use rmcp::{
-    ClientHandler, ClientLifecycleMode, ClientServiceExt, Peer, RoleClient,
-    model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter},
-    service::{ClientInitializeError, NotificationContext},
+    ClientHandler, ClientLifecycleMode, ClientServiceExt, ErrorData, Peer, RoleClient,
+    model::{
+        ClientCapabilities, ClientConfig, ElicitRequestParams, ElicitResult, ElicitationCapability,
+        FormElicitationCapability, Implementation, ProgressNotificationParam, ProtocolVersion,
+        SubscriptionFilter,
+    },
+    service::{ClientInitializeError, NotificationContext, RequestContext},
     transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
 };
 
 use super::{
+    callers::Callers,
     conversations::SessionConversations,
     endpoint::{Endpoint, Route},
     failure,
     program::Program,
+    questions::cancelled,
     session::Session,
     wire::{HttpTransport, PipeTransport},
 };
@@ -25,19 +31,36 @@ use crate::room::Pauses;
 pub(super) const MESSAGE_BYTES: usize = 3 * limits::RESULT_BYTES;
 
 /// Everturn's side of a session.
-pub(super) struct Client(Arc<SessionConversations>);
+pub(super) struct Client {
+    conversations: Arc<SessionConversations>,
+    pub callers: Callers,
+}
 
 impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
-        ClientConfig::new(
-            ClientCapabilities::default(),
-            Implementation::new("everturn", env!("CARGO_PKG_VERSION")),
-        )
-        .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
+        let mut capabilities = ClientCapabilities::default();
+        capabilities.elicitation =
+            Some(ElicitationCapability::new().with_form(FormElicitationCapability::default()));
+        ClientConfig::new(capabilities, Implementation::new("everturn", env!("CARGO_PKG_VERSION")))
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.0.announce_change().await;
+        self.conversations.announce_change().await;
+    }
+
+    async fn on_progress(&self, report: ProgressNotificationParam, _: NotificationContext<RoleClient>) {
+        self.callers.report(report).await;
+    }
+
+    async fn create_elicitation(
+        &self,
+        request: ElicitRequestParams,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ElicitResult, ErrorData> {
+        let asking = self.callers.ask(context.extensions.get(), serde_json::json!(request));
+        let response = context.ct.run_until_cancelled(asking).await.flatten().unwrap_or_else(cancelled);
+        serde_json::from_value(response).map_err(|error| ErrorData::internal_error(error.to_string(), None))
     }
 }
 
@@ -74,8 +97,8 @@ impl Endpoint {
 
     async fn handshake(&self, lifecycle: ClientLifecycleMode) -> Result<Session, ConnectError> {
         let conversations = Arc::new(SessionConversations::new(self.store.clone(), self.name.clone()));
-        let (client, generation) =
-            (Client(conversations.clone()), Arc::new(AtomicU32::new(u32::from(self.is_program()))));
+        let client = Client { conversations: conversations.clone(), callers: Callers::default() };
+        let generation = Arc::new(AtomicU32::new(u32::from(self.is_program())));
         let pauses = Pauses::default();
         let (service, program) = match &self.route {
             Route::Http { client: http, url, headers } => {

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{failure, session::Session};
-use crate::{accounts::is_unauthorized, room::Room};
+use crate::{accounts::is_unauthorized, answer::Answer, room::Room};
 
 /// How long all the resources that one result links to may take to read.
 const LINKS_TIME: Duration = Duration::from_secs(10);
@@ -29,11 +29,7 @@ pub(super) async fn of_result(
     room: &Room,
     function: &str,
     mut result: Value,
-) -> Result<Content, Failure> {
-    if result["resultType"] == "input_required" {
-        let reason = "the server asked for further input during the call, which Everturn cannot give";
-        return Err(Failure::permanent("tool_refused", reason));
-    }
+) -> Result<Answer, Failure> {
     let mut take = |name: &str| result.get_mut(name).map(Value::take).filter(|value| !value.is_null());
     let (structured, is_error) = (take("structuredContent"), take("isError") == Some(true.into()));
     let blocks = match take("content") {
@@ -60,7 +56,16 @@ pub(super) async fn of_result(
         let lines: Vec<_> = parts.lines.into_iter().chain(data).chain(lost).collect();
         return Err(function_failure(&lines.join("\n")));
     }
-    Ok(Content { text: parts.lines.join("\n"), data, files: parts.files })
+    // Structured content has no audience, so it may be shown only if a block says the same.
+    let is_for_user =
+        !blocks.is_empty() && blocks.iter().all(is_for_user) && (data.is_none() || !repeated.is_empty());
+    Ok(Answer { is_for_user, ..Content { text: parts.lines.join("\n"), data, files: parts.files }.into() })
+}
+
+fn is_for_user(block: &Value) -> bool {
+    block["annotations"]["audience"]
+        .as_array()
+        .is_some_and(|audience| audience.iter().any(|role| role == "user"))
 }
 
 /// Returns the failure of a function that has run. Its words must not pass for a 401, after which the call is made again.

@@ -19,9 +19,6 @@ use serde_json::{Value, json};
 use super::{endpoint::Endpoint, failure, health::Health, session::Session, unconnected};
 use crate::{access::Access, accounts, dispatch::Dispatch, room::Room};
 
-/// Every listing records its reasons for leaving functions out, so there must not be thousands.
-const MAX_REASONS: usize = 100;
-
 /// Returns terms that give up soon, because a turn waits for its listings.
 pub(crate) fn listing_terms() -> Terms {
     Terms {
@@ -33,7 +30,9 @@ pub(crate) fn listing_terms() -> Terms {
     }
 }
 
-pub(crate) async fn list(dispatch: &mut Dispatch<'_, Listing>) -> Result<Vec<Function>, Failure> {
+pub(crate) async fn list(
+    dispatch: &mut Dispatch<'_, Listing>,
+) -> Result<(Vec<Function>, ServerDescribed), Failure> {
     let (attempt, principal) = (dispatch.attempt, principal_of(dispatch).await?);
     let (functions, mut described) = loop {
         if !accounts::attach(dispatch.tools, &mut dispatch.access, principal.as_ref()).await? {
@@ -50,10 +49,7 @@ pub(crate) async fn list(dispatch: &mut Dispatch<'_, Listing>) -> Result<Vec<Fun
     {
         described.only_for_turn = attempt.request.turn;
     }
-    if described != ServerDescribed::default() {
-        attempt.record("server", ServerDescribed { listing: attempt.id, ..described }).await?;
-    }
-    Ok(functions)
+    Ok((functions, described))
 }
 
 async fn ask_server(
@@ -132,7 +128,9 @@ pub(super) async fn read(
                     }
                     functions.insert(function.name.clone(), function);
                 }
-                Err(reason) if described.left_out.len() < MAX_REASONS => described.left_out.push(reason),
+                Err(reason) if described.left_out.len() < limits::LEFT_OUT_REASONS => {
+                    described.left_out.push(reason)
+                }
                 Err(_) => {}
             }
             // Compiling thousands of schemas must not keep the thread from the worker's other tasks.
@@ -147,7 +145,7 @@ pub(super) async fn read(
         cursor = next;
         if cursor.is_none() {
             session.has_listed.store(true, Ordering::Relaxed);
-            let missing = missing.into_iter().take(MAX_REASONS);
+            let missing = missing.into_iter().take(limits::LEFT_OUT_REASONS);
             described
                 .left_out
                 .extend(missing.map(|name| format!("it has no function {name}, which `functions` names")));

@@ -2,6 +2,7 @@
 
 mod allowed;
 mod call;
+mod callers;
 mod connect;
 mod content;
 mod conversations;
@@ -10,7 +11,9 @@ mod failure;
 mod health;
 mod listing;
 mod program;
+mod questions;
 mod report;
+mod rounds;
 mod session;
 mod sessions;
 mod unconnected;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use everturn_contracts::tool::Kind;
 use everturn_sdk::{Failure, Store};
 use everturn_tool_calls::{
     served_name,
@@ -10,10 +11,12 @@ use everturn_tool_calls::{
 
 use serde_json::json;
 
-use super::{Servers, endpoint::Endpoint, listing};
+use super::{endpoint::Endpoint, listing};
 use crate::{
     access::{Access, Purpose},
+    openapi,
     processor::Tools,
+    room::Room,
 };
 
 /// Few questions are answered at once, because each may start a program and hold a whole listing.
@@ -34,7 +37,7 @@ pub(crate) async fn serve_reports(tools: &Tools, store: &Store) {
 }
 
 async fn report(tools: &Tools, store: &Store, Question { project, name, tool }: Question) -> ServerReport {
-    if tool.account.is_some() {
+    if tool.lists_for_each_user() {
         let reason = "it lists its functions for each user, with that user's account";
         return failed_report(ServerStatus::Unknown, Failure::permanent("principal_required", reason));
     }
@@ -47,18 +50,23 @@ async fn report(tools: &Tools, store: &Store, Question { project, name, tool }: 
     let late = |_| {
         Failure::permanent("tool_timeout", format!("it did not list its functions in {} s", TIME.as_secs()))
     };
-    match tokio::time::timeout(TIME, probe_server(&tools.servers, &mut access)).await.map_err(late).flatten()
-    {
+    match tokio::time::timeout(TIME, probe(tools, &mut access)).await.map_err(late).flatten() {
         Ok(report) => report,
         Err(failure) => failed_report(ServerStatus::Down, access.scrub_failure(failure)),
     }
 }
 
-async fn probe_server(servers: &Servers, access: &mut Access) -> Result<ServerReport, Failure> {
-    let (endpoint, health) = (Endpoint::of(servers, access, true).await?, &servers.health);
-    health.check(&endpoint).await?;
-    let session = health.within(&endpoint, health.wait_limit(&endpoint), endpoint.connect()).await?;
-    let (functions, described) = listing::read(&session, &endpoint, health, access).await?;
+async fn probe(tools: &Tools, access: &mut Access) -> Result<ServerReport, Failure> {
+    let ((functions, described), protocol_version) = if access.tool.kind == Kind::Openapi {
+        let room = Room::new(access.store.host(), &access.project);
+        (openapi::list(tools, access, &room).await?, None)
+    } else {
+        let (endpoint, health) = (Endpoint::of(&tools.servers, access, true).await?, &tools.servers.health);
+        health.check(&endpoint).await?;
+        let session = health.within(&endpoint, health.wait_limit(&endpoint), endpoint.connect()).await?;
+        let listed = listing::read(&session, &endpoint, health, access).await?;
+        (listed, session.info().map(|info| info.protocol_version.as_str().to_owned()))
+    };
     let functions = functions.into_iter().map(|function| ServedFunction {
         name: served_name(&access.name, &function.name),
         read_only: described.read_only.contains(&function.name),
@@ -68,7 +76,7 @@ async fn probe_server(servers: &Servers, access: &mut Access) -> Result<ServerRe
     Ok(ServerReport {
         status: ServerStatus::Up,
         error: None,
-        protocol_version: session.info().map(|info| info.protocol_version.as_str().to_owned()),
+        protocol_version,
         functions: functions.collect(),
         instructions: described.instructions,
         left_out: described.left_out,

@@ -8,15 +8,17 @@ use std::{
     time::Duration,
 };
 
+use everturn_contracts::limits;
 use everturn_sdk::{Failure, Host, Payload, Task};
 use rmcp::{
     RoleClient, ServiceError,
     model::{ClientRequest, GetExtensions, ServerPeerInfo, ServerResult},
     service::{PeerRequestOptions, RequestHandle, RunningService},
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
+    callers::Caller,
     connect::Client,
     conversations::SessionConversations,
     endpoint::Endpoint,
@@ -100,32 +102,32 @@ impl Session {
     /// Asks for a page of functions, and returns it with the memory that it takes.
     pub async fn list(&self, params: Value, timeout: Duration) -> Result<(Value, Room), RequestError> {
         let room = Room::new(&self.host, &self.project);
-        Ok((self.send_metered(request("tools/list", params)?, timeout, &room).await?, room))
+        Ok((self.send_metered(request("tools/list", params)?, timeout, &room, None).await?, room))
     }
 
     /// Reads a resource that a call's result links to.
     pub async fn read(&self, uri: &Value, timeout: Duration, room: &Room) -> Result<Value, RequestError> {
-        self.send_metered(request("resources/read", json!({"uri": uri}))?, timeout, room).await
+        self.send_metered(request("resources/read", json!({"uri": uri}))?, timeout, room, None).await
     }
 
-    /// Calls a function with exactly these arguments.
+    /// Calls a function with exactly these arguments. `params` has the request's other members.
     pub async fn call(
         &self,
-        function: &str,
+        mut params: Map<String, Value>,
         arguments: &Payload,
-        meta: Value,
+        caller: &Caller,
         timeout: Duration,
         room: &Room,
     ) -> Result<Value, RequestError> {
         let parsed: Value =
             arguments.decode().map_err(|error| Failure::permanent("invalid_arguments", error))?;
         let is_respelled = Payload::new(&parsed).ok().as_ref() != Some(arguments);
-        let mut request =
-            request("tools/call", json!({"name": function, "arguments": parsed, "_meta": meta}))?;
+        params.insert("arguments".to_owned(), parsed);
+        let mut request = request("tools/call", params.into())?;
         if is_respelled {
             request.extensions_mut().insert(ExactArguments(arguments.clone()));
         }
-        self.send_metered(request, timeout, room).await
+        self.send_metered(request, timeout, room, Some(caller)).await
     }
 
     async fn send_metered(
@@ -133,9 +135,12 @@ impl Session {
         mut request: ClientRequest,
         timeout: Duration,
         room: &Room,
+        caller: Option<&Caller>,
     ) -> Result<Value, RequestError> {
-        request.extensions_mut().insert(Metered { room: room.clone(), timeout });
-        let answer = self.send(request, timeout, &room.pauses).await?;
+        // A call's response stays silent while its user is asked.
+        let asking = caller.map_or(Duration::ZERO, |_| limits::TOOL_WAIT);
+        request.extensions_mut().insert(Metered { room: room.clone(), timeout: timeout + asking });
+        let answer = self.send(request, timeout, &room.pauses, caller).await?;
         if let Some(pipe) = &self.pipe {
             room.add_arrived(bytes_in(&answer) * ANSWER_COPIES, pipe).await;
         }
@@ -148,11 +153,19 @@ impl Session {
         request: ClientRequest,
         timeout: Duration,
         pauses: &Pauses,
+        caller: Option<&Caller>,
     ) -> Result<Value, RequestError> {
         let (options, pauses) =
             (PeerRequestOptions::with_timeout(timeout), self.pipe.as_ref().unwrap_or(pauses));
-        let answer = match self.service.peer().send_request_with_option(request, options).await {
-            Ok(sent) => response(sent, timeout, pauses).await.map_err(failure::of_request),
+        let sending = self.service.peer().send_request_with_option(request, options);
+        let (sent, asking) = match caller {
+            Some(caller) => {
+                (self.service.service().callers.register(caller, sending).await, caller.asking.clone())
+            }
+            None => (sending.await, Pauses::default()),
+        };
+        let answer = match sent {
+            Ok(sent) => response(sent, timeout, pauses, &asking).await.map_err(failure::of_request),
             Err(_) => Err(Failure::transient("tool_unreachable", "the server's session has ended").into()),
         };
         // With no answer at all, the server may be stuck or gone.
@@ -172,8 +185,9 @@ async fn response(
     mut sent: RequestHandle<RoleClient>,
     timeout: Duration,
     pauses: &Pauses,
+    asking: &Pauses,
 ) -> Result<ServerResult, ServiceError> {
-    if let Some(received) = pauses.within(timeout, &mut sent.rx).await {
+    if let Some(received) = pauses.within_besides(asking, timeout, &mut sent.rx).await {
         return received.unwrap_or(Err(ServiceError::TransportClosed));
     }
     sent.options.timeout = Some(Duration::ZERO);

@@ -22,7 +22,7 @@ use crate::{
     conversation::{File, Principal},
     guard::{CallPassed, Guard},
     is_false, question,
-    tool::ToolRef,
+    tool::{Operation, ToolRef},
 };
 
 /// The code of a call that a person refused.
@@ -112,6 +112,12 @@ pub enum Origin {
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Http(ToolRef),
+    /// An `http` tool with a method or templates, or an operation of an `openapi` tool. The operation is recorded, so a
+    /// document that changes cannot change a call that was approved.
+    Rest {
+        tool: ToolRef,
+        operation: Box<Operation>,
+    },
     Mcp {
         server: ToolRef,
         function: String,
@@ -143,7 +149,7 @@ impl Target {
             Self::Http(tool) | Self::Fetch(tool) | Self::Script(tool) | Self::Mcp { server: tool, .. } => {
                 Some(tool)
             }
-            Self::Function { tool, .. } | Self::Agent { tool, .. } => Some(tool),
+            Self::Rest { tool, .. } | Self::Function { tool, .. } | Self::Agent { tool, .. } => Some(tool),
             Self::ReadResult | Self::Step => None,
         }
     }

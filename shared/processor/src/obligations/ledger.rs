@@ -100,7 +100,8 @@ impl Ledger {
             Stage::AttemptFailed => {
                 let failed: AttemptFailed<Any> = event.payload.decode().map_err(malformed)?;
                 if failed.attempt == open.attempt && open.started_at.take().is_some() {
-                    open.failures += u32::from(failed.error.code != NOT_BEGUN);
+                    open.failures +=
+                        u32::from(![NOT_BEGUN, crate::Failure::PARKED].contains(&failed.error.code.as_str()));
                     open.failures_with_output += u32::from(failed.had_output);
                     open.is_in_doubt = failed.in_doubt;
                     open.retry_at = failed.retry_at;

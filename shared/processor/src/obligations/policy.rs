@@ -143,7 +143,8 @@ pub(crate) fn verdict(
     };
     let retry_at = now + pause.max(retry_after.unwrap_or_default());
     let is_last = retry_at >= open.expires_at(terms)
-        || (open.failures + 1 >= terms.max_failures && error.code != Failure::NEWER_BUILD_NEEDED)
+        || (open.failures + 1 >= terms.max_failures
+            && ![Failure::NEWER_BUILD_NEEDED, Failure::PARKED].contains(&error.code.as_str()))
         || (had_output && open.failures_with_output + 1 >= terms.max_failures_with_output);
     Some(match terms.recovery {
         Recovery::Uncertain if in_doubt => Verdict::Settle(Outcome::Uncertain(error)),

@@ -4,6 +4,7 @@ mod content;
 mod dispatch;
 mod pieces;
 mod processor;
+mod progress;
 mod results;
 
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
@@ -23,6 +24,7 @@ pub use self::{
     dispatch::{arguments, call_key, definition, may_act, timed_out, traced_step, within},
     pieces::{PIECE_BYTES, file_piece, text_piece},
     processor::{ListsFunctions, Reply, ToolAttempt, ToolHost, Tools},
+    progress::Reporter,
     results::{bounded, keep_content},
 };
 
@@ -126,7 +128,8 @@ pub fn is_hosted_by(call: &ToolCall, domain: &str) -> bool {
 fn terms(call: &ToolCall) -> Terms {
     // A request does not say when it was made, so it is given the longest wait that an approval can have.
     // Nor does it say whether its tool needs an account, so any that could is given time to wait for one.
-    let may_park = call.principal.is_some() && matches!(call.target, Target::Http(_) | Target::Mcp { .. });
+    let may_park = call.principal.is_some()
+        && matches!(call.target, Target::Http(_) | Target::Rest { .. } | Target::Mcp { .. });
     let may_ask = matches!(call.target, Target::Mcp { .. });
     let may_need_approval = call.approval.is_some() || !call.handling.guards.is_empty();
     let approval =
@@ -134,7 +137,12 @@ fn terms(call: &ToolCall) -> Terms {
     let attempt = Duration::from_secs(call.timeout_seconds).min(limits::TOOL_WAIT) + SLACK;
     Terms {
         expires_in: approval + attempt * limits::TOOL_ATTEMPTS,
-        recovery: if call.repeatable { Recovery::Resend } else { Recovery::Uncertain },
+        recovery: match &call.target {
+            // A GET changes nothing, so nothing about it can be uncertain.
+            Target::Rest { operation, .. } if operation.is_safe() => Recovery::Repeat,
+            _ if call.repeatable => Recovery::Resend,
+            _ => Recovery::Uncertain,
+        },
         max_failures: limits::TOOL_ATTEMPTS,
         ..Terms::default()
     }

@@ -96,6 +96,8 @@ pub trait ListsFunctions: Tools<Performs: Lists<Listing>> {
 pub enum Reply {
     /// The whole result.
     Whole(Content),
+    /// The whole result, which the conversation's user is shown too.
+    ForUser(Content),
     /// The beginning of a text that was too large to receive.
     Excerpt(String),
 }
@@ -178,10 +180,13 @@ impl<T: Tools> ToolHost<T> {
             drop(attempt.queue_for(tokio::time::timeout(WAIT_FOR_MEMORY, memory.acquire(project, 0))).await);
             dispatch::definition(attempt, T::State::as_ref(&attempt.state), tool).await?;
         }
-        Ok(match self.0.call(attempt).await.map_err(results::bounded)? {
-            Reply::Whole(content) => {
+        let reply = self.0.call(attempt).await.map_err(results::bounded)?;
+        let is_for_user = matches!(reply, Reply::ForUser(_));
+        Ok(match reply {
+            Reply::Whole(content) | Reply::ForUser(content) => {
                 let _counted = is_function.then(|| memory.charge(project, content.bytes() as u64));
-                results::keep_content(attempt, content).await
+                let result = results::keep_content(attempt, content).await;
+                ToolResult { for_user: result.for_user || is_for_user, ..result }
             }
             Reply::Excerpt(text) => results::keep_excerpt(&text),
         })

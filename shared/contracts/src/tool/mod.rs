@@ -1,6 +1,10 @@
 //! A tool's definition.
 
-use std::{collections::BTreeMap, time::Duration};
+mod operation;
+mod request;
+mod template;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::limits;
 use everturn_base::{Definition, Invalid, check_id, event};
@@ -10,6 +14,11 @@ use serde_json::Value;
 use url::Url;
 use utoipa::ToSchema;
 
+pub use self::{
+    operation::{METHODS, Operation, QueryParameter, RequestBody, Style},
+    request::{FORM_BYTES, FilledRequest, URL_BYTES},
+    template::is_one_segment,
+};
 use crate::{account::check_integration_name, is_false, seconds};
 
 /// The name of the built-in tool that reads more of a result that was too large to show whole.
@@ -26,11 +35,14 @@ const DAY: u32 = 24 * 60 * MINUTE;
 #[serde(rename_all = "snake_case")]
 #[schema(as = ToolKind)]
 pub enum Kind {
-    /// POSTs the arguments to `url`.
+    /// Sends the arguments to `url`, with a POST unless `method` names another.
     Http,
     /// Offers the functions of the MCP server at `url`, or of the one that `command` starts. A tool with neither is
     /// named `SERVER__FUNCTION`, and holds the settings of that one function.
     Mcp,
+    /// Offers the operations of the REST API at `url` that an OpenAPI document describes. A tool with no `url` is named
+    /// `API__OPERATION`, and holds the settings of that one operation.
+    Openapi,
     /// Runs JavaScript: the tool's `source`, or else whatever the model writes.
     Script,
     /// Requests an address that the caller chooses, if an egress rule allows it.
@@ -82,8 +94,19 @@ pub struct Tool {
     /// How long after a 202 the result may be reported. The default is a day.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job_timeout_seconds: Option<u32>,
+    /// The tool's address. In the path of an `http` tool, `{name}` stands for that argument.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// The method of an `http` tool. The default is POST.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// Parameters to add to the query. In the values of an `http` tool, `{name}` stands for that argument.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub query: BTreeMap<String, String>,
+    /// The OpenAPI document: its URL, its text in JSON or YAML, or the object itself. With none, `url` is its URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    pub document: Option<Arc<Value>>,
     /// Headers to send with each request. A value may hold `{{secret:NAME}}`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
@@ -96,7 +119,7 @@ pub struct Tool {
     /// The program's variables. A value may hold `{{secret:NAME}}`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
-    /// The server's functions that are offered. The default is all.
+    /// The server's functions, or the API's operations, that are offered. The default is all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub functions: Vec<String>,
     /// All callers in the project use one session with the server. Set it only if the server keeps no state.
@@ -175,6 +198,9 @@ impl Tool {
             timeout_seconds: None,
             job_timeout_seconds: None,
             url: None,
+            method: None,
+            query: BTreeMap::new(),
+            document: None,
             headers: BTreeMap::new(),
             account: None,
             command: Vec::new(),
@@ -208,6 +234,8 @@ impl Tool {
             }
         }
         self.url.as_deref().map_or(Ok(()), |url| parse_url("url", url).map(drop))?;
+        self.check_operation()?;
+        self.check_document()?;
         self.agent.as_deref().map_or(Ok(()), |agent| check_id("agent", agent))?;
         self.domain.as_deref().map_or(Ok(()), |domain| check_id("domain", domain))?;
         self.account.as_deref().map_or(Ok(()), |name| check_integration_name("account", name))?;
@@ -218,18 +246,27 @@ impl Tool {
     }
 
     fn check_fields(&self) -> Result<(), Invalid> {
-        use Kind::{Agent, Fetch, Function, Http, Mcp, Script, Worker};
+        use Kind::{Agent, Fetch, Function, Http, Mcp, Openapi, Script, Worker};
         let (kind, has_url, has_command) = (self.kind, self.url.is_some(), !self.command.is_empty());
         let has_own_parameters = matches!(kind, Http | Function | Worker) || self.source.is_some();
+        let is_documented = kind == Openapi && self.document.is_some();
         // Each row holds a field's name, whether it is given, whether it is allowed, and whether it is required.
         let fields = [
-            ("url", has_url, matches!(kind, Http | Mcp), kind == Http),
+            ("url", has_url, matches!(kind, Http | Mcp | Openapi), kind == Http || is_documented),
+            ("method", self.method.is_some(), kind == Http, false),
+            ("query", !self.query.is_empty(), has_url && kind != Mcp, false),
+            ("document", self.document.is_some(), kind == Openapi, false),
             ("command", has_command, kind == Mcp && !has_url, false),
             ("headers", !self.headers.is_empty(), has_url || kind == Fetch, false),
             ("env", !self.env.is_empty(), has_command, false),
             ("functions", !self.functions.is_empty(), self.is_server(), false),
             ("account", self.account.is_some(), has_url, false),
-            ("shared_session", self.shared_session, self.is_server() && self.account.is_none(), false),
+            (
+                "shared_session",
+                self.shared_session,
+                kind == Mcp && self.is_server() && self.account.is_none(),
+                false,
+            ),
             ("source", self.source.is_some(), kind == Script, false),
             ("capabilities", !self.capabilities.is_empty(), kind == Script, false),
             ("agent", self.agent.is_some(), kind == Agent, kind == Agent),
@@ -247,15 +284,54 @@ impl Tool {
         })
     }
 
-    /// Returns whether it declares an MCP server, and not only the settings of one function.
+    fn check_document(&self) -> Result<(), Invalid> {
+        let Some(document) = &self.document else { return Ok(()) };
+        if !document.is_string() && !document.is_object() {
+            return Err(Invalid::new("document", "must be a URL, the document's text, or an object"));
+        }
+        if self.url.as_ref().is_some_and(|url| url.contains(['?', '#'])) {
+            return Err(Invalid::new("url", "must end with its path: put fixed parameters in `query`"));
+        }
+        self.document_url().map_or(Ok(()), |url| parse_url("document", url).map(drop))
+    }
+
+    /// Returns the address of an `openapi` tool's document, unless the tool holds the document itself.
+    pub fn document_url(&self) -> Option<&str> {
+        let Some(document) = &self.document else {
+            return self.url.as_deref().filter(|_| self.kind == Kind::Openapi);
+        };
+        document
+            .as_str()
+            .map(str::trim)
+            .filter(|text| text.contains("://") && !text.contains(['\n', ' ', '"']))
+    }
+
+    /// Returns whether the tool's kind offers several functions, each named `SERVER__FUNCTION`.
+    pub fn has_functions(&self) -> bool {
+        matches!(self.kind, Kind::Mcp | Kind::Openapi)
+    }
+
+    /// Returns whether it declares an MCP server or a REST API, and not only the settings of one function.
     pub fn is_server(&self) -> bool {
-        self.kind == Kind::Mcp && (self.url.is_some() || !self.command.is_empty())
+        self.has_functions() && (self.url.is_some() || !self.command.is_empty())
+    }
+
+    /// Returns whether the server's functions can be listed only with a user's account. An API's document needs none.
+    pub fn lists_for_each_user(&self) -> bool {
+        self.kind == Kind::Mcp && self.account.is_some()
+    }
+
+    /// Returns what messages call this server.
+    pub fn server_noun(&self) -> &'static str {
+        if self.kind == Kind::Openapi { "API" } else { "MCP server" }
     }
 
     /// Checks that the name suits the tool, since only a function's settings may lack an address.
     pub fn check_named(&self, name: &str) -> Result<(), Invalid> {
-        if self.kind == Kind::Mcp && !self.is_server() && possible_servers(name).next().is_none() {
-            let reason = "is required for an MCP server; only a tool named SERVER__FUNCTION may leave it out";
+        if self.has_functions() && !self.is_server() && possible_servers(name).next().is_none() {
+            let noun = self.server_noun();
+            let reason =
+                format!("is required for an {noun}; only a tool named SERVER__FUNCTION may leave it out");
             return Err(Invalid::new("url", reason));
         }
         Ok(())
