@@ -61,7 +61,7 @@ pub enum Tokens {
         /// The one tenant whose conversations it reaches
         #[arg(long)]
         tenant: Option<String>,
-        /// The user of a chat token's conversation
+        /// The user of a chat token. Without --conversation, the token reaches all of that user's conversations
         #[arg(long)]
         user: Option<String>,
     },
@@ -131,11 +131,12 @@ impl Within<Tokens> {
                 if json { terminal::json(&issued) } else { terminal::line(cell(&issued["token"])) }
             }
             Tokens::List => {
-                let columns: [Column; 7] = [
+                let columns: [Column; 8] = [
                     ("ID", |it| cell(&it["id"])),
                     ("SCOPE", |it| cell(&it["scope"])),
                     ("TENANT", |it| cell(&it["tenant"])),
                     ("CONVERSATION", |it| cell(&it["conversation"])),
+                    ("USER", |it| cell(&it["principal"]["user"])),
                     ("ISSUED BY", |it| cell(&it["issued_by"]["id"])),
                     ("EXPIRES", |it| cell(&it["expires_at"])),
                     ("NAME", |it| cell(&it["name"])),

@@ -60,7 +60,7 @@ async fn tenants_of(
     stream: &Stream,
     messages: &[Sent],
 ) -> Result<BTreeMap<Option<String>, u64>> {
-    let mut owner = caller.tenant().map(str::to_owned);
+    let mut owner = caller.tenant().or_else(|| caller.user()?.tenant.as_deref()).map(str::to_owned);
     if stream.id().kind() == conversation::KIND {
         // Once subscribed, this gateway learns of every commit, so the folds of the conversation need no read.
         stream.subscribe().await?;

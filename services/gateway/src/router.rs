@@ -169,10 +169,11 @@ fn tag(path: &str) -> &str {
         };
     };
     match in_project.split('/').collect::<Vec<_>>()[..] {
-        ["conversations", _, "messages" | "turns" | "model-requests", ..] => "turns",
+        ["conversations", _, "messages" | "uploads" | "turns" | "model-requests", ..] => "turns",
         ["conversations", _, group @ ("calls" | "tools"), ..] => group,
         ["conversations", _, "files" | "mounts" | "sandbox", ..] | ["folders", ..] => "workspaces",
         ["feed" | "state" | "stopped", ..] => "streams",
+        ["token"] => "tokens",
         ["users", _, "memory", ..] => "memory",
         ["users", ..] => "accounts",
         [first, ..] => first,
@@ -186,10 +187,11 @@ mod tests {
 
     #[test]
     fn a_kind_of_resource_cannot_take_the_path_of_another_route() {
-        for taken in ["tokens", "conversations", "state", "openai", "resources", "a/b", "{name}", ""] {
+        for taken in ["tokens", "token", "conversations", "state", "openai", "resources", "a/b", "{name}", ""]
+        {
             assert!(check_paths(taken).is_err(), "{taken}");
         }
-        for free in ["connections", "token", "price-lists"] {
+        for free in ["connections", "tokenizers", "price-lists"] {
             check_paths(free).unwrap();
         }
     }

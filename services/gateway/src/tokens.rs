@@ -14,7 +14,7 @@ use everturn_descriptor::api::{Level, Page, Paging, limit, references};
 use everturn_journal::{Append, NewEvent, Stream};
 use everturn_projects_contract::{
     erasure_record::{Subject, record},
-    token::{self, Pin, Scope, Token},
+    token::{self, Pin, Reach, Scope, Token},
 };
 use everturn_telemetry::current_trace;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,7 @@ pub(crate) fn routes() -> Routes {
     Routes::default()
         .with(operate.audited_by_handler(), [routes!(list, issue)])
         .with(operate, [routes!(get, revoke)])
+        .with(Access::from(Level::Chat).for_tenants(), [routes!(get_own)])
 }
 
 const DEFAULT_CHAT_LIFE: Duration = Duration::from_secs(60 * 60);
@@ -62,11 +63,11 @@ pub(crate) struct NewToken {
     name: Option<String>,
     /// How long the token is valid. By default a chat token expires after an hour, and other tokens never do.
     expires_in_seconds: Option<u32>,
-    /// The one conversation that a chat token reaches. It is required for a chat token.
+    /// The one conversation that a chat token reaches. Without it, the token reaches those of `principal`.
     conversation: Option<String>,
     /// The one agent that a chat token reaches. The default is `default`.
     agent: Option<String>,
-    /// The principal to set on a chat token's conversation.
+    /// The principal to set on a chat token's conversation, or else the user whose conversations it reaches.
     principal: Option<Principal>,
     /// The one tenant whose conversations the token reaches. The scope `admin` cannot have one.
     tenant: Option<String>,
@@ -83,6 +84,9 @@ pub(crate) struct Shown {
     scope: Scope,
     #[serde(skip_serializing_if = "Option::is_none")]
     conversation: Option<String>,
+    /// The user whose conversations a chat token reaches, if it has no `conversation`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    principal: Option<Principal>,
     #[serde(skip_serializing_if = "Option::is_none")]
     agent: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,13 +124,19 @@ impl Shown {
         Token { name, scope, expires_at, pin, tenant, issued_by, .. }: Token,
         created_at: Timestamp,
     ) -> Self {
-        let (conversation, agent) = pin.map(|pin| (pin.conversation, pin.agent)).unzip();
+        let (reach, agent) = pin.map(|pin| (pin.reach, pin.agent)).unzip();
+        let (conversation, principal) = match reach {
+            Some(Reach::Conversation { conversation, .. }) => (Some(conversation), None),
+            Some(Reach::User { principal }) => (None, Some(principal)),
+            None => (None, None),
+        };
         Self {
             id: stream.name().to_owned(),
             token: None,
             name,
             scope,
             conversation,
+            principal,
             agent,
             tenant,
             issued_by,
@@ -165,7 +175,18 @@ impl NewToken {
             return Err(Invalid::new("expires_in_seconds", format!("must be from 1 to {longest}")));
         }
         if is_chat && self.conversation.is_none() {
-            return Err(Invalid::new("conversation", "is required for a chat token"));
+            let Some(principal) = &self.principal else {
+                return Err(Invalid::new(
+                    "conversation",
+                    "is required for a chat token that has no `principal`",
+                ));
+            };
+            if principal.is_stand_in() {
+                return Err(Invalid::new(
+                    "principal.user",
+                    "stands for a token, and so for any number of people",
+                ));
+            }
         }
         let pins = [
             ("conversation", self.conversation.is_some()),
@@ -194,9 +215,16 @@ impl NewToken {
     }
 
     async fn pin(&self, store: &Store, caller: &Caller, project: &str) -> Result<Option<Pin>> {
-        let Some(conversation) = self.conversation.clone() else { return Ok(None) };
+        if self.scope != Scope::Chat {
+            return Ok(None);
+        }
         let agent = self.agent.as_deref().unwrap_or(DEFAULT).to_owned();
         references::check_agent(&store.0, project, &agent, None).await?;
+        if let (None, Some(principal)) = (&self.conversation, self.principal.clone()) {
+            conversations::user_lists::begin(&store.0, project).await?;
+            return Ok(Some(Pin { agent, reach: Reach::User { principal } }));
+        }
+        let conversation = self.conversation.clone().unwrap_or_default();
         let stream = store.conversation(project, &conversation)?;
         let incarnation = stream.refresh().await?.incarnation;
         if self.principal.is_some() || self.tenant.is_some() {
@@ -204,7 +232,7 @@ impl NewToken {
                 conversations::Description { principal: self.principal.clone(), ..Default::default() };
             conversations::describe(caller, &stream, wanted).await?;
         }
-        Ok(Some(Pin { agent, conversation, incarnation }))
+        Ok(Some(Pin { agent, reach: Reach::Conversation { conversation, incarnation } }))
     }
 }
 
@@ -285,6 +313,19 @@ pub(crate) async fn get(store: Store, caller: Caller, At(at): At<TokenPath>) -> 
     let shown = store.with_deadline(show(&stream, caller.tenant())).await?.ok_or_else(not_found)?;
     caller.require(level_to_manage(shown.scope))?;
     Ok(Json(shown))
+}
+
+/// Read about the request's own token
+///
+/// A page learns from it which conversation or user its chat token is for.
+#[utoipa::path(get, path = "/v1/projects/{project}/token", operation_id = "get_own_token",
+    params(ProjectPath), responses((status = 200, description = "All but the token itself and its issuer", body = Shown)))]
+pub(crate) async fn get_own(store: Store, caller: Caller) -> Result<Json<Shown>> {
+    let stream = caller.token_stream().ok_or_else(|| {
+        Problem::new(Code::TOKEN_NOT_FOUND, "the root token and a person's session belong to no project")
+    })?;
+    let shown = store.with_deadline(show(stream, None)).await?.ok_or_else(not_found)?;
+    Ok(Json(Shown { issued_by: None, ..shown }))
 }
 
 /// Revoke a token

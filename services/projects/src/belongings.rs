@@ -1,4 +1,4 @@
-//! Erases what a user has outside their conversations: schedules, chat tokens and devices.
+//! Erases what a user has outside their conversations: schedules, chat tokens, their list and devices.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,10 @@ use everturn_contracts::{
     overview::Overview,
 };
 use everturn_devices_contract::Devices;
-use everturn_projects_contract::token::{self, Token};
+use everturn_projects_contract::{
+    token::{self, Reach, Token},
+    user_list,
+};
 use everturn_scheduler_contract::{
     Timetable,
     schedule::{self, Schedule},
@@ -69,14 +72,17 @@ impl User<'_> {
         schedule.principal.as_ref() == Some(self.principal) || self.conversations.keys().any(is_target)
     }
 
-    /// Erases each chat token that is for one of the conversations, or is named after the user and is not another
-    /// user's. Returns their number.
+    /// Erases each chat token that is for the user or for one of the conversations, or is named after the user and is
+    /// not another user's. Returns their number.
     pub async fn erase_tokens(&self) -> Result<usize, Failure> {
         let names = self.conversations.keys().filter(|id| id.channel().is_none()).map(StreamId::name);
         let names = BTreeSet::from_iter(names);
         let may_be_theirs = |token: &Token| {
             let is_named = is_named_after(&token.name, &self.principal.user);
-            token.pin.as_ref().is_some_and(|pin| is_named || names.contains(pin.conversation.as_str()))
+            token.pin.as_ref().is_some_and(|pin| match &pin.reach {
+                Reach::Conversation { conversation, .. } => is_named || names.contains(conversation.as_str()),
+                Reach::User { principal } => principal == self.principal,
+            })
         };
         let mut erased = 0;
         for (id, incarnation) in
@@ -85,8 +91,10 @@ impl User<'_> {
             let stream = self.store.open_incarnation(&id, incarnation);
             stream.refresh().await?;
             let pin = stream.event::<Token>(incarnation + 1).await?.and_then(|token| token.pin);
-            if let Some(pin) = pin.filter(|pin| !names.contains(pin.conversation.as_str())) {
-                let pinned = self.store.open(&conversation::stream(self.project, &pin.conversation)?).await?;
+            if let Some(Reach::Conversation { conversation: name, .. }) = pin.map(|pin| pin.reach)
+                && !names.contains(name.as_str())
+            {
+                let pinned = self.store.open(&conversation::stream(self.project, &name)?).await?;
                 let owner = pinned.view::<Overview>("overview").await?.state.principal.clone();
                 if owner.is_some_and(|owner| owner != *self.principal) {
                     continue;
@@ -96,6 +104,17 @@ impl User<'_> {
             stream.close().await;
         }
         Ok(erased)
+    }
+
+    /// Erases the list of the user's conversations, unless it has some that the user has begun since.
+    pub async fn erase_list(&self) -> Result<(), Failure> {
+        let stream = self.store.open(&user_list::stream(self.project, self.principal)?).await?;
+        let list = stream.view::<user_list::UserList>("user-list").await?.state;
+        if list.conversations.values().all(|entry| entry.created_at <= self.until) {
+            erase_stream(&stream).await?;
+        }
+        stream.close().await;
+        Ok(())
     }
 
     /// Deletes each device that is named after the user, with its push token, and returns their number.

@@ -78,6 +78,7 @@ impl Eraser {
             report.schedules += user.erase_schedules().await?;
             report.tokens += user.erase_tokens().await?;
             erased += erase(store, &found).await?;
+            user.erase_list().await?;
             gone = found;
         }
         report.memory_lines = memories::erase_memory(store, project, principal, until).await?;

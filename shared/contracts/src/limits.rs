@@ -8,6 +8,8 @@ pub use everturn_base::limits::*;
 pub const REQUEST_BYTES: usize = 4 * MIB;
 /// How long a client may take to send that body.
 pub const REQUEST_BODY_TIME: Duration = Duration::from_secs(30);
+/// How long a client may take to send an upload. It is long enough for a photo on a slow mobile link.
+pub const UPLOAD_BODY_TIME: Duration = Duration::from_secs(5 * 60);
 /// While others wait for memory, a client that holds some must send or read at least this much each second.
 pub const LEAST_BYTES_A_SECOND: usize = 512 * KIB;
 /// A gateway takes one connection for each this many bytes of its memory.
@@ -38,6 +40,12 @@ pub const PROVIDER_HEADERS: usize = 32;
 pub const TURN_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub const ATTACHMENTS: usize = 16;
+/// The largest image that a model is sent. It is the lowest of the providers' limits, which is 5 MiB of base64.
+pub const IMAGE_BYTES: usize = 5 * MIB / 4 * 3;
+/// The longest side of an image that a model is sent.
+pub const IMAGE_SIDE_PIXELS: u32 = 2000;
+/// The most pixels of an image that is decoded in order to scale it.
+pub const IMAGE_PIXELS: u64 = 120_000_000;
 /// The most model calls that one turn and its tasks may make since a person last approved or resumed it.
 pub const STEPS: u32 = 100;
 /// How deeply tasks may be nested, when agents hand tasks to one another.
@@ -85,6 +93,10 @@ pub const SECRET_ORIGINS: usize = 64;
 
 pub const PROJECT_NAME_BYTES: usize = 64;
 pub const CHAT_TOKEN_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// The most conversations that one user's chat tokens may create in any 24 hours.
+pub const USER_CONVERSATIONS_A_DAY: usize = 100;
+/// The most conversations in a user's list. Older ones can still be reached by their ids.
+pub const USER_CONVERSATIONS_LISTED: usize = 10_000;
 /// The longest comment that a person may give with a verdict.
 pub const COMMENT_BYTES: usize = 4 * KIB;
 

@@ -26,10 +26,15 @@ impl Stream {
     ) -> Result<()> {
         let json = serde_json::to_vec(value)
             .map_err(|error| everturn_base::Invalid::new("state", error.to_string()))?;
-        let digest = digest(version, &json);
+        self.save_derived(name, version, incarnation, &json).await
+    }
+
+    /// Works like [`Stream::save_checkpoint`], for any bytes that can be made again from the stream.
+    pub async fn save_derived(&self, name: &str, version: u32, incarnation: u64, bytes: &[u8]) -> Result<()> {
+        let digest = digest(version, bytes);
         // The last chunk is short, and may be empty, so that a reader knows where to stop.
-        for index in (0..=json.len() / CHUNK_BYTES).rev() {
-            let chunk = &json[index * CHUNK_BYTES..json.len().min((index + 1) * CHUNK_BYTES)];
+        for index in (0..=bytes.len() / CHUNK_BYTES).rev() {
+            let chunk = &bytes[index * CHUNK_BYTES..bytes.len().min((index + 1) * CHUNK_BYTES)];
             let subject = self.subject_under(Space::Checkpoints, &chunk_name(name, index));
             let payload = Bytes::from([&digest[..], chunk].concat());
             self.broker().write(Write { subject, payload, ..Write::default() }).await?;
@@ -38,17 +43,17 @@ impl Stream {
     }
 
     pub async fn load_checkpoint<T: DeserializeOwned>(&self, name: &str, version: u32) -> Result<Option<T>> {
-        let mut json = Vec::new();
+        Ok(self.load_derived(name, version).await?.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    pub async fn load_derived(&self, name: &str, version: u32) -> Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
         for index in 0.. {
             let Some(message) = self.cached(&chunk_name(name, index)).await? else { break };
             let Some((stated, chunk)) = message.payload.split_at_checked(DIGEST_BYTES) else { break };
-            json.extend_from_slice(chunk);
+            bytes.extend_from_slice(chunk);
             if chunk.len() < CHUNK_BYTES {
-                return Ok(if stated == digest(version, &json) {
-                    serde_json::from_slice(&json).ok()
-                } else {
-                    None
-                });
+                return Ok((stated == digest(version, &bytes)).then_some(bytes));
             }
         }
         Ok(None)
@@ -78,6 +83,6 @@ fn chunk_name(name: &str, index: usize) -> String {
     format!("state.{}.{index}", escape(name))
 }
 
-fn digest(version: u32, json: &[u8]) -> [u8; DIGEST_BYTES] {
-    Sha256::new().chain_update(version.to_be_bytes()).chain_update(json).finalize().into()
+fn digest(version: u32, bytes: &[u8]) -> [u8; DIGEST_BYTES] {
+    Sha256::new().chain_update(version.to_be_bytes()).chain_update(bytes).finalize().into()
 }

@@ -13,7 +13,8 @@ const WITHOUT_TOKEN: &str =
     "get_jwks call_back receive_hook show_connect_page submit_connect_page finish_sign_in";
 /// What each scope adds to the one before. Whatever is not named is for the root token alone.
 const SCOPES: [(&str, &str); 3] = [
-    ("chat", "send_ui_message resume_ui_message send_message list_turns get_turn stream_turn cancel_turn retry_turn list_approvals get_approval decide_approval"),
+    ("chat", "send_ui_message resume_ui_message send_message list_turns get_turn stream_turn cancel_turn retry_turn list_approvals get_approval decide_approval
+     upload_file get_own_token"),
     (
         "operate",
         "list_conversations get_conversation put_conversation remove_conversation pause_conversation
@@ -52,7 +53,7 @@ const SCOPES: [(&str, &str); 3] = [
 
 /// All that the scope `run` may use.
 const RUN: &str =
-    "send_message list_turns get_turn stream_turn cancel_turn retry_turn send_ui_message resume_ui_message
+    "send_message upload_file list_turns get_turn stream_turn cancel_turn retry_turn send_ui_message resume_ui_message
     list_openai_models get_openai_model create_openai_completion create_openai_response get_openai_response
     cancel_openai_response";
 /// All that the scope `work` may use.
@@ -60,7 +61,7 @@ const WORK: &str =
     "declare_work claim_work record_steps push_step_delta wait_for_steps end_lease get_lease_file
     list_workers read_stream append_to_stream remove_stream";
 /// What a tenant's token with the scope `operate` may use besides.
-const TENANT: &str = "list_conversations get_conversation put_conversation remove_conversation fork_conversation
+const TENANT: &str = "get_own_token list_conversations get_conversation put_conversation remove_conversation fork_conversation
     pause_conversation resume_conversation clear_context_exhausted push_delta end_turn get_feed get_timeline
     search list_approvals get_approval decide_approval list_usage send_signal
     list_accounts get_account put_account delete_account link_account
@@ -152,6 +153,8 @@ async fn every_route_is_open_to_exactly_its_scopes_and_to_no_other_project() {
             route.check("another conversation's token", &elsewhere, false).await;
         }
         let least = SCOPES.iter().find(|(_, added)| route.is_in(added)).map_or("root", |(scope, _)| scope);
+        // A chat token may list conversations only if it is a user's.
+        let least = if route.id == "list_conversations" { "chat" } else { least };
         let documented = |name: &str| route.operation[name] == true;
         assert_eq!(
             (text(&route.operation["x-scope"]), documented("x-run"), documented("x-tenant")),

@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use everturn_contracts::{model::Api, profile::Feature};
+use everturn_contracts::{
+    limits,
+    model::Api,
+    profile::Feature,
+    upload::{COMMON_IMAGES, PDF, true_type},
+};
 use everturn_sdk::text;
 
 use super::{File, history::unless_blank, request::Request};
 
-/// Anthropic's limit is 5 MiB of base64.
-const ANTHROPIC_IMAGE_BYTES: usize = 5 * 1024 * 1024 / 4 * 3;
-const PDF: &str = "application/pdf";
 /// Programs give these types to text too. Windows calls every CSV file a workbook.
 const MAY_BE_TEXT: [&str; 2] = ["application/vnd.ms-excel", "application/octet-stream"];
 
@@ -47,16 +49,12 @@ pub(super) fn only_text(parts: &[Part<'_>]) -> Option<String> {
 
 pub(super) fn part<'a>(name: &'a str, media_type: &str, bytes: &'a [u8], request: &Request) -> Part<'a> {
     let media = |media_type| Media { name: unless_blank(name).unwrap_or("file"), media_type, bytes };
-    let not_shown = |why: &str| {
-        let (size, kind) = (bytes.len(), text::essence(media_type));
-        Part::Text(
-            format!("(The file {name:?}, {size} bytes of {kind}, cannot be shown to you{why}.)").into(),
-        )
-    };
+    let not_shown = |why: &str| Part::Text(not_shown(name, media_type, bytes.len() as u64, why).into());
     let is_textual = text::is_textual(media_type);
+    // Providers refuse a file that is not what it is said to be, such as a JPEG saved as `.png`.
     match true_type(bytes).filter(|_| !is_textual) {
         Some(PDF) if request.supports(Feature::Pdfs) => Part::Pdf(media(PDF)),
-        Some(image) if image != PDF && supports_image(request, image, bytes.len()) => {
+        Some(image) if COMMON_IMAGES.contains(&image) && supports_image(request, image, bytes.len()) => {
             Part::Image(media(image))
         }
         Some(_) => not_shown(""),
@@ -68,6 +66,14 @@ pub(super) fn part<'a>(name: &'a str, media_type: &str, bytes: &'a [u8], request
         }
         None => not_shown(""),
     }
+}
+
+/// Returns the note that a model gets in place of a file. `why` is empty, or continues the sentence.
+pub(crate) fn not_shown(name: &str, media_type: &str, size: u64, why: &str) -> String {
+    format!(
+        "(The file {name:?}, {size} bytes of {}, cannot be shown to you{why}.)",
+        text::essence(media_type)
+    )
 }
 
 impl File {
@@ -104,21 +110,8 @@ pub(super) fn limit_images(mut messages: Vec<&mut Vec<Part<'_>>>, most: usize) {
 fn supports_image(request: &Request, media_type: &str, bytes: usize) -> bool {
     request.supports(Feature::Images)
         && match request.api {
-            Api::Anthropic => bytes <= ANTHROPIC_IMAGE_BYTES,
+            Api::Anthropic => bytes <= limits::IMAGE_BYTES,
             Api::Gemini => media_type != "image/gif",
             Api::OpenAi | Api::OpenAiResponses => true,
         }
-}
-
-/// Detects a file's type from its bytes. Providers refuse a file that is not what it is said to be, such as a
-/// JPEG saved as `.png`.
-fn true_type(bytes: &[u8]) -> Option<&'static str> {
-    match bytes {
-        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
-        [0xFF, 0xD8, 0xFF, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', ..] => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-        [b'%', b'P', b'D', b'F', ..] => Some(PDF),
-        _ => None,
-    }
 }

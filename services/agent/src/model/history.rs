@@ -203,7 +203,10 @@ fn result_of<'a>(exchange: &'a ToolExchange, request: &Request<'a>) -> (Cow<'a, 
     for file in &exchange.files {
         let bytes = request.prompt.result_files.get(&file.blob.digest);
         match bytes.map_or_else(
-            || files::no_longer_shown(&file.name),
+            || match request.prompt.result_notes.get(&file.blob.digest) {
+                Some(note) => Part::Text(note.into()),
+                None => files::no_longer_shown(&file.name),
+            },
             |bytes| files::part(&file.name, &file.media_type, bytes, request),
         ) {
             Part::Text(more) => text.to_mut().extend(["\n\n", &clipped(&more, EXCERPT_BYTES)]),

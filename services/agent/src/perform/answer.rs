@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     AgentProcessor,
-    model::{ABORTED, Completion, File, Message, ModelError, Prompt, REJECTED},
+    model::{ABORTED, Completion, Message, ModelError, Prompt, REJECTED},
     state::BYTES_PER_TOKEN,
 };
 
@@ -82,7 +82,7 @@ impl AgentProcessor {
             match answered {
                 Ok((completion, draft, _clearance)) => {
                     let reply = checked(attempt, &agent, &draft.prompt, completion, &recorder)?;
-                    return Ok(Reply { warnings: [unreadable_files(&draft), warnings].concat(), ..reply });
+                    return Ok(Reply { warnings: [draft.warnings, warnings].concat(), ..reply });
                 }
                 // Each aborted reply is paid for, so the retries stop well before the deadline.
                 Err(Failure::Transient { fault, .. }) if fault.code == ABORTED && is_last_try(attempt) => {
@@ -124,7 +124,7 @@ impl AgentProcessor {
         draft: &PromptDraft,
         recorder: &mut Recorder<'_>,
     ) -> Result<Completion, Failure> {
-        let PromptDraft { prompt, asked } = draft;
+        let PromptDraft { prompt, asked, .. } = draft;
         check_size(attempt, prompt, &prompt.messages[asked.clone()])?;
         let answered = match check_size(attempt, prompt, &prompt.messages) {
             Ok(()) => recorder.stream_reply(self, clearance, prompt).await?,
@@ -139,23 +139,6 @@ impl AgentProcessor {
             answered => Ok(answered?),
         }
     }
-}
-
-/// Returns a warning for each text file that cannot be decoded. The model gets a note in its place, and the
-/// sender should know that.
-fn unreadable_files(PromptDraft { prompt, asked }: &PromptDraft) -> Vec<Fault> {
-    let files = prompt.messages[asked.clone()].iter().flat_map(|message| match message {
-        Message::User { files, .. } => files.as_slice(),
-        Message::Assistant(_) => &[],
-    });
-    let warning = |file: &File| {
-        let cause = file.undecodable()?;
-        Some(Fault::new(
-            "file_unreadable",
-            format!("The file {:?} was not shown as text: it {cause}", file.name),
-        ))
-    };
-    files.filter_map(warning).collect()
 }
 
 /// Refuses only what clearly cannot fit the window that the agent states.

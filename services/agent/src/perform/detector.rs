@@ -23,7 +23,7 @@ impl AgentProcessor {
         attempt: &Attempt<Self, ModelCall>,
         clearance: &mut Clearance,
         meter: &Meter,
-        PromptDraft { prompt, asked }: &PromptDraft,
+        PromptDraft { prompt, asked, .. }: &PromptDraft,
         error: &ModelError,
     ) -> Result<bool, ModelError> {
         let (state, has_history, asked) = (&attempt.state, asked.start > 0, &prompt.messages[asked.clone()]);

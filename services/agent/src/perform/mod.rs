@@ -4,6 +4,7 @@ mod answer;
 mod budgets;
 mod consolidate;
 mod detector;
+mod files;
 mod hosted;
 mod judge;
 mod memory;

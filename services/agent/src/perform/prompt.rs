@@ -3,18 +3,22 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
-use everturn_contracts::{agent::Agent, conversation::ModelCall};
-use everturn_sdk::{Attempt, Blob, Definition, EventSet, Failure, Store, StreamId};
+use everturn_contracts::{
+    agent::Agent,
+    conversation::{self, ModelCall},
+};
+use everturn_sdk::{Attempt, Blob, Definition, EventSet, Failure, Fault, Store, StreamId};
 use sha2::{Digest, Sha256};
 
 use super::{
+    files::{self, FILE_BYTES, Loaded},
     memory::RequestSize,
     recall,
     tools::{Offered, offered},
 };
 use crate::{
     AgentProcessor, Conversation, client,
-    model::{File, Message, Prompt},
+    model::{File, Message, Prompt, not_shown},
     state::{HistoryEntry, with_file_names},
 };
 
@@ -59,14 +63,13 @@ impl PromptSource for Attempt<AgentProcessor, ModelCall> {
     }
 }
 
-/// Providers refuse a request much larger than this, so the oldest files are left out.
-const FILE_BYTES: u64 = 12 << 20;
-
 /// A prompt whose model is filled in for each model that is tried.
 pub(super) struct PromptDraft {
     pub prompt: Prompt,
     /// The range of the turn's own messages, which no model has accepted yet.
     pub asked: std::ops::Range<usize>,
+    /// Says which of the newest files the model cannot be shown.
+    pub warnings: Vec<Fault>,
 }
 
 /// Returns the agent at the revision that the request names, with a fork's changes applied.
@@ -135,8 +138,9 @@ pub(super) async fn draft(
 
     let mut messages = Vec::from_iter(opening.map(|text| user_message(text.into())));
     let first_asked = messages.len() + state.history.entries().len();
-    let mut result_files = BTreeMap::new();
-    messages.extend(with_files(attempt, entries, &mut result_files).await?);
+    let WithFiles { messages: history, result_files, result_notes, warnings } =
+        WithFiles::load(attempt, entries).await?;
+    messages.extend(history);
     let mut asked = first_asked..messages.len();
     recall::add_notes(attempt, &mut messages, &mut asked).await?;
     // Notes come last, so that all before them is what the provider has cached.
@@ -160,6 +164,7 @@ pub(super) async fn draft(
         messages,
         timezone: state.trusted.zone(),
         result_files,
+        result_notes,
         functions,
         hosted_tools: agent.hosted_tools.clone(),
         response_schema: run
@@ -176,59 +181,87 @@ pub(super) async fn draft(
     if let Some(options) = options {
         client::adjust(&mut prompt, options);
     }
-    Ok(PromptDraft { prompt, asked })
+    Ok(PromptDraft { prompt, asked, warnings })
 }
 
 pub(super) fn user_message(text: std::sync::Arc<str>) -> Message {
     Message::User { text, files: Vec::new(), time: None }
 }
 
-/// Loads the files of messages and results, from the newest back, for as long as there is room.
-async fn with_files(
-    attempt: &impl PromptSource,
-    entries: Vec<&HistoryEntry>,
-    result_files: &mut BTreeMap<String, Bytes>,
-) -> Result<Vec<Message>, Failure> {
-    let (mut messages, mut room) = (Vec::with_capacity(entries.len()), FILE_BYTES);
-    for entry in entries.into_iter().rev() {
-        messages.push(match entry {
-            HistoryEntry::Assistant(said) => {
-                for file in said.exchanges.iter().flat_map(|exchange| &exchange.files) {
-                    result_files.extend(
-                        load(attempt, &file.blob, &mut room)
-                            .await?
-                            .map(|bytes| (file.blob.digest.clone(), bytes)),
-                    );
-                }
-                Message::Assistant(said.clone())
-            }
-            HistoryEntry::User { text, files, time } => {
-                let (mut shown, mut missing) = (Vec::new(), Vec::new());
-                for file in files {
-                    match load(attempt, &file.blob, &mut room).await? {
-                        Some(bytes) => shown.push(File {
-                            name: file.name.clone(),
-                            media_type: file.media_type.clone(),
-                            bytes,
-                        }),
-                        None => missing.push(file.clone()),
-                    }
-                }
-                let text =
-                    if missing.is_empty() { text.clone() } else { with_file_names(text, &missing).into() };
-                Message::User { text, files: shown, time: *time }
-            }
-        });
-    }
-    messages.reverse();
-    Ok(messages)
+/// The messages of a history, with their files.
+#[derive(Default)]
+struct WithFiles {
+    messages: Vec<Message>,
+    result_files: BTreeMap<String, Bytes>,
+    result_notes: BTreeMap<String, String>,
+    warnings: Vec<Fault>,
 }
 
-async fn load(attempt: &impl PromptSource, blob: &Blob, room: &mut u64) -> Result<Option<Bytes>, Failure> {
-    let fits = blob.bytes <= *room;
-    // A file that could never be shown takes no room from the others.
-    if blob.bytes <= FILE_BYTES {
-        *room = room.saturating_sub(blob.bytes);
+impl WithFiles {
+    /// Loads the files of messages and results, from the newest back, for as long as there is room.
+    async fn load(attempt: &impl PromptSource, entries: Vec<&HistoryEntry>) -> Result<Self, Failure> {
+        let (mut loaded, mut room) = (Self::default(), FILE_BYTES);
+        // The last reply's results and the messages after it are new to the model. Only their files give warnings.
+        let mut is_new = true;
+        for entry in entries.into_iter().rev() {
+            let message = match entry {
+                HistoryEntry::Assistant(said) => {
+                    for file in said.exchanges.iter().flat_map(|exchange| &exchange.files) {
+                        let digest = file.blob.digest.clone();
+                        match files::load(attempt, file, &mut room).await? {
+                            Loaded::Shown(bytes) => {
+                                loaded.result_files.insert(digest, bytes);
+                            }
+                            Loaded::Unfit(cause) => {
+                                let note = loaded.note_for(file, &cause, is_new);
+                                loaded.result_notes.insert(digest, note);
+                            }
+                            Loaded::LeftOut => {}
+                        }
+                    }
+                    is_new = false;
+                    Message::Assistant(said.clone())
+                }
+                HistoryEntry::User { text, files, time } => {
+                    let (mut text, mut shown, mut missing) = (text.clone(), Vec::new(), Vec::new());
+                    for file in files {
+                        match files::load(attempt, file, &mut room).await? {
+                            Loaded::Shown(bytes) => shown.push(File {
+                                name: file.name.clone(),
+                                media_type: file.media_type.clone(),
+                                bytes,
+                            }),
+                            Loaded::Unfit(cause) => {
+                                text = format!("{text}\n{}", loaded.note_for(file, &cause, is_new)).into();
+                            }
+                            Loaded::LeftOut => missing.push(file.clone()),
+                        }
+                    }
+                    if !missing.is_empty() {
+                        text = with_file_names(&text, &missing).into();
+                    }
+                    if is_new {
+                        loaded.warnings.extend(shown.iter().filter_map(|file| {
+                            Some(unreadable(&file.name, &format!(" as text: it {}", file.undecodable()?)))
+                        }));
+                    }
+                    Message::User { text, files: shown, time: *time }
+                }
+            };
+            loaded.messages.push(message);
+        }
+        loaded.messages.reverse();
+        Ok(loaded)
     }
-    if fits { attempt.blob(blob).await } else { Ok(None) }
+
+    /// Returns what the model reads in place of a file, and warns of a new one, because its sender should know.
+    fn note_for(&mut self, file: &conversation::File, cause: &str, is_new: bool) -> String {
+        let why = format!(": it {cause}");
+        self.warnings.extend(is_new.then(|| unreadable(&file.name, &why)));
+        not_shown(&file.name, &file.media_type, file.blob.bytes, &why)
+    }
+}
+
+fn unreadable(name: &str, why: &str) -> Fault {
+    Fault::new("file_unreadable", format!("The file {name:?} was not shown{why}"))
 }

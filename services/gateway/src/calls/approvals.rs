@@ -154,28 +154,51 @@ fn not_the_users() -> Problem {
     forbidden("this call is not for the conversation's user to approve")
 }
 
-/// Returns the approval's conversation and the id of its call. A chat token reaches only the approvals of its own
-/// conversation and of that conversation's tasks, and a tenant's token only those of the tenant's conversations.
-async fn locate(store: &Store, caller: &Caller, at: &ApprovalPath) -> Result<(Stream, u64)> {
+/// Where an approval is.
+struct Located {
+    stream: Stream,
+    call: u64,
+    /// A chat token's own conversation, which is `stream` or has it as a task.
+    own: Option<Stream>,
+}
+
+/// Finds an approval. A chat token reaches only the approvals of its own conversations and of their tasks, and a
+/// tenant's token only those of the tenant's conversations.
+async fn locate(store: &Store, caller: &Caller, at: &ApprovalPath) -> Result<Located> {
     // The AI SDK's route takes verdicts too, and that is open to the scope `run`.
     if caller.only_runs() {
         return Err(forbidden("a token with the scope `run` cannot answer approvals"));
     }
     let (id, call) = approval::parse_id(&at.project, &at.approval).ok_or_else(not_found)?;
     let stream = store.0.stream(&id);
-    if !caller.owns(&stream).await? {
+    if caller.pin().is_none() {
+        return caller
+            .owns(&stream)
+            .await?
+            .then_some(Located { stream, call, own: None })
+            .ok_or_else(not_found);
+    }
+    // A task may briefly outlast its parent, whose id another user may have taken by then.
+    if caller.user().is_some() && !conversations::is_users_own(&stream, caller.user()).await? {
         return Err(not_found());
     }
-    let Some(pin) = caller.pin() else { return Ok((stream, call)) };
-    let (own, mut above) = (store.conversation(&at.project, &pin.conversation)?, stream.clone());
+    let mut above = stream.clone();
     for _ in 0..=limits::TASK_DEPTH {
-        if above.id() == own.id() {
-            return Ok((stream, call));
+        let is_own = match caller.pinned_conversation() {
+            Some(own) => above.id() == store.conversation(&at.project, own)?.id(),
+            None => caller.owns(&above).await?,
+        };
+        if is_own {
+            return Ok(Located { stream, call, own: Some(above) });
         }
         let Some(task) = conversations::overview(&above).await?.state.task.clone() else { break };
         above = store.0.stream(&task.parent);
     }
-    Err(forbidden("this token is for another conversation"))
+    Err(if caller.user().is_some() {
+        not_found()
+    } else {
+        forbidden("this token is for another conversation")
+    })
 }
 
 /// Checks that a chat token's user may decide. A user may answer only for their own calls, and not while the tool has
@@ -200,7 +223,7 @@ async fn read(stream: &Stream, call: u64) -> Result<(Approval, u64)> {
 
 /// List approvals, newest first
 ///
-/// A chat token sees those of its conversation that its user may give.
+/// A chat token sees those of its conversations that its user may give.
 #[utoipa::path(get, path = "/v1/projects/{project}/approvals", operation_id = "list_approvals",
     params(ProjectPath, Filter), responses((status = 200, description = "A page", body = Page<Approval>)))]
 pub(crate) async fn list(
@@ -209,16 +232,12 @@ pub(crate) async fn list(
     At(at): At<ProjectPath>,
     Query(filter): Query<Filter>,
 ) -> Result<Json<Page<Approval>>> {
-    let own = caller.pin().map(|pin| store.conversation(&at.project, &pin.conversation)).transpose()?;
+    let own = caller.pinned_conversation().map(|own| store.conversation(&at.project, own)).transpose()?;
     let search = Search {
         caller: &caller,
         inbox: Inbox::Approvals,
         is_open: filter.status == Some(ApprovalStatus::Pending),
-        conversation: caller
-            .pin()
-            .map(|pin| &pin.conversation)
-            .or(filter.conversation.as_ref())
-            .map(String::as_str),
+        conversation: caller.pinned_conversation().or(filter.conversation.as_deref()),
         user: filter.user.as_deref(),
         tenant: filter.tenant.as_deref(),
         before: filter.cursor,
@@ -238,7 +257,7 @@ pub(crate) async fn list(
 #[utoipa::path(get, path = "/v1/projects/{project}/approvals/{approval}", operation_id = "get_approval",
     params(ApprovalPath), responses((status = 200, description = "The approval", body = Approval)))]
 pub(crate) async fn get(store: Store, caller: Caller, At(at): At<ApprovalPath>) -> Result<Json<Approval>> {
-    let (stream, call) = store.with_deadline(locate(&store, &caller, &at)).await?;
+    let Located { stream, call, .. } = store.with_deadline(locate(&store, &caller, &at)).await?;
     let (approval, _) = store.with_deadline(read(&stream, call)).await?;
     approval.shown_to(&caller).map(Json).ok_or_else(not_the_users)
 }
@@ -263,7 +282,7 @@ pub(crate) async fn record(
     at: &ApprovalPath,
     decision: Decision,
 ) -> Result<Json<Approval>> {
-    let (stream, call) = store.with_deadline(locate(store, caller, at)).await?;
+    let Located { stream, call, own } = store.with_deadline(locate(store, caller, at)).await?;
     let Decision { verdict, comment, by, arguments } = decision;
     check_size("comment", comment.as_deref(), limits::COMMENT_BYTES)?;
     by.as_ref().map_or(Ok(()), |by| check_id("by", by))?;
@@ -279,8 +298,8 @@ pub(crate) async fn record(
     let deciding = async {
         loop {
             let (approval, position) = read(&stream, call).await?;
-            if let Some(pin) = caller.pin() {
-                check_user(&store.conversation(&at.project, &pin.conversation)?, &stream, &approval).await?;
+            if let Some(own) = &own {
+                check_user(own, &stream, &approval).await?;
             }
             let user = caller.pin().and(approval.principal.as_ref()).map(|principal| principal.user.clone());
             let approval = approval.shown_to(caller).ok_or_else(not_the_users)?;

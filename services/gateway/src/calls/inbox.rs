@@ -4,13 +4,16 @@ use everturn_base::{EventSet, StreamId, limits};
 use everturn_contracts::{calls::Call, conversation::Principal};
 use everturn_descriptor::api::Page;
 use everturn_journal::{Append, NewEvent, Stream};
-use everturn_projects_contract::inbox::{Closed, Inbox, OpenItems, Opened};
+use everturn_projects_contract::{
+    inbox::{Closed, Inbox, OpenItems, Opened},
+    user_list::UserList,
+};
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::track::Tracked;
 use crate::{
-    conversations::{self, is_of},
+    conversations::{self, is_of, user_lists},
     http::{
         caller::Caller,
         problem::Result,
@@ -43,13 +46,20 @@ impl Search<'_> {
         self.caller.own_tenant("tenant", self.tenant.map(str::to_owned))?;
         let (inbox, started) = (store.0.stream(&self.inbox.stream(project)?), Instant::now());
         let head = store.with_deadline(async { Ok(inbox.refresh().await?) }).await?;
+        // A user's list spares the reads of other users' conversations.
+        let mut own = None;
+        if let Some(user) = self.caller.user().filter(|_| self.conversation.is_none()) {
+            store.with_deadline(user_lists::filled(&store.0, project)).await?;
+            own = Some(store.with_deadline(user_lists::read(&store.0, project, user)).await?.0.state);
+        }
         let (mut items, mut bytes) = (Vec::new(), 0);
         let mut before = self.before.unwrap_or(u64::MAX).min(head.offset + 1);
         while before > head.incarnation + 1 {
             if started.elapsed() > FILLING_TIME {
                 return Ok(Page { items, next: Some(before.to_string()) });
             }
-            let (references, reached) = store.with_deadline(self.references(&inbox, before)).await?;
+            let (references, reached) =
+                store.with_deadline(self.references(&inbox, before, own.as_deref())).await?;
             let reads: Vec<_> = references
                 .iter()
                 .map(|(offset, item)| unless_damaged(self.read(&inbox, *offset, item)))
@@ -76,9 +86,16 @@ impl Search<'_> {
     }
 
     /// Returns some of the items before an offset, newest first, and the offset down to which that list is complete.
-    async fn references(&self, inbox: &Stream, before: u64) -> Result<(Vec<(u64, Opened)>, u64)> {
-        let is_wanted =
-            |item: &Opened| self.conversation.is_none_or(|id| conversations::id_of(&item.conversation) == id);
+    async fn references(
+        &self,
+        inbox: &Stream,
+        before: u64,
+        own: Option<&UserList>,
+    ) -> Result<(Vec<(u64, Opened)>, u64)> {
+        let is_wanted = |item: &Opened| {
+            self.conversation.is_none_or(|id| conversations::id_of(&item.conversation) == id)
+                && own.is_none_or(|own| own.conversations.contains_key(item.conversation.name()))
+        };
         let (mut found, mut reached): (Vec<_>, _) = if self.is_open {
             let view = inbox.view::<OpenItems>("open-items").await?;
             let open = view.state.0.range(..before).rev().filter(|(_, item)| is_wanted(item));

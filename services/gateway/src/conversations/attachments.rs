@@ -4,7 +4,7 @@
 use axum::body::Bytes;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use everturn_base::{Blob, Invalid, check_id};
-use everturn_contracts::conversation::File;
+use everturn_contracts::{conversation::File, limits};
 use everturn_journal::Stream;
 use mime::Mime;
 use percent_encoding::percent_decode_str;
@@ -12,16 +12,27 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
-use super::not_found;
-use crate::http::problem::Result;
+use super::{not_found, uploads};
+use crate::http::{caller::Caller, input::aside_if_large, problem::Result};
 
+/// A file, given either by `upload` alone, or by `name`, `media_type` and `data`.
 #[derive(Deserialize, ToSchema)]
 pub(crate) struct Attachment {
-    name: String,
+    /// The id of an upload to this conversation.
+    upload: Option<String>,
+    name: Option<String>,
     /// The file's type, such as `image/png` or `text/csv; charset=windows-1252`.
-    media_type: String,
+    media_type: Option<String>,
     /// The file's content, in base64.
-    data: String,
+    data: Option<String>,
+}
+
+/// The files of a message or a reply.
+#[derive(Default)]
+pub(super) struct Attached {
+    pub files: Vec<File>,
+    /// Those that came in the request, and are still to be stored.
+    pub uploads: Vec<Upload>,
 }
 
 pub(crate) struct Upload {
@@ -48,7 +59,7 @@ impl Upload {
             .map_err(|invalid| Invalid::new(field, format!("is a file whose {invalid}")))
     }
 
-    fn new(
+    pub(super) fn new(
         name: String,
         media_type: &str,
         bytes: Vec<u8>,
@@ -90,7 +101,7 @@ fn from_base64(data: &str) -> std::result::Result<Vec<u8>, Invalid> {
 }
 
 /// Returns the type in lower case, with the one parameter that reading the file needs: its character set.
-fn stored_media_type(given: &str) -> std::result::Result<String, Invalid> {
+pub(super) fn stored_media_type(given: &str) -> std::result::Result<String, Invalid> {
     check_id("media_type", given)?;
     let mut parts = given.split(';').map(str::trim);
     let essence = parts.next().unwrap_or_default();
@@ -103,19 +114,53 @@ fn stored_media_type(given: &str) -> std::result::Result<String, Invalid> {
     })
 }
 
-pub(super) fn decode(
+/// Decodes the files that came in a request, and looks up those that it refers to. Refresh the stream first.
+pub(super) async fn gather(
+    caller: &Caller,
+    stream: &Stream,
     attachments: Vec<Attachment>,
     incarnation: u64,
-) -> std::result::Result<Vec<Upload>, Invalid> {
-    let decode = |(index, attachment): (usize, Attachment)| {
-        let within =
-            |Invalid { field, reason }| Invalid::new(format!("attachments[{index}].{field}"), reason);
-        let Attachment { name, media_type, data } = attachment;
-        from_base64(&data)
-            .and_then(|bytes| Upload::new(name, &media_type, bytes, incarnation))
-            .map_err(within)
-    };
-    attachments.into_iter().enumerate().map(decode).collect()
+) -> Result<Attached> {
+    if attachments.len() > limits::ATTACHMENTS {
+        return Err(Invalid::new("attachments", format!("may be {} at most", limits::ATTACHMENTS)).into());
+    }
+    let mut attached = Attached::default();
+    for (index, attachment) in attachments.into_iter().enumerate() {
+        let within = |field: &str| format!("attachments[{index}].{field}");
+        match attachment {
+            Attachment { upload: Some(id), name: None, media_type: None, data: None } => {
+                let file = uploads::file_of(caller, stream, &id, incarnation).await;
+                attached.files.push(file.map_err(|problem| problem.field(within("upload")))?);
+            }
+            Attachment { upload: Some(_), .. } => {
+                return Err(Invalid::new(
+                    within("upload"),
+                    "cannot have `name`, `media_type` or `data` beside it",
+                )
+                .into());
+            }
+            Attachment { name: Some(name), media_type: Some(media_type), data: Some(data), .. } => {
+                let decode = || Upload::new(name, &media_type, from_base64(&data)?, incarnation);
+                let upload = aside_if_large(data.len(), decode)
+                    .map_err(|Invalid { field, reason }| Invalid::new(within(&field), reason))?;
+                attached.files.push(upload.file.clone());
+                attached.uploads.push(upload);
+            }
+            Attachment { name, media_type, .. } => {
+                let missing = if name.is_none() {
+                    "name"
+                } else if media_type.is_none() {
+                    "media_type"
+                } else {
+                    "data"
+                };
+                return Err(
+                    Invalid::new(within(missing), "is required, unless the attachment has `upload`").into()
+                );
+            }
+        }
+    }
+    Ok(attached)
 }
 
 pub(super) async fn store(stream: &Stream, uploads: &[Upload]) -> Result<()> {

@@ -5,6 +5,7 @@ use everturn_contracts::conversation::{Created, PrincipalSet};
 use everturn_conversation::binding::{Binding, Speaker};
 use everturn_journal::{Append, Folded, NewEvent, Outcome, Stream};
 
+use super::user_lists::Listing;
 use crate::http::{
     caller::Caller,
     problem::Result,
@@ -29,7 +30,7 @@ pub(super) async fn append_messages(
     bytes: usize,
     admitted: Result<()>,
 ) -> Result<Outcome> {
-    if (speakers.is_empty() && caller.tenant().is_none()) || admitted.is_err() {
+    if (speakers.is_empty() && !caller.is_confined()) || admitted.is_err() {
         return append_work(stream, append, bytes, admitted).await;
     }
     let is_birth = append.events.first().is_some_and(|event| event.event_type == Created::TYPE);
@@ -41,7 +42,7 @@ pub(super) async fn append_messages(
         let is_as_expected = append.expect_offset.is_none_or(|expected| expected == offset)
             && append.incarnation.is_none_or(|expected| expected == incarnation);
         let binding = match state.admit(speakers) {
-            // A conversation that a tenant's token creates is the tenant's, even if no message names a user.
+            // A conversation that a confined token creates is its tenant's or user's, even if no message names a user.
             Ok(None) if is_as_expected && is_birth && state.principal().is_none() => {
                 caller.default_principal().map(|principal| PrincipalSet { principal })
             }
@@ -68,7 +69,16 @@ pub(super) async fn append_messages(
             decision.events.insert(BINDING_INDEX, NewEvent::new(gateway(), binding)?);
             decision.expect_offset = Some(offset);
         }
-        return Ok(match append_work(stream, decision, bytes, Ok(())).await? {
+        let writing = append_work(stream, decision, bytes, Ok(()));
+        let outcome = match &binding {
+            Some(PrincipalSet { principal }) => {
+                let is_by_user = caller.user().is_some();
+                let listing = Listing { conversation: stream, incarnation, principal, is_by_user };
+                Box::pin(listing.around(writing)).await?
+            }
+            None => writing.await?,
+        };
+        return Ok(match outcome {
             Outcome::Moved { .. } if append.expect_offset.is_none() => continue,
             Outcome::Removed if append.incarnation.is_none() => continue,
             Outcome::Committed(mut offsets) if binding.is_some() => {

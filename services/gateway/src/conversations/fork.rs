@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::oneshot;
 use utoipa::ToSchema;
 
-use super::{Conversation, ConversationPath};
+use super::{Conversation, ConversationPath, user_lists};
 use crate::{
     admission::{Work, admit},
     conversations::turns,
@@ -118,7 +118,7 @@ async fn place(fork: Fork, named: Option<String>) -> Result<Stream> {
         }
         match fork.make(&target).await? {
             Forking::Exists | Forking::Taken if named.is_none() => target.release().await,
-            Forking::Made | Forking::Exists => return Ok(target),
+            Forking::Made | Forking::Exists => return user_lists::add_fork(&target).await.map(|()| target),
             Forking::Taken => return Err(taken()),
             Forking::NoSuchTurn => return Err(turns::not_found().field("turn")),
             Forking::TurnIsOpen => {

@@ -5,10 +5,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use everturn_base::{Invalid, Timestamp, check_id};
-use everturn_contracts::{
-    handoff::{HandedOff, Replied},
-    limits,
-};
+use everturn_contracts::handoff::{HandedOff, Replied};
 use everturn_descriptor::api::{KEY_HEADER, idempotency_key, references};
 use everturn_journal::{Append, Folded, NewEvent, Outcome};
 use serde::{Deserialize, Serialize};
@@ -16,7 +13,7 @@ use utoipa::ToSchema;
 
 use super::{
     Conversation, ConversationPath,
-    attachments::{self, Attachment},
+    attachments::{self, Attached, Attachment},
     not_found, overview,
 };
 use crate::http::{
@@ -71,17 +68,14 @@ pub(crate) async fn reply(
     if text.trim().is_empty() && attachments.is_empty() {
         return Err(Invalid::new("text", "must not be blank").into());
     }
-    if attachments.len() > limits::ATTACHMENTS {
-        return Err(Invalid::new("attachments", format!("may be {} at most", limits::ATTACHMENTS)).into());
-    }
     let key = idempotency_key(&headers)?.map(|key| format!("reply/{key}"));
     let storing = async {
         let head = stream.refresh().await?;
         if head.is_empty() {
             return Err(not_found());
         }
-        let uploads = aside_if_large(body.bytes(), || attachments::decode(attachments, head.incarnation))?;
-        let files = uploads.iter().map(|upload| upload.file.clone()).collect();
+        let Attached { files, uploads } =
+            attachments::gather(&caller, &stream, attachments, head.incarnation).await?;
         let reply = Replied { text, files, by: caller.decider(name.clone()), name };
         let event = NewEvent { key, ..NewEvent::new(gateway(), &reply)? };
         let fact = Append { incarnation: Some(head.incarnation), ..Append::of([event]) };

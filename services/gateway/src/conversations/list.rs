@@ -1,10 +1,13 @@
 //! Lists conversations. The search domain picks out those that pass a filter. Without it, the gateway reads each
 //! conversation of the project until a page is full.
 
-use axum::Json;
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
 use everturn_base::{Invalid, StreamId, Timestamp};
 use everturn_contracts::{conversation, turns::Status};
-use everturn_descriptor::api::{Page, limit};
+use everturn_descriptor::api::{Level, Page, limit};
 use everturn_journal::Stream;
 use everturn_search_contract::{Filter, List, check_query};
 use futures::future::try_join_all;
@@ -12,11 +15,11 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 use utoipa::IntoParams;
 
-use super::{Conversation, is_of, search};
+use super::{Conversation, is_of, own, search};
 use crate::http::{
     caller::Caller,
     input::{At, ProjectPath, Query},
-    problem::{Code, Result},
+    problem::{Code, Result, forbidden},
     store::{READ_TOGETHER, Store, unless_damaged},
 };
 
@@ -59,6 +62,9 @@ pub(crate) fn time_of(field: &str, text: Option<String>) -> Result<Option<Timest
 }
 
 /// List conversations, latest activity first
+///
+/// A chat token for a user gets that user's own, newest first, and takes no filter. Each then has only `id`, `title`,
+/// `status`, `created_at` and `active_at`. Any other chat token is refused.
 #[utoipa::path(get, path = "/v1/projects/{project}/conversations", operation_id = "list_conversations",
     params(ProjectPath, Asked), responses((status = 200, description = "A page", body = Page<Conversation>)))]
 pub(crate) async fn list(
@@ -66,6 +72,24 @@ pub(crate) async fn list(
     caller: Caller,
     At(at): At<ProjectPath>,
     Query(asked): Query<Asked>,
+) -> Result<Response> {
+    let Some(user) = caller.user() else {
+        caller.require(Level::Operate)?;
+        return Ok(of_project(store, caller, at, asked).await?.into_response());
+    };
+    let Asked { channel, search, user: named, tenant, agent, status, since, until, cursor, limit: most } =
+        asked;
+    if status.is_some() || [channel, search, named, tenant, agent, since, until].iter().any(Option::is_some) {
+        return Err(forbidden("a chat token's list takes only `limit` and `cursor`"));
+    }
+    Ok(Json(own::page(&store, &at.project, user, cursor.as_deref(), limit(most)?).await?).into_response())
+}
+
+async fn of_project(
+    store: Store,
+    caller: Caller,
+    at: ProjectPath,
+    asked: Asked,
 ) -> Result<Json<Page<Conversation>>> {
     let Asked { channel, search, user, tenant, agent, status, since, until, cursor, .. } = asked;
     let (since, until) = (time_of("since", since)?, time_of("until", until)?);

@@ -15,7 +15,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ConversationPath,
-    attachments::{self, Attachment, Upload},
+    attachments::{self, Attached, Attachment, Upload},
     birth, not_found, overview,
     submission::Submission,
 };
@@ -92,14 +92,15 @@ pub(crate) async fn send(
     let stream = store.conversation(&at.project, &at.id)?;
     let NewMessage { message, attachments } = aside_if_large(body.bytes(), || NewMessage::parse(&body))?;
     let mut message = caller.restrict(message)?;
-    let incarnation = match caller.pin() {
-        Some(pin) => Some(pin.incarnation),
-        None if attachments.is_empty() => None,
-        None => Some(store.with_deadline(async { Ok(stream.refresh().await?) }).await?.incarnation),
-    };
-    let uploads =
-        aside_if_large(body.bytes(), || attachments::decode(attachments, incarnation.unwrap_or_default()))?;
-    message.files = uploads.iter().map(|upload| upload.file.clone()).collect();
+    let mut incarnation = caller.incarnation();
+    let mut uploads = Vec::new();
+    if !attachments.is_empty() {
+        let gathering = async {
+            let current = stream.refresh().await?.incarnation;
+            attachments::gather(&caller, &stream, attachments, *incarnation.get_or_insert(current)).await
+        };
+        Attached { files: message.files, uploads } = store.with_deadline(gathering).await?;
+    }
     check(&message)?;
     let key = idempotency_key(&headers)?;
     let event = match caller.pin() {

@@ -10,10 +10,13 @@ mod handoffs;
 pub(crate) mod list;
 pub(crate) mod messages;
 mod mounts;
+mod own;
 mod removal;
 mod search;
 pub(crate) mod submission;
 pub(crate) mod turns;
+mod uploads;
+pub(crate) mod user_lists;
 
 use axum::{Json, http::StatusCode};
 use everturn_base::{Invalid, StreamId, Timestamp, check_id};
@@ -40,11 +43,13 @@ use crate::http::{
 };
 
 pub(crate) use self::removal::remove_with_tasks;
+use self::user_lists::Listing;
 
 pub(crate) fn routes() -> Routes {
     let (chat, operate) = (Access::from(Level::Chat).for_run().for_traffic(), Access::from(Level::Operate));
     Routes::default()
-        .with(chat.for_tenants_to_create(), [routes!(messages::send)])
+        .with(chat.for_tenants_to_create(), [routes!(messages::send), routes!(uploads::post)])
+        .with(Access::from(Level::Chat).for_tenants(), [routes!(list::list)])
         .with(
             chat.for_tenants(),
             [
@@ -63,7 +68,6 @@ pub(crate) fn routes() -> Routes {
         .with(
             operate.for_tenants(),
             [
-                routes!(list::list),
                 routes!(get, remove),
                 routes!(controls::pause),
                 routes!(controls::resume),
@@ -268,7 +272,7 @@ pub(crate) async fn describe(caller: &Caller, stream: &Stream, wanted: Descripti
         let Folded { offset, state, .. } = overview(stream).await?;
         let binding = Binding::of(stream).await?;
         caller.check_owner(stream.id(), &binding)?;
-        let binding = binding.state;
+        let Folded { incarnation, state: binding, .. } = binding;
         let principal = principal
             .clone()
             .or_else(|| caller.default_principal().filter(|_| binding.principal().is_none()));
@@ -288,7 +292,16 @@ pub(crate) async fn describe(caller: &Caller, stream: &Stream, wanted: Descripti
             events.push(NewEvent::new(gateway(), &trusted)?);
         }
         let decision = Append { expect_offset: Some(offset), ..Append::of(events) };
-        if !matches!(append_work(stream, decision, bytes, Ok(())).await?, Outcome::Moved { .. }) {
+        let writing = Box::pin(append_work(stream, decision, bytes, Ok(())));
+        let outcome = match &principal {
+            Some(principal) => {
+                Listing { conversation: stream, incarnation, principal, is_by_user: false }
+                    .around(writing)
+                    .await?
+            }
+            None => writing.await?,
+        };
+        if !matches!(outcome, Outcome::Moved { .. }) {
             return Ok(());
         }
     }

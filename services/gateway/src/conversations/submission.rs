@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use everturn_conversation::binding::{Binding, Speaker};
 use everturn_descriptor::api::store::in_time;
-use everturn_journal::{Append, Outcome, Stream};
+use everturn_journal::{Append, Folded, Outcome, Stream};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::{
     attachments::{self, Upload},
     binding::append_messages,
+    user_lists::Listing,
 };
 use crate::{
     admission::{Admission, Work, admit},
@@ -22,7 +23,7 @@ use crate::{
 };
 
 /// How long the files and their message may take to be written, even if nobody waits for them any more.
-const UPLOAD_TIME: Duration = Duration::from_secs(30);
+pub(super) const UPLOAD_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) struct Submission {
     /// The event that creates the conversation comes first, if there is a message among the others.
@@ -62,7 +63,7 @@ impl Submission {
     }
 
     async fn store(self, caller: &Caller, stream: &Stream, admission: Admission) -> Result<Outcome> {
-        let stored = self.store_files(stream).await;
+        let stored = self.store_files(caller, stream).await;
         let Self { append, speakers, bytes, .. } = self;
         let outcome = append_messages(caller, stream, append, &speakers, bytes, stored).await;
         if !matches!(outcome, Ok(Outcome::Committed(_))) {
@@ -71,12 +72,16 @@ impl Submission {
         outcome
     }
 
-    async fn store_files(&self, stream: &Stream) -> Result<()> {
+    async fn store_files(&self, caller: &Caller, stream: &Stream) -> Result<()> {
         if self.uploads.is_empty() || earlier_outcome(stream, self.append.clone()).await?.is_some() {
             return Ok(());
         }
         // These are early checks, which spare the files. The append makes the final ones.
-        Binding::of(stream).await?.state.admit(&self.speakers)?;
+        let Folded { incarnation, state, .. } = Binding::of(stream).await?;
+        state.admit(&self.speakers)?;
+        if let Some(principal) = caller.user().filter(|_| state.principal().is_none()) {
+            Listing { conversation: stream, incarnation, principal, is_by_user: true }.add_if_kept().await?;
+        }
         stream.check_room(self.bytes).await?;
         attachments::store(stream, &self.uploads).await
     }

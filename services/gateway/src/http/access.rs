@@ -17,7 +17,7 @@ pub(crate) struct Access {
     is_for_run: bool,
     is_for_work: bool,
     is_for_tenants: bool,
-    /// Whether a tenant's token may name a conversation that does not exist yet.
+    /// Whether a tenant's or a user's token may name a conversation that does not exist yet.
     pub may_create: bool,
     /// Whether the audit trail records the route's writes. It does unless the route opts out, so a new administrative
     /// act cannot be forgotten.
@@ -54,7 +54,8 @@ impl Access {
         Self { is_for_tenants: true, ..self }
     }
 
-    /// Works like [`Access::for_tenants`], for a handler that binds a new conversation to the tenant as it creates it.
+    /// Works like [`Access::for_tenants`], for a handler that binds a new conversation to the tenant or the user as
+    /// it creates it, or that only reads, and shows a new conversation as empty.
     pub fn for_tenants_to_create(self) -> Self {
         Self { may_create: true, ..self.for_tenants() }
     }

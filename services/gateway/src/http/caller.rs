@@ -18,11 +18,12 @@ use everturn_contracts::{
     DEFAULT,
     approval::Decider,
     audit::{Actor, ActorKind},
+    conversation::Principal,
     project,
 };
 use everturn_descriptor::api::{Level, references::conversation_not_found};
 use everturn_journal::Stream;
-use everturn_projects_contract::token::{Pin, Scope, Token};
+use everturn_projects_contract::token::{Pin, Reach, Scope, Token};
 use futures::TryStreamExt;
 use subtle::ConstantTimeEq;
 
@@ -49,7 +50,7 @@ pub(crate) struct Caller {
 struct Held {
     token: Token,
     stream: Stream,
-    /// The conversation that a tenant's token has entered in this request, with its incarnation.
+    /// The conversation that a tenant's or a user's token has entered in this request, with its incarnation.
     conversation: OnceLock<(Stream, u64)>,
 }
 
@@ -165,12 +166,42 @@ impl Caller {
         self.person.as_deref()
     }
 
-    /// Returns the conversation and the agent that a chat token is limited to, or `None` for any other token.
+    /// Returns the conversations and the agent that a chat token is limited to, or `None` for any other token.
     pub fn pin(&self) -> Option<&Pin> {
         self.held.as_ref()?.token.pin.as_ref()
     }
 
-    /// Returns the tenant that the token is limited to. A chat token has none, because it has one conversation only.
+    /// Returns the id of a chat token's one conversation, if it is pinned to one.
+    pub fn pinned_conversation(&self) -> Option<&str> {
+        match &self.pin()?.reach {
+            Reach::Conversation { conversation, .. } => Some(conversation),
+            Reach::User { .. } => None,
+        }
+    }
+
+    /// Returns the user whose conversations a chat token reaches, if it is pinned to one.
+    pub fn user(&self) -> Option<&Principal> {
+        match &self.pin()?.reach {
+            Reach::Conversation { .. } => None,
+            Reach::User { principal } => Some(principal),
+        }
+    }
+
+    /// Returns the incarnation to which a chat token's request must be written: the pinned one, or the one that it has
+    /// entered.
+    pub fn incarnation(&self) -> Option<u64> {
+        match self.pin()?.reach {
+            Reach::Conversation { incarnation, .. } => Some(incarnation),
+            Reach::User { .. } => self.conversation().map(|(_, incarnation)| *incarnation),
+        }
+    }
+
+    /// Returns the stream of the caller's token, or `None` for the root token and for a person.
+    pub fn token_stream(&self) -> Option<&Stream> {
+        Some(&self.held.as_ref()?.stream)
+    }
+
+    /// Returns the tenant that the token is limited to. A chat token has none, because its pin is narrower.
     pub fn tenant(&self) -> Option<&str> {
         self.held.as_ref().filter(|held| held.token.pin.is_none())?.token.tenant.as_deref()
     }
@@ -219,11 +250,15 @@ impl Caller {
         self.held.as_ref()?.conversation.get()
     }
 
-    /// Checks that the conversation which a tenant's token has entered is not known to have been removed since.
+    /// Checks that the conversation which the token has entered is not known to have been removed since.
     /// Whatever this gateway has read of a later one makes it known.
     pub(super) async fn confirm_conversation(&self) -> Result<()> {
         let Some((stream, incarnation)) = self.conversation() else { return Ok(()) };
         if stream.head().await?.incarnation == *incarnation {
+            // It may have been empty when it was entered, and have become another user's since.
+            if self.user().is_some() {
+                Box::pin(self.confirm_owner(stream)).await?;
+            }
             Ok(())
         } else {
             Err(conversation_not_found().into())
@@ -298,9 +333,11 @@ impl Held {
             }
         };
         let is_same_conversation = async {
-            let Some(pin) = &token.pin else { return Ok(true) };
-            Ok(store.conversation(project, &pin.conversation)?.refresh().await?.incarnation
-                == pin.incarnation)
+            let Some(Pin { reach: Reach::Conversation { conversation, incarnation }, .. }) = &token.pin
+            else {
+                return Ok(true);
+            };
+            Ok(store.conversation(project, conversation)?.refresh().await?.incarnation == *incarnation)
         };
         let has_revoked_issuer = lineage::has_revoked_issuer(&store.0, project, token);
         match futures::try_join!(is_same_project, is_same_conversation, has_revoked_issuer)? {

@@ -34,7 +34,7 @@ pub(crate) async fn select(
     let (mut channels, others): (Vec<_>, Vec<_>) = pairs.partition(|(name, _)| name == PARAMETER);
     let Some((_, channel)) = channels.pop() else { return Ok(()) };
     if caller.pin().is_some() {
-        return Err(forbidden("this token is for another conversation"));
+        return Err(forbidden("a chat token cannot reach a channel's conversation"));
     }
     if !channels.is_empty() {
         return Err(Invalid::new(PARAMETER, "is given twice").into());

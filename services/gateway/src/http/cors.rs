@@ -22,7 +22,7 @@ use crate::http::problem::forbidden;
 const ANY: &str = "*";
 const PREFLIGHT: [(axum::http::HeaderName, &str); 2] =
     [(ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, PATCH, DELETE"), (ACCESS_CONTROL_MAX_AGE, "7200")];
-const EXPOSED: &str = "retry-after, x-should-retry, x-vercel-ai-ui-message-stream";
+const EXPOSED: &str = "content-disposition, retry-after, x-should-retry, x-vercel-ai-ui-message-stream";
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Cors {

@@ -47,12 +47,12 @@ pub(crate) async fn guard(
     {
         exchange.admit(caller.pin().map(|_| caller.actor().id).as_deref())?;
     }
-    if caller.pin().zip(path.get("id")).is_some_and(|(pin, id)| pin.conversation != *id) {
+    if caller.pinned_conversation().zip(path.get("id")).is_some_and(|(own, id)| own != id) {
         return Err(forbidden("this token is for another conversation"));
     }
     if let Some((project, id)) = path.get("project").zip(path.get("id")) {
         channel::select(&app, &caller, project, id, &mut request).await?;
-        if caller.tenant().is_some() {
+        if caller.is_confined() {
             let store = Store(Store::of(&app)?.0, request.extensions().get().cloned());
             let conversation = store.conversation(project, id)?;
             store.with_deadline(caller.enter_conversation(&conversation, access.may_create)).await?;

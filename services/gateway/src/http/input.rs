@@ -71,7 +71,11 @@ impl<S: Sync> FromRequest<S> for Body {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        Self::of_bytes(confirmed(request, |request| receive(request, limits::REQUEST_BYTES)).await?).await
+        Self::of_bytes(
+            confirmed(request, |request| receive(request, limits::REQUEST_BYTES, limits::REQUEST_BODY_TIME))
+                .await?,
+        )
+        .await
     }
 }
 
@@ -121,7 +125,12 @@ where
 
 /// Receives a body as it was sent, and refuses one of more than `most` bytes.
 pub(crate) async fn raw_body(request: Request, most: usize) -> Result<Vec<u8>> {
-    let bytes = receive(request, most).await?;
+    raw_body_within(request, most, limits::REQUEST_BODY_TIME).await
+}
+
+/// Like [`raw_body`], for a body that may take this long to arrive.
+pub(crate) async fn raw_body_within(request: Request, most: usize, time: Duration) -> Result<Vec<u8>> {
+    let bytes = receive(request, most, time).await?;
     memory::need(RAW_COPIES * bytes.len()).await;
     Ok(bytes)
 }
@@ -132,7 +141,7 @@ pub(crate) fn too_large(most: usize) -> Problem {
 
 /// Reads a body. One that is somewhat too large is read to its end and thrown away, because a client that is still
 /// sending when the connection closes sees a reset and not the answer.
-async fn receive(request: Request, most: usize) -> Result<Vec<u8>> {
+async fn receive(request: Request, most: usize, time: Duration) -> Result<Vec<u8>> {
     const DISCARDED_BYTES: usize = 16 * limits::REQUEST_BYTES;
     let (declared, is_asking_first) =
         (Arriving::declared(&request), request.headers().contains_key("expect"));
@@ -141,7 +150,7 @@ async fn receive(request: Request, most: usize) -> Result<Vec<u8>> {
         return Err(too_large(most));
     }
     let patience = if is_refused { Duration::from_millis(500) } else { limits::REQUEST_BODY_TIME };
-    let mut body = Arriving::new(request, if is_refused { 0 } else { most }, limits::REQUEST_BODY_TIME);
+    let mut body = Arriving::new(request, if is_refused { 0 } else { most }, time);
     let mut bytes = Vec::new();
     while body.received() <= DISCARDED_BYTES {
         match body.next(patience).await {

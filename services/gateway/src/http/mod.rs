@@ -20,6 +20,6 @@ pub(crate) mod routes;
 pub(crate) mod sign_on;
 pub(crate) mod sse;
 pub(crate) mod store;
-mod tenancy;
+pub(crate) mod tenancy;
 mod token_hold;
 pub(crate) mod wrong_tokens;

@@ -31,14 +31,18 @@ pub(crate) fn event_stream_ending_with(
     events: impl futures::Stream<Item = Result<Event>> + Send + 'static,
 ) -> Response {
     let events = async_stream::stream! {
-        let (mut events, mut lapsed) = (pin!(events), pin!(caller.lapsed()));
+        let (mut events, mut lapsed) = (pin!(events), pin!(caller.clone().lapsed()));
         loop {
             let next = tokio::select! {
                 biased;
                 problem = &mut lapsed => Some(Err(problem)),
                 next = events.next() => next,
             };
-            let Some(event) = next else { break };
+            let Some(mut event) = next else { break };
+            // A user's token outlasts its conversations, and the next one of an id may be somebody else's.
+            if caller.user().is_some() && event.is_ok() {
+                event = caller.confirm_conversation().await.and(event);
+            }
             let is_last = event.is_err();
             yield Ok::<_, Infallible>(event.unwrap_or_else(failed));
             if is_last {

@@ -11,6 +11,8 @@ pub mod retention;
 mod secrets;
 mod tenants;
 pub mod token;
+mod uploads;
+pub mod user_list;
 
 /// What this domain adds to an installation.
 pub static DESCRIPTOR: Descriptor = Descriptor {
@@ -21,6 +23,7 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
         ResourceKind::of::<tenants::Tenants>(),
     ],
     needed_by: &[conversation::KIND],
+    fork_rule: Some(uploads::FORK_RULE),
     metrics: &[Metric::counter("everturn_uncertain_calls_total", "Tool calls whose outcome nobody knows")],
     ..Descriptor::new("projects")
 };

@@ -1,7 +1,7 @@
 //! A project's bearer tokens. Each is a stream of one event, and removing the stream ends it.
 
 use everturn_base::{Definition, Invalid, StreamId, Timestamp, event, obligation};
-use everturn_contracts::audit::Actor;
+use everturn_contracts::{audit::Actor, conversation::Principal};
 use everturn_descriptor::api::Level;
 use everturn_journal::Journal;
 use schemars::JsonSchema;
@@ -17,7 +17,7 @@ pub fn stream(project: &str, id: &str) -> Result<StreamId, Invalid> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
-    /// The token reaches one conversation with one agent. It is meant for a browser.
+    /// The token reaches one conversation, or one user's conversations, with one agent. It is meant for a browser.
     Chat,
     /// The token can send messages to any agent, and follow and cancel their turns.
     Run,
@@ -39,7 +39,7 @@ pub struct Token {
     pub project_since: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
-    /// The conversation and the agent that a chat token is limited to. Other tokens have none.
+    /// The conversations and the agent that a chat token is limited to. Other tokens have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pin: Option<Pin>,
     /// The one tenant whose conversations it reaches.
@@ -62,9 +62,22 @@ impl Definition for Token {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pin {
     pub agent: String,
-    pub conversation: String,
-    /// The conversation's incarnation. A later conversation with the same id may belong to somebody else.
-    pub incarnation: u64,
+    #[serde(flatten)]
+    pub reach: Reach,
+}
+
+/// The conversations that a chat token reaches. A gateway that knows only the first kind cannot decode the second, so it
+/// never takes such a token for one without limits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Reach {
+    Conversation {
+        conversation: String,
+        /// The conversation's incarnation. A later conversation with the same id may belong to somebody else.
+        incarnation: u64,
+    },
+    /// Those that are bound to this principal, apart from tasks and channels' threads.
+    User { principal: Principal },
 }
 
 impl Token {

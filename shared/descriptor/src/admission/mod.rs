@@ -99,7 +99,7 @@ async fn rate_of_tenant(journal: &Journal, project: &str, tenant: &str) -> Resul
 
 async fn check_conversation(stream: &Stream, limits: &InForce, messages: &[Sent]) -> Result<()> {
     let (journal, load) = (stream.journal(), stream.view::<Load>("message-load").await?.state);
-    let bytes: u64 = messages.iter().map(|message| message.bytes).sum();
+    let bytes: u64 = messages.iter().map(|message| load.added_by(message)).sum();
     if let Some(chat) = limits.chat.as_ref().filter(|chat| load.chat_bytes.saturating_add(bytes) > chat.bytes)
     {
         return Err(over_bytes(

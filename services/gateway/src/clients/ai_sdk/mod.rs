@@ -109,8 +109,8 @@ impl Chat {
     async fn say(&self, mut said: Fields, policy: Policy) -> Result<u64> {
         let (id, (text, uploads)) = (said.require::<String>("id")?, content(&mut said)?);
         check_id(&said.name("id"), &id)?;
-        let incarnation = match self.caller.pin() {
-            Some(pin) => pin.incarnation,
+        let incarnation = match self.caller.incarnation() {
+            Some(incarnation) => incarnation,
             None => self.stream.head().await?.incarnation,
         };
         let uploads = Vec::from_iter(uploads.iter().map(|upload| upload.in_incarnation(incarnation)));
@@ -217,7 +217,7 @@ pub(crate) async fn send(
 ) -> Result<Response> {
     let mut body = Fields::of_body(&body)?;
     let id: String = body.require("id")?;
-    if caller.pin().is_some_and(|pin| pin.conversation != id) {
+    if caller.pinned_conversation().is_some_and(|own| own != id) {
         return Err(forbidden("this token is for another conversation"));
     }
     let trigger: Trigger = body.take("trigger")?.unwrap_or_default();
