@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use axum::{Json, extract::State};
-use everturn_descriptor::{Descriptor, api::Level, hooks::{self, CheckedConnection}};
+use everturn_descriptor::{
+    Descriptor,
+    api::Level,
+    hooks::{self, CheckedConnection},
+};
 use everturn_fleet::{Checkup, FleetReport};
 use everturn_journal::Verification;
 use everturn_tool_calls::checkup::{ToolWarning, check_installation};
@@ -17,8 +21,16 @@ use crate::http::{
 };
 
 pub(crate) fn routes() -> Routes {
-    Routes::default()
-        .with(Level::Root, [routes!(report), routes!(verify), routes!(checkup), routes!(check_tools), routes!(check_connections)])
+    Routes::default().with(
+        Level::Root,
+        [
+            routes!(report),
+            routes!(verify),
+            routes!(checkup),
+            routes!(check_tools),
+            routes!(check_connections),
+        ],
+    )
 }
 
 /// The report, which a checkup includes, makes a read for each partition of each processor.

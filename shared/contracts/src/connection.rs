@@ -37,7 +37,9 @@ impl Definition for Connection {
 }
 
 /// How well a connection works. The variants go from the least to the most alarming.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, ToSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = ConnectionStatus)]
 pub enum Status {

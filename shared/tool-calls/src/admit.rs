@@ -113,7 +113,7 @@ pub fn readmit(
 ) -> Result<(Payload, Option<Needed>), Fault> {
     let of_code = || matches!(call.target, Target::Agent { .. }).then(|| Tool::of_kind(Kind::Agent));
     let Some((source, tool)) = call.target.tool().zip(tool.or_else(of_code)) else {
-        return Ok((check_arguments(written, &Value::Bool(true))?, call.approval.clone()));
+        return Ok((check_arguments(written, &Value::Object(Default::default()))?, call.approval.clone()));
     };
     let tools = Toolbox::new(
         vec![crate::toolbox::entry(&source.name, source.revision, source.is_mounted, tool)],

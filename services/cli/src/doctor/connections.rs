@@ -27,9 +27,15 @@ fn judge(connections: &[CheckedConnection]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for CheckedConnection { project, name, report } in connections {
         for (activity, Problem { status, message, since, .. }) in &report.problems {
-            let status = if *status == connection::Status::Failing { Status::Failed } else { Status::Warning };
+            let status =
+                if *status == connection::Status::Failing { Status::Failed } else { Status::Warning };
             let detail = format!("{name} in the project {project}, {activity}, since {since}: {message}");
-            findings.push(Finding::new(CHECK, status, detail, "check its settings, its credentials and its account with the vendor"));
+            findings.push(Finding::new(
+                CHECK,
+                status,
+                detail,
+                "check its settings, its credentials and its account with the vendor",
+            ));
         }
     }
     if findings.is_empty() && !connections.is_empty() {

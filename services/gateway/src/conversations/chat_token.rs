@@ -69,6 +69,7 @@ impl Caller {
             background: call.background,
             progress: call.progress,
             question: call.question,
+            abandoned: call.abandoned,
             show_result: call.show_result,
             guard: call.guard,
             result: call.result.filter(|_| call.show_result),

@@ -137,6 +137,7 @@ pub(crate) async fn stream(
             Ok(match update {
                 Update::Text(delta) => with_json(event.event("text"), &json!({"delta": delta})),
                 Update::Reset(text) => with_json(event.event("reset"), &json!({"text": text})),
+                Update::Question(question) => with_json(event.event("question"), &question),
                 Update::Tool(call) => with_json(event.event("tool"), &caller.shown_call(*call)),
                 Update::Done(turn) => with_json(event.event("done"), &caller.shown(*turn)),
             })

@@ -54,6 +54,9 @@ pub struct Call {
     /// Its turn does not wait for it, and its result starts another.
     #[serde(default, skip_serializing_if = "is_false")]
     pub background: bool,
+    /// It was cancelled in the background, so its result starts no turn. It may still be running.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub abandoned: bool,
     /// What it last reported.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
@@ -159,6 +162,7 @@ impl Call {
             arguments: Payload::default(),
             original_arguments: None,
             background: false,
+            abandoned: false,
             progress: None,
             question: None,
             show_result: false,
@@ -225,7 +229,10 @@ impl Call {
                 true
             }
             ConversationEvent::CancelRequested(cancel) if self.turns.contains(&cancel.turn.to_string()) => {
-                self.close_approval(ApprovalStatus::Cancelled).is_some() || self.unpark(CallStatus::Cancelled)
+                let has_ended = self.close_approval(ApprovalStatus::Cancelled).is_some()
+                    || self.unpark(CallStatus::Cancelled);
+                has_ended
+                    || (self.background && is_unsettled && !std::mem::replace(&mut self.abandoned, true))
             }
             _ => false,
         }

@@ -5,7 +5,7 @@ use std::pin::pin;
 
 use everturn_base::{Recorded, StoredEvent};
 use everturn_contracts::limits;
-use everturn_contracts::{calls::Call, conversation::ConversationEvent, turns::Turn};
+use everturn_contracts::{calls::Call, conversation::ConversationEvent, question::Question, turns::Turn};
 use everturn_journal::{Frame, Result, memory};
 use futures::{StreamExt, stream::BoxStream};
 
@@ -23,6 +23,8 @@ pub enum Update {
     Reset(String),
     /// A call has begun or changed.
     Tool(Box<Call>),
+    /// The turn waits for its user to answer this.
+    Question(Box<Question>),
     /// The last update. The text shown so far equals the turn's.
     Done(Box<Turn>),
 }
@@ -62,7 +64,9 @@ impl Reader {
         if matches!(self.tracker.progress(), Progress::Ended(_)) {
             return;
         }
+        let asked_before = self.question().map(|question| question.id.clone());
         self.tracker.apply(event);
+        let asked = self.question().filter(|question| Some(&question.id) != asked_before.as_ref()).cloned();
         let is_news = event.offset > self.shown.offset;
         let recorded = Recorded::decode(event).and_then(|event| event.ok());
         let changed = recorded.as_ref().map(|event| self.follow_calls(event));
@@ -76,6 +80,7 @@ impl Reader {
             }
         };
         let mut updates = Vec::from_iter(changed.into_iter().flatten().filter(|_| is_news));
+        updates.extend(asked.filter(|_| is_news).map(|question| Update::Question(Box::new(question))));
         match self.tracker.progress() {
             Progress::Open(open) if open.turn.text.len() > self.kept => {
                 if is_news {
@@ -95,6 +100,13 @@ impl Reader {
             Progress::Open(_) | Progress::Missing => {}
         }
         self.show(updates);
+    }
+
+    fn question(&self) -> Option<&Question> {
+        match self.tracker.progress() {
+            Progress::Open(open) => open.turn.question(),
+            Progress::Ended(_) | Progress::Missing => None,
+        }
     }
 
     fn follow_calls(&mut self, event: &Recorded<ConversationEvent>) -> Vec<Update> {

@@ -111,6 +111,7 @@ impl Shown {
             Update::Text(delta) => self.text += &delta,
             Update::Reset(text) => (self.text, self.resets) = (text, self.resets + 1),
             Update::Tool(call) => self.tools.push(call.tool),
+            Update::Question(question) => self.tools.push(question.question),
             Update::Done(turn) => self.is_done = turn.text == self.text,
         }
     }

@@ -126,7 +126,8 @@ impl Connections {
     ) -> Result<Revision<Connection>> {
         connection::check_name("name", name)?;
         let Declaration { connection, credentials } = declared;
-        let revision = self.vault
+        let revision = self
+            .vault
             .declare(project, name, current_trace(), |_| Ok((connection.clone(), Some(credentials.clone()))))
             .await?;
         self.erase_replacements(project, name, credentials).await?;

@@ -22,7 +22,10 @@ pub use connections::{Connected, Connections, Declaration};
 pub use delivery::{Delivery, content_of, request_redelivery, request_thread};
 pub use everturn_secrets::Credentials;
 pub use http::HeaderMap;
-pub use status::{CheckedConnection, Health, RECEIVING, SENDING, StatusReport, check_connections, read_status, report_status};
+pub use status::{
+    CheckedConnection, Health, RECEIVING, SENDING, StatusReport, check_connections, read_status,
+    report_status,
+};
 
 /// Returns the kinds of connection of every domain that this program links.
 pub fn kinds() -> impl Iterator<Item = &'static dyn Kind> {

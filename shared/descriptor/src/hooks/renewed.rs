@@ -44,7 +44,12 @@ impl Connections {
     }
 
     /// Erases the replacements of all values but these. With none to keep, it needs no key.
-    pub(super) async fn erase_replacements(&self, project: &str, name: &str, kept: &Credentials) -> Result<()> {
+    pub(super) async fn erase_replacements(
+        &self,
+        project: &str,
+        name: &str,
+        kept: &Credentials,
+    ) -> Result<()> {
         for (seal, record) in self.replacements(project, name).await? {
             if !kept.values().any(|value| record.get(DECLARED) == Some(value)) {
                 self.vault.erase_credentials(project, &holder(name), &seal).await?;
