@@ -4,18 +4,25 @@ use everturn_sdk::{Attempt, Failure, Fault, Host, Processor, Store, addresses};
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use everturn_channel::RateLimiter;
-use everturn_descriptor::hooks::Connected;
-use everturn_http::{Client, Limits, Peer, Request, SendError};
+use everturn_descriptor::hooks::{Connected, Health, SENDING};
+use everturn_http::{Client, Limits, Peer, Request, SendError, Url};
 use everturn_secrets::Keyring;
-use everturn_slack_contract::{BOT_TOKEN, KIND, Settings, is_id};
+use everturn_slack_contract::{BOT_TOKEN, KIND, Message, Settings, is_id};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(crate) const DEFAULT_URL: &str = "https://slack.com/api";
+use crate::{
+    names::NameCache,
+    status::{self, Reported},
+};
+
+const DEFAULT_URL: &str = "https://slack.com/api";
+const FILES_ORIGIN: &str = "https://files.slack.com";
 pub(crate) const POST: &str = "chat.postMessage";
 pub(crate) const UPDATE: &str = "chat.update";
-const SLACK: Peer = Peer {
+pub(crate) const GET_UPLOAD_URL: &str = "files.getUploadURLExternal";
+pub(crate) const SLACK: Peer = Peer {
     name: "Slack",
     not_sent: "slack_unreachable",
     interrupted: "slack_silent",
@@ -23,6 +30,7 @@ const SLACK: Peer = Peer {
 };
 /// The largest response is a page of 200 messages.
 const LIMITS: Limits = Limits { time: Duration::from_secs(10), body_bytes: 32 << 20 };
+const TOKEN_REFUSALS: [&str; 4] = ["invalid_auth", "token_revoked", "token_expired", "account_inactive"];
 const DEFAULT_PAUSE: Duration = Duration::from_secs(30);
 /// This is the metadata's event type. Slack would drop the metadata if it contained a period.
 const METADATA_TYPE: &str = "everturn_post";
@@ -36,6 +44,8 @@ pub(crate) struct Slack {
     keyring: Keyring,
     pub client: Client,
     pub socket_client: reqwest::Client,
+    pub names: Arc<NameCache>,
+    pub reported: Arc<Reported>,
     rate_limiter: Arc<RateLimiter>,
     /// This caches the bot's identity by project and connection, with the seal of the revision that it
     /// belongs to.
@@ -55,11 +65,26 @@ pub(crate) struct Api {
     pub connected: Connected,
     pub settings: Settings,
     pub host: Host,
+    pub store: Store,
+}
+
+impl Identity {
+    pub fn wrote(&self, message: &Message) -> bool {
+        message.senders().any(|sender| self.user_id.iter().chain(&self.bot_id).any(|own| own == sender))
+    }
 }
 
 impl Slack {
     pub fn new(keyring: Keyring, client: Client, socket_client: reqwest::Client) -> Self {
-        Self { keyring, client, socket_client, rate_limiter: Arc::default(), identities: Arc::default() }
+        Self {
+            keyring,
+            client,
+            socket_client,
+            names: Arc::default(),
+            reported: Arc::default(),
+            rate_limiter: Arc::default(),
+            identities: Arc::default(),
+        }
     }
 
     pub async fn open(&self, store: &Store, project: &str, name: &str) -> Result<Api, Failure> {
@@ -67,13 +92,25 @@ impl Slack {
         let settings =
             connected.settings().map_err(|invalid| Failure::transient("connection_unusable", invalid))?;
         let client = addresses::guarded(&self.client, store.raw(), project);
-        Ok(Api { slack: Self { client, ..self.clone() }, connected, settings, host: store.host().clone() })
+        Ok(Api {
+            slack: Self { client, ..self.clone() },
+            connected,
+            settings,
+            host: store.host().clone(),
+            store: store.clone(),
+        })
     }
 }
 
 impl Api {
     pub fn base(&self) -> &str {
         self.connected.api_url(DEFAULT_URL)
+    }
+
+    /// Returns whether a URL is on the host that stores Slack's files, or on the one that stands in for Slack.
+    pub fn is_file_host(&self, url: &Url) -> bool {
+        let is_at = |base: &str| Url::parse(base).is_ok_and(|base| base.origin() == url.origin());
+        is_at(FILES_ORIGIN) || (self.base() != DEFAULT_URL && is_at(self.base()))
     }
 
     /// Takes a slot under one of this connection's own rate limits, or returns how long to wait.
@@ -129,8 +166,15 @@ impl Api {
             Some(code) => Fault::new(code, format!("{method}: Slack answered {code}")),
             None => Fault::new("slack_refused", format!("{method}: Slack answered with status {status}")),
         };
+        let is_ok = status == 200 && body["ok"] == true;
+        let is_token_refused = error.is_some_and(|code| TOKEN_REFUSALS.contains(&code));
+        if credential == BOT_TOKEN && (is_ok || is_token_refused) {
+            let fault = fault();
+            status::report(self, SENDING, if is_ok { Health::Working } else { Health::Failing(&fault) })
+                .await;
+        }
         match (status, error) {
-            (200, _) if body["ok"] == true => Ok(body),
+            _ if is_ok => Ok(body),
             (429, _) | (_, Some("ratelimited" | "rate_limited")) => {
                 let pause = retry_after.unwrap_or(DEFAULT_PAUSE);
                 self.slack.rate_limiter.pause(&self.key(&limit_of(method, arguments)), pause);
@@ -140,16 +184,8 @@ impl Api {
                 Err(Failure::Unknown(fault()))
             }
             // An operator can supply a new token, and waiting messages should not be lost.
-            (
-                _,
-                Some(
-                    "service_unavailable"
-                    | "invalid_auth"
-                    | "token_revoked"
-                    | "token_expired"
-                    | "account_inactive",
-                ),
-            ) => Err(Failure::Transient { fault: fault(), retry_after }),
+            _ if is_token_refused => Err(Failure::Transient { fault: fault(), retry_after }),
+            (_, Some("service_unavailable")) => Err(Failure::Transient { fault: fault(), retry_after }),
             _ => Err(Failure::Permanent(fault())),
         }
     }
@@ -174,12 +210,13 @@ impl Api {
     }
 
     /// Returns the `ts` of the message that an earlier attempt wrote in the thread, or in the channel if no
-    /// thread is given.
+    /// thread is given. `is_sought` recognises one that could be given no metadata.
     pub async fn find<P: Processor, O>(
         &self,
         attempt: &Attempt<P, O>,
         channel: &str,
         thread_ts: Option<&str>,
+        is_sought: impl Fn(&Value) -> bool,
     ) -> Result<Option<String>, Failure> {
         let (method, mut arguments) = history_call(channel, thread_ts);
         (arguments["limit"], arguments["include_all_metadata"]) = (200.into(), true.into());
@@ -192,9 +229,9 @@ impl Api {
             };
             let (metadata, mut messages) =
                 (metadata(attempt), page["messages"].as_array().into_iter().flatten());
-            if let Some(found) =
-                messages.find(|message| message["metadata"]["event_payload"] == metadata["event_payload"])
-            {
+            if let Some(found) = messages.find(|message| {
+                message["metadata"]["event_payload"] == metadata["event_payload"] || is_sought(message)
+            }) {
                 return Ok(found["ts"].as_str().map(str::to_owned));
             }
             match page["response_metadata"]["next_cursor"].as_str() {
@@ -207,8 +244,8 @@ impl Api {
 
     fn request(&self, token: &str, method: &str, arguments: &Value) -> Result<Request, SendError> {
         let url = format!("{}/{method}", self.base());
-        // The methods that read ignore a JSON body, so their arguments go in the query.
-        if !method.starts_with("conversations.") {
+        // These methods ignore a JSON body, so their arguments go in the query.
+        if !method.starts_with("conversations.") && !method.ends_with(".info") && method != GET_UPLOAD_URL {
             let request = Request::post(&url)?.header("content-type", "application/json; charset=utf-8")?;
             return request.json(arguments).bearer(token);
         }
@@ -220,7 +257,8 @@ impl Api {
         request.bearer(token)
     }
 
-    fn key(&self, rest: &str) -> String {
+    /// Returns a key that no other connection has.
+    pub fn key(&self, rest: &str) -> String {
         json!([self.connected.project, self.connected.name, rest]).to_string()
     }
 }

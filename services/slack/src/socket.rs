@@ -5,9 +5,9 @@ use std::time::Duration;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use everturn_channel::ConnectionState;
 use everturn_contracts::connection::Connection;
-use everturn_descriptor::hooks::Verified;
+use everturn_descriptor::hooks::{Health, RECEIVING, Verified};
 use everturn_http::{Connections, Reach, Url};
-use everturn_sdk::{Definition, Failure, Keeper, Keeps, Nothing, Plan, Processor, Streams};
+use everturn_sdk::{Definition, Failure, Fault, Keeper, Keeps, Nothing, Plan, Processor, Streams};
 use everturn_slack_contract::{APP_TOKEN, KIND, sort};
 use futures::{SinkExt, StreamExt};
 use serde::Deserialize;
@@ -18,13 +18,19 @@ use tokio_tungstenite::{
     tungstenite::{Message, protocol::Role},
 };
 
-use crate::api::{Api, Slack};
+use crate::{
+    api::{Api, Slack},
+    status,
+};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// After this much silence the client pings, and after as much again it gives up the socket.
 const SILENCE: Duration = Duration::from_secs(15);
 /// At least this much time passes between two sockets, however soon Slack asks for another.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+const CLOSING_TIME: Duration = Duration::from_millis(500);
+const SHARED_APP: &str = "another program has a socket open for this Slack app, and gets some of its messages; \
+    stop it, or give it an app of its own";
 
 type WebSocket = WebSocketStream<reqwest::Upgraded>;
 
@@ -39,6 +45,8 @@ struct Envelope {
     r#type: String,
     envelope_id: Option<String>,
     payload: Option<Box<RawValue>>,
+    /// The greeting says how many sockets the app has open, including this one.
+    num_connections: Option<u32>,
 }
 
 impl Processor for Sockets {
@@ -64,7 +72,14 @@ impl Keeps<Listen> for Sockets {
         let api = self.0.open(keeper.store(), id.project(), id.name()).await?;
         loop {
             let reach = everturn_channel::reach_of(keeper.store(), &api.connected).await?;
-            let (socket, least_life) = (connect(&api, reach).await?, sleep(SHORTEST_LIFE));
+            let connected = connect(&api, reach).await;
+            if let Err(
+                Failure::Transient { fault, .. } | Failure::Permanent(fault) | Failure::Unknown(fault),
+            ) = &connected
+            {
+                status::report(&api, RECEIVING, Health::Failing(fault)).await;
+            }
+            let (socket, least_life) = (connected?, sleep(SHORTEST_LIFE));
             tracing::info!(connection = %id, "connected to Slack in Socket Mode");
             listen(keeper, &api, socket, reach).await?;
             least_life.await;
@@ -127,8 +142,24 @@ async fn listen(
         let Message::Text(text) = frame.ok_or_else(|| broken("Slack closed it"))?.map_err(broken)? else {
             continue;
         };
-        let Ok(Envelope { r#type, envelope_id, payload }) = serde_json::from_str(&text) else { continue };
+        let Ok(Envelope { r#type, envelope_id, payload, num_connections }) = serde_json::from_str(&text)
+        else {
+            continue;
+        };
+        if let Some(sockets @ 2..) = num_connections {
+            tracing::warn!(connection = %keeper.stream().id(), num_connections = sockets, "{SHARED_APP}");
+            status::report(api, RECEIVING, Health::Warning(&Fault::new("too_many_sockets", SHARED_APP)))
+                .await;
+        } else if r#type == "hello" {
+            status::report(api, RECEIVING, Health::Working).await;
+        }
         if r#type == "disconnect" {
+            // Slack would count this socket in its next greeting if it had not seen it close.
+            let closing = async {
+                let _closed_already = socket.close(None).await;
+                while let Some(Ok(_)) = socket.next().await {}
+            };
+            let _either_way = timeout(CLOSING_TIME, closing).await;
             return Ok(());
         }
         match payload.map(|payload| sort(payload.get().to_owned().into())) {

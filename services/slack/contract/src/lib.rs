@@ -12,7 +12,7 @@ use everturn_descriptor::{
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub use self::payload::{Click, Event, File, Message, Payload, is_id, sort};
+pub use self::payload::{Click, Event, File, Message, Payload, is_id, sort, time_of};
 
 pub const KIND: &str = "slack";
 pub const BOT_TOKEN: &str = "bot_token";

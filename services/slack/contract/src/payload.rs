@@ -1,12 +1,14 @@
 //! What Slack sends, over HTTP and over a socket alike, and which of it is worth keeping.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use everturn_base::Invalid;
+use everturn_base::{Invalid, Timestamp};
 use everturn_descriptor::hooks::{Delivery, Verified};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-/// The subtypes of message in which somebody says something. Edits, deletions, joins and the like are ignored.
+/// The subtypes of message in which somebody says something. Deletions, joins and the like are ignored.
 const SPOKEN_SUBTYPES: [&str; 4] = ["file_share", "thread_broadcast", "bot_message", "me_message"];
 
 #[derive(Deserialize)]
@@ -67,6 +69,23 @@ pub struct Message {
     pub user_profile: Option<Profile>,
     pub text: Option<String>,
     pub files: Vec<File>,
+    pub blocks: Value,
+    pub attachments: Value,
+    /// The name under which a bot wrote. Otherwise `bot_profile` has it.
+    pub username: Option<String>,
+    pub bot_profile: Value,
+    /// What the sender of a direct message has open beside it.
+    pub app_context: Value,
+    pub edited: Option<Edit>,
+    /// An event of the subtype `message_changed` holds the message as it is now, and as it was.
+    pub message: Option<Box<Message>>,
+    pub previous_message: Option<Box<Message>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Edit {
+    ts: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,9 +95,11 @@ pub struct Profile {
     pub team: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct File {
+    pub id: Option<String>,
+    pub size: Option<u64>,
     pub name: Option<String>,
     pub mimetype: Option<String>,
     pub url_private_download: Option<String>,
@@ -99,6 +120,7 @@ pub struct Click {
 #[derive(Deserialize)]
 pub struct Named {
     pub id: String,
+    pub team_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -108,7 +130,53 @@ pub struct Action {
     pub action_ts: Option<String>,
 }
 
+impl File {
+    pub fn url(&self) -> Option<&str> {
+        self.url_private_download.as_deref().or(self.url_private.as_deref())
+    }
+}
+
 impl Message {
+    /// Returns the message that an event is about, unless nobody says anything new in it. An edit counts only if it
+    /// adds a mention, which may be of the bot.
+    pub fn into_spoken(mut self) -> Option<Self> {
+        if self.subtype.as_deref() == Some("message_changed") {
+            let mut changed = *self.message?;
+            let before = self.previous_message.unwrap_or_default();
+            if changed.ts.is_empty()
+                || changed.mentioned().all(|user| before.mentioned().any(|it| it == user))
+            {
+                return None;
+            }
+            (changed.channel, changed.channel_type) = (self.channel, self.channel_type);
+            changed.edited.get_or_insert_default();
+            self = changed;
+        }
+        self.is_spoken().then_some(self)
+    }
+
+    pub fn is_spoken(&self) -> bool {
+        self.subtype.as_deref().is_none_or(|subtype| SPOKEN_SUBTYPES.contains(&subtype))
+    }
+
+    /// Returns the sender's ids. A bot may have a user's id as well as its own.
+    pub fn senders(&self) -> impl Iterator<Item = &str> {
+        self.user.iter().chain(&self.bot_id).map(String::as_str)
+    }
+
+    pub fn sent_at(&self) -> Option<Timestamp> {
+        time_of(&self.ts)
+    }
+
+    fn mentioned(&self) -> impl Iterator<Item = &str> {
+        self.text
+            .as_deref()
+            .unwrap_or_default()
+            .split("<@")
+            .skip(1)
+            .filter_map(|rest| rest.split(['>', '|']).next())
+    }
+
     /// Returns the `ts` of the first message in this message's thread, which may be this message itself.
     pub fn thread(&self) -> &str {
         self.thread_ts.as_deref().unwrap_or(&self.ts)
@@ -117,6 +185,13 @@ impl Message {
     pub fn is_direct(&self) -> bool {
         self.channel_type.as_deref().map_or(self.channel.starts_with('D'), |kind| kind == "im")
     }
+}
+
+/// Returns the time that a message's `ts` stands for.
+pub fn time_of(ts: &str) -> Option<Timestamp> {
+    let (seconds, micros) = ts.split_once('.').unwrap_or((ts, "0"));
+    let (seconds, micros): (u32, u32) = (seconds.parse().ok()?, micros.parse().ok()?);
+    Some(Timestamp::default() + Duration::from_secs(seconds.into()) + Duration::from_micros(micros.into()))
 }
 
 /// Returns whether a text can be the id of a user, a channel or a message.
@@ -137,15 +212,19 @@ pub fn sort(content: Bytes) -> Result<Verified, Invalid> {
             let (Event::Message(message) | Event::AppMention(message)) = *event else {
                 return Ok(Verified::Ignore);
             };
-            let is_spoken =
-                message.subtype.as_deref().is_none_or(|subtype| SPOKEN_SUBTYPES.contains(&subtype));
-            let is_own = message.bot_id.is_some() && api_app_id.is_some() && message.app_id == api_app_id;
-            if !is_spoken || is_own {
+            let is_own =
+                |it: &Message| it.bot_id.is_some() && api_app_id.is_some() && it.app_id == api_app_id;
+            let Some(message) = message.into_spoken().filter(|message| !is_own(message)) else {
                 return Ok(Verified::Ignore);
-            }
-            // One mention comes as two events with two ids, so the key is the message's own.
+            };
+            // One mention comes as two events with two ids, so the key is the message's own, or its edit's.
             let thread = message.thread().to_owned();
-            (message.channel, thread, message.ts, message.client_msg_id.filter(|id| !id.is_empty()))
+            match message.edited {
+                Some(edit) => (message.channel, thread, format!("{} edited {}", message.ts, edit.ts), None),
+                None => {
+                    (message.channel, thread, message.ts, message.client_msg_id.filter(|id| !id.is_empty()))
+                }
+            }
         }
         Payload::BlockActions(click) => {
             let Click { user, channel: Some(channel), message: Some(message), actions } = *click else {

@@ -5,6 +5,7 @@ use everturn_contracts::calls::{Approval, ApprovalStatus, Call};
 use everturn_slack_contract::{Settings, is_id};
 use serde_json::{Value, json};
 
+use super::blocks::{button, section};
 use crate::{
     api,
     mrkdwn::{self, SECTION_UNITS},
@@ -13,6 +14,9 @@ use crate::{
 pub(crate) const APPROVE: &str = "everturn_approve";
 pub(crate) const REJECT: &str = "everturn_reject";
 const MOST_SECTIONS: usize = 3;
+/// This much of a guard's note fits in a section, however much of it has to be escaped.
+const NOTE_CHARS: usize = 500;
+const EDITED: &str = "The arguments were changed after the agent wrote them. These are the ones in force:";
 
 /// Builds the message. `call` is `None` if the call's conversation is gone.
 pub(super) fn message(
@@ -33,12 +37,16 @@ pub(super) fn message(
     } else {
         format!("The call to `{tool}` {}.", ending(call.and_then(|call| call.approval.as_ref())))
     };
-    let section =
-        |text: &str| json!({"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": true}});
-    let mut blocks: Vec<_> = [&heading].into_iter().chain(&sections).map(|text| section(text)).collect();
-    let button = |action: &str, label: &str, style: &str| json!({"type": "button", "action_id": action, "value": id, "style": style, "text": {"type": "plain_text", "text": label}});
+    let note = call.and_then(|call| call.approval.as_ref()?.note.as_deref()).map(|note| {
+        let note: String = escape_invisible(note).chars().take(NOTE_CHARS).collect();
+        format!("A guard asks for this approval: {}", mrkdwn::escape_entities(&note))
+    });
+    let edited = call.and_then(|call| call.original_arguments.as_ref()).map(|_| EDITED.to_owned());
+    let texts = [&heading].into_iter().chain(&note).chain(&edited).chain(&sections);
+    let mut blocks: Vec<_> = texts.map(|text| section(text)).collect();
     if is_open && is_whole && !settings.approvers.is_empty() {
-        let buttons = [button(APPROVE, "Approve", "primary"), button(REJECT, "Reject", "danger")];
+        let mut buttons = [button(APPROVE, id, "Approve"), button(REJECT, id, "Reject")];
+        (buttons[0]["style"], buttons[1]["style"]) = ("primary".into(), "danger".into());
         blocks.push(json!({"type": "actions", "elements": buttons}));
     } else if is_open {
         let why = if is_whole { "Nobody may approve from Slack" } else { "This is too long to show here" };

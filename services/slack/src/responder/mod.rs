@@ -1,13 +1,16 @@
 //! The responder posts a conversation's replies to its Slack thread, and shows the agent's progress there.
 
 mod approvals;
+mod blocks;
 mod edit_locks;
 mod indicators;
 mod post;
+mod questions;
+mod upload;
 
 use std::time::Duration;
 
-use everturn_channel::{DraftStarted, Outbox, Post, PostsLapsed, ThreadBound};
+use everturn_channel::{DraftStarted, Outbox, Post, PostsLapsed, Thread, ThreadBound};
 use everturn_contracts::conversation;
 use everturn_sdk::{Event, Plan, Processor, Streams, events};
 use everturn_slack_contract::KIND;
@@ -18,7 +21,10 @@ use self::{
 };
 use crate::{Address, api::Slack};
 
-pub(crate) use self::approvals::{APPROVE, REJECT};
+pub(crate) use self::{
+    approvals::{APPROVE, REJECT},
+    questions::CHOOSE,
+};
 
 const REACTION_WINDOW: Duration = Duration::from_secs(30);
 /// Slack drops a status by itself after this long.
@@ -58,9 +64,10 @@ impl Processor for Responder {
         let mut keep = |indicator| {
             plan.keep(Job { connection: connection.to_owned(), address: address.clone(), indicator })
         };
-        if let Some((ts, _)) =
-            outbox.thread.last_said.as_ref().filter(|(_, time)| now.since(*time) < REACTION_WINDOW)
-        {
+        let Thread { last_said, last_asked, .. } = &outbox.thread;
+        // Eyes on a message that is addressed to somebody else would promise an answer.
+        let seen = last_said.as_ref().filter(|_| last_asked.is_none() || last_asked == last_said);
+        if let Some((ts, _)) = seen.filter(|(_, time)| now.since(*time) < REACTION_WINDOW) {
             keep(Indicator::Reaction { ts: ts.clone() });
             if outbox.thread.messages == 1 && address.channel.starts_with('D') {
                 keep(Indicator::Title);

@@ -2,17 +2,22 @@
 
 use std::time::Duration;
 
-use everturn_channel::{NextPost, Outgoing, Post, Posted, best_effort, read_approval, read_link};
-use everturn_sdk::{Attempt, Failure, Finding, Performs, Recovery, Terms};
+use everturn_channel::{
+    NextPost, Outgoing, Post, Posted, best_effort, read_approval, read_link, unsent_note,
+};
+use everturn_contracts::conversation::File;
+use everturn_descriptor::hooks::Health;
+use everturn_sdk::{Attempt, Failure, Fault, Finding, Performs, Recovery, Terms};
 use everturn_slack_contract::{KIND, is_id};
 use futures::FutureExt;
 use serde_json::{Value, json};
 
-use super::{Responder, approvals, indicators};
+use super::{Responder, approvals, indicators, questions, upload};
 use crate::{
     Address,
     api::{self, Api, POST, UPDATE},
-    mrkdwn::{self, MESSAGE_UNITS},
+    mrkdwn::{self, EDIT_BYTES, MESSAGE_UNITS},
+    status,
 };
 
 const DELETE: &str = "chat.delete";
@@ -22,6 +27,16 @@ const PART_GAP: Duration = Duration::from_secs(1);
 const EDIT_WAIT: Duration = Duration::from_secs(1);
 /// After this many attempts, a reply is posted as a new message instead of replacing its draft.
 const EDIT_ATTEMPTS: u32 = 3;
+/// After this many attempts, a note takes the place of a file, so that later messages do not wait for it.
+const FILE_ATTEMPTS: u32 = 5;
+/// The connection's status has this name for the sending of files, which needs a scope of its own.
+const SENDING_FILES: &str = "sending_files";
+
+/// A text, a question or a set of files is sent in parts, with one post for each.
+enum Part<'a> {
+    Message(Value),
+    File(&'a File),
+}
 
 struct Posting<'a> {
     attempt: &'a Attempt<Responder, Post>,
@@ -37,16 +52,14 @@ impl Performs<Post> for Responder {
 
     async fn perform(&self, attempt: &Attempt<Self, Post>) -> Result<Posted, Failure> {
         let posting = self.posting(attempt).await?;
-        let (Posting { api, address: Address { channel, .. }, next, .. }, mut has_more) = (&posting, false);
+        let Posting { api, address: Address { channel, .. }, next, .. } = &posting;
+        let (part, has_more) = posting.part();
         let reference = match (next.outgoing, next.replaces) {
-            (Outgoing::Text(markdown), draft) => {
-                let parts = mrkdwn::split(markdown, MESSAGE_UNITS);
-                has_more = next.part + 1 < parts.len();
-                match parts.get(next.part) {
-                    Some(text) => self.reply(&posting, api::message(channel, text), draft).await?,
-                    None => None,
-                }
-            }
+            (Outgoing::Text(_) | Outgoing::Question(_) | Outgoing::Files { .. }, draft) => match part {
+                Some(Part::Message(message)) => self.reply(&posting, message, draft).await?,
+                Some(Part::File(file)) => posting.share(file).await?,
+                None => None,
+            },
             (Outgoing::Draft(markdown), Some(ts)) => {
                 let edit = self.edit_locks.of(channel, ts).edit(
                     api.clone(),
@@ -56,10 +69,15 @@ impl Performs<Post> for Responder {
                 api.host.spawn(edit.map(drop)).detach();
                 None
             }
-            (Outgoing::Draft(markdown), None) => {
-                let text = mrkdwn::beginning(markdown, true);
-                match posting.post(api::message(channel, text.as_deref().unwrap_or("…"))).await {
-                    // The reply must not wait behind its own draft.
+            (Outgoing::Progress(markdown), Some(ts)) => {
+                let mut edit = posting.beginning(markdown);
+                edit["ts"] = ts.into();
+                best_effort(attempt, self.edit_locks.of(channel, ts).edit(api.clone(), UPDATE, edit)).await;
+                None
+            }
+            (Outgoing::Draft(markdown) | Outgoing::Progress(markdown), None) => {
+                match posting.post(posting.beginning(markdown)).await {
+                    // A reply must not wait behind a message that is only provisional.
                     Err(Failure::Transient { .. }) => None,
                     posted => posted?,
                 }
@@ -73,15 +91,11 @@ impl Performs<Post> for Responder {
                 }
                 None
             }
-            (Outgoing::Question(_) | Outgoing::Files { .. }, _) => {
-                let parts = mrkdwn::split(&next.outgoing.as_markdown().unwrap_or_default(), MESSAGE_UNITS);
-                has_more = next.part + 1 < parts.len();
-                match parts.get(next.part) {
-                    Some(text) => posting.post(api::message(channel, text)).await?,
-                    None => None,
-                }
+            (Outgoing::QuestionClosed { question, chosen }, ts) => {
+                let edit = questions::closed(channel, ts.unwrap_or_default(), question, chosen.as_deref());
+                posting.best_effort(UPDATE, edit).await;
+                None
             }
-            (Outgoing::QuestionClosed { .. } | Outgoing::Progress(_), _) => None,
             (Outgoing::Retract, ts) => {
                 posting.best_effort(DELETE, json!({"channel": channel, "ts": ts})).await;
                 None
@@ -105,13 +119,13 @@ impl Performs<Post> for Responder {
     }
 
     async fn read_back(&self, attempt: &Attempt<Self, Post>) -> Result<Finding<Posted>, Failure> {
-        let Posting { api, address, next, .. } = self.posting(attempt).await?;
-        let has_more = match (next.outgoing, next.replaces) {
-            (Outgoing::Text(markdown), _) => next.part + 1 < mrkdwn::split(markdown, MESSAGE_UNITS).len(),
-            (_, Some(_)) => return Ok(Finding::SafeToRepeat),
-            (_, None) => false,
-        };
-        let Some(ts) = api.find(attempt, &address.channel, Some(&address.thread_ts)).await? else {
+        let posting = self.posting(attempt).await?;
+        let (Posting { api, address, next, .. }, (part, has_more)) = (&posting, posting.part());
+        if part.is_none() && next.replaces.is_some() {
+            return Ok(Finding::SafeToRepeat);
+        }
+        let is_share = |message: &Value| matches!(&part, Some(Part::File(file)) if upload::is_shared_by(message, file, attempt.requested_at));
+        let Some(ts) = api.find(attempt, &address.channel, Some(&address.thread_ts), is_share).await? else {
             return Ok(Finding::SafeToRepeat);
         };
         if let Some(draft) = next.replaces.filter(|draft| *draft != ts) {
@@ -132,7 +146,8 @@ impl Responder {
         Ok(Posting { attempt, api, address, next })
     }
 
-    /// Posts a reply. It replaces its draft, unless an edit of the draft is still in flight or Slack refuses.
+    /// Posts a reply. It replaces its draft, unless it is too long for an edit, an edit of the draft is still in
+    /// flight, or Slack refuses.
     async fn reply(
         &self,
         posting: &Posting<'_>,
@@ -144,7 +159,10 @@ impl Responder {
             tokio::time::sleep(PART_GAP).await;
         }
         let Some(ts) = draft else { return posting.post(message).await };
-        if attempt.number <= EDIT_ATTEMPTS && self.edit_locks.of(channel, ts).is_free_within(EDIT_WAIT).await
+        let fits = message["text"].as_str().is_some_and(|text| text.len() <= EDIT_BYTES);
+        if fits
+            && attempt.number <= EDIT_ATTEMPTS
+            && self.edit_locks.of(channel, ts).is_free_within(EDIT_WAIT).await
         {
             match posting.update(ts, message.clone()).await {
                 Err(Failure::Permanent(_) | Failure::Transient { .. }) => {}
@@ -157,7 +175,53 @@ impl Responder {
     }
 }
 
-impl Posting<'_> {
+impl<'a> Posting<'a> {
+    /// Returns the part to send, if the post is of a kind that has parts, and whether another follows it.
+    fn part(&self) -> (Option<Part<'a>>, bool) {
+        let channel = &self.address.channel;
+        let texts = |markdown: &str| {
+            let texts = mrkdwn::split(markdown, MESSAGE_UNITS).into_iter();
+            texts.map(|text| Part::Message(api::message(channel, &text)))
+        };
+        let parts: Vec<_> = match self.next.outgoing {
+            Outgoing::Text(markdown) => texts(markdown).collect(),
+            Outgoing::Files { text, files } => texts(text).chain(files.iter().map(Part::File)).collect(),
+            Outgoing::Question(question) => {
+                questions::messages(channel, question).into_iter().map(Part::Message).collect()
+            }
+            _ => Vec::new(),
+        };
+        let mut rest = parts.into_iter().skip(self.next.part);
+        (rest.next(), rest.next().is_some())
+    }
+
+    /// Returns one message with as much of a text as an edit can hold.
+    fn beginning(&self, markdown: &str) -> Value {
+        let is_unfinished = matches!(self.next.outgoing, Outgoing::Draft(_));
+        api::message(
+            &self.address.channel,
+            mrkdwn::beginning(markdown, is_unfinished).as_deref().unwrap_or("…"),
+        )
+    }
+
+    /// Shares a file, or says in the thread that it could not be sent.
+    async fn share(&self, file: &File) -> Result<Option<String>, Failure> {
+        match upload::share(self.attempt, &self.api, &self.address, file).await {
+            Ok(()) => {
+                status::report(&self.api, SENDING_FILES, Health::Working).await;
+                return Ok(None);
+            }
+            Err(Failure::Permanent(fault)) if fault.code == "missing_scope" => {
+                let fault = Fault::new(&fault.code, "the app needs the scope `files:write` to send files");
+                status::report(&self.api, SENDING_FILES, Health::Warning(&fault)).await;
+            }
+            Err(Failure::Permanent(_)) => {}
+            Err(_) if self.attempt.number >= FILE_ATTEMPTS => {}
+            Err(failure) => return Err(failure),
+        }
+        self.post(self.beginning(&unsent_note(file))).await
+    }
+
     async fn best_effort(&self, method: &'static str, arguments: Value) {
         let api = self.api.clone();
         best_effort(self.attempt, async move { api.call(method, arguments).await }).await;

@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 use super::Routing;
 use crate::{
     api::{self, Api},
-    mrkdwn,
+    content,
+    mrkdwn::{self, Names},
 };
 
 const CONFIDENCE_FLOOR: f64 = 0.85;
@@ -77,7 +78,7 @@ pub(super) async fn choose(
         _ => {}
     }
     let arrived_at = attempt.requested_at;
-    let deadline = sent_at(message).unwrap_or(arrived_at).min(arrived_at) + DECISION_TIME;
+    let deadline = message.sent_at().unwrap_or(arrived_at).min(arrived_at) + DECISION_TIME;
     let (judgement, question) = match gate.asked.get(&attempt.id) {
         Some(asked) => asked.clone(),
         None if attempt.now() >= deadline => return Ok(Err("ambient_late")),
@@ -99,11 +100,6 @@ pub(super) async fn choose(
         Err(reason) => return Ok(Err(reason)),
     };
     Ok(if spend(attempt, router, choice).await? { Ok(choice) } else { Err("ambient_budget_spent") })
-}
-
-fn sent_at(message: &Message) -> Option<Timestamp> {
-    let seconds = message.ts.split('.').next()?.parse().ok()?;
-    Some(Timestamp::default() + Duration::from_secs(seconds))
 }
 
 /// Requests a judgement. The recent messages are read from Slack each time, so that none has to be stored
@@ -143,8 +139,8 @@ async fn ask(
 }
 
 fn line(message: &Message) -> Value {
-    let text = mrkdwn::to_plain_text(message.text.as_deref().unwrap_or_default(), None);
-    let from = message.user.as_ref().or(message.bot_id.as_ref());
+    let text = mrkdwn::to_plain_text(&content::of(message), None, &Names::new());
+    let from = message.senders().next();
     json!({"ts": message.ts, "from": from, "text": text[..text.floor_char_boundary(MESSAGE_BYTES)]})
 }
 

@@ -1,13 +1,15 @@
 //! The router has one stream for each Slack channel, and appends each delivery to its thread's conversation.
 
 mod ambient;
+mod earlier;
 mod files;
 mod message;
 mod open;
+mod press;
+mod wording;
 
-use everturn_channel::{Conversation, PendingDeliveries, ROUTING_TERMS};
+use everturn_channel::{PendingDeliveries, ROUTING_TERMS};
 use everturn_contracts::{
-    approval::Verdict,
     hook::{self, HookEvent, OpenThread, Received, Routed},
     judgement::Judgement,
 };
@@ -15,19 +17,17 @@ use everturn_sdk::{
     Attempt, Effects, Failure, Performs, Plan, Processor, Recorded, Reducer, Settled, Skip, Streams, Terms,
     events,
 };
-use everturn_slack_contract::{Click, Event, KIND, Payload};
+use everturn_slack_contract::{Event, KIND, Payload};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use self::{
     ambient::{Ambient, BudgetSpent},
     message::Incoming,
 };
-use crate::{
-    Address,
-    api::{Api, Identity, Slack},
-    responder::{APPROVE, REJECT},
-};
+use crate::api::{Api, Identity, Slack};
+
+/// A message waits through this many attempts for a part that Slack cannot give yet, and then goes with a note.
+const ATTEMPTS_FOR_PARTS: u32 = 3;
 
 pub(crate) struct Router(pub Slack);
 
@@ -95,6 +95,9 @@ impl Performs<Received> for Router {
                     Event::Message(message) => (message, false),
                     Event::Other => return Ok(Routed::ignored("not_understood")),
                 };
+                let Some(message) = message.into_spoken() else {
+                    return Ok(Routed::ignored("not_understood"));
+                };
                 // Where outsiders can write, only the message itself can say which workspace its sender
                 // belongs to.
                 let team = team_id.filter(|_| !is_ext_shared_channel);
@@ -108,7 +111,7 @@ impl Performs<Received> for Router {
                     .route(attempt, &api, bot)
                     .await
             }
-            Ok(Payload::BlockActions(click)) => decide(attempt, &api, *click).await,
+            Ok(Payload::BlockActions(click)) => press::route(attempt, &api, *click).await,
             _ => Ok(Routed::ignored("not_understood")),
         }
     }
@@ -124,27 +127,6 @@ impl Router {
     }
 }
 
-async fn decide(
-    attempt: &Routing,
-    api: &Api,
-    Click { user, channel, message, actions }: Click,
-) -> Result<Routed, Failure> {
-    let (Some(channel), Some(message), Some(action)) = (channel, message, actions.first()) else {
-        return Ok(Routed::ignored("not_understood"));
-    };
-    let verdict = match action.action_id.as_str() {
-        APPROVE => Verdict::Approve,
-        REJECT => Verdict::Reject,
-        _ => return Ok(Routed::ignored("not_understood")),
-    };
-    let address = Address { channel: channel.id, thread_ts: message.thread().to_owned() };
-    if !api.settings.approvers.contains(&user.id) {
-        let text = "You are not one of the people who may approve or reject this.";
-        attempt.may_act().await;
-        let hint = json!({"channel": address.channel, "thread_ts": address.thread_ts, "user": user.id, "text": text});
-        api.call_in_background("chat.postEphemeral", hint);
-        return Ok(Routed::ignored("not_an_approver"));
-    }
-    let conversation = Conversation::of(attempt, &api.connected, &address.thread())?;
-    conversation.decide(action.value.as_deref().unwrap_or_default(), verdict, &user.id).await
+fn is_worth_waiting_for(attempt: &Routing, failure: &Failure) -> bool {
+    !matches!(failure, Failure::Permanent(_)) && attempt.number < ATTEMPTS_FOR_PARTS
 }

@@ -34,7 +34,7 @@ impl Performs<OpenThread> for Router {
 
     async fn read_back(&self, attempt: &Opening) -> Result<Finding<Routed>, Failure> {
         let (api, channel) = self.open(attempt).await?;
-        match api.find(attempt, channel, None).await? {
+        match api.find(attempt, channel, None, |_| false).await? {
             Some(ts) => begin(attempt, &api, channel, &ts).await.map(Finding::Done),
             None => Ok(Finding::SafeToRepeat),
         }

@@ -4,51 +4,40 @@ use everturn_contracts::{
     account,
     approval::{self, Asked, Decided, Decider, Needed, Reason, Verdict},
     audit::{self, Act},
-    calls::{Origin, Target, ToolCall},
-    conversation::{CancelRequested, Principal, Reply},
-    model::AskedCall,
+    calls::ToolCall,
+    conversation::{CancelRequested, Principal},
     turns::OpenTurns,
 };
 use everturn_fakes::slack::Fault;
 use everturn_sdk::{
-    Outcome, Payload,
+    Payload,
     testkit::{Sim, crash_at_every_step, simulate},
 };
 use serde_json::{Value, json};
 
-use crate::world::{DAY, SECOND, Thread, UPDATE, World, reply};
+use crate::world::{DAY, SECOND, Thread, UPDATE, World};
 
 /// Returns a thread whose turn waits for an approval, and the call's offset.
 async fn gated<'a>(sim: &'a Sim, approvers: &[&str], arguments: Value) -> (World<'a>, Thread, u64) {
+    gated_with_note(sim, approvers, arguments, None).await
+}
+
+async fn gated_with_note<'a>(
+    sim: &'a Sim,
+    approvers: &[&str],
+    arguments: Value,
+    note: Option<&str>,
+) -> (World<'a>, Thread, u64) {
     let world = World::with(sim, json!({"approvers": approvers})).await;
     let thread = world.mention("refund it").await;
     sim.advance(5 * SECOND).await;
-    let (request, tool) = (world.think(&thread).await, "refund".to_owned());
-    let asked = AskedCall {
-        id: "1".to_owned(),
-        name: tool.clone(),
-        arguments: arguments.to_string(),
-        signature: None,
+    let needed = Needed {
+        reason: Reason::Tool,
+        expires_at: sim.now() + DAY,
+        user_may_approve: true,
+        note: note.map(str::to_owned),
     };
-    world.end(&thread, request, Outcome::Succeeded(Reply { calls: vec![asked], ..reply("") })).await;
-    let call = ToolCall {
-        turns: sim.state::<OpenTurns>(&thread.stream).await.0.into_keys().collect(),
-        origin: Origin::Model { request, index: 0 },
-        tool,
-        arguments: Payload::new(&arguments).unwrap(),
-        target: Target::ReadResult,
-        principal: None,
-        repeatable: false,
-        doubted: Default::default(),
-        timeout_seconds: 60,
-        approval: Some(Needed {
-            reason: Reason::Tool,
-            expires_at: sim.now() + DAY,
-            user_may_approve: true,
-            note: None,
-        }),
-        handling: Default::default(),
-    };
+    let call = ToolCall { approval: Some(needed), ..world.call_of(&thread, "refund", arguments).await };
     let call = sim.append(&thread.stream, call).await;
     sim.append(&thread.stream, Asked { call, id: approval::id(&thread.stream, call) }).await;
     sim.advance(5 * SECOND).await;
@@ -120,6 +109,23 @@ fn a_verdict_from_elsewhere_or_a_cancel_closes_the_question() {
             assert_eq!(world.routed().await[1], "approval_closed");
         });
     }
+}
+
+#[test]
+fn an_approval_shows_the_guards_note_and_ends_with_the_arguments_in_force() {
+    simulate(async |sim| {
+        let note = format!("<!here> too much {}", "&".repeat(4000));
+        let (world, thread, call) = gated_with_note(sim, &["UBOB"], json!({"cents": 900}), Some(&note)).await;
+        assert!(world.slack.posts()[0].blocks.to_string().contains("approval: &lt;!here&gt; too much"));
+
+        let by = Decider { token: "admin".to_owned(), user: None };
+        let arguments = Some(Payload::new(&json!({"cents": 500})).unwrap());
+        sim.append(&thread.stream, Decided { call, verdict: Verdict::Approve, by, comment: None, arguments })
+            .await;
+        sim.advance(5 * SECOND).await;
+        let shown = world.slack.posts()[0].blocks.to_string();
+        assert!(shown.contains("were changed") && shown.contains("500") && !shown.contains("900"), "{shown}");
+    });
 }
 
 #[test]

@@ -42,6 +42,22 @@ fn a_slow_reply_grows_in_one_message() {
 }
 
 #[test]
+fn a_draft_in_japanese_stays_within_the_bytes_of_an_edit_and_its_reply_is_whole() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let thread = world.mention("hi").await;
+        let piece = "日本語の文章です。".repeat(100);
+        let request = write_slowly(&world, &thread, &[&piece, &piece]).await;
+        assert!((3900..=4000).contains(&world.posted()[0].len()));
+
+        world.end(&thread, request, Outcome::Succeeded(reply(&piece.repeat(3)))).await;
+        sim.advance(5 * SECOND).await;
+        assert_eq!(world.posted(), [piece.repeat(3)]);
+        assert!(world.slack.calls(UPDATE).iter().all(|call| call.answer["ok"] == true));
+    });
+}
+
+#[test]
 fn no_crash_leaves_a_draft_beside_its_reply() {
     crash_at_every_step(async |sim| {
         let world = World::new(sim).await;

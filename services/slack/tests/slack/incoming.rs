@@ -112,6 +112,7 @@ fn members_may_talk_and_outsiders_only_if_they_are_listed() {
         (json!({}), json!({"user_team": "TOTHER"}), refused),
         (json!({}), json!({"bot_id": "BOTHER"}), refused),
         (json!({}), json!({"user": "USLACKBOT"}), refused),
+        (json!({}), json!({"user": "USLACK", "channel_type": "im"}), refused),
         (json!({"guests": ["UANN"]}), json!({"user_team": "TOTHER"}), "delivered"),
         (json!({"guests": ["BOTHER"]}), json!({"user": null, "bot_id": "BOTHER"}), "delivered"),
         (json!({"guests": ["UBOT"]}), json!({"user": "UBOT"}), "own_message"),
@@ -166,14 +167,14 @@ fn only_a_direct_message_is_its_senders_own_conversation() {
 }
 
 #[test]
-fn its_own_messages_and_edits_are_not_even_stored() {
+fn its_own_messages_and_edits_that_add_no_mention_are_not_even_stored() {
     simulate(async |sim| {
         let world = World::new(sim).await;
         let thread = world.mention("hi").await;
         world.answer(&thread, "hello").await;
         world.store(&world.slack.event_of(&world.slack.posts()[0])).await;
-        let edit = world.slack.say("C1", Some(&thread.ts), "UANN", "edited");
-        world.store(&with(edit, json!({"subtype": "message_changed"}))).await;
+        let said = world.slack.say("C1", Some(&thread.ts), "UANN", &mentioning("tpyo"));
+        world.store(&world.slack.edit(&said, &mentioning("typo"))).await;
 
         assert_eq!(sim.events::<Received>(&world.router()).await.len(), 1);
     });

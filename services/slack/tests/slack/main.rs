@@ -3,8 +3,13 @@
 
 mod ambient;
 mod approvals;
+mod content;
 mod drafts;
+mod files;
 mod incoming;
+mod joining;
+mod questions;
 mod replies;
+mod sending;
 mod threads;
 mod world;

@@ -50,6 +50,25 @@ fn a_burst_gets_eyes_a_status_and_one_reply_and_a_replay_calls_nobody() {
 }
 
 #[test]
+fn a_bare_url_is_linked_without_the_sentence_around_it() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        for (written, posted) in [
+            ("See https://e.com/a_b?x=1&y=2.", "See <https://e.com/a_b?x=1&amp;y=2>."),
+            ("(at http://e.com/a), https://e.com/A_(b)", "(at <http://e.com/a>), <https://e.com/A_(b)>"),
+            ("詳細はhttps://e.com/aをご覧ください。", "詳細は<https://e.com/a>をご覧ください。"),
+            ("https://e.com/wiki/東京 https://e.com/Köln", "<https://e.com/wiki/東京> <https://e.com/Köln>"),
+            ("[https://e.com](https://e.com/a)", "<https://e.com/a|https://e.com>"),
+            ("`https://e.com` and https://", "`https://e.com` and https://"),
+            ("https://e.com|a><!channel>", "<https://e.com>|a&gt;&lt;!channel&gt;"),
+        ] {
+            world.answer(&world.mention("hi").await, written).await;
+            assert_eq!(world.posted().last().unwrap(), posted);
+        }
+    });
+}
+
+#[test]
 fn a_worker_that_dies_between_sending_and_recording_reads_back_however_long_the_thread() {
     simulate(async |sim| {
         let world = World::new(sim).await;

@@ -8,15 +8,16 @@ use std::{
 };
 
 use everturn_contracts::{
+    calls::{Origin, Target, ToolCall},
     conversation::{Message, ModelCall, Reply},
     hook::{Received, Routed},
-    model::ModelName,
+    model::{AskedCall, ModelName},
     turns::OpenTurns,
 };
 use everturn_descriptor::hooks::{Connections, Declaration, Delivery, Verified};
-use everturn_fakes::slack::{BOT_USER, FakeSlack};
+use everturn_fakes::slack::{BOT_USER, Download, FakeSlack};
 use everturn_http::{Body, Client, Method, Request, Response, SendError, StatusCode, Transport, header};
-use everturn_sdk::{Outcome, Settled, Started, StreamId, testkit::Sim};
+use everturn_sdk::{Outcome, Payload, Settled, Started, StreamId, testkit::Sim};
 use everturn_secrets::Keyring;
 use everturn_slack_contract::sort;
 use serde_json::{Value, json};
@@ -40,8 +41,16 @@ struct Direct(FakeSlack, Arc<AtomicBool>);
 impl Transport for Direct {
     async fn send(&self, request: Request) -> Result<Response<Body>, SendError> {
         assert!(!self.1.load(Ordering::Relaxed), "the client has a bug");
-        let token = request.headers[header::AUTHORIZATION].to_str().unwrap().trim_start_matches("Bearer ");
+        let token = request.headers.get(header::AUTHORIZATION).map_or("", |value| value.to_str().unwrap());
+        let token = token.trim_start_matches("Bearer ");
         let method = request.url.path().rsplit('/').next().unwrap();
+        if request.url.path().starts_with("/upload/") {
+            assert!(self.0.receive_upload(method, &request.body));
+            return Ok(Response::new(StatusCode::OK, "OK".to_owned()));
+        }
+        if !request.url.path().starts_with("/api/") {
+            return Ok(download(self.0.download(token, request.url.as_str())));
+        }
         let arguments = match request.method {
             Method::GET => Value::from_iter(request.url.query_pairs()),
             _ => serde_json::from_slice(&request.body).unwrap(),
@@ -53,6 +62,18 @@ impl Transport for Direct {
             response.headers.insert(header::RETRY_AFTER, seconds.into());
         }
         Ok(response)
+    }
+}
+
+fn download(download: Download) -> Response<Body> {
+    match download {
+        Download::Content(bytes) => Response::new(StatusCode::OK, String::from_utf8(bytes).unwrap()),
+        Download::Missing => Response::new(StatusCode::NOT_FOUND, String::new()),
+        Download::Redirect(url) => {
+            let mut response = Response::new(StatusCode::FOUND, String::new());
+            response.headers.insert(header::LOCATION, url.parse().unwrap());
+            response
+        }
     }
 }
 
@@ -134,6 +155,11 @@ impl<'a> World<'a> {
         self.deliver(&self.slack.say("C1", None, "UANN", &mentioning(text))).await
     }
 
+    /// Mentions the bot in a message with further members, such as `attachments`.
+    pub async fn mention_with(&self, text: &str, extra: Value) -> Thread {
+        self.deliver(&self.slack.say_with("C1", None, "UANN", &mentioning(text), extra)).await
+    }
+
     pub async fn follow_up(&self, thread: &Thread, user: &str, text: &str) {
         self.deliver(&self.slack.say("C1", Some(&thread.ts), user, text)).await;
     }
@@ -185,6 +211,31 @@ impl<'a> World<'a> {
 
     pub async fn end(&self, thread: &Thread, request: u64, outcome: Outcome<Reply>) {
         self.sim.append(&thread.stream, Settled::<ModelCall> { request, attempt: 1, outcome }).await;
+    }
+
+    /// Has the model ask for a tool, and returns the request that the agent would then append.
+    pub async fn call_of(&self, thread: &Thread, tool: &str, arguments: Value) -> ToolCall {
+        let (request, tool) = (self.think(thread).await, tool.to_owned());
+        let asked = AskedCall {
+            id: "1".to_owned(),
+            name: tool.clone(),
+            arguments: arguments.to_string(),
+            signature: None,
+        };
+        self.end(thread, request, Outcome::Succeeded(Reply { calls: vec![asked], ..reply("") })).await;
+        ToolCall {
+            turns: self.sim.state::<OpenTurns>(&thread.stream).await.0.into_keys().collect(),
+            origin: Origin::Model { request, index: 0 },
+            tool,
+            arguments: Payload::new(&arguments).unwrap(),
+            target: Target::ReadResult,
+            principal: self.messages(thread).await.remove(0).principal,
+            repeatable: false,
+            doubted: Default::default(),
+            timeout_seconds: 60,
+            approval: None,
+            handling: Default::default(),
+        }
     }
 
     pub async fn answer(&self, thread: &Thread, text: &str) {

@@ -12,7 +12,7 @@ use super::{
 /// Pages are this short, because Slack may give fewer messages than were asked for.
 const PAGE: usize = 15;
 
-type Done = Result<Value, &'static str>;
+pub(super) type Done = Result<Value, &'static str>;
 
 impl Workspace {
     pub async fn call(&self, token: &str, method: &str, arguments: &Value) -> Answer {
@@ -70,6 +70,33 @@ impl Workspace {
             "auth.test" => return Ok(json!({"team_id": TEAM, "user_id": BOT_USER, "bot_id": BOT_ID})),
             "apps.connections.open" => return Ok(json!({"url": state.sockets.url})),
             "conversations.history" | "conversations.replies" => return state.read(method, arguments),
+            "users.info" => {
+                return Ok(json!({"user": state.directory.get(&text("user")?).ok_or("user_not_found")?}));
+            }
+            "conversations.info" => {
+                return Ok(
+                    json!({"channel": state.directory.get(&text("channel")?).ok_or("channel_not_found")?}),
+                );
+            }
+            "files.info" => return state.files.info(&text("file")?),
+            "files.getUploadURLExternal" => {
+                return state.files.begin_upload(text("filename")?, &text("length")?);
+            }
+            "files.completeUploadExternal" => {
+                let extra = json!({"files": state.files.complete_upload(&arguments["files"])?});
+                let (channel, ts, thread_ts) =
+                    (text("channel_id")?, state.next_ts(&self.host), text("thread_ts").ok());
+                let user = BOT_USER.to_owned();
+                state.messages.push(Message {
+                    channel,
+                    ts,
+                    thread_ts,
+                    user,
+                    extra: extra.clone(),
+                    ..Message::default()
+                });
+                return Ok(extra);
+            }
             "chat.postMessage" => {
                 rules::check_message(arguments)?;
                 let (channel, ts, thread_ts) =
@@ -92,6 +119,7 @@ impl Workspace {
             }
             "chat.update" => {
                 rules::check_message(arguments)?;
+                rules::check_edit(arguments)?;
                 let message = state.own(arguments, "cant_update_message")?;
                 message.earlier.push(std::mem::replace(&mut message.text, text("text").unwrap_or_default()));
                 message.blocks = arguments["blocks"].clone();
@@ -130,7 +158,7 @@ impl Workspace {
 }
 
 impl State {
-    fn find(&mut self, arguments: &Value, ts: &str) -> Result<&mut Message, &'static str> {
+    pub(super) fn find(&mut self, arguments: &Value, ts: &str) -> Result<&mut Message, &'static str> {
         let is_meant =
             |message: &&mut Message| arguments["channel"] == message.channel && arguments[ts] == message.ts;
         self.messages.iter_mut().find(is_meant).ok_or("message_not_found")
@@ -166,8 +194,13 @@ impl State {
         let number = |field| text(field).and_then(|number| number.parse().ok());
         let (start, limit) = (number("cursor").unwrap_or(0), number("limit").unwrap_or(PAGE).min(PAGE));
         let with_metadata = matches!(text("include_all_metadata").as_deref(), Some("true" | "1"));
-        let page: Vec<_> =
-            found.iter().skip(start).take(limit).map(|message| message.json(with_metadata)).collect();
+        // Every page of a thread begins with its first message.
+        let head = found.first().filter(|_| is_thread && start > 0);
+        let page: Vec<_> = head
+            .into_iter()
+            .chain(found.iter().skip(start).take(limit))
+            .map(|message| message.json(with_metadata))
+            .collect();
         let next = if start + limit < found.len() { (start + limit).to_string() } else { String::new() };
         Ok(
             json!({"messages": page, "has_more": !next.is_empty(), "response_metadata": {"next_cursor": next}}),

@@ -1,5 +1,6 @@
 //! One Slack workspace with one app in it: the Web API, signed events, files and Socket Mode.
 
+mod files;
 mod methods;
 mod rules;
 mod server;
@@ -16,6 +17,8 @@ use everturn_base::{Host, Task};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+
+pub use self::files::Download;
 
 pub const BOT_TOKEN: &str = "xoxb-fake-bot-token";
 pub const APP_TOKEN: &str = "xapp-fake-app-token";
@@ -36,6 +39,8 @@ pub struct Message {
     pub text: String,
     pub blocks: Value,
     pub metadata: Value,
+    /// Further members of the message's JSON, such as `attachments` or `files`.
+    pub extra: Value,
     pub reactions: Vec<String>,
     /// The message's earlier texts, oldest first.
     pub earlier: Vec<String>,
@@ -76,7 +81,9 @@ struct State {
     last_micros: i64,
     events: u64,
     statuses: HashMap<(String, String), String>,
-    files: HashMap<String, Vec<u8>>,
+    files: files::Files,
+    /// The answers of `users.info` and `conversations.info`, by id.
+    directory: HashMap<String, Value>,
     next_faults: HashMap<String, VecDeque<Fault>>,
     lasting_faults: HashMap<String, Fault>,
     limits: rules::Limits,
@@ -109,6 +116,7 @@ impl FakeSlack {
         let address = |listener: &TcpListener| listener.local_addr().expect("a bound socket has an address");
         let (url, Self { workspace, .. }) =
             (format!("http://{}", address(&api)), Self::offline(Host::system()));
+        workspace.state.lock().files.origin.clone_from(&url);
         workspace.state.lock().sockets.url = format!("ws://{}/link?ticket=fake-ticket", address(&sockets));
         let servers = vec![
             workspace.host.spawn(server::serve(api, workspace.clone())),
@@ -120,6 +128,7 @@ impl FakeSlack {
     /// Makes a fake with no network, which a simulation reaches through [`FakeSlack::call`].
     pub fn offline(host: Host) -> Self {
         let workspace = Workspace { host, state: Arc::default() };
+        "https://files.slack.com".clone_into(&mut workspace.state.lock().files.origin);
         Self { workspace, url: "http://slack.test".to_owned(), _servers: Arc::default() }
     }
 
@@ -134,10 +143,22 @@ impl FakeSlack {
 
     /// A member writes a message. Returns the `message` event for it, which the test delivers.
     pub fn say(&self, channel: &str, thread_ts: Option<&str>, user: &str, text: &str) -> Value {
+        self.say_with(channel, thread_ts, user, text, Value::Null)
+    }
+
+    /// Does the same as [`FakeSlack::say`] for a message with further members, such as `attachments`.
+    pub fn say_with(
+        &self,
+        channel: &str,
+        thread_ts: Option<&str>,
+        user: &str,
+        text: &str,
+        extra: Value,
+    ) -> Value {
         let state = &mut *self.workspace.state.lock();
         let (ts, thread_ts) = (state.next_ts(&self.workspace.host), thread_ts.map(str::to_owned));
         let (channel, user, text) = (channel.to_owned(), user.to_owned(), text.to_owned());
-        let message = Message { channel, ts, thread_ts, user, text, ..Message::default() };
+        let message = Message { channel, ts, thread_ts, user, text, extra, ..Message::default() };
         state.messages.push(message.clone());
         state.event_of(&message)
     }
@@ -168,14 +189,35 @@ impl FakeSlack {
             "user": {"id": user, "team_id": TEAM},
             "channel": {"id": message.channel},
             "message": message.json(false),
-            "actions": [{"type": "button", "action_id": button["action_id"], "value": button["value"], "action_ts": action_ts}],
+            "actions": [{"type": "button", "action_id": button["action_id"], "value": button["value"], "text": button["text"], "action_ts": action_ts}],
         })
     }
 
-    /// Stores a file, and returns the object by which a message refers to it.
-    pub fn upload(&self, name: &str, media_type: &str, bytes: impl Into<Vec<u8>>) -> Value {
-        self.workspace.state.lock().files.insert(name.to_owned(), bytes.into());
-        json!({"name": name, "mimetype": media_type, "url_private_download": format!("{}/files/{name}", self.url)})
+    /// The sender edits the message of this event. Returns the `message_changed` event.
+    pub fn edit(&self, event: &Value, text: &str) -> Value {
+        let state = &mut *self.workspace.state.lock();
+        let ts = state.next_ts(&self.workspace.host);
+        let message = state.find(&event["event"], "ts").expect("the message exists");
+        let previous = message.json(false);
+        message.earlier.push(std::mem::replace(&mut message.text, text.to_owned()));
+        message.extra["edited"] = json!({"user": message.user, "ts": ts});
+        let mut changed = event.clone();
+        changed["event"] = json!({
+            "type": "message",
+            "subtype": "message_changed",
+            "hidden": true,
+            "ts": ts,
+            "channel": message.channel,
+            "channel_type": event["event"]["channel_type"],
+            "message": message.json(false),
+            "previous_message": previous,
+        });
+        changed
+    }
+
+    /// Sets what `users.info` or `conversations.info` says of an id.
+    pub fn describe(&self, id: &str, description: Value) {
+        self.workspace.state.lock().directory.insert(id.to_owned(), description);
     }
 
     pub fn fail_next(&self, method: &str, fault: Fault) {
@@ -250,6 +292,12 @@ impl Message {
         }
         if with_metadata && !self.metadata.is_null() {
             json["metadata"] = self.metadata.clone();
+        }
+        if self.blocks.is_array() {
+            json["blocks"] = self.blocks.clone();
+        }
+        for (name, member) in self.extra.as_object().into_iter().flatten() {
+            json[name] = member.clone();
         }
         json
     }

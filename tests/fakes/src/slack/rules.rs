@@ -1,12 +1,18 @@
 //! What Slack refuses.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use serde_json::Value;
 use tokio::time::Instant;
 
 /// Slack cuts up or truncates a longer post, which a test should notice, so the fake refuses it.
 const TEXT_UNITS: usize = 4000;
+const EDIT_BYTES: usize = 4000;
+const BUTTON_LABEL_UNITS: usize = 75;
+const ACTIONS: usize = 25;
 const SECTION_UNITS: usize = 3000;
 const BLOCKS: usize = 50;
 const BUTTON_VALUE_UNITS: usize = 2000;
@@ -45,15 +51,29 @@ pub(super) fn check_message(arguments: &Value) -> Result<(), &'static str> {
     let units = |text: &Value| text.as_str().unwrap_or_default().encode_utf16().count();
     let blocks = arguments["blocks"].as_array().map(Vec::as_slice).unwrap_or_default();
     let is_bad = |block: &Value| {
-        let mut buttons = block["elements"].as_array().into_iter().flatten();
+        let buttons = block["elements"].as_array().filter(|_| block["type"] == "actions");
+        let buttons = buttons.map(Vec::as_slice).unwrap_or_default();
+        let ids: HashSet<_> = buttons.iter().map(|button| button["action_id"].as_str()).collect();
         (block["type"] == "section" && !(1..=SECTION_UNITS).contains(&units(&block["text"]["text"])))
-            || buttons.any(|button| units(&button["value"]) > BUTTON_VALUE_UNITS)
+            || buttons.len() > ACTIONS.min(ids.len())
+            || buttons.iter().any(|button| {
+                units(&button["value"]) > BUTTON_VALUE_UNITS
+                    || !(1..=BUTTON_LABEL_UNITS).contains(&units(&button["text"]["text"]))
+            })
     };
     match units(&arguments["text"]) {
         0 if blocks.is_empty() => Err("no_text"),
         units if units > TEXT_UNITS => Err("msg_too_long"),
         _ if blocks.len() > BLOCKS || blocks.iter().any(is_bad) => Err("invalid_blocks"),
         _ => Ok(()),
+    }
+}
+
+pub(super) fn check_edit(arguments: &Value) -> Result<(), &'static str> {
+    if arguments["text"].as_str().unwrap_or_default().len() > EDIT_BYTES {
+        Err("msg_too_long")
+    } else {
+        Ok(())
     }
 }
 

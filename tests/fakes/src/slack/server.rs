@@ -4,17 +4,20 @@ use axum::{
     Json, Router,
     body::Bytes,
     extract::{Path, RawQuery, State},
-    http::{HeaderMap, StatusCode},
-    response::{IntoResponse, Redirect, Response},
-    routing::{any, get},
+    http::{HeaderMap, StatusCode, Uri},
+    response::{IntoResponse, Response},
+    routing::{any, get, post},
 };
 use serde_json::Value;
 use tokio::net::TcpListener;
 
-use super::{Answer, BOT_TOKEN, Workspace};
+use super::{Answer, Download, Workspace};
 
 pub(super) async fn serve(listener: TcpListener, workspace: Workspace) {
-    let routes = Router::new().route("/api/{method}", any(call)).route("/files/{name}", get(file));
+    let routes = Router::new()
+        .route("/api/{method}", any(call))
+        .route("/files/{name}", get(file))
+        .route("/upload/{id}", post(upload));
     axum::serve(listener, routes.with_state(workspace)).await.expect("serving never ends");
 }
 
@@ -33,9 +36,11 @@ async fn call(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    // The methods that read ignore a JSON body.
+    // These methods ignore a JSON body.
     let is_json = header(&headers, "content-type").starts_with("application/json")
-        && !method.starts_with("conversations.");
+        && !method.starts_with("conversations.")
+        && !method.ends_with(".info")
+        && method != "files.getUploadURLExternal";
     let arguments = if is_json {
         serde_json::from_slice(&body).unwrap_or_default()
     } else {
@@ -47,9 +52,15 @@ async fn call(
     if body.is_null() { status.into_response() } else { (status, pause, Json(body)).into_response() }
 }
 
-async fn file(State(workspace): State<Workspace>, Path(name): Path<String>, headers: HeaderMap) -> Response {
-    if token(&headers) != BOT_TOKEN {
-        return Redirect::temporary("/sign-in").into_response();
+async fn file(State(workspace): State<Workspace>, uri: Uri, headers: HeaderMap) -> Response {
+    let files = &workspace.state.lock().files;
+    match files.download(token(&headers), &format!("{}{uri}", files.origin)) {
+        Download::Content(bytes) => bytes.into_response(),
+        Download::Redirect(url) => (StatusCode::FOUND, [("location", url)]).into_response(),
+        Download::Missing => StatusCode::NOT_FOUND.into_response(),
     }
-    workspace.state.lock().files.get(&name).cloned().ok_or(StatusCode::NOT_FOUND).into_response()
+}
+
+async fn upload(State(workspace): State<Workspace>, Path(id): Path<String>, body: Bytes) -> StatusCode {
+    if workspace.state.lock().files.receive(&id, &body) { StatusCode::OK } else { StatusCode::BAD_REQUEST }
 }

@@ -20,6 +20,8 @@ pub(super) struct Sockets {
     pub url: String,
     open: BTreeMap<usize, UnboundedSender<Value>>,
     opened: usize,
+    /// Other programs have this many sockets open for the same app.
+    others: usize,
     envelopes: usize,
     /// Each envelope and the socket that it went to, by the envelope's id.
     unacknowledged: BTreeMap<usize, (Value, Option<usize>)>,
@@ -55,6 +57,11 @@ impl FakeSlack {
         }
     }
 
+    /// Makes later greetings count this many sockets of other programs.
+    pub fn set_other_sockets(&self, count: usize) {
+        self.workspace.state.lock().sockets.others = count;
+    }
+
     /// Returns the open sockets, numbered from 1 in the order in which they came.
     pub fn sockets(&self) -> Vec<usize> {
         self.workspace.state.lock().sockets.open.keys().copied().collect()
@@ -77,9 +84,10 @@ pub(super) async fn serve(listener: TcpListener, workspace: Workspace) {
 async fn link(stream: TcpStream, workspace: Workspace) {
     let Ok(mut socket) = tokio_tungstenite::accept_async(stream).await else { return };
     let (sender, mut outgoing) = unbounded_channel();
-    sender.send(json!({"type": "hello"})).expect("the receiver is here");
     let id = {
         let sockets = &mut workspace.state.lock().sockets;
+        let hello = json!({"type": "hello", "num_connections": sockets.open.len() + sockets.others + 1});
+        sender.send(hello).expect("the receiver is here");
         sockets.opened += 1;
         sockets.open.insert(sockets.opened, sender);
         sockets.dispatch();
@@ -93,6 +101,9 @@ async fn link(stream: TcpStream, workspace: Workspace) {
             }
             frame = socket.next() => {
                 let Some(Ok(frame)) = frame else { break };
+                if frame.is_close() {
+                    break;
+                }
                 let answer: Value = serde_json::from_slice(&frame.into_data()).unwrap_or_default();
                 if let Some(envelope) = answer["envelope_id"].as_str().and_then(|id| id.parse().ok()) {
                     workspace.state.lock().sockets.unacknowledged.remove(&envelope);
