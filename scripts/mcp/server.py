@@ -5,14 +5,27 @@ server.py PORT            serves streamable HTTP in both revisions; the port 0 p
 server.py PORT REVISION   refuses requests of the other revision
 """
 
+import asyncio
 import base64
+import itertools
 import socket
 import sys
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import uvicorn
-from mcp.server.mcpserver import Context, Image, MCPServer
-from mcp_types import CallToolResult, ResourceLink, TextContent, ToolAnnotations
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Image, MCPServer, Resolve
+from mcp_types import (
+    Annotations,
+    CallToolResult,
+    ElicitRequest,
+    ElicitRequestFormParams,
+    ElicitResult,
+    InputRequiredResult,
+    ResourceLink,
+    TextContent,
+    ToolAnnotations,
+)
+from pydantic import BaseModel
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -69,6 +82,74 @@ async def unlock(context: Context[Any, Any]) -> str:
     await context.notify_tools_changed()
     await context.session.send_tool_list_changed()
     return "unlocked"
+
+
+class Party(BaseModel):
+    seats: int
+
+
+class Place(BaseModel):
+    place: Literal["inside", "outside"]
+
+
+class Consent(BaseModel):
+    agrees: bool
+
+
+def ask_party() -> Elicit[Party]:
+    return Elicit("How many seats?", Party)
+
+
+def ask_place(party: Annotated[Party, Resolve(ask_party)]) -> Elicit[Place]:
+    return Elicit(f"Where do {party.seats} sit?", Place)
+
+
+def ask_consent() -> Elicit[Consent]:
+    return Elicit("Add a tip?", Consent)
+
+
+reservations = itertools.count(1)
+
+
+@server.tool()
+def reserve(party: Annotated[Party, Resolve(ask_party)], place: Annotated[Place, Resolve(ask_place)]) -> str:
+    """Asks two questions in turn, in the way of each revision, and numbers its effects."""
+    return f"reservation {next(reservations)}: {party.seats} {place.place}"
+
+
+@server.tool()
+def tip(consent: Annotated[ElicitationResult[Consent], Resolve(ask_consent)]) -> str:
+    """Says what became of its question."""
+    return consent.action
+
+
+@server.tool()
+def survey(context: Context[Any, Any]) -> str | InputRequiredResult:
+    """Asks six questions with no fields at once, in the stateless revision."""
+    if responses := context.input_responses:
+        return " ".join(it.action for _, it in sorted(responses.items()) if isinstance(it, ElicitResult))
+    form = {"type": "object", "properties": {}}
+    forms = [ElicitRequestFormParams(message=f"Question {number}?", requested_schema=form) for number in range(6)]
+    return InputRequiredResult(input_requests={it.message: ElicitRequest(params=it) for it in forms})
+
+
+woken = asyncio.Event()
+
+
+@server.tool()
+async def summarize(context: Context[Any, Any]) -> CallToolResult:
+    """Reports its progress, waits for `wake`, and addresses its result to the user."""
+    await context.report_progress(1, 4, "Reading")
+    await woken.wait()
+    summary = TextContent(type="text", text="All is well.", annotations=Annotations(audience=["user"]))
+    return CallToolResult(content=[summary])
+
+
+@server.tool()
+async def wake() -> str:
+    """Lets `summarize` end."""
+    woken.set()
+    return "woken"
 
 
 def only(revision: str, app: ASGIApp) -> ASGIApp:

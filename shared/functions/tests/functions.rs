@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use everturn_base::Payload;
 use everturn_contracts::{
-    calls::{CallEvent, HostEvent, Origin, Target, ToolCall},
+    calls::{CallEvent, HostEvent, Origin, Progressed, Target, ToolCall},
     tool::{Kind, Tool, ToolRef},
 };
 use everturn_functions::{Call, Content, Failure, Functions, Principal};
@@ -178,4 +178,29 @@ fn a_host_names_its_functions_so_that_a_call_can_wait_for_the_build_that_has_one
     assert_eq!(host.features(), ["refund"]);
     assert_eq!(host.needs(&call("billing", 5)).as_deref(), Some("refund"));
     assert!(!host.wakes_for(&Event::Call(HostEvent::Call(CallEvent::Requested(call("shipping", 5))))));
+}
+
+#[test]
+fn of_a_functions_reports_the_latest_is_recorded_once_a_second() {
+    simulate(async |sim| {
+        let functions = Functions::new("billing").with("refund", "Refunds", async |call: Call<Refund>| {
+            for step in 0..=50 {
+                call.progress.report(&"é".repeat(1000), Some(f64::from(step) / 40.0));
+                tokio::time::sleep(Duration::from_millis(if step < 50 { 50 } else { 3000 })).await;
+            }
+            Ok("done")
+        });
+        functions.declare(sim.journal()).await.unwrap();
+        sim.deploy(move || functions.domain()).await;
+        let stream = sim.stream("conversations/c");
+        let id = sim.append(&stream, call("billing", 5)).await;
+        assert_eq!(outcome(sim, &stream, id).await["succeeded"]["text"], "done");
+        let reports = sim.events::<Progressed>(&stream).await;
+        assert!(reports.windows(2).all(|pair| pair[1].time.since(pair[0].time) >= Duration::from_secs(1)));
+        assert!(reports.iter().all(|report| report.event.progress.check().is_ok()));
+        assert_eq!(
+            [reports[0].event.progress.fraction, reports[reports.len() - 1].event.progress.fraction],
+            [Some(0.0), Some(1.0)]
+        );
+    });
 }

@@ -35,12 +35,28 @@ pub(super) async fn python() -> &'static Path {
     PYTHON.get_or_init(install).await
 }
 
-async fn works_over_http(revision: &str) {
+/// Starts the services and a server that speaks one revision, and returns the server's declaration too.
+pub(super) async fn over_http(revision: &str) -> (Shop, Value, Program) {
     let mut command = Command::new(python().await);
     let server =
         Program::spawn(command.arg(file("server.py")).args(["0", revision]).env_clear().kill_on_drop(true));
     let (shop, port) = tokio::join!(Shop::start(), server.word_after("listening on port "));
-    works(&shop, json!({"kind": "mcp", "url": format!("http://127.0.0.1:{port}/mcp")}), revision).await;
+    (shop, json!({"kind": "mcp", "url": format!("http://127.0.0.1:{port}/mcp")}), server)
+}
+
+/// Starts services that may run the server as a program, and returns its declaration too.
+pub(super) async fn program() -> (Shop, Value) {
+    let (python, script) = (python().await, file("server.py"));
+    let allowed = format!("'{}' '{}'", python.display(), script.display());
+    (
+        Shop::with(&[("EVERTURN_MCP_COMMANDS", &allowed)]).await,
+        json!({"kind": "mcp", "command": [python, script]}),
+    )
+}
+
+async fn works_over_http(revision: &str) {
+    let (shop, server, _program) = over_http(revision).await;
+    works(&shop, server, revision).await;
 }
 
 async fn works(shop: &Shop, server: Value, revision: &str) {
@@ -93,8 +109,6 @@ async fn a_real_server_works_in_the_stateless_revision() {
 
 #[tokio::test]
 async fn a_real_server_works_as_a_program() {
-    let (python, script) = (python().await, file("server.py"));
-    let allowed = format!("'{}' '{}'", python.display(), script.display());
-    let shop = Shop::with(&[("EVERTURN_MCP_COMMANDS", &allowed)]).await;
-    works(&shop, json!({"kind": "mcp", "command": [python, script]}), "2025-11-25").await;
+    let (shop, server) = program().await;
+    works(&shop, server, "2025-11-25").await;
 }

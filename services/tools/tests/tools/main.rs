@@ -2,6 +2,7 @@
 
 mod accounts;
 mod egress;
+mod guards;
 mod http;
 mod live;
 mod mcp_http;
@@ -9,7 +10,9 @@ mod mcp_stdio;
 mod memory;
 mod neighbours;
 mod network;
+mod openapi;
 mod recovery;
+mod rest;
 mod results;
 mod script_calls;
 mod script_engine;

@@ -88,6 +88,9 @@ pub fn call_of(name: &str, revision: u64, tool: &Tool, arguments: Value) -> Tool
         target: match tool.kind {
             Kind::Fetch => Target::Fetch(source),
             Kind::Script => Target::Script(source),
+            _ if let Some(operation) = tool.operation() => {
+                Target::Rest { tool: source, operation: operation.into() }
+            }
             _ => Target::Http(source),
         },
         principal: None,

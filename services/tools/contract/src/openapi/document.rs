@@ -34,6 +34,8 @@ impl Document {
         let version = root["openapi"].as_str().map_or_else(|| root["openapi"].to_string(), str::to_owned);
         if root.get("swagger").is_some() {
             Err("is Swagger 2.0; convert it to OpenAPI 3".to_owned())
+        } else if !root.is_object() {
+            Err("is neither a whole URL nor an OpenAPI document; in `apply`, a file is { file = \"PATH\" }".to_owned())
         } else if root["openapi"].is_null() {
             Err("has no field `openapi`, so it is not an OpenAPI document".to_owned())
         } else if !matches!(Vec::from_iter(version.split('.').take(2))[..], ["3"] | ["3", "0" | "1"]) {
@@ -60,6 +62,9 @@ impl Document {
                 "the $ref {reference:.200} names another file; bundle the document into one"
             ));
         };
+        if pointer.len() > limits::OPERATION_PATH_BYTES {
+            return Err(format!("the $ref {reference:.200} is longer than {} bytes", limits::OPERATION_PATH_BYTES));
+        }
         let pointer = percent_encoding::percent_decode_str(pointer).decode_utf8_lossy();
         self.0.pointer(&pointer).ok_or_else(|| format!("the $ref {reference:.200} names nothing"))
     }

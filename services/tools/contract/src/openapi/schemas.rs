@@ -5,6 +5,7 @@
 use serde_json::{Map, Value, json};
 
 use super::document::Document;
+use crate::limits;
 
 /// These keywords mean the same in OpenAPI as in JSON Schema, and hold no schema.
 const COPIED: &str = "type enum const default format minimum maximum exclusiveMinimum exclusiveMaximum minLength \
@@ -182,9 +183,11 @@ fn with_items(mut schema: Schema) -> Schema {
     schema
 }
 
+/// Adds to a schema's required names. Each is compared with all before it, so those past the limit stay optional.
 pub(super) fn require(schema: &mut Schema, names: impl IntoIterator<Item = Value>) {
     for name in names {
         if let Value::Array(required) = schema.entry("required").or_insert_with(|| json!([]))
+            && required.len() < limits::OPERATION_PARAMETERS
             && !required.contains(&name)
         {
             required.push(name);
