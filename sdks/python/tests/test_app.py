@@ -139,3 +139,31 @@ def test_the_guides_crash_test_passes(crash_at_every_step, monkeypatch):
     example("code-agents.md", "def test_").test_no_crash_creates_two_accounts(
         crash_at_every_step, monkeypatch
     )
+
+
+def test_the_guides_front_desk_is_guarded_asks_and_hands_over(everturn_project):
+    def make_app():
+        names = {"everturn": everturn, "app": everturn.App()}
+        for guide, holding in [("function-tools.md", "@app.guard"), ("code-agents.md", "def front_desk")]:
+            blocks = re.findall(r"```python\n(.*?)```", (GUIDES / guide).read_text(), re.DOTALL)
+            exec(next(block for block in blocks if holding in block), names)  # noqa: S102
+        names["app"].add("billing", lambda turn: f"{turn.handoff.agent} sent you.")
+        return names["app"]
+
+    everturn_project.start(make_app)
+    client = everturn_project.client
+    blocked = client.wait("c", client.send("c", "My password is 1234.", agent="front_desk")["id"], timeout=60)
+    assert (blocked["error"]["code"], blocked["text"]) == (
+        "guard_blocked",
+        "Please never send us a password.",
+    )
+    [question] = client.ask("c", "Hello.", timeout=60)["waiting_for"]
+    assert client.ask("c", "A bill", answers=question["id"], timeout=60)["text"] == "front_desk sent you."
+
+
+def test_a_guard_that_could_never_be_called_is_refused():
+    app = everturn.App()
+    with pytest.raises(TypeError, match="at least one of"):
+        app.guard(lambda message: None)
+    with pytest.raises(TypeError, match="takes 'user'"):
+        app.guard(lambda text, user: None)

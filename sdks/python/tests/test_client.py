@@ -174,3 +174,29 @@ def serving(handler):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def test_a_user_uploads_reads_and_follows_a_conversation_that_a_person_takes_over(everturn_project):
+    client, data = everturn_project.client, b'{"order": 17}'
+    token = client.issue_token("chat", principal=everturn.Principal("ann"))["token"]
+    with everturn.Client(client.url, token, client.project) as ann:
+        upload = ann.upload("c", "order.json", "application/json", data)
+        ann.ask("c", "See this.", uploads=[upload["id"]], timeout=60)
+        assert [conversation["id"] for conversation in ann.conversations()] == ["c"]
+        asked, answered = ann.messages("c", limit=1)
+        assert ann.message_file("c", asked["id"], 0) == data
+        page = ann.latest_messages("c", limit=1)
+        assert page["items"] == [answered]
+        assert ann.latest_messages("c", limit=1, cursor=page["next"])["items"] == [asked]
+
+        assert client.pause("c")["paused"]
+        client.reply("c", "I will look.", name="Bob")
+        events = ann.follow("c", after=page["position"], timeout=60)
+        reply = next(event.data for event in events if event.type == "message")
+        assert (reply["text"], reply["person"]) == ("I will look.", {"name": "Bob"})
+        events.close()
+
+        client.put("agents", "billing", {})
+        client.hand_off("c", "billing")
+        assert not client.resume("c")["paused"]
+        assert ann.ask("c", "Thanks.", timeout=60)["agent"] == "billing"

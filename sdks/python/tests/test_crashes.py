@@ -1,3 +1,4 @@
+import contextlib
 import signal
 
 import pytest
@@ -115,3 +116,35 @@ def test_a_turn_without_steps_does_not_pass_for_a_tested_one(crash_at_every_step
     app.add("idle", lambda turn: "Hello")
     with pytest.raises(AssertionError, match="no step to crash at"):
         crash_at_every_step(app, "idle", "Hi")
+
+
+def test_no_kill_asks_twice_skips_a_guard_or_loses_a_handoff(crash_at_every_step):
+    app = everturn.App()
+    app.add("billing", lambda turn: f"Billing has it from {turn.handoff.agent}.")
+
+    @app.guard
+    def limit(arguments: dict) -> everturn.Verdict:
+        return everturn.Verdict.rewrite({"cents": min(arguments["cents"], 100)})
+
+    @app.agent(handoffs=["billing"], guards=[everturn.Guard("limit", on="call", tools=["pay"])])
+    async def desk(turn):
+        async def pay():
+            record_effect(f"pay {everturn.current_step().edited_arguments['cents']}")
+
+        cents = await turn.ask_user("How much?", schema=int)
+        with contextlib.suppress(everturn.Uncertain):
+            await turn.run_tool(turn.key("pay"), "pay", {"cents": cents}, pay, editable=True)
+        await turn.hand_off("billing")
+
+    def answer(client, conversation, turn):
+        for wait in turn["waiting_for"]:
+            if wait["kind"] == "question":
+                client.send(conversation, "500", answers=wait["id"], idempotency_key=wait["id"])
+
+    runs = crash_at_every_step(app, "desk", "A refund.", on_waiting=answer)
+    assert {run.point.name for run in runs[1:]} == {"ask_user", "pay", "limit", "transfer_to_billing"}
+    for run in runs:
+        assert (run.turn["text"], run.effects) == ("Billing has it from desk.", ["pay 100"]), run
+        assert [call["tool"] for call in run.calls] == ["ask_user", "pay", "limit", "transfer_to_billing"], (
+            run
+        )

@@ -286,3 +286,45 @@ def test_the_senders_trace_continues_in_a_step(everturn_project):
 def test_usage_that_the_gateway_would_refuse_is_refused_where_it_is_set(usage):
     with pytest.raises(ValueError, match="input_tokens and output_tokens"):
         everturn.ModelStep().usage = usage
+
+
+@dataclasses.dataclass
+class Booking:
+    seats: int
+    day: datetime.date
+
+
+def test_an_answer_and_an_approvers_arguments_are_read_as_their_types(everturn_project):
+    def book(booking: Booking, scan: bytes, note: str = "none") -> str:
+        return f"{booking.seats} on {booking.day:%A}, {scan!r}, {note}"
+
+    async def agent(turn):
+        booking = await turn.ask_user("For whom?", schema=Booking)
+        for _ in range(2):
+            try:
+                return await turn.step(everturn.Step("book", approval=True), book, booking, b"\xff", note="x")
+            except everturn.StepFailed as error:
+                await turn.say(error.code)
+
+    def approve(**changes):
+        [approval] = wait_until(lambda: list(client.approvals()))
+        client.approve(approval["id"], arguments={"scan": approval["arguments"]["scan"], **changes})
+
+    start(everturn_project, agent)
+    client = everturn_project.client
+    [question] = client.ask("c", "A table, please.", timeout=60)["waiting_for"]
+    assert question["schema"]["required"] == ["seats", "day"]
+    turn = client.send("c", "seats: 4\nday: 2027-01-04")["id"]
+    approve(booking={"seats": "many"})
+    approve(booking={"seats": 2, "day": "2027-01-05"})
+    assert client.wait("c", turn, timeout=60)["text"] == "invalid_arguments\n\n2 on Tuesday, b'\\xff', none"
+
+
+def test_a_wait_returns_at_each_of_two_questions_that_were_asked_at_once(everturn_project):
+    async def agent(turn):
+        return " ".join(await asyncio.gather(turn.ask_user("Who?"), turn.ask_user("When?")))
+
+    start(everturn_project, agent)
+    turns = [everturn_project.client.ask("c", text, timeout=60) for text in ["Go", "Ann", "today"]]
+    assert [turn["waiting_for"][0]["question"] for turn in turns[:2]] == ["Who?", "When?"]
+    assert turns[2]["text"] == "Ann today"

@@ -31,6 +31,37 @@ async function through(t, relay, options) {
   return new Client({ ...connection, url, ...options });
 }
 
+test("a user uploads, reads and follows a conversation that a person takes over", PATIENCE, async () => {
+  const { token } = await client.issueToken("chat", { principal: { user: "ida" } });
+  const [ida, data] = [new Client({ ...connection, token }), new TextEncoder().encode("Order 17")];
+  const { id } = await ida.upload("taken", { name: "order.txt", mediaType: "text/plain", data });
+  await ida.ask("taken", "See this.", { attachments: [{ upload: id }] });
+  assert.deepEqual(
+    (await collect(ida.conversations())).map(({ id }) => id),
+    ["taken"],
+  );
+  const [asked, answered] = await collect(ida.messages("taken"));
+  assert.deepEqual(await ida.messageFile("taken", asked.id, 0), data);
+  const { items, position } = await ida.latestMessages("taken", { limit: 1 });
+  assert.deepEqual(items, [answered]);
+
+  assert.equal((await client.pause("taken")).paused, true);
+  await client.reply("taken", "I will look.", { name: "Bob" });
+  for await (const { type, data } of ida.follow("taken", { after: position })) {
+    if (type !== "message") continue;
+    assert.deepEqual([data.text, data.person], ["I will look.", { name: "Bob" }]);
+    break;
+  }
+
+  await client.put("agents", "asking", { tools: ["ask_user"] });
+  await client.handOff("taken", "asking");
+  await client.resume("taken");
+  const [question] = (await ida.ask("taken", 'call ask_user {"question": "Which?"}')).waiting_for;
+  assert.equal(question.question, "Which?");
+  assert.match((await ida.ask("taken", "The red one.", { answers: question.id })).text, /The red one/);
+  await assert.rejects(ida.send("taken", "Blue.", { answers: question.id }), { code: "question_closed" });
+});
+
 test("context, memory and search are reached by name", PATIENCE, async () => {
   const [user, tenant] = ["b/o b", "acme"];
   const first = (items) => until(async () => (await collect(items()))[0]);

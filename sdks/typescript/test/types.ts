@@ -1,6 +1,6 @@
 // This file is only compiled. It uses the published declarations as a strict program does, without Node's types.
 
-import { ApiError, App, Client, type StepContext, type Turn, type TurnInfo } from "everturn";
+import { ApiError, App, Client, type StepContext, type Turn, type TurnInfo, Verdict } from "everturn";
 import { Client as BrowserClient } from "everturn/client";
 
 declare const schema: {
@@ -30,6 +30,13 @@ app.agent("onboarding", async (turn: Turn) => {
   await turn.step({ name: "create", repeatable: true }, create, 17);
   const { cents } = await turn.waitFor<{ cents: number }>("paid", { timeoutSeconds: 60 });
   return `${account.name} paid ${cents}.`;
+});
+app.guard("limit", (judged) => (judged.on === "call" ? Verdict.rewrite(judged.arguments) : Verdict.block(judged.text)));
+// @ts-expect-error A guard must give a verdict.
+app.guard("silent", () => true);
+app.agent("desk", { handoffs: ["caller"], guards: [{ tool: "limit", on: "call" }] }, async (turn) => {
+  const { seats } = await turn.askUser<{ seats: number }>("How many?", { schema: { type: "object" } });
+  return (await turn.askUser("Sure?")).trim() ? seats : turn.handOff("caller");
 });
 app.agent("caller", { tools: ["refund"] }, (turn) => turn.call("refund", { cents: 1 }));
 

@@ -167,7 +167,10 @@ def test_history_has_each_turn_once_whichever_agent_answered(chat, model):
         ("assistant", "Paid."),
         ("user", "Who are you?"),
         ("assistant", "I am another agent."),
-        ("user", second),
+        (
+            "user",
+            f'{second}\n\n[The agent "other" wrote the latest replies. You, "shop", answer from here on.]',
+        ),
         ("assistant", "Two."),
         ("user", third),
     ]

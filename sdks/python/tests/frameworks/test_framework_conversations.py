@@ -60,7 +60,7 @@ def test_a_steering_message_reaches_the_next_model_call_and_stays_in_its_place(p
     chat.send(message)
     assert chat.wait()["waiting_for"][0]["question"] == "Gift?"
     wait_until(chat.is_parked)
-    assert chat.ask("Yes.") == "Done."
+    assert chat.ask("Yes.", policy="steer") == "Done."
     seen = ["packed", "Also wrap 1.", "Yes.", "packed", "Also wrap 2."]
     assert after_script(model.requests(message)[-1]) == seen
 
@@ -72,7 +72,12 @@ def test_a_steering_message_reaches_the_next_model_call_and_stays_in_its_place(p
 def test_no_crash_loses_or_doubles_a_steering_message(framework, crash_at_every_step, model):
     message = script(call("pack", box=1), call("look_up", number=7), "Done.")
     runs = crash_at_every_step(
-        lambda: make_app(framework), "shop", message, where=lambda point: point.index in (2, 3, 4)
+        lambda: make_app(framework),
+        "shop",
+        message,
+        where=lambda point: (
+            point.name == "take_messages" or (point.index in (2, 4) and point.moment == "inside")
+        ),
     )
     assert {run.point.name for run in runs[1:]} >= {"take_messages", "look_up"}
     for run in runs:

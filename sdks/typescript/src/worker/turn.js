@@ -187,7 +187,7 @@ export class Turn {
     const run = ({ editedArguments: edited }) => {
       if (!edited) return fn(...args);
       refuseRounded(edited);
-      const given = isOneObject ? [edited] : edited.args;
+      const given = isOneObject ? [edited] : (edited.args ?? (args.length ? undefined : []));
       if (Array.isArray(given)) return fn(.../** @type {A} */ (given));
       throw new StepFailed("invalid_arguments", `The step ${name} did not run, because its approver gave no list of args.`);
     };

@@ -52,7 +52,7 @@ pub struct Board {
     /// Each open call whose arguments have been changed, as its caller made it. A repeat would be made like that too.
     pub(crate) originals: BTreeMap<u64, Doubt>,
     pub(crate) failed: FailedRuns,
-    /// The offset of the latest message that was sent to steer a turn.
+    /// The offset of the latest message that was sent to steer a turn. It may come just before the run that it is for.
     pub(crate) steered_at: u64,
     /// What the latest step that reported its usage has used. It is the best guess for a step that reports none.
     pub(crate) last_usage: Option<(ModelName, Usage)>,
@@ -126,12 +126,16 @@ impl Reducer for Board {
             BoardEvent::Message(message) => {
                 if message.policy == Policy::Steer {
                     self.steered_at = offset;
+                    for run in self.runs() {
+                        run.steering.insert(offset);
+                    }
                 }
                 return Ok(());
             }
             BoardEvent::Joined(joined) => {
                 if let Some(run) = joined.run.and_then(|id| self.work.get_mut(&id)?.run.as_mut()) {
                     run.turns.clone_from(&joined.turns);
+                    run.steering.retain(|message| !joined.turns.contains(message));
                 }
             }
             BoardEvent::Cancel(cancel) => self.cancel(cancel.turn),
@@ -205,12 +209,13 @@ impl Board {
     fn follow_work(&mut self, offset: u64, time: Timestamp, event: &WorkEvent) {
         match event {
             WorkEvent::RunBegun(RunBegun { turns, agent, principal, doubted, retry_of, guards, .. }) => {
+                let is_steered = turns.iter().all(|turn| *turn < self.steered_at);
                 let effects = self.failed.effects_of(retry_of);
                 let run = Run {
                     turns: turns.clone(),
                     principal: principal.clone(),
                     guards: guards.clone(),
-                    messages_taken_at: turns.iter().copied().max().unwrap_or_default(),
+                    steering: is_steered.then_some(self.steered_at).into_iter().collect(),
                     inherited_doubts: doubted.clone(),
                     doubts: self.doubts.clone(),
                     has_unknown_past: effects.is_none(),
@@ -254,7 +259,7 @@ impl Board {
         let Some(run) = self.work.get_mut(&begun.run).and_then(|work| work.run.as_mut()) else { return };
         run.keys.insert(begun.key.clone(), offset);
         if begun.kind == StepKind::Call && begun.name == TAKE_MESSAGES {
-            run.messages_taken_at = offset;
+            run.steering.clear();
         }
         let step = Step {
             key: begun.key.clone(),

@@ -101,7 +101,7 @@ impl Draft {
                 return Ok(Ruling::Refused(Fault::new("step_limit", message)));
             }
             None if self.board.is_paused || conditions.is_suspended => return Ok(Ruling::Wait),
-            None if begin.steering_key.is_some() && self.board.steered_at > run.messages_taken_at => {
+            None if begin.steering_key.is_some() && !run.steering.is_empty() => {
                 return Ok(steered());
             }
             None => self.record(id, begin, conditions)?,

@@ -44,8 +44,8 @@ pub(crate) struct Run {
     pub turns: Vec<u64>,
     pub principal: Option<Principal>,
     pub guards: Vec<Guard>,
-    /// The code has been offered each steering message before this offset.
-    pub messages_taken_at: u64,
+    /// The steering messages that have come since the code last asked for any, and have not joined it as answers.
+    pub steering: BTreeSet<u64>,
     pub steps: BTreeMap<u64, Step>,
     /// The offset of the step that each key names.
     pub keys: BTreeMap<String, u64>,
