@@ -13,7 +13,14 @@ import sys
 from typing import Annotated, Any, Literal
 
 import uvicorn
-from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Image, MCPServer, Resolve
+from mcp.server.mcpserver import (
+    Context,
+    Elicit,
+    ElicitationResult,
+    Image,
+    MCPServer,
+    Resolve,
+)
 from mcp_types import (
     Annotations,
     CallToolResult,
