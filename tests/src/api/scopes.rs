@@ -10,15 +10,15 @@ use crate::support::{
 };
 
 const WITHOUT_TOKEN: &str =
-    "get_jwks call_back receive_hook show_connect_page submit_connect_page finish_sign_in";
+    "get_jwks call_back report_progress receive_hook show_connect_page submit_connect_page finish_sign_in";
 /// What each scope adds to the one before. Whatever is not named is for the root token alone.
 const SCOPES: [(&str, &str); 3] = [
     ("chat", "send_ui_message resume_ui_message send_message list_turns get_turn stream_turn cancel_turn retry_turn list_approvals get_approval decide_approval
-     upload_file get_own_token"),
+     upload_file get_own_token list_messages get_message_file stream_messages run_ag_ui"),
     (
         "operate",
         "list_conversations get_conversation put_conversation remove_conversation pause_conversation
-         resume_conversation clear_context_exhausted list_mounts get_mount list_uncertain_calls list_calls get_call
+         send_reply hand_off_conversation resume_conversation clear_context_exhausted list_mounts get_mount list_uncertain_calls list_calls get_call
          get_call_file get_tool_server list_usage
          list_accounts get_account put_account delete_account link_account
          get_memory delete_memory write_memory_file edit_memory_file delete_memory_file
@@ -42,6 +42,7 @@ const SCOPES: [(&str, &str); 3] = [
         "admin",
         "put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
          list_webhooks get_webhook put_webhook delete_webhook resume_webhook
+         report_step_progress get_lease_message_file
          declare_work claim_work record_steps push_step_delta wait_for_steps end_lease get_lease_file
          put_provider delete_provider get_limits put_tenant delete_tenant roll_back_tenant
          put_schedule delete_schedule put_retention delete_retention request_erasure get_erasure get_storage
@@ -52,17 +53,17 @@ const SCOPES: [(&str, &str); 3] = [
 ];
 
 /// All that the scope `run` may use.
-const RUN: &str =
-    "send_message upload_file list_turns get_turn stream_turn cancel_turn retry_turn send_ui_message resume_ui_message
+const RUN: &str = "send_message upload_file list_messages get_message_file stream_messages run_ag_ui
+    list_turns get_turn stream_turn cancel_turn retry_turn send_ui_message resume_ui_message
     list_openai_models get_openai_model create_openai_completion create_openai_response get_openai_response
     cancel_openai_response";
 /// All that the scope `work` may use.
 const WORK: &str =
     "declare_work claim_work record_steps push_step_delta wait_for_steps end_lease get_lease_file
-    list_workers read_stream append_to_stream remove_stream";
+    report_step_progress get_lease_message_file list_workers read_stream append_to_stream remove_stream";
 /// What a tenant's token with the scope `operate` may use besides.
 const TENANT: &str = "get_own_token list_conversations get_conversation put_conversation remove_conversation fork_conversation
-    pause_conversation resume_conversation clear_context_exhausted push_delta end_turn get_feed get_timeline
+    send_reply hand_off_conversation pause_conversation resume_conversation clear_context_exhausted push_delta end_turn get_feed get_timeline
     search list_approvals get_approval decide_approval list_usage send_signal
     list_accounts get_account put_account delete_account link_account
     get_memory delete_memory write_memory_file edit_memory_file delete_memory_file
@@ -85,7 +86,9 @@ impl Route {
 
     /// Checks that a valid token is let in or forbidden. The request is empty, so it may still be refused as invalid.
     async fn check(&self, who: &str, api: &Api, is_allowed: bool) {
-        let (status, body) = answer(api.request(self.method.clone(), &self.path)).await;
+        // A transcript's stream never ends, so this one gets a parameter that it refuses.
+        let query = if self.id == "stream_messages" { "?after=x" } else { "" };
+        let (status, body) = answer(api.request(self.method.clone(), &format!("{}{query}", self.path))).await;
         // No search service runs here, and only a request that was let in finds that out.
         assert!(
             status != 401 && (status < 500 || body["code"] == "search_unavailable"),

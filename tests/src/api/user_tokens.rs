@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use everturn_base::{Host, Timestamp};
 use everturn_contracts::limits::USER_CONVERSATIONS_A_DAY;
 use everturn_fakes::{FakeModel, Reply};
+use everturn_projects_contract::user_list;
 use futures::{StreamExt, stream};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -31,6 +32,13 @@ async fn listed(user: &Api) -> Vec<String> {
     }
 }
 
+/// Returns how many conversations the stream of a user's list names.
+async fn stored_entries(api: &Api, principal: &Value) -> usize {
+    let stream = user_list::stream("default", &serde_json::from_value(principal.clone()).unwrap()).unwrap();
+    let types = api.each(&format!("streams/{}", stream.path()), "type").await;
+    types.iter().filter(|it| *it == "user-list/conversation-listed").count()
+}
+
 async fn site() -> Installation {
     Installation { brokers: Brokers::single().await, model: FakeModel::start().await }
 }
@@ -42,7 +50,7 @@ async fn a_users_list_has_their_conversations_whoever_made_them_and_costs_nothin
     let hidden = json!({"text": "Ann is a slow payer", "policy": "context", "principal": ann});
     api.done(Method::POST, "conversations/early/messages", hidden).await;
     let turn = api.ask("early", json!({"text": "Where is my order?"})).await;
-    assert!(api.each("streams?kind=user-lists", "path").await.is_empty());
+    assert_eq!(stored_entries(api, &ann).await, 0);
 
     let (_gateway, other) = site.gateway().await;
     let user = token_for(api, &ann).await;
@@ -155,6 +163,26 @@ async fn whatever_happens_a_user_reaches_and_lists_exactly_the_conversations_tha
 }
 
 #[tokio::test]
+async fn an_open_stream_shows_nothing_of_the_next_user_of_its_id() {
+    let site = site().await;
+    let (_gateway, api) = &site.gateway().await;
+    let (ann, bob) =
+        (token_for(api, &json!({"user": "ann"})).await, token_for(api, &json!({"user": "bob"})).await);
+    ann.send("c", "mine").await;
+    let mut events = ann.events("conversations/c/messages/stream", "").await;
+    api.done(Method::DELETE, "conversations/c", json!({})).await;
+    bob.send("c", "a secret").await;
+    while let Some((_, data)) = events.next().await {
+        assert!(!data.to_string().contains("secret"), "{data}");
+    }
+    assert_eq!(
+        ann.refused(Method::GET, "conversations/c/messages", json!({})).await,
+        "conversation_not_found"
+    );
+    assert_eq!(bob.each("conversations/c/messages", "text").await[0], "a secret");
+}
+
+#[tokio::test]
 async fn of_users_who_race_for_an_id_one_gets_it_and_none_creates_more_than_the_bound() {
     let site = site().await;
     let ((_first, api), (_second, other)) = (site.gateway().await, site.gateway().await);
@@ -228,11 +256,12 @@ async fn a_user_retries_cancels_and_approves_only_their_own_and_erasing_them_end
     ann.reaches(&direct, "cancelled").await;
     assert_eq!(desk.tool.requests().len(), 1);
 
+    assert_eq!(stored_entries(api, &principal).await, 2);
     let erasure = api.done(Method::POST, "erasures", json!({"principal": principal})).await;
     api.reaches(&format!("erasures/{}", text(&erasure["id"])), "done").await;
     assert_eq!(ann.refused(Method::GET, "conversations", json!({})).await, "unauthorized");
     assert!(listed(&namesake).await.is_empty());
-    assert_eq!(api.each("streams?kind=user-lists", "path").await, ["user-lists/state"]);
+    assert_eq!(stored_entries(api, &principal).await, 0);
 }
 
 #[tokio::test]

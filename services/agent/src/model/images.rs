@@ -5,8 +5,8 @@ use std::io::Cursor;
 use bytes::Bytes;
 use everturn_contracts::limits::{self, MIB};
 use image::{
-    DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage, codecs::jpeg::JpegEncoder,
-    metadata::Orientation,
+    DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, RgbImage,
+    codecs::jpeg::JpegEncoder, metadata::Orientation,
 };
 
 /// The qualities of JPEG that are tried in turn. At the last one, even pure noise is small enough.
@@ -24,14 +24,14 @@ pub(crate) struct ImageHeader {
 }
 
 impl ImageHeader {
-    /// Reads the header, and decodes no pixel. The error completes the sentence "It …".
-    pub fn read(bytes: &[u8]) -> Result<Self, String> {
-        let format = image::guess_format(bytes).map_err(damaged)?;
+    /// Reads the header, and decodes no pixel.
+    pub fn read(bytes: &[u8]) -> ImageResult<Self> {
+        let format = image::guess_format(bytes)?;
         let (mut reader, mut limits) =
             (ImageReader::with_format(Cursor::new(bytes), format), Limits::default());
         limits.max_alloc = Some(HEADER_BYTES);
         reader.limits(limits);
-        let mut decoder = reader.into_decoder().map_err(damaged)?;
+        let mut decoder = reader.into_decoder()?;
         let ((width, height), bytes_per_pixel) =
             (decoder.dimensions(), decoder.color_type().bytes_per_pixel().into());
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
@@ -63,7 +63,8 @@ impl ImageHeader {
         peak.saturating_add(2 * bytes.len() as u64)
     }
 
-    /// Returns an upright JPEG that fits. Of an animation, it keeps the first frame.
+    /// Returns an upright JPEG that fits. Of an animation, it keeps the first frame. An error completes the sentence
+    /// "It …".
     pub fn scale(&self, bytes: &[u8]) -> Result<Bytes, String> {
         let side = limits::IMAGE_SIDE_PIXELS;
         let mut image = image::load_from_memory_with_format(bytes, self.format).map_err(damaged)?;
@@ -83,7 +84,7 @@ impl ImageHeader {
     }
 }
 
-fn damaged(error: image::ImageError) -> String {
+pub(crate) fn damaged(error: image::ImageError) -> String {
     format!("cannot be decoded ({error})")
 }
 

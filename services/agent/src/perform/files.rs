@@ -10,10 +10,11 @@ use everturn_contracts::{
     upload::{COMMON_IMAGES, PDF, true_type},
 };
 use everturn_sdk::{Failure, Growing, text};
+use image::ImageError;
 use tokio::sync::Mutex;
 
 use super::prompt::PromptSource;
-use crate::model::ImageHeader;
+use crate::model::{ImageHeader, damaged};
 
 /// Providers refuse a request much larger than this, so the oldest files are left out.
 pub(super) const FILE_BYTES: u64 = 12 << 20;
@@ -95,9 +96,10 @@ async fn load_binary(source: &impl PromptSource, file: &File) -> Result<Loaded, 
                 )));
             }
             Ok(header) => scale(source, header, bytes, memory).await,
+            Err(error @ ImageError::Limits(_)) => Err(damaged(error)),
             // The provider's decoder may be more forgiving.
             Err(_) if bytes.len() <= limits::IMAGE_BYTES => return Ok(Loaded::Shown(bytes)),
-            Err(cause) => Err(cause),
+            Err(error) => Err(damaged(error)),
         },
         Some(found) if found != PDF => {
             Err(format!("is {found}, which models do not take; send a JPEG or a PNG"))
