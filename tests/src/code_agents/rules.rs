@@ -185,3 +185,37 @@ async fn a_retry_gets_the_results_of_what_its_failed_turn_did_and_repeats_none_o
         worker.claiming_during(retrying).await;
     }
 }
+
+#[tokio::test]
+async fn progress_is_taken_only_from_a_running_function_and_files_only_from_the_turns_own_messages() {
+    let shop = Shop::open(&[]).await;
+    let Shop { api, worker, .. } = &shop;
+    let turn = shop.send("c", "Go").await;
+    let lease = worker.take().await;
+    let working = async {
+        let report = async |key: &str, fraction: f64| {
+            worker.post(&lease, "progress", json!({"key": key, "fraction": fraction})).await.1
+        };
+        worker.begin(&lease, json!({"key": "model", "kind": "model"})).await;
+        worker.begin(&lease, json!({"key": "export", "kind": "step", "name": "export"})).await;
+        for key in ["model", "unknown"] {
+            assert_eq!(report(key, 0.5).await["code"], "call_not_running", "{key}");
+        }
+        assert_eq!(report("export", 2.0).await["field"], "fraction");
+        assert_eq!(report("export", 0.5).await, json!({"recorded": true}));
+        assert_eq!(api.get("conversations/c/calls").await["items"][0]["progress"], json!({"fraction": 0.5}));
+        worker.finish(&lease, json!({"key": "export"})).await;
+        assert_eq!(report("export", 1.0).await["code"], "call_not_running");
+
+        let file = json!({"name": "a.txt", "media_type": "text/plain", "data": "YQ=="});
+        let message = json!({"text": "Later", "attachments": [file]});
+        let queued = api.done(Method::POST, "conversations/c/messages", message).await;
+        let [id, queued] = [&lease, &queued].map(|it| it["id"].as_str().unwrap());
+        let path = format!("work/leases/{id}/messages/{queued}/files/0");
+        assert_eq!(api.refused(Method::GET, &path, json!({})).await, "file_not_found");
+        worker.end(&lease, json!({"text": "Done."})).await;
+        assert_eq!(report("export", 1.0).await["code"], "lease_lost");
+    };
+    worker.claiming_during(working).await;
+    assert_eq!(api.get(&turn).await["text"], "Done.");
+}
