@@ -1,4 +1,4 @@
-//! Tests `examples/support`, and the commands that it shows.
+//! Tests `examples/http-tools`, and the commands that it shows.
 
 use std::process::Stdio;
 
@@ -8,7 +8,7 @@ use tokio::process::Command;
 use super::User;
 use crate::support::{brokers::Port, program::Program, until};
 
-const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/support");
+const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/http-tools");
 const KEY: &str = "a-key-that-must-not-be-seen";
 
 /// Starts the example's shop, and applies its file with the shop's port in it.
