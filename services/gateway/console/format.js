@@ -1,6 +1,7 @@
 // Times, counts and JSON, as people read them.
 
-import { h } from "./dom.js";
+import { h } from "./shared/dom.js";
+import { jsonText } from "./shared/json.js";
 
 const UNITS = [
   ["d", 86_400],
@@ -10,11 +11,7 @@ const UNITS = [
 /** Colouring more than this would take longer than reading it is worth. */
 const COLOURED_CHARACTERS = 200_000;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
-/** These could hide or reorder what a person is asked to approve. */
-const INVISIBLE = /[\p{Default_Ignorable_Code_Point}\u007f-\u009f\u2028\u2029\ufff9-\ufffb]/gu;
 
-/** Returns a number from the API as a plain one, even if it was kept as it was written. */
-export const plain = (value) => Number(value.rawJSON ?? value);
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
@@ -55,13 +52,6 @@ export const clock = (time) =>
 setInterval(() => {
   for (const time of document.querySelectorAll("time.relative")) time.textContent = relative(time.dateTime);
 }, 20_000);
-
-export function jsonText(value, indent) {
-  const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return JSON.stringify(value, null, indent).replace(INVISIBLE, (found) =>
-    found.split("").map(escaped).join(""),
-  );
-}
 
 export function json(value) {
   const text = jsonText(value, 2);

@@ -1,9 +1,9 @@
 // Signing in, the frame around every page, and moving between pages.
 
 import { call, list } from "./api.js";
-import { fill, h, sleep } from "./dom.js";
+import { fill, h, sleep } from "./shared/dom.js";
 import { capitalised } from "./format.js";
-import { icon } from "./icons.js";
+import { icon } from "./shared/icons.js";
 import { audit } from "./pages/audit.js";
 import { conversations } from "./pages/conversations.js";
 import { resourcePages } from "./pages/definitions.js";

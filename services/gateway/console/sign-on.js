@@ -1,6 +1,7 @@
 // Single sign-on. The tab goes to the identity provider and comes back with a code, which the gateway exchanges.
 
-import { call, Problem } from "./api.js";
+import { call } from "./api.js";
+import { Problem } from "./shared/http.js";
 
 const KEY = "everturn.sign-on";
 const redirect_uri = location.origin + location.pathname;

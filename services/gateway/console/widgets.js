@@ -1,8 +1,8 @@
 // What every page is made of.
 
-import { fill, h, sleep } from "./dom.js";
+import { fill, h, sleep } from "./shared/dom.js";
 import { words } from "./format.js";
-import { icon } from "./icons.js";
+import { icon } from "./shared/icons.js";
 
 const TOAST_MILLISECONDS = 6000;
 const TONES = {

@@ -1,6 +1,6 @@
 //! Drives Chromium through WebDriver.
 
-use std::process::Stdio;
+use std::{path::Path, process::Stdio};
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -10,10 +10,15 @@ use tokio::process::Command;
 use crate::support::{program::Program, until};
 
 pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
+/// Control and A, and then no modifier.
+pub const SELECT_ALL: &str = "\u{e009}a\u{e000}";
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
-/// A script that finds the last visible element that matches a selector and holds a text.
-const FIND: &str = "return [...document.querySelectorAll(arguments[0])]
-    .findLast((element) => element.checkVisibility() && element.innerText.includes(arguments[1]))";
+/// Selectors look in the chat widget on a page that has one, and otherwise in the whole page.
+const ROOT: &str = "(document.querySelector('everturn-chat')?.shadowRoot ?? document)";
+/// Picks the last visible element that holds a text.
+const LAST_SEEN: &str =
+    "findLast((element) => element.checkVisibility() && element.innerText.includes(arguments[1]))";
 
 /// A running browser. Its processes end with the namespace that the test runs in.
 pub struct Browser {
@@ -75,7 +80,7 @@ impl Browser {
 
     /// Returns the text of every element that matches.
     pub async fn texts(&self, selector: &str) -> Value {
-        self.value(&format!("[...document.querySelectorAll({})].map((it) => it.innerText)", json!(selector)))
+        self.value(&format!("[...{ROOT}.querySelectorAll({})].map((it) => it.innerText)", json!(selector)))
             .await
     }
 
@@ -89,7 +94,8 @@ impl Browser {
 
     /// The driver fails a script that a navigation interrupts, so this looks until it has an answer.
     async fn find(&self, selector: &str, text: &str) -> Option<String> {
-        let script = json!({"script": FIND, "args": [selector, text]});
+        let script = format!("return [...{ROOT}.querySelectorAll(arguments[0])].{LAST_SEEN}");
+        let script = json!({"script": script, "args": [selector, text]});
         let looking = async || {
             self.post("/execute/sync", script.clone()).await.inspect_err(|error| println!("{error}")).ok()
         };
@@ -121,6 +127,13 @@ impl Browser {
 
     pub async fn write(&self, selector: &str, keys: &str) {
         self.act(selector, "", "value", json!({"text": keys})).await;
+    }
+
+    /// Picks a file in the page's file input, which is hidden behind a button.
+    pub async fn choose_file(&self, path: &Path) {
+        let input = self.value(&format!("{ROOT}.querySelector('[type=file]')")).await;
+        let element = input[ELEMENT].as_str().unwrap();
+        self.post(&format!("/element/{element}/value"), json!({"text": path})).await.unwrap();
     }
 
     /// Returns uncaught errors and breaches of the content security policy, but not requests that failed.

@@ -1,9 +1,11 @@
-//! Tests the console in a real browser, against `everturn dev`. The scenes share both, since they are slow to start.
+//! Tests the console and the chat widget in a real browser, against `everturn dev`. The scenes share both, since they are slow to start.
 
 mod browser;
 mod code;
 mod knowledge;
+mod operating;
 mod tools;
+mod widget;
 
 use std::{env, thread};
 
@@ -23,6 +25,8 @@ use crate::support::{
 };
 
 const ISOLATED: &str = "EVERTURN_TEST_ISOLATED";
+const PIXEL: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 const TRACES: &str = "http://127.0.0.1/trace/";
 
 struct Scene {
@@ -39,7 +43,7 @@ struct Scene {
 async fn dev(
     home: &TempDir,
     model: &FakeModel,
-    provider: &IdentityProvider,
+    provider: Option<&IdentityProvider>,
     listen: &str,
 ) -> (Program, String) {
     let roles = json!([{"claim": "groups", "value": "leads", "project": "default", "scope": "admin"}]);
@@ -51,7 +55,7 @@ async fn dev(
             .env("EVERTURN_NATS_SERVER", brokers::binary().await)
             .env("EVERTURN_TOKEN", TOKEN)
             .env("EVERTURN_TRACE_URL", format!("{TRACES}{{trace_id}}"))
-            .envs(provider.env(&roles))
+            .envs(provider.into_iter().flat_map(|provider| provider.env(&roles)))
             .envs(model.env()),
     );
     let link = dev.word_after("Open the console: ").await;
@@ -61,7 +65,6 @@ async fn dev(
 /// Runs the calling test again, with nothing but loopback. Chromium drops its requests whenever a network
 /// interface comes or goes, as one does with each container of the other tests.
 async fn in_a_network_of_its_own() {
-    IdentityProvider::install().await;
     let mut command = Command::new("bwrap");
     command.args([
         "--dev-bind",
@@ -83,11 +86,13 @@ async fn in_a_network_of_its_own() {
 #[tokio::test]
 async fn a_person_chats_reloads_approves_and_forks_and_hostile_text_stays_text() {
     if env::var_os(ISOLATED).is_none() {
+        IdentityProvider::install().await;
         return in_a_network_of_its_own().await;
     }
     let (home, model, tool) = (TempDir::new().unwrap(), FakeModel::start().await, FakeTool::start().await);
     let provider = IdentityProvider::start("0", &[("lead", &["leads"])]).await;
-    let ((dev, link), browser) = tokio::join!(dev(&home, &model, &provider, "127.0.0.1:0"), Browser::start());
+    let ((dev, link), browser) =
+        tokio::join!(dev(&home, &model, Some(&provider), "127.0.0.1:0"), Browser::start());
     let api = Api::new(link.split_once("/console").unwrap().0.to_owned());
     api.put("tools/refund", json!({"kind": "http", "url": tool.url("/refund"), "approval": true})).await;
     api.put("providers/local", json!({"api": "openai", "base_url": "http://127.0.0.1:1/v1"})).await;
@@ -110,6 +115,8 @@ async fn a_person_chats_reloads_approves_and_forks_and_hostile_text_stays_text()
     scene.a_results_image_a_warning_and_a_servers_health_are_shown().await;
     scene.a_turn_of_code_shows_its_steps_its_waits_and_its_worker().await;
     scene.a_person_filters_corrects_a_memory_and_searches_a_folder().await;
+    scene.an_operator_takes_over_replies_as_a_person_and_hands_back_and_off().await;
+    scene.an_operator_reads_a_guards_note_and_edits_a_call_and_a_reply().await;
     scene.a_token_has_its_scope_until_it_is_revoked().await;
     scene.a_person_signs_on_and_reads_the_audit_trail().await;
     assert_eq!(scene.browser.errors().await, [""; 0]);
@@ -164,7 +171,9 @@ impl Scene {
         let broker = std::fs::read_to_string(self.home.path().join("data/nats-url")).unwrap();
         until("the broker to end", async || TcpStream::connect(broker.rsplit('@').next()?).await.err()).await;
         self.dev =
-            dev(&self.home, &self.model, &self.provider, self.api.url.trim_start_matches("http://")).await.0;
+            dev(&self.home, &self.model, Some(&self.provider), self.api.url.trim_start_matches("http://"))
+                .await
+                .0;
         browser.sees(".reply:not([aria-busy])", "echo: Survive").await;
         browser.shows(".reply", json!(["First half, second half", "Endless", "echo: Survive"])).await;
 

@@ -3,11 +3,8 @@
 use everturn_fakes::Reply;
 use serde_json::json;
 
-use super::Scene;
+use super::{PIXEL, Scene};
 use crate::{support::until, tools::server::Server};
-
-const PIXEL: &str =
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
 
 impl Scene {
     pub(super) async fn a_results_image_a_warning_and_a_servers_health_are_shown(&self) {

@@ -1,7 +1,7 @@
 // A stream's rows: read from the end, followed through any outage, and paged backwards.
 
 import { events, get } from "../api.js";
-import { fill, h, reconcile, sleep } from "../dom.js";
+import { fill, h, reconcile, sleep } from "../shared/dom.js";
 import { encode } from "../routes.js";
 import { button, notice, sentence, skeleton } from "../widgets.js";
 import { markdown } from "./markdown.js";
@@ -15,10 +15,13 @@ const NEAR_PIXELS = 60;
 const FIRST_PAUSE = 250;
 const LONGEST_PAUSE = 4000;
 
+/** A turn begins with a message, or with a background call's result. */
+const beginsTurn = ({ kind }) => kind === "message" || kind === "result";
+
 /** A turn's progress and its end come with its message, which a long turn leaves on an earlier page. */
 function lacksLastMessage(rows, start) {
   const turns = rows.findLast(({ kind }) => kind === "reply")?.turns ?? [];
-  return !rows.some(({ kind }) => kind === "message") || turns.some((turn) => Number(turn) < start);
+  return !rows.some(beginsTurn) || turns.some((turn) => Number(turn) < start);
 }
 
 /** Dispatches `change` whenever its rows do. Its detail says whether that is news, or only the past being read. */
@@ -77,9 +80,9 @@ export class Feed extends EventTarget {
 
   /** The id of the turn that is being answered, or else of the next. */
   runningTurn() {
-    const open = this.#ordered.filter((row) => row.is_open && row.call?.status !== "uncertain");
+    const open = this.#ordered.filter((row) => row.is_open && row.call?.status !== "uncertain" && !row.call?.background);
     const work = open.find((row) => row.kind === "reply" || row.call?.status === "waiting");
-    return (work?.call ?? work)?.turns[0] ?? open.find((row) => row.kind === "message")?.turn.id;
+    return (work?.call ?? work)?.turns[0] ?? open.find(beginsTurn)?.turn.id;
   }
 
   agent() {
@@ -209,6 +212,8 @@ export class Feed extends EventTarget {
       const last = shown.at(-1);
       if (row.kind === "events" && row.is_routine && !this.#showsRoutine) continue;
       if (row.kind === "reply" && !row.is_open && !row.markdown.length) continue;
+      // The guards' own calls say as much.
+      if (row.kind === "ruling" && row.verdict === "allowed") continue;
       if (row.kind === "events" && last?.type === row.type && last.offset + last.count === row.offset) {
         // A run goes on across pages and connections.
         shown[shown.length - 1] = { ...last, count: last.count + row.count };
@@ -219,7 +224,7 @@ export class Feed extends EventTarget {
         shown.push(row);
       }
     }
-    const turn = this.#ordered.find((row) => row.kind === "message" && row.is_open)?.turn;
+    const turn = this.#ordered.find((row) => beginsTurn(row) && row.is_open)?.turn;
     if (!turn) return shown;
     const version = JSON.stringify([turn.status, turn.waiting_for]);
     return [...shown, { kind: "progress", offset: turn.id, rank: "progress", version, turn }];

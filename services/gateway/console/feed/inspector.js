@@ -1,7 +1,7 @@
 // Looking behind a feed: a processor's state at an offset, and what a model was sent.
 
 import { get, list } from "../api.js";
-import { h } from "../dom.js";
+import { h } from "../shared/dom.js";
 import { json } from "../format.js";
 import { encode } from "../routes.js";
 import { copyButton, dialog, empty, facts, field, live } from "../widgets.js";

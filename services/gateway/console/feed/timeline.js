@@ -1,8 +1,8 @@
 // The picture of one turn: a lane for each piece of work, on one axis of time.
 
-import { h } from "../dom.js";
+import { h } from "../shared/dom.js";
 import { duration, milliseconds, number, words } from "../format.js";
-import { icon } from "../icons.js";
+import { icon } from "../shared/icons.js";
 import { session } from "../session.js";
 import { copyButton, live } from "../widgets.js";
 import { showModelRequest } from "./inspector.js";
@@ -13,6 +13,7 @@ const NAMES = { queue: "Queue", pause: "Paused", app: "Your app", model: "Model"
 const LOOKS = {
   model: "model",
   tool: "tool",
+  guard: "guard",
   code: "your code",
   waiting: "waiting",
   parked: "parked",
@@ -28,7 +29,7 @@ function look({ kind }, { phase, end }) {
   if (end === "taken_over") return "lost";
   if (end === "failed" || end === "uncertain") return end;
   if (phase === "waiting") return phase;
-  return kind === "tool" || kind === "code" ? kind : "model";
+  return ["tool", "guard", "code"].includes(kind) ? kind : "model";
 }
 
 function trace(id) {

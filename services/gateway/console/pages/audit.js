@@ -1,7 +1,7 @@
 // The project's audit trail.
 
 import { list } from "../api.js";
-import { h } from "../dom.js";
+import { h } from "../shared/dom.js";
 import { ago, words } from "../format.js";
 import { may } from "../session.js";
 import { badge, button, empty, live, page, table } from "../widgets.js";

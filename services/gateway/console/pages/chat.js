@@ -1,13 +1,14 @@
 // One conversation: its heading, its feed, and the box to write in.
 
 import { conversationApi, list } from "../api.js";
-import { fill, h, randomId, sleep } from "../dom.js";
+import { fill, h, sleep } from "../shared/dom.js";
 import { Feed } from "../feed/feed.js";
 import { showState } from "../feed/inspector.js";
 import { tokens } from "../format.js";
-import { icon } from "../icons.js";
+import { icon } from "../shared/icons.js";
 import { conversationHref, href, memoryHref, route } from "../routes.js";
-import { badge, button, dialog, empty, notice, sentence } from "../widgets.js";
+import { badge, button, dialog, empty, field, live, notice } from "../widgets.js";
+import { composer } from "./composer.js";
 
 const GATHER_MILLISECONDS = 400;
 
@@ -16,7 +17,8 @@ function describe(heading, { id, channel, title, principal, timezone, usage, for
     h("a", { href: conversationHref(conversation, channel) }, text);
   const facts = [
     title && h("span", id),
-    principal && h("a", { href: memoryHref(principal), title: "What agents remember of this user" }, principal.user),
+    principal &&
+      h("a", { href: memoryHref(principal), title: "What agents remember of this user" }, principal.user),
     timezone && h("span", timezone),
     usage?.input_tokens > 0 && h("span", tokens(usage)),
     source && link(`forked from ${source.conversation} at turn ${source.turn}`, source),
@@ -27,8 +29,35 @@ function describe(heading, { id, channel, title, principal, timezone, usage, for
 
 function showInstructions(text) {
   dialog("drawer", "This conversation's instructions", () =>
-    h(".stack", h("p.muted", "Your backend set these. They follow the agent's own."), h("pre", { dir: "auto" }, text)),
+    h(
+      ".stack",
+      h("p.muted", "Your backend set these. They follow the agent's own."),
+      h("pre", { dir: "auto" }, text),
+    ),
   );
+}
+
+function showHandoff(conversation, current) {
+  dialog("sheet", "Hand off to another agent", (signal, close) => {
+    const draw = ({ items }) => {
+      const others = [...new Set([...items.map(({ name }) => name), "default"])].filter(
+        (name) => name !== current,
+      );
+      if (!others.length) return h("p.muted", "This project has no other agent.");
+      const agent = h(
+        "select",
+        { name: "agent" },
+        others.map((name) => h("option", { value: name }, name)),
+      );
+      const handOff = () => conversation.post("/handoffs", { agent: agent.value }).then(close);
+      return h(
+        ".stack",
+        field("Agent", agent, "It answers from the next turn on, and sees the whole history."),
+        h(".actions.end", button("Hand off", handOff, { kind: "primary" })),
+      );
+    };
+    return live({ signal, load: (signal) => list("agents", {}, 200, signal), draw });
+  });
 }
 
 export function chat(id, channel, onChange, signal) {
@@ -46,10 +75,15 @@ export function chat(id, channel, onChange, signal) {
     ),
   });
   const box = composer(conversation, feed, signal);
-  const pause = button("Pause", () => conversation.post("/pause"), {
+  const pause = button("Take over", () => conversation.post("/pause").then(box.reply), {
     kind: "quiet",
-    symbol: "pause",
-    title: "Hold the agent",
+    symbol: "person",
+    title: "Pause the agent, and reply yourself",
+  });
+  const handOff = button("Hand off", () => showHandoff(conversation, feed.agent()), {
+    kind: "quiet",
+    symbol: "handoff",
+    title: "Hand off to another agent",
   });
   const state = button("State", () => showState(feed), {
     kind: "quiet",
@@ -62,14 +96,15 @@ export function chat(id, channel, onChange, signal) {
     symbol: "instructions",
     title: "This conversation's instructions",
   });
-  fill(controls, instructed, feed.toggle, state, pause).hidden = true;
+  fill(controls, instructed, feed.toggle, state, handOff, pause).hidden = true;
 
   function show(about) {
     describe(heading, about);
+    box.show(about);
     const isAtLimit = about.waiting_for.some(({ reason }) => reason === "step_limit");
-    const why = isAtLimit
-      ? "The turn has made as many model calls as it may without you."
-      : "The agent is paused.";
+    const [why, action] = about.paused
+      ? ["A person has taken over, so the agent is paused.", "Hand back"]
+      : ["The turn has made as many model calls as it may without you.", "Resume"];
     const clear = () => conversation.delete("/context-exhausted");
     instructions = about.instructions;
     [controls.hidden, pause.hidden, instructed.hidden] = [false, about.paused, !instructions];
@@ -79,7 +114,7 @@ export function chat(id, channel, onChange, signal) {
         notice(
           "warn",
           why,
-          button("Resume", () => conversation.post("/resume")),
+          button(action, () => conversation.post("/resume")),
         ),
       about.context_exhausted &&
         notice("bad", "The history does not fit the model.", button("Try recovery again", clear)),
@@ -105,85 +140,4 @@ export function chat(id, channel, onChange, signal) {
     icon("back"),
   );
   return h("section.chat", h("header.bar", back, heading, controls), feed.node, h(".foot", notices, box));
-}
-
-function composer(conversation, feed, signal) {
-  const draftKey = `everturn.draft.${route().rest.length ? location.hash.split("?")[0] : ""}`;
-  /** The same until the message changes or is stored, so that sending again after a failure adds no second one. */
-  let key = randomId(12);
-  let [isSending, chosen] = [false, undefined];
-  const problem = h("div");
-  const text = h("textarea", {
-    rows: 1,
-    dir: "auto",
-    "aria-label": "Message",
-    placeholder: "Write a message",
-  });
-  const agent = h("select", { "aria-label": "Agent" }, h("option", "default"));
-  const send = h("button.button.primary", { "aria-label": "Send", title: "Send (Enter)" }, icon("send"));
-  const cancel = () => feed.runningTurn() && conversation.post(`/turns/${feed.runningTurn()}/cancel`);
-  const stop = button("Stop", cancel, { symbol: "stop", title: "Stop this turn (Esc)" });
-
-  function edited() {
-    key = randomId(12);
-    send.disabled = !text.value.trim();
-    sessionStorage.setItem(draftKey, text.value);
-    text.style.height = "auto";
-    if (text.value) text.style.height = `${text.scrollHeight}px`;
-  }
-  async function submit(event) {
-    event.preventDefault();
-    const message = { text: text.value, agent: chosen };
-    if (isSending || !message.text.trim()) return;
-    isSending = true;
-    try {
-      await conversation.post("/messages", message, { "idempotency-key": key });
-      if (text.value.startsWith(message.text)) text.value = text.value.slice(message.text.length);
-      edited();
-      fill(problem);
-      feed.scrollToEnd();
-      if (!signal.aborted && !route().rest.length) location.replace(conversationHref(conversation.id));
-    } catch (error) {
-      fill(problem, notice("bad", `Not sent. ${sentence(error.message)}`));
-    }
-    isSending = false;
-  }
-  function offer(names) {
-    const current = chosen ?? feed.agent() ?? "default";
-    const all = new Set([...Array.from(agent.options, ({ value }) => value), current, ...names]);
-    fill(
-      agent,
-      [...all].map((name) => h("option", { value: name, selected: name === current }, name)),
-    );
-  }
-  text.addEventListener("input", edited);
-  text.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) submit(event);
-    if (event.key === "Escape" && !event.isComposing) stop.click();
-  });
-  agent.addEventListener("change", () => {
-    chosen = agent.value;
-    edited();
-  });
-  feed.addEventListener("change", () => {
-    stop.hidden = !feed.runningTurn();
-    if (!chosen && feed.agent() && feed.agent() !== agent.value) offer([]);
-  });
-  // Without the list, the conversation's own agent still answers.
-  list("agents", {}, 200, signal).then(
-    ({ items }) => offer(items.map(({ name }) => name)),
-    () => {},
-  );
-  [text.value, stop.hidden, send.disabled] = [sessionStorage.getItem(draftKey) ?? "", true, true];
-  requestAnimationFrame(() => {
-    edited();
-    const isBrowsing = document.activeElement.matches("a.conversation:focus-visible");
-    if (matchMedia("(pointer: fine)").matches && !isBrowsing) text.focus();
-  });
-  const hint = conversation.channel && h("small", `The reply also goes to ${conversation.channel}.`);
-  return h(
-    "div",
-    problem,
-    h("form.composer", { onsubmit: submit }, text, h(".line", agent, hint, h(".gap"), stop, send)),
-  );
 }

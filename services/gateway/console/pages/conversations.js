@@ -1,19 +1,19 @@
 // The list of conversations, beside the one that is open.
 
 import { list } from "../api.js";
-import { fill, h, randomId, reconcile } from "../dom.js";
+import { fill, h, reconcile } from "../shared/dom.js";
 import { ago } from "../format.js";
-import { icon } from "../icons.js";
+import { icon } from "../shared/icons.js";
 import { conversationHref, route } from "../routes.js";
 import { session } from "../session.js";
 import { badge, button, empty, field, live } from "../widgets.js";
 import { chat } from "./chat.js";
+import { newConversationId } from "./composer.js";
 
 const PAGE = 50;
 const TYPING_MILLISECONDS = 250;
 const POLL_MILLISECONDS = 5000;
 const STATUSES = ["queued", "running", "waiting", "succeeded", "failed", "cancelled"];
-const newId = () => `chat-${randomId(5)}`;
 
 function marks({ channel, waiting_for, paused, uncertain_calls, context_exhausted, parent, forked_from }) {
   return [
@@ -21,11 +21,13 @@ function marks({ channel, waiting_for, paused, uncertain_calls, context_exhauste
     parent && badge("task"),
     forked_from && badge("fork"),
     waiting_for.some(({ kind }) => kind === "approval") && badge("needs approval", "warn"),
+    waiting_for.some(({ kind }) => kind === "review") && badge("needs review", "warn"),
+    waiting_for.some(({ kind }) => kind === "question") && badge("awaits answer"),
     waiting_for.some(({ kind }) => kind === "account") && badge("needs account", "warn"),
     waiting_for.some(({ kind }) => kind === "worker") && badge("needs worker", "warn"),
     waiting_for.some(({ kind }) => kind === "signal") && badge("awaits signal"),
     waiting_for.some(({ kind }) => kind === "sleep") && badge("sleeping"),
-    (paused || waiting_for.some(({ kind }) => kind === "resume")) && badge("paused", "warn"),
+    (paused || waiting_for.some(({ kind }) => kind === "resume")) && badge(paused ? "taken over" : "paused", "warn"),
     uncertain_calls.length > 0 && badge("uncertain call", "warn"),
     context_exhausted && badge("context full", "bad"),
   ];
@@ -125,7 +127,7 @@ export function conversations(signal) {
           );
     },
   });
-  const start = () => (location.hash = conversationHref(newId()));
+  const start = () => (location.hash = conversationHref(newConversationId()));
   const pane = h(".pane");
   const node = h(
     ".split",
@@ -148,7 +150,7 @@ export function conversations(signal) {
     open?.abort();
     open = new AbortController();
     node.classList.toggle("is-open", Boolean(id));
-    fill(pane, chat(id ?? newId(), channel, found.refresh, AbortSignal.any([signal, open.signal])));
+    fill(pane, chat(id ?? newConversationId(), channel, found.refresh, AbortSignal.any([signal, open.signal])));
     markOpen();
   }
   const onkeydown = (event) => {

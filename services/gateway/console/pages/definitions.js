@@ -1,7 +1,7 @@
 // What a project has declared. `everturn apply` and the API change it.
 
 import { get, list, post } from "../api.js";
-import { h, reconcile } from "../dom.js";
+import { h, reconcile } from "../shared/dom.js";
 import { ago, capitalised, count, duration, json } from "../format.js";
 import { conversationHref, encode } from "../routes.js";
 import { badge, button, dialog, empty, live, notice, page, sentence, status, table, toast } from "../widgets.js";
@@ -61,16 +61,20 @@ function catalogue({ name: kind, summary }, { describe, more }) {
 }
 
 const agents = {
-  describe: ({ worker, model, instructions, tools = [] }) => ({
+  describe: ({ worker, model, instructions, tools = [], handoffs = [], guards = [] }) => ({
     marks: badge(worker ? "code" : (model ?? "default model")),
     text: worker ? "Your worker runs it." : (instructions ?? "No instructions."),
-    meta: [tools.length ? tools.join(", ") : "no tools"],
+    meta: [
+      tools.length ? tools.join(", ") : "no tools",
+      handoffs.length > 0 && `hands off to ${handoffs.join(", ")}`,
+      guards.length > 0 && `guarded by ${[...new Set(guards.map(({ tool }) => tool))].join(", ")}`,
+    ],
   }),
 };
 
-/** An MCP server's health and functions. Each load has a worker ask the server, so it is not repeated. */
+/** The health and functions of an MCP server or an OpenAPI document. Each load has a worker ask the server, so it is not repeated. */
 function server({ name, kind, url, command }, signal) {
-  if (kind !== "mcp" || !(url || command)) return null;
+  if (kind !== "openapi" && (kind !== "mcp" || !(url || command))) return null;
   const row = ({ name, description, read_only }) => [
     h("code", name),
     [read_only && badge("read-only", "good"), h("p.clamped", description)],
@@ -84,7 +88,7 @@ function server({ name, kind, url, command }, signal) {
         h(
           ".line",
           badge(health, health === "up" ? "good" : "bad"),
-          h("p.meta.grows", protocol_version && `MCP ${protocol_version}, ${count(functions.length, "function")}`),
+          h("p.meta.grows", protocol_version && `MCP ${protocol_version}, `, health === "up" && count(functions.length, "function")),
           button("Check again", () => report.refresh(), { symbol: "retry" }),
         ),
         error && notice("bad", sentence(error.message)),
@@ -98,10 +102,12 @@ function server({ name, kind, url, command }, signal) {
 
 const tools = {
   more: server,
-  describe: ({ kind, approval, repeatable, description, url, agent, domain }) => ({
+  describe: ({ kind, approval, approval_when, background, repeatable, description, url, agent, domain }) => ({
     marks: [
       badge(kind),
       approval && badge("needs approval", "warn"),
+      approval_when && badge("may need approval", "warn"),
+      background && badge("background"),
       repeatable && badge("repeatable", "good"),
     ],
     text: description,

@@ -1,7 +1,7 @@
 // Which worker owns which partition, how far behind each is, and what is owed.
 
 import { get } from "../api.js";
-import { h, reconcile } from "../dom.js";
+import { h, reconcile } from "../shared/dom.js";
 import { ago, count, number, words } from "../format.js";
 import { streamHref } from "../routes.js";
 import { may } from "../session.js";

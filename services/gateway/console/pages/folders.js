@@ -1,7 +1,7 @@
 // The project's folders: searching one, the files that cannot be searched, and its skills.
 
 import { get, list } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h } from "../shared/dom.js";
 import { count, number } from "../format.js";
 import { encode, href, route } from "../routes.js";
 import { badge, button, empty, facts, live, notice, page, sentence, table } from "../widgets.js";

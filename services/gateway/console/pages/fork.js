@@ -1,7 +1,8 @@
-import { fill, h, randomId } from "../dom.js";
+import { fill, h, randomId } from "../shared/dom.js";
 import { conversationHref } from "../routes.js";
 import { may } from "../session.js";
 import { button, dialog, field, notice, sentence } from "../widgets.js";
+import { playUserOf } from "./composer.js";
 
 export function showFork(conversation, turn) {
   dialog("sheet", `Fork at turn ${turn.id}`, (_, close) => {
@@ -29,6 +30,7 @@ export function showFork(conversation, turn) {
       };
       try {
         const fork = await conversation.post("/fork", { turn: turn.id, conversation: id.value, ...changes });
+        playUserOf(fork);
         close();
         location.hash = conversationHref(fork.id);
       } catch (error) {

@@ -1,11 +1,13 @@
 // Everything that waits for a person, each with its action.
 
-import { call, conversationApi, list, parse, post } from "../api.js";
-import { fill, h, reconcile } from "../dom.js";
-import { approvalReason, resolutionForm, verdictForm } from "../feed/calls.js";
+import { call, conversationApi, list, post } from "../api.js";
+import { fill, h, reconcile } from "../shared/dom.js";
+import { approvalReason, guardNote, reviewOf, verdictForm } from "../feed/approvals.js";
+import { resolutionForm } from "../feed/calls.js";
 import { ago, json } from "../format.js";
 import { conversationHref, encode, href, segmentsOf, streamHref } from "../routes.js";
 import { may, session } from "../session.js";
+import { parse } from "../shared/json.js";
 import { badge, button, empty, field, live, notice, page, toast } from "../widgets.js";
 
 const POLL_MILLISECONDS = 5000;
@@ -47,18 +49,18 @@ const SOURCES = [
     key: ({ id }) => id,
     draw: (approval, act) =>
       card(
-        badge("needs approval", "warn"),
-        h("code", approval.tool),
+        badge(reviewOf(approval) ? "needs review" : "needs approval", "warn"),
+        reviewOf(approval)?.[0] ?? h("code", approval.tool),
         [
           within(approval),
           approval.principal?.user,
           ago(approval.created_at),
           ["expires ", ago(approval.expires_at)],
         ],
-        json(approval.arguments),
-        h("p.muted", approvalReason(approval.reason)),
         verdictForm(
           approval.id,
+          approval,
+          [guardNote(approval), h("p.muted", approvalReason(approval, approval))],
           act(() => {}),
         ),
       ),
@@ -111,17 +113,17 @@ const SOURCES = [
     draw: (found, act) => {
       const conversation = conversationApi(found.id, found.channel);
       const held = found.paused
-        ? "Somebody paused it."
+        ? "A person has taken over, so the agent is paused."
         : "Its turn has made as many model calls as it may without a person.";
       return card(
-        isHeld(found) ? badge("paused", "warn") : badge("context full", "bad"),
+        isHeld(found) ? badge(found.paused ? "taken over" : "paused", "warn") : badge("context full", "bad"),
         h("a", { href: conversationHref(found.id, found.channel) }, found.title || found.id),
         [found.id, ago(found.active_at)],
         h("p.muted", isHeld(found) ? held : "Its history does not fit the model."),
         actions(
           isHeld(found) &&
             button(
-              "Resume",
+              found.paused ? "Hand back" : "Resume",
               act(() => conversation.post("/resume")),
               { kind: "primary" },
             ),
@@ -227,7 +229,7 @@ export function inbox(signal) {
       );
       return entries.length || problem
         ? all
-        : empty("check", "Nothing needs you", "Approvals, uncertain calls and stopped streams show here.");
+        : empty("check", "Nothing needs you", "Approvals, reviews, uncertain calls and stopped streams show here.");
     },
   });
   return page("Inbox", "What waits for a person.", found);

@@ -1,8 +1,9 @@
 // What the project stores, and the limits that are in force for it.
 
 import { get } from "../api.js";
-import { h } from "../dom.js";
-import { number, plain } from "../format.js";
+import { h } from "../shared/dom.js";
+import { number } from "../format.js";
+import { plain } from "../shared/json.js";
 import { may } from "../session.js";
 import { empty, facts, live, notice, page, table } from "../widgets.js";
 

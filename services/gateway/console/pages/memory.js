@@ -1,7 +1,7 @@
 // What agents remember of one user, for a person to read, correct and delete.
 
 import { call, get } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h } from "../shared/dom.js";
 import { ago } from "../format.js";
 import { conversationHref, encode, memoryHref, route } from "../routes.js";
 import { session } from "../session.js";

@@ -1,4 +1,4 @@
-import { fill, h } from "../dom.js";
+import { fill, h } from "../shared/dom.js";
 import { isOffered, leaveForProvider } from "../sign-on.js";
 import { button, field, notice, sentence } from "../widgets.js";
 

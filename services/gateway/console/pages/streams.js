@@ -1,11 +1,11 @@
 // Streams that are not conversations, such as those of your own processors.
 
 import { list } from "../api.js";
-import { h } from "../dom.js";
+import { h } from "../shared/dom.js";
 import { Feed } from "../feed/feed.js";
 import { showState } from "../feed/inspector.js";
 import { ago } from "../format.js";
-import { icon } from "../icons.js";
+import { icon } from "../shared/icons.js";
 import { href, route, streamHref } from "../routes.js";
 import { button, empty, live, page } from "../widgets.js";
 

@@ -1,8 +1,9 @@
 // What the project's model calls have used and cost, in groups.
 
 import { list } from "../api.js";
-import { h } from "../dom.js";
-import { capitalised, number, plain } from "../format.js";
+import { h } from "../shared/dom.js";
+import { capitalised, number } from "../format.js";
+import { plain } from "../shared/json.js";
 import { button, empty, facts, field, live, page, table } from "../widgets.js";
 
 const PAGE = 100;

@@ -1,7 +1,7 @@
 // The project's own workers, and the work that none of them has taken.
 
 import { get } from "../api.js";
-import { h } from "../dom.js";
+import { h } from "../shared/dom.js";
 import { ago, count, number } from "../format.js";
 import { badge, live, notice, status, table } from "../widgets.js";
 

@@ -14,11 +14,14 @@ use crate::http::{
     problem::{Code, Problem, Result},
 };
 
+/// Lists the names of some files in a folder, each with its text.
 macro_rules! files {
-    ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("../../console/", $name)))),+] };
+    ($folder:literal: $($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!($folder, $name)))),+] };
 }
+pub(super) use files;
 
 const FILES: &[(&str, &str)] = files![
+    "../../console/":
     "index.html",
     "icon.svg",
     "base.css",
@@ -28,12 +31,18 @@ const FILES: &[(&str, &str)] = files![
     "api.js",
     "session.js",
     "sign-on.js",
-    "dom.js",
     "format.js",
-    "icons.js",
     "routes.js",
     "widgets.js",
+    "shared/dom.js",
+    "shared/files.js",
+    "shared/http.js",
+    "shared/icons.js",
+    "shared/json.js",
+    "shared/markdown.js",
     "feed/feed.js",
+    "feed/approvals.js",
+    "feed/attachments.js",
     "feed/rows.js",
     "feed/calls.js",
     "feed/markdown.js",
@@ -42,6 +51,7 @@ const FILES: &[(&str, &str)] = files![
     "pages/sign-in.js",
     "pages/conversations.js",
     "pages/chat.js",
+    "pages/composer.js",
     "pages/fork.js",
     "pages/inbox.js",
     "pages/memory.js",
@@ -62,9 +72,14 @@ pub(super) async fn index(headers: HeaderMap) -> Result<Response> {
 pub(super) async fn get(At(name): At<String>, headers: HeaderMap) -> Result<Response> {
     let found = FILES.iter().find(|(known, _)| *known == name);
     let (_, text) = found.ok_or_else(|| Problem::new(Code::NOT_FOUND, "the console has no such file"))?;
+    Ok(respond(&name, text, &headers))
+}
+
+/// Answers with a file, or with 304 if the browser has this version of it.
+pub(super) fn respond(name: &str, text: &'static str, headers: &HeaderMap) -> Response {
     let version = format!("\"{}\"", hex::encode(&Sha256::digest(text)[..12]));
     if headers.get(IF_NONE_MATCH).is_some_and(|held| *held == version) {
-        return Ok((StatusCode::NOT_MODIFIED, [(ETAG, version)]).into_response());
+        return (StatusCode::NOT_MODIFIED, [(ETAG, version)]).into_response();
     }
     let media_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
@@ -72,5 +87,5 @@ pub(super) async fn get(At(name): At<String>, headers: HeaderMap) -> Result<Resp
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };
-    Ok(([(CONTENT_TYPE, media_type)], [(ETAG, version)], *text).into_response())
+    ([(CONTENT_TYPE, media_type)], [(ETAG, version)], text).into_response()
 }

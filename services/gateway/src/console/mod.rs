@@ -1,4 +1,4 @@
-//! The console: static pages that call the API with a bearer token, as any client does.
+//! The console and the chat widget: static files that call the API with a bearer token, as any client does.
 //!
 //! No cookie is ever set or read, so another site's request carries no authority.
 
@@ -6,6 +6,7 @@ mod files;
 mod inspect;
 mod sign_on;
 mod stopped;
+mod widget;
 
 use std::sync::Arc;
 
@@ -107,6 +108,8 @@ pub(crate) fn pages(app: App, settings: ConsoleSettings) -> Router {
         .route("/console/sign-on", get(sign_on::is_offered).post(sign_on::begin))
         .route("/console/sign-on/code", post(sign_on::finish))
         .layer(middleware::map_response(secured))
+        // Other sites load the widget, so it is outside the console's headers.
+        .route("/widget.js", get(widget::script))
         .layer(Extension(settings))
         .with_state(app)
 }

@@ -31,7 +31,7 @@ export function reconcile(parent, items, { key, version = JSON.stringify, draw }
   for (const item of items) {
     const [id, current] = [key(item), version(item)];
     const old = before.get(id);
-    if (old?.version === current) {
+    if (old && old.version === current) {
       now.set(id, old);
       continue;
     }

@@ -44,6 +44,15 @@ const PATHS = {
   warning: `${RING}M12 7.5v5M12 16.5h.1`,
   lock: "M5 11h14v9H5zM8 11V8a4 4 0 0 1 8 0v3",
   theme: `${RING}M12 3v18M12 8h8M12 12h9M12 16h8`,
+  attach: "M19 11l-7.5 7.5a4.6 4.6 0 0 1-6.5-6.5l8-8a3.1 3.1 0 0 1 4.4 4.4l-7.9 7.9a1.5 1.5 0 0 1-2.2-2.2l7.2-7.1",
+  download: "M12 4v11M7 11l5 5l5-5M5 20h14",
+  down: "M12 5v14M6 13l6 6l6-6",
+  file: "M6 3h8l5 5v13H6zM14 3v5h5",
+  history: "M4 12a8 8 0 1 0 2.5-5.8M6 2.5v4h4M12 8v4.5l3 1.5",
+  person: "M8 8a4 4 0 1 0 8 0a4 4 0 1 0-8 0M5 20a7 5 0 0 1 14 0",
+  handoff: "M4 8h15M15 4l4 4l-4 4M20 16H5M9 12l-4 4l4 4",
+  guard: "M12 3l8 3v6c0 4-3 7.5-8 9c-5-1.5-8-5-8-9V6z",
+  edit: "M4 20l1-4L16 5l3 3L8 19zM14 7l3 3",
   leave: "M10 4H5v16h5M10 12h10M16 8l4 4l-4 4",
 };
 
