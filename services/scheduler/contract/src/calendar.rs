@@ -30,19 +30,26 @@ impl Calendar {
             return Err(invalid(format!("is longer than {} bytes", limits::CRON_BYTES)));
         }
         let fields: Vec<_> = expression.split_whitespace().collect();
-        let is_open = |field: &str| field.starts_with('*');
+        let is_open = |field: &str| field.starts_with(['*', '/']);
+        // In a time of day, `0/2` is another way to write `*/2`.
+        let is_fixed = |time: &str| !is_open(time) && !time.starts_with("0/");
         // As in Debian's cron, a field that begins with a star counts as open, `*/2` included.
         let (is_fixed, needs_both_days) = match fields[..] {
             [name] if name.starts_with('@') => (!name.eq_ignore_ascii_case("@hourly"), false),
             [minute, hour, day, _, weekday] | [_, minute, hour, day, _, weekday] => {
-                (!is_open(minute) && !is_open(hour), is_open(day) || is_open(weekday))
+                (is_fixed(minute) && is_fixed(hour), is_open(day) || is_open(weekday))
             }
             _ => {
                 let wanted = "minute, hour, day of month, month and day of week, after optional seconds";
                 return Err(invalid(format!("has {} fields, and needs these: {wanted}", fields.len())));
             }
         };
-        let parser = CronParser::builder().year(Year::Disallowed).dom_and_dow(needs_both_days).build();
+        // Quartz and the clouds' schedulers write a step as `0/15`, which croner calls sloppy.
+        let parser = CronParser::builder()
+            .year(Year::Disallowed)
+            .dom_and_dow(needs_both_days)
+            .sloppy_ranges(true)
+            .build();
         let cron = parser.parse(expression).map_err(|error| invalid(error.to_string()))?;
         let calendar = Self { cron, zone: find_zone(zone.unwrap_or("UTC"))?, is_fixed };
         match calendar.matching(date(2000, 1, 1).into(), true) {

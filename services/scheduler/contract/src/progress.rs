@@ -16,7 +16,7 @@ use crate::schedule::{ScriptDue, Work};
 const FIRST_READ: usize = 32;
 
 pub enum Progress {
-    Turn(Turn),
+    Turn(Box<Turn>),
     /// The script's call is about to be requested.
     ScriptDue,
     Script(Box<Call>),
@@ -30,7 +30,10 @@ impl Progress {
         stream.refresh().await?;
         match stream.event_at(work.offset).await? {
             Some(event) if event.event_type == ScriptDue::TYPE => follow_script(&stream, work.offset).await,
-            _ => Ok(Turns(stream).get(work.offset).await?.map_or(Self::Removed, Self::Turn)),
+            _ => Ok(Turns(stream)
+                .get(work.offset)
+                .await?
+                .map_or(Self::Removed, |turn| Self::Turn(turn.into()))),
         }
     }
 

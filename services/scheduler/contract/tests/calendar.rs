@@ -73,6 +73,15 @@ fn an_expression_with_an_open_hour_keeps_its_pace_through_both_changes() {
 }
 
 #[test]
+fn a_step_may_name_only_its_start() {
+    let after = "2025-01-01T00:40:00Z";
+    assert_next("0/15 * * * *", "UTC", after, &["2025-01-01T00:45", "2025-01-01T01:00", "2025-01-01T01:15"]);
+    assert_next("5/20 * * * *", "UTC", after, &["2025-01-01T00:45", "2025-01-01T01:05", "2025-01-01T01:25"]);
+    assert_next("0 0 0 1/10 * ?", "UTC", after, &["2025-01-11T00:00", "2025-01-21T00:00"]);
+    assert_next("0 0/1 * * *", NEW_YORK, "2025-11-02T04:30:00Z", &["2025-11-02T05:00", "2025-11-02T06:00"]);
+}
+
+#[test]
 fn shifts_of_half_an_hour_follow_the_same_rules() {
     assert_next("15 2 * * *", LORD_HOWE, "2025-10-04T12:00:00Z", &["2025-10-04T15:30", "2025-10-05T15:15"]);
     assert_next("45 1 * * *", LORD_HOWE, "2025-04-05T12:00:00Z", &["2025-04-05T14:45", "2025-04-06T15:15"]);
@@ -104,6 +113,7 @@ fn a_bad_expression_or_zone_is_refused_with_the_reason() {
         ("0 0 0 1 1 * 2030", "UTC", "cron: has 7 fields"),
         ("61 * * * *", "UTC", "out of bounds"),
         ("*/0 * * * *", "UTC", "zero"),
+        ("0/0 * * * *", "UTC", "zero"),
         ("0 0 30 2 *", "UTC", "cron: names a date that never comes"),
         ("0 0 31 4,6 *", "UTC", "cron: names a date that never comes"),
         ("@reboot", "UTC", "not supported"),
