@@ -26,7 +26,7 @@ pub enum Devices {
     Enrol {
         name: String,
         /// The notifications that it gets; repeat for several [default: all]
-        #[arg(long = "kind", value_parser = ["approval", "uncertain", "message"])]
+        #[arg(long = "kind", value_parser = ["approval", "uncertain", "message", "question"])]
         kinds: Option<Vec<String>>,
     },
     /// List them; no token can be read back

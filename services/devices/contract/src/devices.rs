@@ -33,12 +33,8 @@ pub struct Enrolment {
 impl Enrolment {
     pub fn check(&self) -> std::result::Result<(), Invalid> {
         let token = self.token.trim();
-        let inner = ["ExponentPushToken[", "ExpoPushToken["]
-            .iter()
-            .find_map(|prefix| token.strip_prefix(prefix)?.strip_suffix(']'));
-        if !inner.is_some_and(|inner| !inner.is_empty() && inner.bytes().all(|byte| byte.is_ascii_graphic()))
-        {
-            return Err(Invalid::new("token", "must be an Expo push token: ExponentPushToken[…]"));
+        if !is_expo_token(token) {
+            return Err(Invalid::new("token", "must be an Expo push token: ExponentPushToken[…], or a UUID"));
         }
         if self.kinds.as_ref().is_some_and(Vec::is_empty) {
             return Err(Invalid::new("kinds", "must not be empty; leave it out for all"));
@@ -50,6 +46,17 @@ impl Enrolment {
         let is_wanted = |kind: &Kind| self.kinds.as_ref().is_none_or(|kinds| kinds.contains(kind));
         Kind::ALL.into_iter().filter(is_wanted).collect()
     }
+}
+
+/// Accepts the forms that Expo's own server SDK does.
+fn is_expo_token(token: &str) -> bool {
+    let is_uuid = token.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let inner = ["ExponentPushToken[", "ExpoPushToken["]
+        .iter()
+        .find_map(|prefix| token.strip_prefix(prefix)?.strip_suffix(']'));
+    is_uuid
+        || inner.is_some_and(|inner| !inner.is_empty() && inner.bytes().all(|byte| byte.is_ascii_graphic()))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

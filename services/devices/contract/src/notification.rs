@@ -27,15 +27,17 @@ pub enum Kind {
     Uncertain,
     /// An agent or a script called `notify`.
     Message,
+    /// A call waits for the conversation's user to answer a question.
+    Question,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Approval, Self::Uncertain, Self::Message];
+    pub const ALL: [Self; 4] = [Self::Approval, Self::Uncertain, Self::Message, Self::Question];
 
-    /// Returns the stream of the notification about a call. Its name is a digest and holds no user's text, because a
+    /// Returns the stream of the notification about a call, or about one of its questions. Its name is a digest and holds no user's text, because a
     /// stream's name remains after the stream is removed.
-    pub fn stream(self, conversation: &StreamId, call: u64) -> Result<StreamId, Invalid> {
-        let name = json!([conversation.path(), call, self]).to_string();
+    pub fn stream(self, conversation: &StreamId, subject: u64) -> Result<StreamId, Invalid> {
+        let name = json!([conversation.path(), subject, self]).to_string();
         StreamId::new(conversation.project(), [KIND, &hex::encode(&Sha256::digest(name)[..16])])
     }
 }
@@ -56,6 +58,10 @@ pub struct Raised {
     /// The id of the approval that it asks for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<String>,
+    /// The id of the question that it tells of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+    /// The user whom the call is made for. A guard's call names nobody, because it is not the user's to see.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub principal: Option<Principal>,
     /// The notification is not sent anywhere after this time.

@@ -39,7 +39,8 @@ impl Tools for Notifier {
                 CallEvent::Requested(_)
                 | CallEvent::Started(_)
                 | CallEvent::AttemptFailed(_)
-                | CallEvent::Deferred(_),
+                | CallEvent::Deferred(_)
+                | CallEvent::Progressed(_),
             ))
             | host::Event::Mount(_) => false,
             host::Event::Call(_) => true,
@@ -53,14 +54,13 @@ impl Tools for Notifier {
         effects: &mut Effects<ToolHost<Self>>,
     ) {
         let conversation = effects.stream();
-        for (kind, call) in &state.just_withdrawn {
-            let Ok(notification) = kind.stream(conversation, *call) else { continue };
+        for (kind, subject) in &state.just_withdrawn {
+            let Ok(notification) = kind.stream(conversation, *subject) else { continue };
             effects.add_dependent(&notification);
             effects.post(&notification, Withdrawn { id: notification.name().to_owned() });
         }
         if let Some((kind, id, call)) = &state.just_raised
-            && let Ok(notification) = kind.stream(conversation, *id)
-            && let Some(raised) = text::raised(*kind, conversation, *id, call, recorded.time)
+            && let Some((notification, raised)) = text::raised(*kind, conversation, *id, call, recorded.time)
         {
             effects.add_dependent(&notification);
             effects.post_birth(&notification, raised);

@@ -1,9 +1,13 @@
 //! This module writes the text of notifications. The text may show on a locked screen, so it never quotes
-//! another tool's arguments.
+//! another tool's arguments, or a question.
 
 use std::time::Duration;
 
-use everturn_contracts::{approval, calls::ToolCall};
+use everturn_contracts::{
+    approval,
+    calls::{Gate, OpenCall, Origin, ToolCall},
+    guard,
+};
 use everturn_devices_contract::limits;
 use everturn_devices_contract::notification::{Kind, Raised};
 use everturn_sdk::{Invalid, StreamId, Timestamp, check_id};
@@ -36,16 +40,22 @@ impl Message {
     }
 }
 
-/// Builds the notification. `time` is the time of the event that raised it.
+/// Builds the notification, and names its stream. `time` is the time of the event that raised it.
 pub(super) fn raised(
     kind: Kind,
     conversation: &StreamId,
     id: u64,
-    call: &ToolCall,
+    OpenCall { request: call, gate, .. }: &OpenCall,
     time: Timestamp,
-) -> Option<Raised> {
+) -> Option<(StreamId, Raised)> {
+    let (is_guards, mut question) = (matches!(call.origin, Origin::Guard { .. }), None);
     let (tool, name) = (&call.tool, conversation.name());
     let (title, body, expires_at) = match kind {
+        Kind::Approval if call.tool == guard::REVIEW && is_guards => (
+            "Review a text?".to_owned(),
+            format!("A guard holds back a message or a reply in the conversation {name}."),
+            call.approval.as_ref()?.expires_at,
+        ),
         Kind::Approval => (
             format!("Approve {tool}?"),
             format!("A call in the conversation {name} waits for a person."),
@@ -56,14 +66,21 @@ pub(super) fn raised(
             format!("Nobody knows whether a call in the conversation {name} took effect."),
             time + limits::NOTIFICATION_LIFE,
         ),
+        Kind::Question => {
+            let Gate::Asking { id, asked } = gate else { return None };
+            question = Some(*id);
+            let body = format!("The conversation {name} waits for its user's answer.");
+            ("The agent has a question".to_owned(), body, asked.expires_at)
+        }
         Kind::Message => {
             let message = Message::of(call).ok()?;
             let expires_at = time + message.life();
             (message.title.trim().to_owned(), message.body, expires_at)
         }
     };
-    Some(Raised {
-        id: kind.stream(conversation, id).ok()?.name().to_owned(),
+    let stream = kind.stream(conversation, question.unwrap_or(id)).ok()?;
+    let raised = Raised {
+        id: stream.name().to_owned(),
         kind,
         title,
         body,
@@ -71,7 +88,9 @@ pub(super) fn raised(
         channel: conversation.channel().map(str::to_owned),
         call: id.to_string(),
         approval: (kind == Kind::Approval).then(|| approval::id(conversation, id)),
-        principal: call.principal.clone(),
+        question: question.map(|question| question.to_string()),
+        principal: call.principal.clone().filter(|_| !is_guards),
         expires_at,
-    })
+    };
+    Some((stream, raised))
 }

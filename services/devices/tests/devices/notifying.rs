@@ -1,15 +1,20 @@
 //! These tests cover what raises a notification and what withdraws one.
 
 use everturn_contracts::{
-    approval::{Decided, Decider, Verdict},
-    calls::{Resolved, ToolCall},
+    approval::{self, Decided, Decider, Needed, Reason, Verdict},
+    calls::{Origin, Resolved, ToolCall},
+    conversation::{CancelRequested, Principal},
+    guard, question,
 };
 use everturn_devices_contract::limits;
 use everturn_devices_contract::{
     Enrolment, Notification,
     notification::{Kind, NOTIFY, Raised},
 };
-use everturn_sdk::{Fault, Outcome, Settled, Started, testkit::simulate};
+use everturn_sdk::{
+    Fault, Outcome, Payload, Settled, Started,
+    testkit::{crash_at_every_step, simulate},
+};
 use serde_json::{Value, json};
 
 use crate::world::{HOUR, MINUTE, SECOND, Trouble, World, call_to};
@@ -152,4 +157,100 @@ fn removing_a_conversation_removes_its_notifications_and_stops_their_pushes() {
         assert!(sim.events::<Raised>(&notification).await.is_empty());
         assert_eq!((world.requests(), sim.owed().await.len()), (1, 0));
     });
+}
+
+fn ann() -> Option<Principal> {
+    Some(Principal { tenant: None, user: "ann".to_owned() })
+}
+
+/// Requests a call that needs approval, and asks for that.
+async fn gated(world: &World<'_>, request: ToolCall) -> u64 {
+    let World { sim, conversation, .. } = world;
+    let needed =
+        Needed { reason: Reason::Tool, expires_at: sim.now() + HOUR, user_may_approve: false, note: None };
+    let call =
+        sim.append(conversation, ToolCall { approval: Some(needed), principal: ann(), ..request }).await;
+    sim.append(conversation, approval::Asked { call, id: approval::id(conversation, call) }).await;
+    call
+}
+
+#[test]
+fn whatever_crashes_each_question_of_a_call_is_raised_once_without_its_words_and_withdrawn_when_it_closes() {
+    crash_at_every_step(async |sim| {
+        let world = World::new(sim).await;
+        let chat = &world.conversation;
+        let call = sim.append(chat, ToolCall { principal: ann(), ..call_to("book", &json!({})) }).await;
+        let asked = question::Asked {
+            call,
+            turns: vec![1],
+            question: "Is it 4111?".to_owned(),
+            choices: Vec::new(),
+            schema: None,
+            expires_at: sim.now() + HOUR,
+            state: None,
+        };
+        let first = sim.append(chat, asked.clone()).await;
+        sim.append(chat, question::Closed { call, question: first, answer: None }).await;
+        let second = sim.append(chat, asked.clone()).await;
+        sim.advance(20 * SECOND).await;
+        sim.replay(&[chat]).await;
+
+        for (id, is_withdrawn) in [(first, true), (second, false)] {
+            let notification = Kind::Question.stream(chat, id).unwrap();
+            let [raised] = &sim.events::<Raised>(&notification).await[..] else { panic!("not raised once") };
+            let Raised { question, principal, expires_at, .. } = raised.event.clone();
+            assert_eq!((question, principal, expires_at), (Some(id.to_string()), ann(), asked.expires_at));
+            assert!(!json!(raised.event).to_string().contains("Is it"));
+            assert_eq!(sim.state::<Notification>(&notification).await.is_withdrawn, is_withdrawn);
+        }
+        sim.append(chat, CancelRequested { turn: 1 }).await;
+        sim.advance(20 * SECOND).await;
+        assert!(sim.state::<Notification>(&Kind::Question.stream(chat, second).unwrap()).await.is_withdrawn);
+    });
+}
+
+#[test]
+fn a_guards_review_reaches_staff_and_names_neither_its_text_nor_its_user() {
+    simulate(async |sim| {
+        let world = World::with_phone(sim).await;
+        world.subscribe(json!({})).await;
+        let review = call_to(guard::REVIEW, &json!({"text": "held back"}));
+        gated(&world, ToolCall { origin: Origin::Guard { subject: 1, index: 0 }, ..review }).await;
+        sim.advance(MINUTE).await;
+
+        assert_eq!(world.net.expo.messages()[0]["title"], "Review a text?");
+        let told = &world.received()[0];
+        assert!(told["approval"].is_string() && told["principal"].is_null());
+        assert!(!told.to_string().contains("held back"));
+    });
+}
+
+#[test]
+fn notify_sends_the_arguments_as_its_approver_edited_them() {
+    simulate(async |sim| {
+        let world = World::with_phone(sim).await;
+        let call = gated(&world, call_to(NOTIFY, &json!({"title": "Rude"}))).await;
+        let arguments = Some(Payload::new(&json!({"title": "Polite"})).unwrap());
+        let decided = Decided { call, verdict: Verdict::Approve, by: person(), comment: None, arguments };
+        sim.append(&world.conversation, decided).await;
+        sim.advance(MINUTE).await;
+        let titles = Vec::from_iter(world.net.expo.messages().iter().map(|it| it["title"].clone()));
+        assert_eq!(titles, ["Approve notify?", "Polite"]);
+    });
+}
+
+#[test]
+fn a_push_token_may_be_a_uuid() {
+    for (token, is_accepted) in [
+        ("F5741A13-BCDA-434B-A316-5DC0E6FFA94F", true),
+        ("ExpoPushToken[abc]", true),
+        ("F5741A13-BCDA-434B-A316", false),
+        ("F5741A13-BCDA-434B-A316-5DC0E6FFA94/", false),
+    ] {
+        assert_eq!(
+            Enrolment { token: token.to_owned(), kinds: None }.check().is_ok(),
+            is_accepted,
+            "{token}"
+        );
+    }
 }
