@@ -11,7 +11,7 @@ use everturn_workspace_contract::limits;
 use everturn_workspace_contract::{
     files::{Error, Workspace, Writer},
     sandbox::{Created, EXEC, Sandbox, SandboxEvent, Started, StopReason, Stopped},
-    workspace::DOMAIN,
+    workspace::{DOMAIN, SEND},
 };
 use serde::{Deserialize, Serialize};
 
@@ -99,6 +99,7 @@ impl Tools for Calls {
     async fn call(&self, attempt: &Attempt) -> Result<Reply, Failure> {
         match attempt.request.tool.as_str() {
             EXEC => Box::pin(exec::call(self, attempt)).await.map(Reply::from),
+            SEND => Box::pin(file_tools::send(attempt)).await.map(Reply::ForUser),
             _ => Box::pin(file_tools::call(attempt)).await.map(Reply::from),
         }
     }

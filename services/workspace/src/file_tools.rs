@@ -1,8 +1,8 @@
-//! The tools that read and change files. A call that is repeated changes nothing again.
+//! The tools that read, change and send files. A call that is repeated changes nothing again.
 
 use everturn_sdk::{
-    Failure,
-    host::{Content, PIECE_BYTES, arguments, file_piece},
+    Bytes, Failure,
+    host::{Content, NewFile, PIECE_BYTES, arguments, file_piece},
 };
 use everturn_workspace_contract::{
     files::{Edit, Result, Workspace, list},
@@ -11,7 +11,10 @@ use everturn_workspace_contract::{
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::calls::{Attempt, open, retry_while_unavailable, writer};
+use crate::{
+    calls::{Attempt, open, retry_while_unavailable, writer},
+    media_type,
+};
 
 /// A file is in memory as it is stored, and once more when it is decoded or changed.
 const FILE_COPIES: u64 = 2;
@@ -26,6 +29,12 @@ struct Arguments {
     after: String,
 }
 
+impl Arguments {
+    fn path(&self) -> std::result::Result<FilePath, Failure> {
+        FilePath::parse(&self.path).map_err(|error| Failure::permanent("invalid_arguments", error))
+    }
+}
+
 #[derive(Deserialize)]
 struct Written {
     text: String,
@@ -33,19 +42,12 @@ struct Written {
 
 pub(crate) async fn call(attempt: &Attempt) -> std::result::Result<Content, Failure> {
     let (given, writer): (Arguments, _) = (arguments(&attempt.request)?, writer(attempt));
-    let path =
-        || FilePath::parse(&given.path).map_err(|error| Failure::permanent("invalid_arguments", error));
+    let path = || given.path();
     let text = match attempt.request.tool.as_str() {
         LIST => retry_while_unavailable(|| async { list_piece(&open(attempt).await?, &given).await }).await,
         READ => {
             let path = path()?;
-            let bytes = retry_while_unavailable(|| async {
-                let file = open(attempt).await?.file(&path).await?;
-                attempt.reserve_memory(file.entry.blob.bytes * FILE_COPIES).await;
-                file.content(&path).await
-            })
-            .await?;
-            return file_piece(path.as_str(), bytes, given.from, READ);
+            return file_piece(path.as_str(), read(attempt, &path).await?, given.from, READ);
         }
         WRITE => {
             let (path, Written { text }) = (path()?, arguments(&attempt.request)?);
@@ -77,6 +79,24 @@ pub(crate) async fn call(attempt: &Attempt) -> std::result::Result<Content, Fail
         }
     };
     text.map(Content::from)
+}
+
+pub(crate) async fn send(attempt: &Attempt) -> std::result::Result<Content, Failure> {
+    let given: Arguments = arguments(&attempt.request)?;
+    let path = given.path()?;
+    let bytes = read(attempt, &path).await?;
+    let file = NewFile::new(path.as_str(), media_type::of(path.as_str(), &bytes), bytes);
+    let text = format!("[Sent to the user: {file}.]");
+    Ok(Content { text, ..file.into() })
+}
+
+async fn read(attempt: &Attempt, path: &FilePath) -> std::result::Result<Bytes, Failure> {
+    retry_while_unavailable(|| async {
+        let file = open(attempt).await?.file(path).await?;
+        attempt.reserve_memory(file.entry.blob.bytes * FILE_COPIES).await;
+        file.content(path).await
+    })
+    .await
 }
 
 async fn list_piece(workspace: &Workspace, given: &Arguments) -> Result<String> {

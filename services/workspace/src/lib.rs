@@ -4,6 +4,7 @@
 mod calls;
 mod exec;
 mod file_tools;
+mod media_type;
 mod pool;
 mod sandbox;
 

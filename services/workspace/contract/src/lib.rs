@@ -10,7 +10,7 @@ pub mod workspace;
 
 /// What this domain adds to an installation.
 pub static DESCRIPTOR: Descriptor = Descriptor {
-    tool_sets: &[workspace::TOOLS, sandbox::TOOLS],
+    tool_sets: &[workspace::TOOLS, workspace::SENDING_TOOLS, sandbox::TOOLS],
     needed_by: &[workspace::FOLDERS],
     bookkeeping: &["sandbox/", "workspace/"],
     fork_rule: Some(fork::RULE),

@@ -4,7 +4,7 @@ use everturn_contracts::{
 };
 use everturn_sdk::{Outcome, Settled, testkit::simulate};
 use everturn_workspace_contract::limits;
-use everturn_workspace_contract::workspace::{DELETE, EDIT, LIST, READ, WRITE};
+use everturn_workspace_contract::workspace::{DELETE, EDIT, LIST, MountMode, READ, SEND, WRITE};
 use serde_json::{Value, json};
 
 use crate::world::{SECOND, World, assert_refused, request};
@@ -49,6 +49,41 @@ fn files_are_written_edited_listed_and_deleted() {
 }
 
 #[test]
+fn a_file_that_is_sent_is_the_users_to_see_with_its_name_and_type() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.folder("shared", &[("terms.pdf", "%PDF-1")]).await;
+        world.mount("docs", "shared", MountMode::ReadOnly).await;
+        for (path, text) in
+            [("out/Orders.CSV", "a,b"), ("notes.log", "hi"), ("core.bin", "\0"), ("none.txt", "")]
+        {
+            world.write(path, text).await.unwrap();
+        }
+        for (path, name, media_type, content) in [
+            ("out/Orders.CSV", "Orders.CSV", "text/csv", "a,b"),
+            ("notes.log", "notes.log", "text/plain", "hi"),
+            ("core.bin", "core.bin", "application/octet-stream", "\0"),
+            ("none.txt", "none.txt", "text/plain", ""),
+            ("docs/terms.pdf", "terms.pdf", "application/pdf", "%PDF-1"),
+        ] {
+            let Outcome::Succeeded(result) = world.outcome(SEND, json!({"path": path})).await else {
+                panic!("{path} was not sent")
+            };
+            let file = &result.files[0];
+            assert_eq!((result.for_user, &*file.name, &*file.media_type), (true, name, media_type));
+            assert_eq!(
+                sim.journal().stream(&world.conversation).blob(&file.blob).await.unwrap().unwrap(),
+                content
+            );
+        }
+        assert_refused(world.call(SEND, json!({"path": "out"})).await, "file_conflict: out is a directory");
+        assert_refused(world.call(SEND, json!({"path": "gone"})).await, "file_not_found");
+        let read = world.outcome(READ, json!({"path": "docs/terms.pdf"})).await;
+        assert!(matches!(read, Outcome::Succeeded(ToolResult { for_user: false, .. })));
+    });
+}
+
+#[test]
 fn no_tool_takes_a_path_that_leaves_the_workspace() {
     simulate(async |sim| {
         let world = World::new(sim).await;
@@ -56,7 +91,7 @@ fn no_tool_takes_a_path_that_leaves_the_workspace() {
         for path in
             ["../a", "a/../../b", "/other/a", "/workspace/../a", "/workspaces/a", "a\nb", "a\0", &long]
         {
-            for tool in [READ, WRITE, EDIT, LIST, DELETE] {
+            for tool in [READ, WRITE, EDIT, LIST, DELETE, SEND] {
                 let arguments = json!({"path": path, "text": "", "old": "a", "new": "b"});
                 assert_refused(world.call(tool, arguments).await, "invalid_arguments: path");
             }

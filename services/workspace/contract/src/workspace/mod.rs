@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 pub use self::{
     path::{FilePath, ROOT},
     state::{Contents, ContentsEvent, Mounted},
-    tools::{DELETE, EDIT, LIST, READ, TOOLS, WRITE},
+    tools::{DELETE, EDIT, LIST, READ, SEND, SENDING_TOOLS, TOOLS, WRITE},
 };
 
 pub const DOMAIN: &str = "workspace";

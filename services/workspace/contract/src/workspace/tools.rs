@@ -8,6 +8,7 @@ pub const WRITE: &str = "write_file";
 pub const EDIT: &str = "edit_file";
 pub const LIST: &str = "list_files";
 pub const DELETE: &str = "delete_file";
+pub const SEND: &str = "send_file";
 
 pub const TOOLS: Set = Set {
     name: "files",
@@ -63,6 +64,19 @@ pub const TOOLS: Set = Set {
             repeatable: true,
         },
     ],
+};
+
+/// This is a set of its own, because an agent that may read a file need not be meant to give it away.
+pub const SENDING_TOOLS: Set = Set {
+    name: SEND,
+    domain: super::DOMAIN,
+    needs_approval: false,
+    functions: &[BuiltIn {
+        name: SEND,
+        description: "Sends a file of this conversation's workspace to the user, who gets it at once.",
+        parameters: || with_path(json!({}), &["path"]),
+        repeatable: true,
+    }],
 };
 
 fn with_path(mut properties: Value, required: &[&str]) -> Value {
