@@ -50,11 +50,12 @@ impl Performs<Post> for Responder {
 
     async fn perform(&self, attempt: &Attempt<Self, Post>) -> Result<Posted, Failure> {
         let text = match attempt.state.next().map(|next| next.outgoing) {
-            Some(Outgoing::Text(text)) => text.as_str(),
-            Some(Outgoing::Ask(_)) => "I am waiting for an approval.",
-            // A text message cannot be edited, so this channel has no drafts and no buttons to close.
-            _ => return Ok(Posted::default()),
+            Some(Outgoing::Ask(_)) => Some("I am waiting for an approval.".to_owned()),
+            // A question's choices become a list, and a file becomes a note.
+            outgoing => outgoing.and_then(Outgoing::as_markdown),
         };
+        // A text message cannot be edited, so this channel has no drafts, no progress and no buttons to close.
+        let Some(text) = text else { return Ok(Posted::default()) };
         let (name, to) = attempt.state.thread.address::<String>()?;
         let connected =
             open_connection(attempt.store(), &self.keyring, SMS, attempt.stream().project(), name).await?;

@@ -6,22 +6,27 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use bytes::Bytes;
 use everturn_channel::RateLimiter;
 use everturn_descriptor::hooks::Connected;
-use everturn_http::{Client, Limits, Peer, Request};
+use everturn_http::{Client, Limits, Peer, Request, Response};
 use everturn_secrets::Keyring;
 use everturn_telegram_contract::{BOT_TOKEN, KIND, Settings, bot_id};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::multipart::Upload;
+
 const DEFAULT_URL: &str = "https://api.telegram.org";
 pub(crate) const SEND: &str = "sendMessage";
 /// A failure has this code when Telegram answered 400.
 pub(crate) const BAD_REQUEST: &str = "telegram_bad_request";
+/// A failure has this code when Telegram answered with any other error, apart from a request to pause.
+pub(crate) const REFUSED: &str = "telegram_refused";
 const TELEGRAM: Peer = Peer {
     name: "Telegram",
     not_sent: "telegram_unreachable",
     interrupted: "telegram_silent",
     timed_out: "telegram_silent",
 };
+const UPLOAD_TIME: Duration = Duration::from_secs(120);
 const CALL_TIME: Duration = Duration::from_secs(15);
 /// The largest response is a poll with 100 updates.
 const RESPONSE_BYTES: usize = 32 << 20;
@@ -67,7 +72,7 @@ impl Api {
     pub async fn call(&self, method: &str, arguments: &Value) -> Result<Value, Failure> {
         let limit = self.limit_of(method, arguments);
         self.telegram.rate_limiter.try_acquire(&limit, Duration::ZERO).map_err(rate_limited)?;
-        self.send(method, arguments).await
+        self.send(method, arguments, None).await
     }
 
     /// Calls Telegram for an attempt. It first waits briefly for the rate limit, and then for the lease.
@@ -77,9 +82,20 @@ impl Api {
         method: &str,
         arguments: &Value,
     ) -> Result<Value, Failure> {
+        self.upload_for(attempt, method, arguments, None).await
+    }
+
+    /// Does what [`Self::call_for`] does, with a file beside the arguments if there is one.
+    pub async fn upload_for<P: Processor, O>(
+        &self,
+        attempt: &Attempt<P, O>,
+        method: &str,
+        arguments: &Value,
+        upload: Option<Upload<'_>>,
+    ) -> Result<Value, Failure> {
         self.telegram.rate_limiter.acquire(&self.limit_of(method, arguments)).await.map_err(rate_limited)?;
         attempt.may_act().await;
-        let answer = self.send(method, arguments).await;
+        let answer = self.send(method, arguments, upload).await;
         if let Err(failure) = &answer {
             tracing::warn!(stream = %attempt.stream(), error = %failure, "a call to Telegram failed");
         }
@@ -120,21 +136,50 @@ impl Api {
         Ok(Some(name.to_owned()))
     }
 
-    async fn send(&self, method: &str, arguments: &Value) -> Result<Value, Failure> {
+    async fn request(
+        &self,
+        method: &str,
+        arguments: &Value,
+        upload: Option<Upload<'_>>,
+    ) -> Result<Response, Failure> {
         let url = format!("{}/bot{}/{method}", self.base(), self.token());
         let held_for = Duration::from_secs(arguments["timeout"].as_u64().unwrap_or_default());
-        let limits = Limits { time: CALL_TIME + held_for, body_bytes: RESPONSE_BYTES };
-        let sending = async { self.telegram.client.send(Request::post(&url)?.json(arguments), limits).await };
+        let time = if upload.is_some() { UPLOAD_TIME } else { CALL_TIME + held_for };
+        let sending = async {
+            let request = match upload {
+                Some(upload) => upload.into_request(Request::post(&url)?, arguments)?,
+                None => Request::post(&url)?.json(arguments),
+            };
+            self.telegram.client.send(request, Limits { time, body_bytes: RESPONSE_BYTES }).await
+        };
         let name = format!("{} ({method})", TELEGRAM.name);
-        let response =
-            sending.await.map_err(|error| error.into_failure(&Peer { name: &name, ..TELEGRAM }))?;
+        sending.await.map_err(|error| error.into_failure(&Peer { name: &name, ..TELEGRAM }))
+    }
+
+    async fn send(
+        &self,
+        method: &str,
+        arguments: &Value,
+        upload: Option<Upload<'_>>,
+    ) -> Result<Value, Failure> {
+        let mut response = self.request(method, arguments, upload).await?;
         let mut body = response.json();
+        // A group has become a supergroup, and the router has not heard of it yet. Only a new message can follow it
+        // there, because the ids of the old ones mean nothing in the new chat.
+        if let Some(moved_to) = body["parameters"]["migrate_to_chat_id"].as_i64()
+            && method.starts_with("send")
+        {
+            let mut arguments = arguments.clone();
+            arguments["chat_id"] = moved_to.into();
+            response = self.request(method, &arguments, upload).await?;
+            body = response.json();
+        }
         if body["ok"] == true {
             return Ok(body["result"].take());
         }
         let code = body["error_code"].as_u64().unwrap_or(response.status.as_u16().into());
         let message = format!("{method}: Telegram answered {code} {}", self.description(&body));
-        let fault = Fault::new(if code == 400 { BAD_REQUEST } else { "telegram_refused" }, message);
+        let fault = Fault::new(if code == 400 { BAD_REQUEST } else { REFUSED }, message);
         Err(match (code, method) {
             (429, _) => {
                 let stated = body["parameters"]["retry_after"].as_u64().map(Duration::from_secs);

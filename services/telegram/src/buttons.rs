@@ -1,23 +1,40 @@
-//! This module shows an approval as a message with two buttons.
+//! This module shows an approval as a message with two buttons, and a question's choices as one button each.
 
-use everturn_channel::escape_invisible;
+use everturn_channel::{Choices, escape_invisible};
 use everturn_contracts::{
     approval::Verdict,
     calls::{Approval, ApprovalStatus, Call},
 };
+use everturn_sdk::StreamId;
 use everturn_telegram_contract::Settings;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use crate::html;
+use crate::{digest, html};
 
-const DIGEST_BYTES: usize = 16;
+/// The data of a choice's button begins with this.
+pub(crate) const CHOICE: &str = "q:";
 
 /// Returns a button's data. It holds a digest, because a button carries at most 64 bytes and an approval's id
 /// can be longer.
 pub(crate) fn data(verdict: Verdict, approval: &str) -> String {
     let word = if verdict == Verdict::Approve { "approve" } else { "reject" };
-    format!("{word}:{}", hex::encode(&Sha256::digest(approval)[..DIGEST_BYTES]))
+    format!("{word}:{}", digest(approval))
+}
+
+/// Returns the keyboard of a question. Each choice has a row, because Telegram cuts labels that share one.
+pub(crate) fn choices(conversation: &StreamId, question: &Choices) -> Value {
+    let (id, place) = (&question.id, digest(conversation.name()));
+    let row =
+        |(index, label)| json!([{"text": label, "callback_data": format!("{CHOICE}{id}:{index}:{place}")}]);
+    json!({"inline_keyboard": Vec::from_iter(question.choices.iter().enumerate().map(row))})
+}
+
+/// Returns the question's id and the choice's index, unless the button belongs to another conversation. After `/new`,
+/// a question may have the same id as an earlier one in the chat.
+pub(crate) fn read_choice<'a>(conversation: &StreamId, data: &'a str) -> Option<(&'a str, usize)> {
+    let (choice, place) = data.strip_prefix(CHOICE)?.rsplit_once(':')?;
+    let (id, index) = choice.split_once(':').filter(|_| place == digest(conversation.name()))?;
+    Some((id, index.parse().ok()?))
 }
 
 /// Returns the HTML of the question, and its keyboard if it can be answered in Telegram.

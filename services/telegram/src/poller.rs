@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use everturn_channel::ConnectionState;
 use everturn_contracts::connection::Connection;
+use everturn_descriptor::hooks::{Health, RECEIVING, report_status};
 use everturn_sdk::{Definition, Failure, Keeper, Keeps, Nothing, Plan, Processor, Streams};
 use everturn_telegram_contract::{KIND, SECRET_TOKEN, sort};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::api::Telegram;
+use crate::api::{REFUSED, Telegram};
 
 const HELD_SECONDS: u64 = 25;
 /// A poll with no updates takes at least this long, however soon it is answered.
@@ -48,11 +49,26 @@ impl Keeps<Poll> for Poller {
     async fn keep(&self, keeper: &Keeper<Self>, _: &Poll) -> Result<(), Failure> {
         let id = keeper.stream().id();
         let api = self.0.open(keeper.store(), id.project(), id.name()).await?;
-        let mut offset = 0;
+        let (mut offset, mut has_worked) = (0, false);
+        let journal = keeper.store().raw();
         loop {
             let least_time = sleep(SHORTEST_POLL);
             let arguments = json!({"offset": offset, "timeout": HELD_SECONDS, "allowed_updates": WANTED});
-            let answer = api.call("getUpdates", &arguments).await?;
+            let answer = match api.call("getUpdates", &arguments).await {
+                Ok(answer) => answer,
+                Err(failure) => {
+                    // A refusal needs an operator, as for a wrong token or a second poller. An outage passes.
+                    if let Failure::Permanent(fault) | Failure::Transient { fault, .. } = &failure
+                        && fault.code == REFUSED
+                    {
+                        report_status(journal, &api.connected, RECEIVING, Health::Failing(fault)).await;
+                    }
+                    return Err(failure);
+                }
+            };
+            if !std::mem::replace(&mut has_worked, true) {
+                report_status(journal, &api.connected, RECEIVING, Health::Working).await;
+            }
             let updates = answer.as_array().map_or(&[][..], Vec::as_slice);
             for update in updates {
                 match sort(&api.connected, update.to_string().into()) {

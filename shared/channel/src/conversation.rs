@@ -67,6 +67,10 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         Self { is_direct, ..self }
     }
 
+    pub fn id(&self) -> &StreamId {
+        &self.id
+    }
+
     /// Adds an event that follows the next message in the same commit, if that message starts a turn.
     pub fn add_companion_event(&mut self, name: &str, event: &impl Event) {
         self.companions = std::mem::take(&mut self.companions).event(name, event);
@@ -190,6 +194,16 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         self.write(&stream, address, Batch::new().event(name, event)).await
     }
 
+    /// Sends the conversation's later replies to another address, because the vendor has moved its thread.
+    pub async fn move_to(&self, address: &impl Serialize) -> Result<Routed, Failure> {
+        self.append(address, "moved", &self.bound_to(address)?).await
+    }
+
+    fn bound_to(&self, address: &impl Serialize) -> Result<ThreadBound, Failure> {
+        let address = Payload::new(address).map_err(|error| Failure::permanent("thread_unusable", error))?;
+        Ok(ThreadBound { connection: self.connected.name.clone(), address })
+    }
+
     /// Records a verdict on an approval that this conversation waits for. The first verdict wins, wherever it
     /// comes from. The caller must check that `sender` may approve.
     pub async fn decide(&self, approval: &str, verdict: Verdict, sender: &str) -> Result<Routed, Failure> {
@@ -251,8 +265,7 @@ impl<'a, P: Processor, O> Conversation<'a, P, O> {
         address: &impl Serialize,
         events: Batch,
     ) -> Result<Routed, Failure> {
-        let address = Payload::new(address).map_err(|error| Failure::permanent("thread_unusable", error))?;
-        let bound = ThreadBound { connection: self.connected.name.clone(), address };
+        let bound = self.bound_to(address)?;
         let created = Batch::new().birth(&Created {});
         let mut appended = stream.write(created.clone().birth(&bound).followed_by(events.clone())).await?;
         if let Appended::Conflict { index: 1, .. } = appended {

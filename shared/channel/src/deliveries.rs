@@ -63,6 +63,10 @@ impl PendingDeliveries {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
     /// Holds each delivery until the earlier ones in its thread are settled.
     pub fn keep_order<P: Processor>(&self, plan: &mut Plan<P>) {
         let mut busy = BTreeSet::new();

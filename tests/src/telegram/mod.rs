@@ -108,6 +108,42 @@ async fn a_webhook_that_came_while_the_domain_was_down_is_answered_once_and_can_
 }
 
 #[tokio::test]
+async fn an_agent_asks_with_buttons_sends_a_file_and_is_relieved_by_a_person() {
+    let site = Site::open(json!({})).await;
+    let _workers = [site.worker(), site.installation.service("workspace")];
+    site.api.put("agents/default", json!({"tools": ["ask_user", "files", "send_file"]})).await;
+    let question = json!({"question": "Which format?", "choices": ["PDF", "CSV"]});
+    for reply in [
+        Reply::stream().delta("Gladly.").call("ask_user", question).finish(),
+        Reply::call("write_file", json!({"path": "orders.csv", "text": "a,b"})),
+        Reply::call("send_file", json!({"path": "orders.csv"})),
+        Reply::text("There you are."),
+    ] {
+        site.installation.model.script(reply);
+    }
+    site.post(SECRET_TOKEN, site.telegram.say(ANN, ANN, "my orders")).await;
+    site.posted("Which format?").await;
+    site.post(SECRET_TOKEN, site.telegram.click(&site.telegram.posts()[0], "CSV", ANN)).await;
+    site.posted("There you are.").await;
+    site.posted("✓ CSV").await;
+    assert_eq!(site.installation.model.requests()[1].last_results(), ["CSV"]);
+
+    let reply = json!({"text": "Anything else?", "name": "Eve"});
+    assert!(
+        site.api.call(Method::POST, "conversations/bot:11/replies?channel=telegram", reply).await.0 < 300
+    );
+    site.posted("Anything else?").await;
+    let shown = Vec::from_iter(site.telegram.posts().into_iter().map(|post| (post.text, post.file)));
+    let wanted = json!([
+        ["Gladly.\n\nWhich format?\n\n✓ CSV", null],
+        ["", ["orders.csv", "a,b"]],
+        ["There you are.", null],
+        ["Eve:\nAnything else?", null],
+    ]);
+    assert_eq!(json!(shown), wanted);
+}
+
+#[tokio::test]
 async fn one_of_two_replicas_polls_and_another_takes_over_after_a_kill() {
     let site = Site::open(json!({"secret_token": null})).await;
     let is_answered = async |text| {
@@ -140,6 +176,7 @@ async fn no_log_error_or_event_shows_the_bot_token() {
     for (settings, field) in [
         (json!({"bot_token": format!("{BOT_TOKEN}/x")}), "bot_token"),
         (json!({"bot_token": null}), "bot_token"),
+        (json!({"steer": "yes"}), "steer"),
         (json!({"secret_token": BOT_TOKEN}), "secret_token"),
         (json!({"allowed_users": ["@ann"]}), "allowed_users[0]"),
     ] {

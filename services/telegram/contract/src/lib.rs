@@ -77,7 +77,8 @@ pub fn bot_id(connected: &Connected) -> Option<u64> {
 }
 
 /// Returns what to store of an update that is known to come from Telegram. A stranger's update is not stored at all,
-/// because anybody could otherwise fill the journal with routers' streams.
+/// because anybody could otherwise fill the journal with routers' streams. The exception is the news that a group
+/// has become a supergroup, which any of its administrators may cause.
 pub fn sort(connected: &Connected, content: Bytes) -> Result<Option<Delivery>, Invalid> {
     let update: Update = serde_json::from_slice(&content)
         .map_err(|error| Invalid::new("body", format!("is not one of Telegram's updates: {error}")))?;
@@ -87,8 +88,10 @@ pub fn sort(connected: &Connected, content: Bytes) -> Result<Option<Delivery>, I
         (None, message) => (message, message.and_then(|message| message.from.as_ref()), &[][..]),
     };
     let is_known = |user: &User| settings.allowed_users.contains(&user.id) || may_approve.contains(&user.id);
-    Ok(message.filter(|_| sender.is_some_and(is_known)).map(|message| Delivery {
-        place: message.chat.id.to_string(),
+    let migration = update.message.as_ref().and_then(Message::migration);
+    Ok(message.filter(|_| migration.is_some() || sender.is_some_and(is_known)).map(|message| Delivery {
+        // A migration goes to the new chat's router, so that the messages there wait for it.
+        place: migration.map_or(message.chat.id, |(_, to)| to).to_string(),
         thread: message.topic().unwrap_or_default().to_string(),
         // An update's id is unique only for one bot, and a connection can be given another.
         key: format!("{}/{}", bot_id(connected).unwrap_or_default(), update.update_id),

@@ -1,4 +1,4 @@
-//! As much of Telegram's updates as Everturn reads.
+//! As much of Telegram's updates as Everturn needs in order to route them.
 
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -29,18 +29,10 @@ pub struct Message {
     pub forward_origin: Option<IgnoredAny>,
     #[serde(alias = "caption")]
     pub text: Option<String>,
-    /// One picture in several sizes, the largest last.
-    #[serde(default)]
-    pub photo: Vec<File>,
-    pub document: Option<File>,
-    voice: Option<IgnoredAny>,
-    audio: Option<IgnoredAny>,
-    video: Option<IgnoredAny>,
-    video_note: Option<IgnoredAny>,
-    sticker: Option<IgnoredAny>,
-    location: Option<IgnoredAny>,
-    contact: Option<IgnoredAny>,
-    poll: Option<IgnoredAny>,
+    /// The messages of one album share this id.
+    pub media_group_id: Option<String>,
+    migrate_from_chat_id: Option<i64>,
+    migrate_to_chat_id: Option<i64>,
 }
 
 impl Message {
@@ -50,18 +42,11 @@ impl Message {
         self.message_thread_id.filter(|_| self.is_topic_message)
     }
 
-    /// Describes any content that is neither text, a photo nor a document.
-    pub fn other_content(&self) -> Option<&'static str> {
-        let kinds = [
-            (self.voice, "a voice message"),
-            (self.audio, "a recording"),
-            (self.video.or(self.video_note), "a video"),
-            (self.sticker, "a sticker"),
-            (self.location, "a location"),
-            (self.contact, "a contact"),
-            (self.poll, "a poll"),
-        ];
-        kinds.into_iter().find_map(|(content, name)| content.map(|_| name))
+    /// Returns the old and the new id of a group, if this message says that it has become a supergroup. Telegram
+    /// says so once in each of the two chats.
+    pub fn migration(&self) -> Option<(i64, i64)> {
+        let left = self.migrate_to_chat_id.map(|to| (self.chat.id, to));
+        left.or(self.migrate_from_chat_id.map(|from| (from, self.chat.id)))
     }
 }
 
@@ -83,7 +68,7 @@ impl Chat {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct User {
     pub id: u64,
     #[serde(default)]

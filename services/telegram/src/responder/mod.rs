@@ -1,5 +1,6 @@
 //! The responder posts a conversation's replies to its Telegram chat, and shows that the agent is typing.
 
+mod files;
 mod post;
 
 use std::time::Duration;

@@ -22,6 +22,19 @@ impl Bot<'_> {
         (is_command && addressee.is_none_or(|name| self.is_named(name))).then(|| command.to_ascii_lowercase())
     }
 
+    /// Returns the text without a mention of the bot at its beginning or its end.
+    pub fn strip_mention(self, text: &str) -> &str {
+        let is_mention = |word: &str| {
+            word.trim_end_matches([',', ':']).strip_prefix('@').is_some_and(|it| self.is_named(it))
+        };
+        let text = text.trim();
+        match (text.split_once(char::is_whitespace), text.rsplit_once(char::is_whitespace)) {
+            (Some((first, rest)), _) if is_mention(first) => rest.trim_start(),
+            (_, Some((rest, last))) if is_mention(last) => rest.trim_end(),
+            _ => text,
+        }
+    }
+
     pub fn is_mentioned(self, text: &str) -> bool {
         text.match_indices('@').any(|(at, _)| {
             let name = text[at + 1..].split(|c| !is_in_name(c)).next().unwrap_or_default();

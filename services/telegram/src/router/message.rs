@@ -6,26 +6,44 @@ use everturn_contracts::{conversation::Policy, hook::Routed};
 use everturn_sdk::Failure;
 use everturn_telegram_contract::{Message, User};
 
-use super::{NOT_UNDERSTOOD, Route, mentions::Bot};
+use super::{NOT_ALLOWED, NOT_UNDERSTOOD, Route, Said, content, mentions::Bot};
 
 impl Route<'_> {
-    pub(super) async fn message(&self, message: &Message, is_edit: bool) -> Result<Routed, Failure> {
+    pub(super) async fn message(&self, said: Said) -> Result<Routed, Failure> {
         // The allowed users may have changed since this delivery was stored.
-        let sender = message.from.as_ref().filter(|user| self.api.settings.allowed_users.contains(&user.id));
-        let Some(sender) = sender else { return Ok(Routed::ignored("sender_not_allowed")) };
+        let is_allowed = |user: &User| self.api.settings.allowed_users.contains(&user.id);
+        let Some(sender) = said.message.from.clone().filter(is_allowed) else {
+            return Ok(Routed::ignored(NOT_ALLOWED));
+        };
+        let album = self.album(said).await?;
+        // An album's caption may be on any of its pictures.
+        let Some(said) = album.iter().find(|said| said.message.text.is_some()).or(album.first()) else {
+            return Ok(Routed::ignored(NOT_UNDERSTOOD));
+        };
+        let message = &said.message;
         let (text, is_private) = (message.text.as_deref().unwrap_or_default(), message.chat.is_private());
-        let needs_name = !is_private && text.contains('@');
+        let mut captions = album.iter().filter_map(|said| said.message.text.as_deref());
+        let needs_name = !is_private && captions.clone().any(|text| text.contains('@'));
         let username = if needs_name { self.api.username(self.attempt).await? } else { None };
         let bot = Bot(username.as_deref());
         let command = bot.command(text).filter(|_| message.forward_origin.is_none());
-        if !(is_private || command.is_some() || bot.is_mentioned(text) || self.is_reply(message)) {
+        let is_addressed = is_private
+            || command.is_some()
+            || captions.any(|text| bot.is_mentioned(text))
+            || self.is_reply(message);
+        // An answer needs no mention, unless it looks as if it were meant for somebody else.
+        let is_for_others = content::original(&said.json).is_some() || text.starts_with(['@', '/']);
+        let is_answer = !said.is_edit
+            && (is_addressed || !is_for_others)
+            && self.current()?.question_for(&sender.id.to_string()).await?.is_some();
+        if !(is_addressed || is_answer) {
             return Ok(Routed::ignored("not_directed"));
         }
         match command.as_deref() {
-            _ if is_edit => self.edit(message, sender, text).await,
+            _ if said.is_edit => self.edit(said, &sender).await,
             Some("new") => self.renew().await,
             Some("stop") => self.stop().await,
-            _ => self.ask(message, sender, text).await,
+            _ => self.ask(&album, said, &sender, is_answer.then_some(bot)).await,
         }
     }
 
@@ -34,34 +52,54 @@ impl Route<'_> {
         author.is_some_and(|author| Some(author.id) == self.api.bot_id())
     }
 
-    async fn ask(&self, message: &Message, sender: &User, text: &str) -> Result<Routed, Failure> {
-        let (attachment, mut text) = (self.attachment(message).await, text.to_owned());
-        if let Some(content) = message.other_content() {
-            text += &format!("\n[The message holds {content}, which cannot be shown here.]");
-        }
-        if text.is_empty() && attachment.is_none() {
-            return Ok(Routed::ignored(NOT_UNDERSTOOD));
-        }
-        let incoming_message = IncomingMessage {
-            attachments: attachment.into_iter().collect(),
-            ..incoming_message(message, sender, text.trim())
+    /// Appends an album, or a message alone, of which `said` is the main part. `answering` is set if it answers a question.
+    async fn ask(
+        &self,
+        album: &[Said],
+        said: &Said,
+        sender: &User,
+        answering: Option<Bot<'_>>,
+    ) -> Result<Routed, Failure> {
+        let (message, is_to_bot) = (&said.message, self.is_reply(&said.message));
+        let mut pieces: Vec<_> = album.iter().map(|said| content::of(&said.json)).collect();
+        // Each picture of a forwarded album names the same origin.
+        pieces.dedup();
+        let text = content::lines(pieces);
+        let original = content::original(&said.json).filter(|_| !is_to_bot);
+        let with_files: Vec<_> = album.iter().map(|said| &said.json).chain(original).collect();
+        let attachments = self.attachments(&with_files).await;
+        let reply =
+            content::reply_note(&said.json, is_to_bot).filter(|_| !(is_to_bot && answering.is_some()));
+        let mut incoming = match answering {
+            _ if text.is_empty() && attachments.is_empty() => {
+                let Some(note) = content::event_note(&said.json) else {
+                    return Ok(Routed::ignored(NOT_UNDERSTOOD));
+                };
+                IncomingMessage { policy: Policy::Context, ..incoming_message(message, sender, &note) }
+            }
+            // An answer may have to fit a schema, so it goes without its sender's name and the mention.
+            Some(bot) => {
+                let answer = if message.chat.is_private() { &text } else { bot.strip_mention(&text) };
+                let text = content::lines(reply.into_iter().chain([answer.to_owned()]));
+                IncomingMessage { text, ..incoming_message(message, sender, "") }
+            }
+            None => incoming_message(message, sender, content::lines(reply.into_iter().chain([text])).trim()),
         };
-        self.current()?
-            .direct(message.chat.is_private())
-            .append_message(&self.address, incoming_message)
-            .await
+        incoming.attachments = attachments;
+        self.current()?.direct(message.chat.is_private()).append_message(&self.address, incoming).await
     }
 
     /// Appends an edit as context. An edit never starts a conversation, so it cannot bring back anything that
     /// was erased.
-    async fn edit(&self, message: &Message, sender: &User, text: &str) -> Result<Routed, Failure> {
-        let conversation = self.current()?;
-        if text.is_empty() || conversation.thread().await?.messages == 0 {
+    async fn edit(&self, said: &Said, sender: &User) -> Result<Routed, Failure> {
+        let (conversation, text) = (self.current()?, content::of(&said.json));
+        // A live location is edited every few seconds, and would fill the conversation.
+        if text.is_empty() || !said.json["location"].is_null() || conversation.thread().await?.messages == 0 {
             return Ok(Routed::ignored("nothing_to_edit"));
         }
         let text = format!("[An earlier message was edited, and now reads:]\n{text}");
         let incoming_message =
-            IncomingMessage { policy: Policy::Context, ..incoming_message(message, sender, &text) };
+            IncomingMessage { policy: Policy::Context, ..incoming_message(&said.message, sender, &text) };
         conversation.append_message(&self.address, incoming_message).await
     }
 }

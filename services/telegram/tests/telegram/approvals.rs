@@ -3,48 +3,28 @@
 use everturn_contracts::{
     account,
     approval::{self, Asked, Decided, Needed, Reason, Verdict},
-    calls::{Origin, Target, ToolCall},
-    conversation::{Principal, Reply},
-    model::AskedCall,
+    calls::ToolCall,
+    conversation::Principal,
 };
 use everturn_sdk::{
-    Outcome, Payload,
+    Payload,
     testkit::{crash_at_every_step, simulate},
 };
 use serde_json::{Value, json};
 
-use crate::world::{ANN, BOB, DAY, GROUP, SECOND, World, reply};
+use crate::world::{ANN, BOB, DAY, GROUP, SECOND, World};
 
 /// Makes a turn in Ann's chat wait for an approval, and returns its id.
 async fn gate(world: &World<'_>, arguments: Value) -> String {
     let World { sim, chat, .. } = world;
     world.ask("refund it").await;
     sim.advance(5 * SECOND).await;
-    let (request, tool) = (world.think(chat).await, "refund".to_owned());
-    let asked = AskedCall {
-        id: "1".to_owned(),
-        name: tool.clone(),
-        arguments: arguments.to_string(),
-        signature: None,
-    };
-    world.end(chat, request, Outcome::Succeeded(Reply { calls: vec![asked], ..reply("") })).await;
+    let needed =
+        Needed { reason: Reason::Tool, expires_at: sim.now() + DAY, user_may_approve: true, note: None };
     let call = ToolCall {
-        turns: world.open_turns(chat).await,
-        origin: Origin::Model { request, index: 0 },
-        tool,
         arguments: Payload::new(&arguments).unwrap(),
-        target: Target::ReadResult,
-        principal: None,
-        doubted: Default::default(),
-        repeatable: false,
-        timeout_seconds: 60,
-        approval: Some(Needed {
-            reason: Reason::Tool,
-            expires_at: sim.now() + DAY,
-            user_may_approve: true,
-            note: None,
-        }),
-        handling: Default::default(),
+        approval: Some(needed),
+        ..world.step(chat, "", "refund").await
     };
     let call = sim.append(chat, call).await;
     sim.append(chat, Asked { call, id: approval::id(chat, call) }).await;

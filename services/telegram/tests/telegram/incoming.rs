@@ -15,7 +15,7 @@ use everturn_sdk::{
 };
 use serde_json::json;
 
-use crate::world::{ANN, BOB, DAY, GROUP, MINUTE, SECOND, World, with};
+use crate::world::{ANN, BOB, DAY, GROUP, MINUTE, SECOND, World, holding, with};
 
 #[test]
 fn no_crash_loses_a_message_doubles_it_or_puts_it_on_the_wrong_side_of_new() {
@@ -165,9 +165,7 @@ fn a_photo_or_a_document_becomes_a_blob_and_anything_else_a_note() {
             json!({"document": {"file_id": "large", "file_size": huge}}),
             json!({"voice": {"file_id": "small"}}),
         ] {
-            let mut update = with(world.ann_says(""), fields);
-            update["message"].as_object_mut().unwrap().remove("text");
-            world.deliver(&update).await;
+            world.deliver(&holding(world.ann_says(""), fields)).await;
         }
         let [photo, gone, large, voice] = &world.messages(&world.chat).await[..] else { panic!("not four") };
         let blob = sim.journal().stream(&world.chat).blob(&photo.files[0].blob).await.unwrap().unwrap();
@@ -216,5 +214,19 @@ fn a_delivery_that_keeps_crashing_fails_alone() {
         world.deliver(&world.telegram.say(GROUP, ANN, "@everturn_bot two")).await;
 
         assert_eq!(world.routed(GROUP).await, ["crash_loop", "bot:-100"]);
+    });
+}
+
+#[test]
+fn messages_steer_the_running_turn_only_if_the_connection_says_so() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        world.ask("one").await;
+        world.connect(json!({"steer": true})).await;
+        let second = world.ann_says("two");
+        world.deliver(&second).await;
+        world.deliver(&world.telegram.edit(&second, "three")).await;
+        let policies = Vec::from_iter(world.messages(&world.chat).await.iter().map(|message| message.policy));
+        assert_eq!(policies, [Policy::Queue, Policy::Steer, Policy::Context]);
     });
 }

@@ -2,9 +2,14 @@
 #![allow(clippy::unwrap_used)]
 
 mod approvals;
+mod content;
 mod incoming;
 mod limits;
+mod people;
 mod polling;
+mod questions;
 mod replies;
+mod results;
+mod supergroups;
 mod transport;
 mod world;

@@ -1,5 +1,6 @@
 //! These tests cover polling for updates when there is no webhook.
 
+use everturn_descriptor::hooks::read_status;
 use everturn_fakes::telegram::Fault;
 use everturn_sdk::testkit::{crash_at_every_step, simulate};
 use serde_json::json;
@@ -51,5 +52,19 @@ fn an_idle_poller_asks_once_a_poll_and_a_secret_token_ends_it() {
         world.connect(json!({})).await;
         sim.advance(MINUTE).await;
         assert_eq!(world.telegram.calls(POLL).len(), 3);
+    });
+}
+
+#[test]
+fn a_poll_that_is_refused_shows_in_the_connections_status_until_one_works() {
+    simulate(async |sim| {
+        let world = World::with(sim, json!({"secret_token": null})).await;
+        let connection = world.connections().open("default", "bot").await.unwrap().unwrap().connection;
+        for (fault, problems) in [(Some(Fault::Error(409, "Conflict")), 1), (None, 0)] {
+            world.telegram.fail_always(POLL, fault);
+            sim.advance(5 * MINUTE).await;
+            let report = read_status(sim.journal(), "default", "bot", &connection).await.unwrap();
+            assert_eq!(report.problems.len(), problems);
+        }
     });
 }

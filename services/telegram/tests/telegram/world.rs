@@ -8,15 +8,16 @@ use std::{
 };
 
 use everturn_contracts::{
-    conversation::{Message, ModelCall, Reply},
+    calls::{Origin, Target, ToolCall, ToolResult},
+    conversation::{File, Message, ModelCall, Principal, Reply},
     hook::{Received, Routed},
-    model::ModelName,
+    model::{AskedCall, ModelName},
     turns::OpenTurns,
 };
 use everturn_descriptor::hooks::{Connections, Declaration};
-use everturn_fakes::telegram::FakeTelegram;
+use everturn_fakes::telegram::{FakeTelegram, arguments_of};
 use everturn_http::{Body, Client, Method, Request, Response, SendError, StatusCode, Transport};
-use everturn_sdk::{Outcome, Settled, Started, StreamId, testkit::Sim};
+use everturn_sdk::{Outcome, Payload, Settled, Started, StreamId, testkit::Sim};
 use everturn_secrets::Keyring;
 use everturn_telegram_contract::sort;
 use parking_lot::Mutex;
@@ -39,7 +40,10 @@ struct Direct(FakeTelegram, Arc<AtomicBool>, Intercepts);
 
 #[async_trait::async_trait]
 impl Transport for Direct {
-    async fn send(&self, Request { method, url, body, .. }: Request) -> Result<Response<Body>, SendError> {
+    async fn send(
+        &self,
+        Request { method, url, headers, body, .. }: Request,
+    ) -> Result<Response<Body>, SendError> {
         assert!(!self.1.load(Ordering::Relaxed), "the client has a bug");
         if let Some((_, response)) =
             self.2.lock().extract_if(.., |(end, _)| url.path().ends_with(*end)).next()
@@ -52,7 +56,7 @@ impl Transport for Direct {
                 None => Response::new(StatusCode::NOT_FOUND, ""),
             });
         }
-        let (status, body) = self.0.call(url.as_str(), &serde_json::from_slice(&body).unwrap()).await;
+        let (status, body) = self.0.call(url.as_str(), &arguments_of(&headers, &body).unwrap()).await;
         Ok(Response::new(StatusCode::from_u16(status).unwrap(), body.to_string()))
     }
 }
@@ -79,6 +83,12 @@ pub fn reply(text: &str) -> Reply {
 pub fn with(mut update: Value, fields: Value) -> Value {
     update["message"].as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     update
+}
+
+/// Returns the update with these fields in place of its message's text.
+pub fn holding(mut update: Value, fields: Value) -> Value {
+    update["message"].as_object_mut().unwrap().remove("text");
+    with(update, fields)
 }
 
 impl<'a> World<'a> {
@@ -183,7 +193,12 @@ impl<'a> World<'a> {
 
     /// Begins one model call for all open turns, and returns its offset.
     pub async fn think(&self, chat: &StreamId) -> u64 {
+        self.think_under(chat, false).await
+    }
+
+    pub async fn think_under(&self, chat: &StreamId, is_guarded: bool) -> u64 {
         let call = ModelCall {
+            guarded: is_guarded,
             turns: self.open_turns(chat).await,
             agent: "default".to_owned(),
             revision: 0,
@@ -202,6 +217,39 @@ impl<'a> World<'a> {
 
     pub async fn answer(&self, chat: &StreamId, text: &str) {
         self.end(chat, self.think(chat).await, Outcome::Succeeded(reply(text))).await;
+    }
+
+    /// Runs a step that says this and calls a tool for Ann, and returns the call's request, which is not appended yet.
+    pub async fn step(&self, chat: &StreamId, said: &str, tool: &str) -> ToolCall {
+        let (request, tool) = (self.think(chat).await, tool.to_owned());
+        let asked =
+            AskedCall { id: "1".to_owned(), name: tool.clone(), arguments: "{}".to_owned(), signature: None };
+        self.end(chat, request, Outcome::Succeeded(Reply { calls: vec![asked], ..reply(said) })).await;
+        ToolCall {
+            turns: self.open_turns(chat).await,
+            origin: Origin::Model { request, index: 0 },
+            tool,
+            arguments: Payload::new(&json!({})).unwrap(),
+            target: Target::ReadResult,
+            principal: Some(Principal { tenant: None, user: format!("telegram:{ANN}") }),
+            doubted: Vec::new(),
+            repeatable: false,
+            timeout_seconds: 60,
+            approval: None,
+            handling: Default::default(),
+        }
+    }
+
+    pub async fn succeed(&self, chat: &StreamId, request: u64, result: ToolResult) {
+        self.sim
+            .append(chat, Settled::<ToolCall> { request, attempt: 0, outcome: Outcome::Succeeded(result) })
+            .await;
+    }
+
+    /// Stores a file in Ann's chat.
+    pub async fn file(&self, name: &str, media_type: &str, content: &'static str) -> File {
+        let blob = self.sim.journal().stream(&self.chat).put_blob(&content.into()).await.unwrap();
+        File { name: name.to_owned(), media_type: media_type.to_owned(), blob }
     }
 
     /// Runs one whole turn in Ann's chat.

@@ -69,7 +69,11 @@ fn describe(Progress { message, fraction }: &Progress) -> String {
     }
 }
 
-fn shown(ToolResult { text, whole, files, .. }: &ToolResult) -> Option<Outgoing> {
+pub(super) fn shown(ToolResult { text, whole, files, .. }: &ToolResult) -> Option<Outgoing> {
+    // A line in brackets only tells the model which file it is.
+    if !files.is_empty() && text.starts_with('[') && text.ends_with(".]") && !text.contains('\n') {
+        return Some(with_files(String::new(), files));
+    }
     // The beginning of a long result does not parse, even if the whole would.
     let is_json =
         text.starts_with(['{', '[']) && (whole.is_some() || serde_json::from_str::<IgnoredAny>(text).is_ok());

@@ -8,6 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{BOT_ID, BOT_NAME, BOT_TOKEN, Bot, Call, Fault, Message, State, envelope, html};
 
 const MESSAGE_UNITS: usize = 4096;
+const CAPTION_UNITS: usize = 1024;
 const BUTTON_DATA_BYTES: usize = 64;
 const UPDATES_AT_ONCE: usize = 100;
 /// This limit is for one chat. Telegram states it for groups, and tolerates short bursts anywhere.
@@ -97,13 +98,18 @@ impl State {
     }
 
     fn act(&mut self, method: &str, arguments: &Value) -> Result<Value, Answer> {
+        if let Some(to) = arguments["chat_id"].as_i64().and_then(|chat| self.migrated.get(&chat)) {
+            let (code, mut body) = bad("group chat was upgraded to a supergroup chat");
+            body["parameters"] = json!({"migrate_to_chat_id": to});
+            return Err((code, body));
+        }
         match method {
             "getMe" => Ok(json!({"id": BOT_ID, "is_bot": true, "first_name": "Bot", "username": BOT_NAME})),
             "getFile" => match arguments["file_id"].as_str().filter(|id| self.files.contains_key(*id)) {
                 Some(id) => Ok(json!({"file_id": id, "file_path": format!("files/{id}")})),
                 None => Err(bad("invalid file_id")),
             },
-            "sendMessage" => {
+            "sendMessage" | "sendPhoto" | "sendDocument" => {
                 let message = read(self.next_id(), arguments)?;
                 self.admit(message.chat)?;
                 let sent = envelope(message.id, message.chat, message.topic);
@@ -118,6 +124,17 @@ impl State {
                 if std::mem::replace(message, edit) == *message {
                     return Err(bad("message is not modified"));
                 }
+                Ok(envelope(message.id, message.chat, message.topic))
+            }
+            "editMessageReplyMarkup" => {
+                let is_meant =
+                    |it: &&mut Message| arguments["chat_id"] == it.chat && arguments["message_id"] == it.id;
+                let message = self
+                    .messages
+                    .iter_mut()
+                    .find(is_meant)
+                    .ok_or_else(|| bad("message to edit not found"))?;
+                message.buttons = buttons(arguments)?;
                 Ok(envelope(message.id, message.chat, message.topic))
             }
             "sendChatAction" | "answerCallbackQuery" => Ok(true.into()),
@@ -140,26 +157,40 @@ impl State {
     }
 }
 
+fn string(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
 fn read(id: i64, arguments: &Value) -> Result<Message, Answer> {
-    let string = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let chat = arguments["chat_id"].as_i64().ok_or_else(|| bad("chat not found"))?;
-    let markup = string(&arguments["text"]);
+    let file = arguments.get("photo").or(arguments.get("document"));
+    let file = file.map(|file| (string(&file["name"]), string(&file["content"])));
+    if file.as_ref().is_some_and(|(_, content)| content.is_empty()) {
+        return Err(bad("file must be non-empty"));
+    }
+    let (field, units) = if file.is_some() { ("caption", CAPTION_UNITS) } else { ("text", MESSAGE_UNITS) };
+    let markup = string(&arguments[field]);
     let text = match arguments["parse_mode"].as_str() {
         Some("HTML") => html::text_of(&markup).ok_or_else(|| bad("can't parse entities"))?,
         Some(_) => return Err(bad("unsupported parse_mode")),
         None => markup.clone(),
     };
-    if text.trim().is_empty() {
+    if text.trim().is_empty() && file.is_none() {
         return Err(bad("message text is empty"));
     }
-    if text.encode_utf16().count() > MESSAGE_UNITS {
+    if text.encode_utf16().count() > units {
         return Err(bad("message is too long"));
     }
+    let (topic, buttons) = (arguments["message_thread_id"].as_i64(), buttons(arguments)?);
+    Ok(Message { id, chat, topic, markup, text, buttons, file })
+}
+
+fn buttons(arguments: &Value) -> Result<Vec<(String, String)>, Answer> {
     let rows = arguments["reply_markup"]["inline_keyboard"].as_array().into_iter().flatten();
     let buttons = rows.filter_map(Value::as_array).flatten();
     let buttons: Vec<_> = buttons.map(|it| (string(&it["text"]), string(&it["callback_data"]))).collect();
     if buttons.iter().any(|(_, data)| !(1..=BUTTON_DATA_BYTES).contains(&data.len())) {
         return Err(bad("BUTTON_DATA_INVALID"));
     }
-    Ok(Message { id, chat, topic: arguments["message_thread_id"].as_i64(), markup, text, buttons })
+    Ok(buttons)
 }

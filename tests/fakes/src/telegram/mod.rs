@@ -1,5 +1,6 @@
 //! One Telegram bot: the Bot API with its limits, its files, and the updates that people cause.
 
+mod form;
 mod html;
 mod methods;
 mod server;
@@ -14,6 +15,8 @@ use everturn_base::{Host, Task};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::Notify, time::Instant};
+
+pub use self::form::arguments_of;
 
 pub const BOT_ID: i64 = 4242;
 pub const BOT_NAME: &str = "everturn_bot";
@@ -32,6 +35,8 @@ pub struct Message {
     pub text: String,
     /// The label and the data of each button.
     pub buttons: Vec<(String, String)>,
+    /// The name and the content of a photo or a document, whose caption is then the text.
+    pub file: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +74,8 @@ struct State {
     /// The times at which each chat was sent messages.
     sent_at: HashMap<i64, Vec<Instant>>,
     paused_until: HashMap<i64, Instant>,
+    /// The supergroup that each of these groups has become.
+    migrated: HashMap<i64, i64>,
 }
 
 #[derive(Default)]
@@ -137,6 +144,17 @@ impl FakeTelegram {
             (self.bot.state.lock().next_id(), envelope(message.id, message.chat, message.topic));
         let click = json!({"id": id.to_string(), "from": person(user), "message": message, "data": data});
         json!({"update_id": id, "callback_query": click})
+    }
+
+    /// Makes a group a supergroup, and returns the updates that say so in the old chat and in the new one.
+    pub fn migrate(&self, from: i64, to: i64, user: i64) -> [Value; 2] {
+        self.bot.state.lock().migrated.insert(from, to);
+        [(from, "migrate_to_chat_id", to), (to, "migrate_from_chat_id", from)].map(|(chat, field, other)| {
+            let id = self.bot.state.lock().next_id();
+            let mut message = envelope(id, chat, None);
+            (message["from"], message[field]) = (person(user), other.into());
+            json!({"update_id": id, "message": message})
+        })
     }
 
     /// Stores a file, and returns it as a `document` or as one size of a `photo`.
