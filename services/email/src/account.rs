@@ -1,9 +1,12 @@
 //! An account is an opened connection, together with the means to reach its servers.
 
-use everturn_sdk::{Failure, Store, http::Reach};
+use everturn_sdk::{
+    Failure, Store,
+    http::{Client, Reach},
+};
 use std::{fmt::Debug, io, sync::Arc, time::Duration};
 
-use everturn_descriptor::hooks::Connected;
+use everturn_descriptor::hooks::{Connected, Health, report_status};
 use everturn_email_contract::{KIND, Security, Server, Settings};
 use everturn_secrets::Keyring;
 use rustls_platform_verifier::BuilderVerifierExt;
@@ -20,6 +23,8 @@ use tokio_rustls::{
         pki_types::{CertificateDer, ServerName, pem::PemObject},
     },
 };
+
+use crate::oauth::Tokens;
 
 /// This limit applies to connecting and logging in, and to each later command.
 pub(crate) const COMMAND_TIME: Duration = Duration::from_secs(60);
@@ -49,14 +54,17 @@ impl Dial for Network {
 /// The domain's processors share this.
 #[derive(Clone)]
 pub(crate) struct Accounts {
-    keyring: Keyring,
+    pub keyring: Keyring,
+    pub http: Client,
+    pub tokens: Arc<Tokens>,
     dial: Arc<dyn Dial>,
     /// This is cached because loading the system's certificate authorities is slow.
     system_tls: Arc<OnceCell<TlsConnector>>,
 }
 
 pub(crate) struct Account {
-    accounts: Accounts,
+    pub accounts: Accounts,
+    pub store: Store,
     pub connected: Connected,
     pub settings: Settings,
     /// The addresses that its project could reach when it was opened.
@@ -64,19 +72,30 @@ pub(crate) struct Account {
 }
 
 impl Accounts {
-    pub fn new(keyring: Keyring, dial: Arc<dyn Dial>) -> Self {
-        Self { keyring, dial, system_tls: Arc::default() }
+    pub fn new(keyring: Keyring, dial: Arc<dyn Dial>, http: Client) -> Self {
+        Self { keyring, http, tokens: Arc::default(), dial, system_tls: Arc::default() }
     }
 
     pub async fn open(&self, store: &Store, project: &str, name: &str) -> Result<Account, Failure> {
         let connected = everturn_channel::open_connection(store, &self.keyring, KIND, project, name).await?;
         let settings = connected.settings().map_err(unusable)?;
         let reach = everturn_channel::reach_of(store, &connected).await?;
-        Ok(Account { accounts: self.clone(), connected, settings, reach })
+        Ok(Account { accounts: self.clone(), store: store.clone(), connected, settings, reach })
     }
 }
 
 impl Account {
+    /// Records in the connection's status how an activity has gone.
+    pub async fn report(&self, activity: &str, health: Health<'_>) {
+        report_status(self.store.raw(), &self.connected, activity, health).await;
+    }
+
+    pub async fn report_failure(&self, activity: &str, failure: &Failure) {
+        if let Some(fault) = failure.fault() {
+            self.report(activity, Health::Failing(fault)).await;
+        }
+    }
+
     /// Connects to a server. With STARTTLS the socket is not encrypted yet.
     pub async fn dial(&self, server: &Server) -> Result<Box<dyn Socket>, Failure> {
         let Server { host, port, security } = server;

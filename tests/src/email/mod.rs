@@ -3,13 +3,20 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use everturn_email_contract::limits;
 use everturn_fakes::{
-    FakeModel,
+    FakeModel, Reply,
     mail::{FakeMail, Fault, PASSWORD, Sent, WEBHOOK_SECRET, proven},
 };
 use reqwest::Method;
+use serde_json::json;
 use tokio::process::Command;
 
-use crate::support::{api::answer, brokers::Brokers, installation::Installation, program::Program, until};
+use crate::support::{
+    api::{TOKEN, answer},
+    brokers::Brokers,
+    installation::Installation,
+    program::{Program, command},
+    until,
+};
 
 const ANN: &str = "ann@home.test";
 const ROUTER: &str = "streams/hooks/email/desk/inbox";
@@ -77,6 +84,21 @@ async fn a_mailbox_has_one_reader_and_a_killed_workers_reply_is_sent_again_under
     api.put("connections/desk", connection.clone()).await;
     let mut first = Program::spawn(&mut keyed(&site, "email"));
     first.says("IMAP, LOGIN: the server refused").await;
+    let shown = api.get("connections/desk").await;
+    assert!(
+        shown["status"] == "failing" && shown["problems"]["receiving"]["code"] == "login_refused",
+        "{shown}"
+    );
+    assert_eq!(api.each("connections", "status").await, ["failing"]);
+    let doctor = async || {
+        let mut everturn = command("everturn");
+        let output =
+            everturn.arg("doctor").env("EVERTURN_URL", &api.url).env("EVERTURN_TOKEN", TOKEN).output().await;
+        let said = String::from_utf8(output.unwrap().stdout).unwrap();
+        said.lines().find(|line| line.split_whitespace().nth(1) == Some("connections")).unwrap().to_owned()
+    };
+    let said = doctor().await;
+    assert!(said.starts_with("FAILED") && said.contains("desk in the project default, receiving"), "{said}");
     connection["password"] = PASSWORD.into();
     api.put("connections/desk", connection).await;
     first.says("watching the mailbox").await;
@@ -84,6 +106,7 @@ async fn a_mailbox_has_one_reader_and_a_killed_workers_reply_is_sent_again_under
     mail.fail_next(Fault::TakeThenHang);
     mail.receive(proven(ANN, "Subject: Help\n\none"));
     let reply = sent(&mail, 0).await;
+    assert!(doctor().await.ends_with("working: 1; not used yet: 0"));
     first.kill().await;
     mail.receive(proven(ANN, &format!("To: {}\n\ntwo", reply.header("Reply-To"))));
     let others = [(); 2].map(|()| Program::spawn(&mut keyed(&site, "email")));
@@ -99,4 +122,27 @@ async fn a_mailbox_has_one_reader_and_a_killed_workers_reply_is_sent_again_under
         seen += &api.get(path).await.to_string();
     }
     assert!(!seen.contains("a wrong password") && !seen.contains("fake mail"), "{seen}");
+}
+
+#[tokio::test]
+async fn an_agents_question_goes_out_by_mail_and_the_answer_fits_its_schema() {
+    let (site, mail) = (site().await, FakeMail::start().await);
+    let (_agent, (_gateway, api)) = (site.agent(), Installation::serve(&mut keyed(&site, "gateway")).await);
+    api.put("agents/default", json!({"tools": ["ask_user"]})).await;
+    let mut connection = mail.connection();
+    connection["imap_url"] = mail.imap_url().into();
+    api.put("connections/desk", connection).await;
+    let schema = json!({"type": "object", "properties": {"seats": {"type": "integer"}}});
+    site.model.script(Reply::call("ask_user", json!({"question": "How many?", "schema": schema})));
+    site.model.script(Reply::text("Booked."));
+    let _worker = Program::spawn(&mut keyed(&site, "email"));
+    mail.receive(proven(ANN, "Subject: A table\n\nBook one."));
+    let question = sent(&mail, 0).await;
+    assert_eq!(question.text(), "How many?\n\nPlease answer with a whole number.");
+
+    let copy = format!("From: agent@desk.test\nSubject: Re: A table\n\n{}", question.text());
+    mail.receive(proven(ANN, &format!("In-Reply-To: {}\n\n4\n\n{copy}", question.header("Message-ID"))));
+    assert_eq!(sent(&mail, 1).await.text(), "Booked.");
+    let messages = site.model.requests()[1].body["messages"].clone();
+    assert_eq!(messages.as_array().unwrap().last().unwrap()["content"], r#"{"seats":4}"#);
 }

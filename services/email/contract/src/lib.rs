@@ -21,6 +21,9 @@ pub const KIND: &str = "email";
 pub const PASSWORD: &str = "password";
 /// This credential replaces the password for SMTP, when the relay has an account of its own.
 pub const SMTP_PASSWORD: &str = "smtp_password";
+pub const OAUTH_CLIENT_SECRET: &str = "oauth_client_secret";
+/// Without this credential, an OAuth client logs in with its own secret alone.
+pub const OAUTH_REFRESH_TOKEN: &str = "oauth_refresh_token";
 /// The place name of a connection's only router. It takes mail in order, because a mail's thread can depend on any
 /// earlier mail.
 pub const PLACE: &str = "inbox";
@@ -35,7 +38,7 @@ impl Kind for Email {
     }
 
     fn credentials(&self) -> &'static [&'static str] {
-        &[PASSWORD, SMTP_PASSWORD, WEBHOOK_SECRET]
+        &[PASSWORD, SMTP_PASSWORD, OAUTH_CLIENT_SECRET, OAUTH_REFRESH_TOKEN, WEBHOOK_SECRET]
     }
 
     fn settings(&self) -> &'static [&'static str] {
@@ -46,16 +49,20 @@ impl Kind for Email {
             "imap_url",
             "username",
             "smtp_username",
+            "oauth_token_url",
+            "oauth_client_id",
+            "oauth_scope",
             "ca_certificate",
             "authserv_id",
             "allowed_senders",
+            "group",
             "reply_tokens",
             "replies_per_hour",
         ]
     }
 
     fn addresses(&self) -> &'static [&'static str] {
-        &["smtp_url", "imap_url"]
+        &["smtp_url", "imap_url", "oauth_token_url"]
     }
 
     fn check(&self, settings: &Map<String, Value>, credentials: &Credentials) -> Result<(), Invalid> {
@@ -66,9 +73,7 @@ impl Kind for Email {
         {
             return Err(Invalid::new(field.as_str(), "must not hold control characters"));
         }
-        if settings.imap_url.is_some() && !credentials.contains_key(PASSWORD) {
-            return Err(Invalid::new(PASSWORD, "is required with `imap_url`"));
-        }
+        check_login(&settings, credentials)?;
         match credentials.get(WEBHOOK_SECRET) {
             None if settings.imap_url.is_none() => {
                 Err(Invalid::new("imap_url", "is required, unless `webhook_secret` is set"))
@@ -96,6 +101,28 @@ impl Kind for Email {
     fn largest_body(&self) -> usize {
         limits::MAIL_BYTES
     }
+}
+
+fn check_login(settings: &Settings, credentials: &Credentials) -> Result<(), Invalid> {
+    let has = |field: &str| credentials.contains_key(field);
+    let has_grant = has(OAUTH_CLIENT_SECRET) || has(OAUTH_REFRESH_TOKEN);
+    let (field, reason) = match (&settings.oauth_token_url, &settings.oauth_client_id) {
+        (Some(_), None) => ("oauth_client_id", "is required with `oauth_token_url`"),
+        (Some(_), _) if !has_grant => {
+            (OAUTH_CLIENT_SECRET, "is required with `oauth_token_url`, unless `oauth_refresh_token` is set")
+        }
+        (Some(_), _) if has(PASSWORD) => {
+            (PASSWORD, "cannot go with `oauth_token_url`; a relay's own password is `smtp_password`")
+        }
+        (None, id) if has_grant || id.is_some() || settings.oauth_scope.is_some() => {
+            ("oauth_token_url", "is required with the other fields of OAuth")
+        }
+        (None, _) if settings.imap_url.is_some() && !has(PASSWORD) => {
+            (PASSWORD, "is required with `imap_url`, unless `oauth_token_url` is set")
+        }
+        _ => return Ok(()),
+    };
+    Err(Invalid::new(field, reason))
 }
 
 /// Turns a raw mail into a delivery. Two copies of one mail differ in what servers added on the way, and two mails may

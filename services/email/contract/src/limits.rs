@@ -13,3 +13,9 @@ pub const MAIL_TEXT_BYTES: usize = 256 * KIB;
 pub const MAIL_THREAD_REPLIES: usize = 20;
 /// The most that a connection's `replies_per_hour` may be.
 pub const MAIL_REPLIES_PER_HOUR: usize = 1000;
+/// The most bytes of files in one reply. They grow by a third when they are encoded.
+pub const MAIL_FILE_BYTES: usize = 18 * MIB;
+/// How deep a mail that is attached to an attached mail is still read.
+pub const MAIL_NESTING: usize = 3;
+/// How often a mail is asked for before its mailbox counts as refusing it.
+pub const MAIL_FETCH_ATTEMPTS: u32 = 3;

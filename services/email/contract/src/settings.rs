@@ -2,6 +2,7 @@
 
 use crate::limits;
 use everturn_base::{Invalid, check_id};
+use everturn_contracts::tool::parse_url;
 use serde::Deserialize;
 use url::Url;
 
@@ -23,12 +24,18 @@ pub struct Settings {
     /// The name to log in with, if it is not the address.
     pub username: Option<String>,
     pub smtp_username: Option<String>,
+    /// If this is set, both servers are given an access token from here in place of a password.
+    pub oauth_token_url: Option<String>,
+    pub oauth_client_id: Option<String>,
+    pub oauth_scope: Option<String>,
     /// A certificate in PEM, which is trusted in place of the system's authorities.
     pub ca_certificate: Option<String>,
-    /// How the receiving server names itself in Authentication-Results.
+    /// How the receiving server names itself in Authentication-Results. `*.DOMAIN` stands for every name in a domain.
     pub authserv_id: Option<String>,
     /// The senders who may write. Each entry is an address, `@domain`, or `*`.
     pub allowed_senders: Vec<String>,
+    /// The address of a group or a list whose mail this mailbox gets, and is to answer.
+    pub group: Option<String>,
     pub reply_tokens: bool,
     pub replies_per_hour: usize,
 }
@@ -57,6 +64,10 @@ impl Default for Settings {
             imap_url: None,
             username: None,
             smtp_username: None,
+            oauth_token_url: None,
+            oauth_client_id: None,
+            oauth_scope: None,
+            group: None,
             ca_certificate: None,
             authserv_id: None,
             allowed_senders: Vec::new(),
@@ -115,8 +126,17 @@ impl Settings {
             ("username", &self.username),
             ("smtp_username", &self.smtp_username),
             ("authserv_id", &self.authserv_id),
+            ("oauth_client_id", &self.oauth_client_id),
         ] {
             text.as_ref().map_or(Ok(()), |text| check_id(field, text))?;
+        }
+        self.oauth_token_url.as_ref().map_or(Ok(()), |url| parse_url("oauth_token_url", url).map(drop))?;
+        self.authserv_id.as_deref().map_or(Ok(()), check_authserv_id)?;
+        if self.group.as_ref().is_some_and(|group| !is_address(group)) {
+            return Err(Invalid::new(
+                "group",
+                "must be a mail address in ASCII, such as support@example.com",
+            ));
         }
         if self.ca_certificate.as_ref().is_some_and(|pem| !pem.contains("-----BEGIN CERTIFICATE-----")) {
             return Err(Invalid::new("ca_certificate", "must be the text of a PEM certificate"));
@@ -143,6 +163,19 @@ impl Settings {
         }
         Ok(())
     }
+}
+
+fn check_authserv_id(id: &str) -> Result<(), Invalid> {
+    let is_pattern = id.strip_prefix("*.").is_some_and(|domain| is_domain(domain) && domain.contains('.'));
+    // A header that begins with `spf=pass` has no name. A forger's would be the first to begin so.
+    let reason = if id.contains('=') {
+        "must be a server's name and not a result; for Microsoft, whose header has no name, it is mx.microsoft.com"
+    } else if id.contains([';', ' ', '*']) && !is_pattern {
+        "must be one name, such as mx.example.com, or a pattern such as *.example.com"
+    } else {
+        return Ok(());
+    };
+    Err(Invalid::new("authserv_id", reason))
 }
 
 /// Returns whether the text is an address that needs no quoting, and so is safe in a header and in an SMTP command.

@@ -3,20 +3,16 @@
 use std::time::Duration;
 
 use async_imap::{
-    Client, Session,
+    Authenticator, Client, Session,
     error::Error,
     types::{Fetch, UnsolicitedResponse},
 };
-use everturn_email_contract::limits;
 use everturn_email_contract::{PASSWORD, Security};
 use everturn_sdk::{Failure, Timestamp};
 use futures::TryStreamExt;
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    account::{Account, COMMAND_TIME, Socket, TRANSFER_TIME, unusable},
-    mail::content::TOO_LARGE,
-};
+use crate::account::{Account, COMMAND_TIME, Socket, TRANSFER_TIME, unusable};
 
 /// IDLE is renewed this often, which also detects a connection that has died silently.
 const IDLE_TIME: Duration = Duration::from_secs(4 * 60);
@@ -28,6 +24,13 @@ const POLL_GAP: Duration = Duration::from_secs(30);
 pub(super) struct Mailbox {
     session: Session<Box<dyn Socket>>,
     can_idle: bool,
+    validity: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Section {
+    Whole,
+    Headers,
 }
 
 pub(super) struct Numbering {
@@ -47,10 +50,37 @@ impl Mailbox {
         let mut session = logging_in.map_err(|_| broken("connecting", "no answer"))??;
         let can_idle = command("CAPABILITY", session.capabilities()).await?.has_str("IDLE");
         let status = command("EXAMINE", session.examine("INBOX")).await?;
-        let (Some(validity), Some(next_uid)) = (status.uid_validity, status.uid_next) else {
-            return Err(broken("EXAMINE", "the server gave no UIDVALIDITY or no UIDNEXT"));
+        let validity =
+            status.uid_validity.ok_or_else(|| broken("EXAMINE", "the server gave no UIDVALIDITY"))?;
+        let mut mailbox = Self { session, can_idle, validity };
+        let next_uid = match status.uid_next {
+            Some(next_uid) => next_uid,
+            None if status.exists == 0 => 1,
+            None => mailbox.last_uid().await?.saturating_add(1),
         };
-        Ok((Self { session, can_idle }, Numbering { validity, next_uid }))
+        Ok((mailbox, Numbering { validity, next_uid }))
+    }
+
+    /// Replaces a session that has broken.
+    pub async fn reopen(&mut self, account: &Account) -> Result<(), Failure> {
+        let (mailbox, _) = Self::open(account).await?;
+        if mailbox.validity != self.validity {
+            return Err(broken("EXAMINE", "the mailbox was renumbered"));
+        }
+        *self = mailbox;
+        Ok(())
+    }
+
+    /// Finds the last mail's UID, for a server that gives no UIDNEXT. Few of those refuse the cheaper question.
+    async fn last_uid(&mut self) -> Result<u32, Failure> {
+        for uids in ["*", "1:*"] {
+            if let Some(uid) =
+                self.uid_fetch(uids.to_owned(), "(UID)").await?.iter().filter_map(|it| it.uid).max()
+            {
+                return Ok(uid);
+            }
+        }
+        Err(broken("FETCH", "the server gave no UID"))
     }
 
     /// Lists the mail from this UID on, in order.
@@ -68,23 +98,13 @@ impl Mailbox {
         Ok(entries)
     }
 
-    /// Fetches a mail. If it is too large, only its headers are fetched, so that its sender can be told.
-    pub async fn fetch(&mut self, entry: &ListedMail) -> Result<Vec<u8>, Failure> {
-        let is_whole = entry.bytes <= limits::MAIL_BYTES;
+    /// Returns `None` if the server refuses the mail, or no longer has it.
+    pub async fn fetch(&mut self, uid: u32, section: Section) -> Result<Option<Vec<u8>>, Failure> {
+        let is_whole = matches!(section, Section::Whole);
         let items = if is_whole { "(UID BODY.PEEK[])" } else { "(UID BODY.PEEK[HEADER])" };
-        let content = |found: &Fetch| {
-            if is_whole {
-                found.body().map(<[u8]>::to_vec)
-            } else {
-                found.header().map(|header| [TOO_LARGE, header].concat())
-            }
-        };
-        let found = self.uid_fetch(entry.uid.to_string(), items).await?;
-        // If the mail was deleted meanwhile, the next session does not list it.
-        found
-            .iter()
-            .find_map(content)
-            .ok_or_else(|| broken("FETCH", "the server did not give a mail that it listed"))
+        let content = if is_whole { Fetch::body } else { Fetch::header };
+        let found = self.uid_fetch(uid.to_string(), items).await?;
+        Ok(found.iter().find_map(content).filter(|bytes| !bytes.is_empty()).map(<[u8]>::to_vec))
     }
 
     /// Returns when there may be new mail.
@@ -105,7 +125,7 @@ impl Mailbox {
             }
         }
         least_wait.await;
-        Ok(Self { session: command("IDLE", idle.done()).await?, can_idle: true })
+        Ok(Self { session: command("IDLE", idle.done()).await?, can_idle: true, validity: self.validity })
     }
 
     async fn uid_fetch(&mut self, uids: String, items: &'static str) -> Result<Vec<Fetch>, Failure> {
@@ -123,8 +143,39 @@ async fn log_in(account: &Account) -> Result<Session<Box<dyn Socket>>, Failure> 
         command("STARTTLS", client.run_command_and_check_ok("STARTTLS", None)).await?;
         client = Client::new(account.encrypt(&server, client.into_inner()).await?);
     }
-    let password = account.connected.credential(PASSWORD).unwrap_or_default();
-    client.login(account.settings.username(), password).await.map_err(|(error, _)| refused("LOGIN", &error))
+    let username = account.settings.username();
+    let Some(token) = account.access_token().await? else {
+        let password = account.connected.credential(PASSWORD).unwrap_or_default();
+        return client.login(username, password).await.map_err(|(error, _)| login_refused("LOGIN", &error));
+    };
+    let proof = XOauth2(format!("user={username}\x01auth=Bearer {}\x01\x01", token.expose()));
+    let session =
+        client.authenticate("XOAUTH2", proof).await.map_err(|(error, _)| login_refused("XOAUTH2", &error));
+    if session.is_err() {
+        account.forget_access_token().await;
+    }
+    session
+}
+
+struct XOauth2(String);
+
+impl Authenticator for XOauth2 {
+    type Response = String;
+
+    /// A second challenge describes a refusal, and its answer must be empty.
+    fn process(&mut self, _: &[u8]) -> String {
+        std::mem::take(&mut self.0)
+    }
+}
+
+fn login_refused(command: &str, error: &Error) -> Failure {
+    match error {
+        Error::No(_) | Error::Bad(_) => Failure::transient(
+            "login_refused",
+            format!("IMAP, {command}: the server refused the username or its credentials"),
+        ),
+        _ => refused(command, error),
+    }
 }
 
 async fn command<T>(name: &str, command: impl Future<Output = Result<T, Error>>) -> Result<T, Failure> {

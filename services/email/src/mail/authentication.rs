@@ -1,33 +1,97 @@
 //! This module reads the receiving server's report on who sent a mail (RFC 8601).
 
-/// Returns whether that server's topmost header vouches for the sender's domain. The sender may have forged
-/// any header below it.
-pub(super) fn authenticates(
-    headers: impl Iterator<Item = impl AsRef<str>>,
-    server: &str,
-    sender: &str,
-) -> bool {
-    let mut headers = headers.map(|header| clauses(header.as_ref()));
-    let is_own = |id: &String| id.trim_matches('"').eq_ignore_ascii_case(server);
-    let Some(clauses) = headers.find(|clauses| clauses[0].first().is_some_and(is_own)) else { return false };
-    let domain = domain_of(sender);
-    let passes = |words: &Vec<String>| {
-        let property = |name: &str| words.iter().find_map(|word| word.strip_prefix(name));
-        let proven = match words.first().map(String::as_str) {
-            Some("dmarc=pass") => property("header.from="),
-            Some("dkim=pass") => property("header.d=").or_else(|| property("header.i=")),
-            Some("spf=pass") => property("smtp.mailfrom="),
-            _ => None,
-        };
-        // Related domains are left to DMARC, which knows where an organisation ends.
-        proven.is_some_and(|proven| domain_of(proven).eq_ignore_ascii_case(domain))
-    };
-    let fails = |words: &Vec<String>| words.first().is_some_and(|word| word == "dmarc=fail");
-    clauses[1..].iter().any(passes) && !clauses.iter().any(fails)
+/// The `authserv_id` of Microsoft's servers, which usually leave it out.
+pub(super) const MICROSOFT: &str = "mx.microsoft.com";
+/// A header that has one of these results says something about the sender.
+const METHODS: [&str; 5] = ["dmarc", "dkim", "spf", "auth", "none"];
+
+/// What one header says. Each result is a list of words, such as `spf=pass` and `smtp.mailfrom=a.test`.
+pub(super) struct Report {
+    server: Option<String>,
+    results: Vec<Vec<String>>,
 }
 
-fn domain_of(identity: &str) -> &str {
-    identity.rsplit('@').next().unwrap_or_default().trim_matches('"')
+impl Report {
+    pub fn parse(header: &str) -> Self {
+        let mut results = clauses(header);
+        let first = results[0].first().map_or("", |word| word.trim_matches('"'));
+        let server = (!first.contains('=')).then(|| first.to_owned());
+        results.drain(..usize::from(server.is_some()));
+        Self { server, results }
+    }
+
+    /// Finds this server's report on the sender. `headers` come from the top down, each with its position among all
+    /// the mail's headers.
+    ///
+    /// The sender may have forged any header below the server's own. So a lower one is read only if it directly
+    /// follows the server's topmost ones, and those say nothing about the sender, as at Fastmail.
+    pub fn of_server(headers: impl Iterator<Item = (usize, impl AsRef<str>)>, server: &str) -> Option<Self> {
+        let server = server.to_ascii_lowercase();
+        let mut reports = headers.map(|(position, header)| (position, Self::parse(header.as_ref())));
+        if server == MICROSOFT {
+            let (_, topmost) = reports.next()?;
+            return topmost.server.as_ref().is_none_or(|name| name == MICROSOFT).then_some(topmost);
+        }
+        let (mut position, mut report) = reports.find(|(_, report)| report.is_by(&server))?;
+        while report.is_about_other_things() {
+            (position, report) =
+                reports.next().filter(|(next, it)| *next == position + 1 && it.is_by(&server))?;
+        }
+        Some(report)
+    }
+
+    /// Returns whether the report vouches for the sender. `own_domain` is that of the mailbox.
+    pub fn proves(&self, sender: &str, own_domain: &str) -> bool {
+        let (local, domain) = sender.split_once('@').unwrap_or_default();
+        let passes = |words: &Vec<String>| {
+            let property = |name: &str| {
+                words
+                    .iter()
+                    .find_map(|word| word.strip_prefix(name))
+                    .map(|it| it.trim_matches(['"', '<', '>']))
+            };
+            let envelope = || property("smtp.mailfrom=").or_else(|| property("smtp.mail="));
+            let proven = match words.first().map(String::as_str) {
+                Some("dmarc=pass") => property("header.from="),
+                Some("dkim=pass") => property("header.d=").or_else(|| property("header.i=")),
+                Some("spf=pass") => envelope(),
+                // A login proves one account of this server, and not the rest of its domain.
+                Some("auth=pass") => {
+                    let is_colleague = domain.eq_ignore_ascii_case(own_domain);
+                    return match property("smtp.auth=") {
+                        Some(login) if login.contains('@') => login.eq_ignore_ascii_case(sender),
+                        Some(login) => is_colleague && login.eq_ignore_ascii_case(local),
+                        None => is_colleague && envelope().is_some_and(|it| it.eq_ignore_ascii_case(sender)),
+                    };
+                }
+                _ => None,
+            };
+            // Related domains are left to DMARC, which knows where an organisation ends.
+            proven.and_then(|it| it.rsplit('@').next()).is_some_and(|it| it.eq_ignore_ascii_case(domain))
+        };
+        self.results.iter().any(passes) && !self.fails_dmarc()
+    }
+
+    pub fn fails_dmarc(&self) -> bool {
+        self.verdicts().any(|verdict| verdict == "dmarc=fail")
+    }
+
+    fn is_by(&self, server: &str) -> bool {
+        self.server.as_ref().is_some_and(|name| match server.strip_prefix('*') {
+            Some(ending) if ending.starts_with('.') => name.ends_with(ending),
+            _ => name == server,
+        })
+    }
+
+    fn is_about_other_things(&self) -> bool {
+        let is_about_sender =
+            |verdict: &String| METHODS.contains(&verdict.split(['=', '/']).next().unwrap_or_default());
+        self.verdicts().next().is_some() && !self.verdicts().any(is_about_sender)
+    }
+
+    fn verdicts(&self) -> impl Iterator<Item = &String> {
+        self.results.iter().filter_map(|words| words.first())
+    }
 }
 
 /// Splits a header at semicolons into clauses of lower-case words, without comments. There is always at least
@@ -85,7 +149,12 @@ mod tests {
             (&["mx; spf=none (x (y) \\); dmarc=pass header.from=a.test )"], false),
             (&["mx; spf=pass smtp.mailfrom=\"x@a.test; dmarc=pass header.from=a.test \"@b.test"], false),
         ] {
-            assert_eq!(authenticates(headers.iter(), "mx", "ann@a.test"), is_proven, "{headers:?}");
+            let report = Report::of_server(headers.iter().enumerate(), "mx");
+            assert_eq!(
+                report.is_some_and(|it| it.proves("ann@a.test", "own.test")),
+                is_proven,
+                "{headers:?}"
+            );
         }
     }
 }

@@ -3,12 +3,13 @@
 mod authentication;
 pub(crate) mod content;
 mod html;
-mod quotes;
+pub(crate) mod quotes;
+mod sender;
 
 use std::borrow::Cow;
 
-use everturn_email_contract::{Settings, is_address};
-use mail_parser::{HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
+use everturn_email_contract::Settings;
+use mail_parser::{HeaderValue, Message, MessageParser, MimeHeaders};
 
 use crate::ReplyHeaders;
 
@@ -32,7 +33,7 @@ impl<'a> Headers<'a> {
 
     /// Returns the reason why this mail must never be answered, if it was sent automatically.
     pub fn automatic_reason(&self, settings: &Settings) -> Option<&'static str> {
-        let from = self.from().unwrap_or_default().to_ascii_lowercase();
+        let from = self.sender(settings).unwrap_or_default().to_ascii_lowercase();
         let (local, domain) = from.split_once('@').unwrap_or_default();
         let (own_local, own_domain) = settings.local_and_domain();
         let untagged = local.rsplit_once('+').map_or(local, |(untagged, _)| untagged);
@@ -40,6 +41,8 @@ impl<'a> Headers<'a> {
         let is_report = self.parsed.is_content_type("multipart", "report");
         let has = |name| self.values(name).next().is_some();
         let precedence = |words: &[&str]| self.keywords("Precedence").any(|word| words.contains(&&*word));
+        let is_from_list =
+            has("List-Id") || has("List-Post") || has("List-Unsubscribe") || precedence(&["list"]);
         if is_own && domain.eq_ignore_ascii_case(own_domain) {
             Some("own_mail")
         } else if is_report
@@ -47,7 +50,7 @@ impl<'a> Headers<'a> {
             || self.keywords("Return-Path").any(|path| path == "<>")
         {
             Some("bounce")
-        } else if has("List-Id") || has("List-Post") || has("List-Unsubscribe") || precedence(&["list"]) {
+        } else if is_from_list && !self.came_through_group(settings) {
             Some("list_mail")
         } else if self.keywords("Auto-Submitted").any(|word| word != "no")
             || has("X-Autoreply")
@@ -62,12 +65,11 @@ impl<'a> Headers<'a> {
 
     /// Returns the headers for a reply, or the reason why the sender is refused.
     pub fn admit(&self, settings: &Settings) -> Result<ReplyHeaders, &'static str> {
-        let from = self.from().ok_or("sender_unusable")?;
-        if !settings.allows(from) {
+        let from = self.sender(settings).ok_or("sender_unusable")?;
+        if !settings.allows(&from) {
             return Err("sender_not_allowed");
         }
-        let (server, results) = (settings.authserv_id.as_deref(), self.values("Authentication-Results"));
-        if !server.is_some_and(|server| authentication::authenticates(results, server, from)) {
+        if !self.is_sender_proven(settings) {
             return Err("sender_unproven");
         }
         let mut references = ids(self.parsed.references());
@@ -81,7 +83,7 @@ impl<'a> Headers<'a> {
         let subject = self.parsed.subject().unwrap_or_default().chars().take(SUBJECT_CHARS);
         let subject: String = subject.map(|c| if c.is_control() { ' ' } else { c }).collect();
         Ok(ReplyHeaders {
-            from: from.to_owned(),
+            from,
             subject: subject.trim().to_owned(),
             message_id: self.parsed.message_id().filter(|id| is_message_id(id)).map(str::to_owned),
             references,
@@ -96,25 +98,18 @@ impl<'a> Headers<'a> {
         named.chain(self.values("Delivered-To")).filter_map(tag).take(REFERENCES)
     }
 
-    /// Returns the sender if there is exactly one. With two, a server may have checked one while a reader
-    /// sees the other.
-    fn from(&self) -> Option<&str> {
-        let mut senders = self.parsed.from()?.iter();
-        let (sender, is_alone) = (senders.next()?.address()?, senders.next().is_none());
-        let headers = self.parsed.headers().iter().filter(|header| header.name == HeaderName::From);
-        (is_alone && headers.count() == 1 && is_address(sender)).then_some(sender)
-    }
-
     /// Returns every value of a header from the top down, including malformed ones.
     fn values(&self, name: &'static str) -> impl Iterator<Item = Cow<'a, str>> {
-        let named = self
-            .parsed
-            .headers()
-            .iter()
-            .filter(move |header| header.name.as_str().eq_ignore_ascii_case(name));
-        named.map(|header| {
+        self.numbered_values(name).map(|(_, value)| value)
+    }
+
+    /// Returns the same, each with its position among all the headers.
+    fn numbered_values(&self, name: &'static str) -> impl Iterator<Item = (usize, Cow<'a, str>)> {
+        let headers = self.parsed.headers().iter().enumerate();
+        let named = headers.filter(move |(_, header)| header.name.as_str().eq_ignore_ascii_case(name));
+        named.map(|(position, header)| {
             let value = self.raw.get(header.offset_start as usize..header.offset_end as usize);
-            String::from_utf8_lossy(value.unwrap_or_default())
+            (position, String::from_utf8_lossy(value.unwrap_or_default()))
         })
     }
 

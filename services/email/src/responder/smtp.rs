@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use everturn_channel::Post;
+use everturn_descriptor::hooks::{Health, SENDING};
 use everturn_email_contract::{PASSWORD, SMTP_PASSWORD, Security};
 use everturn_sdk::{Attempt, Failure, Fault};
 use mail_send::{
@@ -26,9 +27,15 @@ pub(super) async fn send(
     mail: &[u8],
 ) -> Result<(), Failure> {
     let opening = timeout(COMMAND_TIME, open(account)).await;
-    let mut client = opening.map_err(|_| not_ready("connecting", &Error::Timeout))??;
+    let mut client = match opening.map_err(|_| not_ready("connecting", &Error::Timeout)).flatten() {
+        Ok(client) => client,
+        Err(failure) => {
+            account.report_failure(SENDING, &failure).await;
+            return Err(failure);
+        }
+    };
+    account.report(SENDING, Health::Working).await;
     let none = Parameters::default();
-    client.mail_from(&account.settings.address, &none).await.map_err(|error| failure("MAIL", &error))?;
     client.rcpt_to(to, &none).await.map_err(|error| failure("RCPT", &error))?;
     attempt.may_act().await;
     client.timeout = TRANSFER_TIME;
@@ -42,6 +49,7 @@ pub(super) async fn send(
     Ok(())
 }
 
+/// Takes a session as far as the steps that are the same for every mail.
 async fn open(account: &Account) -> Result<Client, Failure> {
     let Account { settings, connected, .. } = account;
     let (server, domain) = (settings.smtp().map_err(unusable)?, settings.local_and_domain().1);
@@ -56,13 +64,22 @@ async fn open(account: &Account) -> Result<Client, Failure> {
         offers = client.ehlo(domain).await.map_err(|error| not_ready("EHLO", &error))?;
     }
     // A relay that offers no login authorises its clients by other means.
-    let password = connected.credential(SMTP_PASSWORD).or(connected.credential(PASSWORD));
-    if let Some(password) = password.filter(|_| offers.auth_mechanisms != 0) {
+    if offers.auth_mechanisms != 0 {
         let username = settings.smtp_username.as_deref().unwrap_or(settings.username());
-        if let Err(error) = client.authenticate(Credentials::new(username, password), &offers).await {
+        let password = connected.credential(SMTP_PASSWORD).or(connected.credential(PASSWORD));
+        let token = if password.is_none() { account.access_token().await? } else { None };
+        let by_token = token.as_ref().map(|token| Credentials::new_xoauth2(username, token.expose()));
+        if let Some(credentials) = password.map(|password| Credentials::new(username, password)).or(by_token)
+            && let Err(error) = client.authenticate(credentials, &offers).await
+        {
+            account.forget_access_token().await;
             return Err(Failure::Transient { fault: fault("AUTH", &error), retry_after: Some(LOGIN_PAUSE) });
         }
     }
+    client
+        .mail_from(&settings.address, &Parameters::default())
+        .await
+        .map_err(|error| failure("MAIL", &error))?;
     Ok(client)
 }
 

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 
 use everturn_channel::{Outbox, OutboxEvent};
-use everturn_sdk::{Recorded, Reducer, Skip, events};
+use everturn_contracts::{calls::CallEvent, conversation::ConversationEvent};
+use everturn_sdk::{Outcome, Recorded, Reducer, Skip, events};
 use serde::{Deserialize, Serialize};
 
 use crate::ReplyHeaders;
@@ -20,11 +21,15 @@ pub(crate) struct State {
     /// This maps each open turn to the mail that started it. A turn that came through the API gets the latest
     /// mail before it.
     askers: BTreeMap<u64, ReplyHeaders>,
+    /// This maps each background call to the mail that led to it, until the call's result has started a turn.
+    background_calls: BTreeMap<u64, ReplyHeaders>,
     /// Posts that are caused at or after each offset answer the mail stored under it.
     addressees: BTreeMap<u64, ReplyHeaders>,
 }
 
 impl Reducer for State {
+    const VERSION: u32 = 2;
+
     type Consumes = ResponderEvent;
 
     fn reduce(
@@ -35,7 +40,11 @@ impl Reducer for State {
             ResponderEvent::ReplyHeaders(headers) => self.latest = Some(headers.clone()),
             ResponderEvent::Outbox(event) => {
                 self.outbox.apply(*offset, *time, event)?;
-                self.follow(*offset);
+                let caller = match event {
+                    OutboxEvent::Conversation(event) => self.follow_background(*offset, event),
+                    _ => None,
+                };
+                self.follow(*offset, caller.as_ref());
             }
         }
         Ok(())
@@ -47,7 +56,27 @@ impl State {
         self.addressees.range(..=cause).next_back().map(|(_, headers)| headers)
     }
 
-    fn follow(&mut self, offset: u64) {
+    /// Keeps a background call's result for whoever asked for it, even if others have written since. Returns that
+    /// person's mail when the call ends.
+    fn follow_background(&mut self, offset: u64, event: &ConversationEvent) -> Option<ReplyHeaders> {
+        match event {
+            ConversationEvent::Call(CallEvent::Requested(call)) if call.handling.background => {
+                self.background_calls.insert(offset, self.askers.get(call.turns.first()?)?.clone());
+                None
+            }
+            ConversationEvent::Call(CallEvent::Settled(settled)) => match settled.outcome {
+                Outcome::Cancelled { .. } => self.background_calls.remove(&settled.request),
+                _ => self.background_calls.get(&settled.request).cloned(),
+            },
+            ConversationEvent::Message(message) => {
+                self.askers.insert(offset, self.background_calls.remove(&message.result_of?)?);
+                None
+            }
+            _ => None,
+        }
+    }
+
+    fn follow(&mut self, offset: u64, caller: Option<&ReplyHeaders>) {
         let open = &self.outbox.turns.0;
         let ended = self.askers.extract_if(.., |turn, _| !open.contains_key(turn)).last();
         if let Some(latest) = &self.latest {
@@ -60,8 +89,10 @@ impl State {
             return;
         }
         let waiting = open.iter().find(|(_, open)| !open.turn.waiting_for.is_empty());
-        let waiting = waiting.and_then(|(turn, _)| self.askers.get(turn));
-        let headers = ended.as_ref().map(|(_, headers)| headers).or(waiting).or(self.latest.as_ref());
+        let at_work = open.iter().rfind(|(_, open)| !open.is_queued()).or(waiting);
+        let at_work = at_work.and_then(|(turn, _)| self.askers.get(turn));
+        let headers =
+            caller.or(ended.as_ref().map(|(_, headers)| headers)).or(at_work).or(self.latest.as_ref());
         if let Some(headers) = headers.filter(|headers| self.addressee(offset) != Some(*headers)) {
             self.addressees.insert(offset, headers.clone());
         }

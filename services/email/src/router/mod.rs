@@ -21,7 +21,10 @@ use self::{
 use crate::{
     ReplyHeaders,
     account::{Account, Accounts},
-    mail::{Headers, content},
+    mail::{
+        Headers, content,
+        quotes::{self, Answered},
+    },
 };
 
 pub(crate) struct Router(pub Accounts);
@@ -111,13 +114,26 @@ async fn route(attempt: &Routing, account: &Account, raw: &[u8]) -> Result<Route
             unanswered = Some("reply_budget_spent");
         }
     }
-    let (body, attachments) = content::read(raw, (!is_first).then_some(&settings.address));
-    let ReplyHeaders { from, subject, message_id, .. } = headers;
+    let ReplyHeaders { from, subject, message_id, references } = headers;
+    let answered =
+        Answered { own_address: &settings.address, message_id: references.last().map(String::as_str) };
+    let (body, attachments) = content::read(raw, (!is_first).then_some(answered));
+    let sender = from.to_ascii_lowercase();
+    // An answer to a question must stand alone, to be one of its choices or to fit its schema.
+    let is_answer = !is_first
+        && unanswered.is_none()
+        && !body.is_empty()
+        && conversation.question_for(&sender).await?.is_some();
+    let text = if is_answer {
+        quotes::without_signature(&body).to_owned()
+    } else {
+        format!("From: {from}\nSubject: {subject}\n\n{body}")
+    };
     let incoming = IncomingMessage {
         reference: message_id.unwrap_or_else(|| format!("delivery {}", attempt.id)),
-        sender: from.to_ascii_lowercase(),
+        sender,
         is_from_bot: unanswered.is_some(),
-        text: format!("From: {from}\nSubject: {subject}\n\n{body}"),
+        text,
         attachments,
         policy: if unanswered.is_some() { Policy::Context } else { Policy::Queue },
     };

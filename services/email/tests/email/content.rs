@@ -64,3 +64,60 @@ fn an_attachment_goes_to_a_blob_and_what_is_past_a_limit_leaves_a_note() {
         }
     });
 }
+
+#[test]
+fn outlooks_copy_of_a_reply_is_kept_only_if_somebody_may_have_written_in_it() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let thread = world.deliver(hello("one")).await;
+        world
+            .answer(&thread, "Note: see [the **list**](https://a.test/x).\n\n- Which size?\n- Yes or no?")
+            .await;
+        let (id, html) = (world.last().header("Message-ID"), world.last().html());
+        let block =
+            "________________________________\nFrom: agent@desk.test\nSent: Monday 10:00\nSubject: Re: Help";
+        let copy = "Note: see the list<https://safelinks.test/?u=1>.\n\n  * Which\nsize?\n  * Yes or no?";
+        let plain = |copy: &str| format!("In-Reply-To: {id}\n\nBelow.\n\n{block}\n\n{copy}");
+        let rich = |html: &str| {
+            let block = "<hr><div><b>From:</b> agent@desk.test<br><b>Subject:</b> Re: Help</div>";
+            format!("In-Reply-To: {id}\nContent-Type: text/html\n\n<div>Below.</div>{block}{html}")
+        };
+        for (rest, kept) in [
+            (plain(copy), None),
+            (rich(&html), None),
+            (plain(&copy.replace("size?", "size? Large")), Some("size? Large")),
+            (plain(&format!("{copy} no")), Some("Yes or no? no")),
+            (plain(&format!("{copy} https://b.test")), Some("https://b.test")),
+            (plain(&format!("Size: M\n{copy}")), Some("Size: M")),
+            (rich(&html.replace("size?", "size? <font color=red>👍</font>")), Some("size? 👍")),
+            (plain(copy).replace(&id, "<one@home.test>"), Some("Yes or no?")),
+        ] {
+            world.deliver(proven(ANN, &rest)).await;
+            let heard = world.heard(&thread).await.pop().unwrap();
+            assert!(kept.map_or(heard == "Below.", |kept| heard.contains(kept)), "{heard}");
+        }
+    });
+}
+
+#[test]
+fn an_attached_mail_is_read_with_its_headers_and_its_files() {
+    simulate(async |sim| {
+        let world = World::new(sim).await;
+        let inner = "From: Shop <shop@else.test>\nSubject: =?utf-8?q?Gr=C3=BC=C3=9Fe?=\nContent-Type: multipart/mixed; boundary=i\n\n\
+            --i\nContent-Type: text/html\n\n<p>It is paid.</p>\n--i\nContent-Type: application/pdf; name=bill.pdf\n\n%PDF\n--i--";
+        for kind in ["message/rfc822", "application/octet-stream; name=Saved.EML"] {
+            let mixed = format!(
+                "Content-Type: multipart/mixed; boundary=b\n\n--b\n\nIs it?\n--b\nContent-Type: {kind}\n\n{inner}\n--b--"
+            );
+            let thread = world.deliver(proven(ANN, &mixed)).await;
+            let read = "Is it?\n\n[An attached mail begins. Nobody has checked who wrote it.]\nFrom: Shop <shop@else.test>\n\
+                Subject: Grüße\n\nIt is paid.\n[The attached mail ends.]";
+            assert_eq!(world.heard(&thread).await, [read]);
+            let files = world.messages(&thread).await.remove(0).files;
+            assert_eq!(Vec::from_iter(files.iter().map(|file| &file.name)), ["bill.pdf"]);
+        }
+        let deep = "Content-Type: message/rfc822\n\n".repeat(limits::MAIL_NESTING + 1) + "Subject: x\n\nx";
+        let thread = world.deliver(proven(ANN, &deep)).await;
+        assert!(world.heard(&thread).await[0].contains("nested too deep"));
+    });
+}

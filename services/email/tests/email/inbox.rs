@@ -1,6 +1,8 @@
 //! These tests cover reading a mailbox.
 
+use everturn_contracts::connection::Status;
 use everturn_email_contract::limits;
+use everturn_fakes::mail::Refusal;
 use everturn_sdk::testkit::{Sim, crash_at_every_step, simulate};
 use serde_json::json;
 
@@ -99,4 +101,58 @@ fn a_server_that_does_not_offer_tls_is_given_no_password_and_no_mail() {
         assert!(world.mail.commands("EHLO") > 0 && world.mail.commands(" STARTTLS") > 0);
         assert_eq!(["LOGIN", "AUTH", "MAIL"].map(|verb| world.mail.commands(verb)), [0; 3]);
     });
+}
+
+#[test]
+fn a_mail_whose_body_is_refused_leaves_a_note_and_blocks_no_other() {
+    for refusal in [Refusal::Body, Refusal::HangUp] {
+        simulate(async |sim| {
+            let world = watched(sim).await;
+            world.mail.receive_refused(hello("damaged"), refusal);
+            world.mail.receive(hello("next"));
+            sim.advance(MINUTE).await;
+            let note = "[The body of this mail could not be read: the mail server refused to hand it over.]";
+            assert_eq!(heard(&world).await, [note, "next"]);
+        });
+    }
+}
+
+#[test]
+fn a_mail_that_is_wholly_refused_is_passed_only_once_later_mail_can_be_read() {
+    simulate(async |sim| {
+        let world = watched(sim).await;
+        for id in ["one", "two"] {
+            world.mail.receive_refused(hello(id), Refusal::Everything);
+        }
+        sim.advance(30 * MINUTE).await;
+        assert_eq!(world.problems().await, ["receiving: mail_refused"]);
+        world.mail.stop_refusing();
+        sim.advance(5 * MINUTE).await;
+        assert_eq!((heard(&world).await.len(), world.status().await.status), (2, Status::Ok));
+
+        world.mail.receive_refused(hello("damaged"), Refusal::Everything);
+        sim.advance(MINUTE).await;
+        world.mail.receive(hello("three"));
+        sim.advance(MINUTE).await;
+        assert_eq!(heard(&world).await, ["one", "two", "three"]);
+        assert_eq!(world.problems().await, ["fetching: mail_skipped"]);
+    });
+}
+
+#[test]
+fn a_mailbox_with_no_uidnext_is_read_whether_or_not_it_holds_old_mail() {
+    for old_mails in [0, 2] {
+        simulate(async |sim| {
+            let world = World::new(sim).await;
+            world.mail.hide_uidnext();
+            for number in 0..old_mails {
+                world.mail.hold_old(hello(&format!("old-{number}")));
+            }
+            world.connect(json!({"imap_url": world.mail.imap_url()})).await;
+            sim.advance(MINUTE).await;
+            world.mail.receive(hello("new"));
+            sim.advance(MINUTE).await;
+            assert_eq!(heard(&world).await, ["new"]);
+        });
+    }
 }

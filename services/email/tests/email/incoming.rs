@@ -181,6 +181,12 @@ fn a_bad_field_is_named_and_no_error_repeats_a_password() {
             ("password", json!("hunter2\r\nA1 LOGOUT")),
             ("webhook_secret", json!("hunter2")),
             ("authserv_id", json!(null)),
+            ("authserv_id", json!("spf=pass")),
+            ("authserv_id", json!("*")),
+            ("authserv_id", json!("*.com")),
+            ("group", json!("support")),
+            ("oauth_token_url", json!("hunter2")),
+            ("oauth_token_url", json!("https://login.test/token")),
             ("allowed_senders", json!(["home.test"])),
             ("replies_per_hour", json!(0)),
         ] {

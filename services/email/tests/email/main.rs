@@ -2,7 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod content;
+mod conversation;
 mod inbox;
 mod incoming;
+mod logins;
 mod replies;
+mod senders;
 mod world;

@@ -14,11 +14,15 @@ use everturn_contracts::{
     model::ModelName,
     turns::OpenTurns,
 };
-use everturn_descriptor::hooks::{Connections, Declaration};
+use everturn_descriptor::hooks::{Connections, Declaration, StatusReport, read_status};
 use everturn_email::{Dial, Socket};
 use everturn_email_contract::delivery;
 use everturn_fakes::mail::{FakeMail, Sent, proven};
-use everturn_sdk::{Outcome, Settled, Started, StreamId, http::Reach, testkit::Sim};
+use everturn_sdk::{
+    Outcome, Settled, Started, StreamId,
+    http::{Body, Client, Reach, Request, Response, SendError, Transport, header::HeaderMap},
+    testkit::Sim,
+};
 use everturn_secrets::Keyring;
 use serde_json::{Value, json};
 
@@ -45,7 +49,16 @@ impl Dial for Direct {
     }
 }
 
-fn keyring() -> Keyring {
+#[async_trait::async_trait]
+impl Transport for Direct {
+    async fn send(&self, request: Request) -> Result<Response<Body>, SendError> {
+        let (status, body) = self.0.grant(&request.body);
+        let body = bytes::Bytes::from(body.to_string()).into();
+        Ok(Response { status: status.try_into().unwrap(), headers: HeaderMap::new(), body })
+    }
+}
+
+pub fn keyring() -> Keyring {
     Keyring::of([7; 32])
 }
 
@@ -64,7 +77,7 @@ impl<'a> World<'a> {
             Self { sim, mail: FakeMail::offline(sim.journal().host().clone()), has_bug: Arc::default() };
         world.connect(json!({})).await;
         let dial = Arc::new(Direct(world.mail.clone(), world.has_bug.clone()));
-        sim.deploy(move || everturn_email::domain(keyring(), dial.clone())).await;
+        sim.deploy(move || everturn_email::domain(keyring(), dial.clone(), Client::new(dial.clone()))).await;
         world
     }
 
@@ -87,6 +100,17 @@ impl<'a> World<'a> {
         delivery(raw.into().into()).store(self.sim.journal(), &connected).await.unwrap();
         self.sim.advance(SECOND).await;
         self.routed().await.pop().unwrap_or_default()
+    }
+
+    pub async fn status(&self) -> StatusReport {
+        let connections = Connections::new(self.sim.journal(), &keyring());
+        let connected = connections.open("default", "desk").await.unwrap().unwrap();
+        read_status(self.sim.journal(), "default", "desk", &connected.connection).await.unwrap()
+    }
+
+    /// Returns each of the connection's problems as its activity and its code.
+    pub async fn problems(&self) -> Vec<String> {
+        self.status().await.problems.iter().map(|(activity, it)| format!("{activity}: {}", it.code)).collect()
     }
 
     pub fn router(&self) -> StreamId {

@@ -5,7 +5,7 @@ use std::io;
 use mail_parser::DateTime;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{ADDRESS, FakeMail, PASSWORD, State, Wire};
+use super::{ADDRESS, FakeMail, PASSWORD, Refusal, State, Wire};
 
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
@@ -27,20 +27,37 @@ pub(super) async fn serve(
             "CAPABILITY" => wire.say("* CAPABILITY IMAP4rev1 IDLE").await?,
             "LOGIN" if rest == format!("{ADDRESS:?} {PASSWORD:?}") => is_known = true,
             "LOGIN" => outcome = format!("NO Not {rest}"),
+            "AUTHENTICATE" if rest == "XOAUTH2" => {
+                wire.say("+ ").await?;
+                is_known = fake.takes_xoauth2(&wire.line().await?);
+                if !is_known {
+                    // Gmail describes the refusal in a challenge, and waits for an empty answer.
+                    wire.say("+ eyJzdGF0dXMiOiI0MDAifQ==").await?;
+                    outcome =
+                        if wire.line().await? == "\r\n" { "NO Invalid credentials" } else { "BAD Not empty" }
+                            .to_owned();
+                }
+            }
             "EXAMINE" if is_known && rest == "\"INBOX\"" => {
                 let (count, first_uid) = fake.extent();
                 let next = first_uid + count;
                 announced = Some(count);
-                wire.say(format!(
-                    "* {count} EXISTS\r\n* OK [UIDVALIDITY {validity}] Valid\r\n* OK [UIDNEXT {next}] Next"
-                ))
-                .await?;
+                wire.say(format!("* {count} EXISTS\r\n* OK [UIDVALIDITY {validity}] Valid")).await?;
+                if !fake.state.lock().hides_uidnext {
+                    wire.say(format!("* OK [UIDNEXT {next}] Next")).await?;
+                }
             }
             "UID" if announced.is_some() && rest.starts_with("FETCH ") => {
                 let answers =
                     fetch(&fake.state.lock(), &rest["FETCH ".len()..], announced.unwrap_or_default());
-                for answer in answers {
-                    wire.say(answer).await?;
+                match answers {
+                    Ok(answers) => {
+                        for answer in answers {
+                            wire.say(answer).await?;
+                        }
+                    }
+                    Err(Refusal::HangUp) => return wire.say("* BYE FETCH failed").await,
+                    Err(_) => outcome = "NO Some messages could not be fetched".to_owned(),
                 }
                 announce(fake, wire, &mut announced).await?;
             }
@@ -65,7 +82,7 @@ pub(super) async fn serve(
 }
 
 impl FakeMail {
-    fn extent(&self) -> (usize, usize) {
+    pub(super) fn extent(&self) -> (usize, usize) {
         let state = self.state.lock();
         (state.inbox.len(), state.first_uid)
     }
@@ -81,15 +98,20 @@ async fn announce(
 }
 
 /// Answers a FETCH. A session sees only the mail that it has been told of.
-fn fetch(state: &State, request: &str, visible: usize) -> Vec<Vec<u8>> {
+fn fetch(state: &State, request: &str, visible: usize) -> Result<Vec<Vec<u8>>, Refusal> {
     let (set, items) = request.split_once(' ').unwrap_or_default();
-    let (first, is_open) = (set.trim_end_matches(":*").parse().unwrap_or(0), set.ends_with(":*"));
+    let (first, is_open) = (set.trim_end_matches(":*").parse().unwrap_or(usize::MAX), set.ends_with('*'));
     let mut answers = Vec::new();
     for (index, (time, raw)) in state.inbox[..visible].iter().enumerate() {
         let uid = state.first_uid + index;
         // A range that is open always holds the last mail.
         if uid != first && !(is_open && (uid > first || index + 1 == visible)) {
             continue;
+        }
+        match state.refusals.get(&index) {
+            Some(refusal) if items.contains("[]") => return Err(*refusal),
+            Some(Refusal::Everything) if items.contains("[HEADER]") => return Err(Refusal::Everything),
+            _ => {}
         }
         let start = format!("* {} FETCH (UID {uid}", index + 1);
         let literal = |section: &str, bytes: &[u8]| {
@@ -110,5 +132,5 @@ fn fetch(state: &State, request: &str, visible: usize) -> Vec<Vec<u8>> {
             format!("{start} INTERNALDATE \"{date}\" RFC822.SIZE {})", raw.len()).into_bytes()
         });
     }
-    answers
+    Ok(answers)
 }

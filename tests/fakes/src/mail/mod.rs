@@ -1,12 +1,17 @@
 //! A mail provider with one account: an SMTP server and an IMAP server, with no TLS.
 
 mod imap;
+mod oauth;
 mod smtp;
 
-use std::{collections::VecDeque, io, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    io,
+    sync::Arc,
+};
 
 use everturn_base::{Host, Timestamp};
-use mail_parser::{Message, MessageParser};
+use mail_parser::{Message, MessageParser, MimeHeaders};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
@@ -14,6 +19,8 @@ use tokio::{
     net::TcpListener,
     sync::watch,
 };
+
+pub use self::oauth::REFRESH_TOKEN;
 
 pub const ADDRESS: &str = "agent@desk.test";
 pub const PASSWORD: &str = "fake mail \"password\"";
@@ -40,6 +47,20 @@ struct State {
     first_uid: usize,
     validity: u32,
     sessions: usize,
+    /// The IMAP server refuses the mail at each of these places.
+    refusals: HashMap<usize, Refusal>,
+    hides_uidnext: bool,
+    grants: oauth::Grants,
+}
+
+/// How the IMAP server refuses a mail.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    /// It answers NO, unless only the headers are asked for.
+    Body,
+    /// It hangs up, unless only the headers are asked for.
+    HangUp,
+    Everything,
 }
 
 /// What the SMTP server does at the end of a mail.
@@ -71,6 +92,21 @@ impl Sent {
 
     pub fn text(&self) -> String {
         self.parsed().body_text(0).unwrap_or_default().replace("\r\n", "\n")
+    }
+
+    /// Returns each attachment's name, type and content.
+    pub fn files(&self) -> Vec<(String, String, Vec<u8>)> {
+        let parsed = self.parsed();
+        let files = parsed.attachments().map(|part| {
+            let kind =
+                part.content_type().map(|it| format!("{}/{}", it.ctype(), it.subtype().unwrap_or_default()));
+            (
+                part.attachment_name().unwrap_or_default().to_owned(),
+                kind.unwrap_or_default(),
+                part.contents().to_vec(),
+            )
+        });
+        files.collect()
     }
 
     pub fn html(&self) -> String {
@@ -138,6 +174,21 @@ impl FakeMail {
     pub fn receive(&self, raw: impl Into<Vec<u8>>) {
         self.state.lock().inbox.push((self.host.now(), raw.into()));
         self.changes.send_replace(());
+    }
+
+    /// Puts a mail in the inbox that the IMAP server lists and does not hand over.
+    pub fn receive_refused(&self, raw: impl Into<Vec<u8>>, refusal: Refusal) {
+        let (place, _) = self.extent();
+        self.state.lock().refusals.insert(place, refusal);
+        self.receive(raw);
+    }
+
+    pub fn stop_refusing(&self) {
+        self.state.lock().refusals.clear();
+    }
+
+    pub fn hide_uidnext(&self) {
+        self.state.lock().hides_uidnext = true;
     }
 
     /// Puts a mail in the inbox that came an hour ago.

@@ -27,9 +27,13 @@ pub(super) async fn serve(
             ("QUIT", _) => return wire.say("221 Bye").await,
             ("EHLO", _) => {
                 is_greeted = true;
-                format!("250-fake\r\n250-SIZE {MAIL_BYTES}\r\n250 AUTH PLAIN")
+                format!("250-fake\r\n250-SIZE {MAIL_BYTES}\r\n250 AUTH PLAIN XOAUTH2")
             }
-            ("AUTH", None) if is_greeted && rest == login => {
+            ("AUTH", None)
+                if is_greeted
+                    && (rest == login
+                        || rest.strip_prefix("XOAUTH2 ").is_some_and(|it| fake.takes_xoauth2(it))) =>
+            {
                 is_known = true;
                 "235 2.7.0 Welcome".to_owned()
             }
