@@ -118,5 +118,8 @@ pub struct ContextShown {
     pub comment: u64,
     /// The model has seen the diff of this commit.
     pub head: Option<String>,
+    /// The model has seen the remarks on the code up to this id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inline_remark: Option<u64>,
 }
 event!(ContextShown = "github/context-shown");

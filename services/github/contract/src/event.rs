@@ -34,8 +34,19 @@ pub struct Remark {
     /// The comment's id, if the remark is one of the issue's comments.
     pub comment: Option<u64>,
     pub review_thread: Option<ReviewThread>,
+    /// The review's id, if the remark is the summary of one.
+    #[serde(default)]
+    pub review: Option<u64>,
     /// The login that is asked for a review, if the remark is such a request. It then has no text.
     pub reviewer: Option<String>,
+}
+
+impl Remark {
+    /// Returns whether this is a person's comment, which can answer a question without mentioning the bot.
+    pub fn may_be_answer(&self) -> bool {
+        let is_comment = self.comment.is_some() || self.review_thread.is_some();
+        is_comment && !self.author.is_bot() && !self.text.starts_with(crate::MARKER)
+    }
 }
 
 /// An issue or a pull request.
@@ -55,6 +66,9 @@ pub struct ReviewThread {
     /// The id of the remark itself.
     pub comment: u64,
     pub path: String,
+    /// There is none if the thread is about the whole file.
+    #[serde(default)]
+    pub line: Option<u64>,
     pub hunk: String,
 }
 

@@ -43,6 +43,8 @@ struct Comment {
     author_association: Option<String>,
     in_reply_to_id: Option<u64>,
     path: Option<String>,
+    line: Option<u64>,
+    original_line: Option<u64>,
     diff_hunk: Option<String>,
 }
 
@@ -101,6 +103,7 @@ impl Activity {
             text: String::new(),
             comment: None,
             review_thread: None,
+            review: None,
             reviewer: None,
         };
         let remark = match (name, action.as_str(), comment.or(review)) {
@@ -120,12 +123,15 @@ impl Activity {
             ("pull_request_review_comment", "created", Some(comment)) => {
                 Remark { review_thread: Some(comment.thread()?), ..comment.said("review-comment", blank) }
             }
-            ("pull_request_review", "submitted", Some(review)) => review.said("review", blank),
+            ("pull_request_review", "submitted", Some(review)) => {
+                Remark { review: Some(review.id), ..review.said("review", blank) }
+            }
             (_, "deleted", Some(comment)) => return comment.deleted(name, blank),
             _ => return None,
         };
-        // Only the domain knows the bot's login, so any mention or request for a review is kept.
-        (remark.text.contains('@') || remark.reviewer.is_some()).then(|| Event::Remark(remark.into()))
+        // Only the domain knows the bot's login, and whether it waits for somebody's answer.
+        let may_matter = remark.text.contains('@') || remark.reviewer.is_some() || remark.may_be_answer();
+        may_matter.then(|| Event::Remark(remark.into()))
     }
 }
 
@@ -144,6 +150,7 @@ impl Comment {
             root: self.in_reply_to_id.unwrap_or(self.id),
             comment: self.id,
             path: self.path.clone()?,
+            line: self.line.or(self.original_line),
             hunk: self.diff_hunk.clone().unwrap_or_default(),
         })
     }

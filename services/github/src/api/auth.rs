@@ -4,6 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use aws_lc_rs::{rand::SystemRandom, signature::RSA_PKCS1_SHA256};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use everturn_descriptor::hooks::{Health, SENDING, report_status};
 use everturn_github_contract::{PRIVATE_KEY, TOKEN, private_key};
 use everturn_sdk::{Failure, Timestamp};
 use parking_lot::Mutex;
@@ -18,6 +19,10 @@ const JWT_SECONDS: (i64, i64) = (-60, 8 * 60);
 /// A token is renewed this long before it expires.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(5 * 60);
 const LOGIN_LIFE: Duration = Duration::from_secs(60 * 60);
+/// The cache has this entry while the connection's status is known to say that it works.
+const WORKING: &str = "working";
+/// Another worker may have reported a refusal since, which stays for at most this long.
+const REPORT_LIFE: Duration = Duration::from_secs(60);
 
 /// The cache holds logins and installation tokens, each with the time until which it may be used.
 pub(super) type TokenCache = Mutex<HashMap<String, (String, Timestamp)>>;
@@ -61,6 +66,23 @@ impl Api<'_> {
             (None, None) => self.app_jwt(),
             (None, Some(path)) => self.installation_token(&path).await,
         }
+    }
+
+    /// Records in the connection's status whether GitHub takes its credentials. Success is remembered, so that it does
+    /// not cost each call a read.
+    pub(super) async fn report(&self, failure: Option<&Failure>) {
+        let health = match failure.and_then(Failure::fault) {
+            Some(fault) if fault.code == codes::UNAUTHORIZED => {
+                self.github.cache.lock().remove(&self.key(WORKING));
+                Health::Failing(fault)
+            }
+            None if failure.is_none() && self.cached(WORKING).is_none() => {
+                self.cache_until(WORKING, String::new(), self.now() + REPORT_LIFE);
+                Health::Working
+            }
+            _ => return,
+        };
+        report_status(self.caller.store().raw(), &self.connected, SENDING, health).await;
     }
 
     /// Removes the scope's token from the cache, and returns whether there was one.

@@ -78,6 +78,12 @@ impl GitHub {
 impl Api<'_> {
     /// Sends a call, and returns the response if its status is 2xx.
     pub async fn send(&self, call: &Call) -> Result<Response, Failure> {
+        let answer = self.send_with_valid_token(call).await;
+        self.report(answer.as_ref().err()).await;
+        answer
+    }
+
+    async fn send_with_valid_token(&self, call: &Call) -> Result<Response, Failure> {
         let answer = self.send_as(call, &self.token(&call.scope).await?).await;
         // An installation's token can be revoked before it expires, and lacks permissions that were granted
         // after it was issued.

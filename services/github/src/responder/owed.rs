@@ -29,6 +29,8 @@ pub(super) struct Owed {
     /// If this is set, a write may have happened, or may still happen until this time.
     pub in_doubt_until: Option<Timestamp>,
     pub is_deleted: bool,
+    /// The comment keeps this question, because the rest of the turn goes below its answer.
+    pub answered_question: Option<Content>,
     is_withdrawn: bool,
     is_reply_refused: bool,
     abandoned: Option<Abandoned>,
@@ -68,6 +70,7 @@ impl Owed {
             shown: None,
             in_doubt_until: None,
             is_deleted: false,
+            answered_question: None,
             is_withdrawn: false,
             is_reply_refused: false,
             abandoned: None,
@@ -75,7 +78,8 @@ impl Owed {
     }
 
     /// Adapts the content that the turn asks for to this comment or check run.
-    pub fn content_for<'a>(&self, content: &'a Content) -> Cow<'a, Content> {
+    pub fn content_for<'a>(&'a self, content: &'a Content) -> Cow<'a, Content> {
+        let content = self.answered_question.as_ref().unwrap_or(content);
         match content.version {
             Version::Notice(_) if self.is_check => Cow::Owned(Content::initial(content.since)),
             Version::Reply if self.is_reply_refused => Cow::Owned(content.refused()),

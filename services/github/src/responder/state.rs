@@ -6,12 +6,16 @@ use std::{
     time::Duration,
 };
 
-use everturn_channel::ThreadBound;
+use everturn_channel::{Outgoing, ThreadBound};
 use everturn_contracts::{
+    calls::{CallEvent, Origin},
     conversation::{ConversationEvent, Policy},
+    question::{Answer, Closed},
     turns::{OpenTurns, Status},
 };
-use everturn_sdk::{AttemptFailed, Fault, Recorded, Reducer, Settled, Skip, Started, Timestamp, events};
+use everturn_sdk::{
+    AttemptFailed, Fault, Outcome, Recorded, Reducer, Settled, Skip, Started, Timestamp, events,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -52,9 +56,12 @@ pub(crate) struct Issue {
     turns: OpenTurns,
     /// This holds each turn's content for as long as the turn is in `unasked` or something is owed for it.
     content: BTreeMap<u64, Content>,
-    /// These turns have no response, because their messages came through the API or from a schedule.
+    /// These turns have no response, because their messages came through the API or from a schedule. A message that
+    /// belongs to no turn, such as a person's reply, is here under the offset of its event.
     unasked: BTreeSet<u64>,
     last_turn: u64,
+    /// This holds the open calls that are not guards', each with whether its tool shows its result to the user.
+    calls: BTreeMap<u64, bool>,
     /// The key is the offset of the response or the review.
     owed: BTreeMap<u64, Owed>,
 }
@@ -72,7 +79,7 @@ pub(super) struct OpenWrite {
 }
 
 impl Reducer for Issue {
-    const VERSION: u32 = 2;
+    const VERSION: u32 = 3;
 
     type Consumes = IssueEvent;
 
@@ -131,6 +138,14 @@ impl Issue {
         self.owed.iter().find(|(_, owed)| !owed.is_check && test(&owed.response.reference)).map(|(id, _)| *id)
     }
 
+    /// Returns whether a comment in this review thread, or else on the issue, asks this person a question.
+    pub fn is_asking(&self, login: &str, review_thread: Option<u64>) -> bool {
+        self.each_owed().any(|(_, Owed { response, .. }, content)| {
+            let is_theirs = response.asker.as_ref().is_some_and(|asker| asker.eq_ignore_ascii_case(login));
+            content.is_question && is_theirs && response.review_thread == review_thread
+        })
+    }
+
     pub fn is_silent(&self, id: u64) -> bool {
         self.owed(id).is_some_and(|(_, content)| content.version == Version::Silence)
     }
@@ -146,9 +161,12 @@ impl Issue {
     }
 
     /// Returns a response for each turn that nobody on GitHub asked for and that has ended with something to
-    /// say.
+    /// say, or asks a question that no comment shows.
     pub(super) fn unasked(&self) -> impl Iterator<Item = Response> {
-        self.unasked.iter().filter(|turn| !self.turns.0.contains_key(turn)).filter_map(|turn| {
+        let is_shown = self.each_owed().any(|(.., content)| content.is_question);
+        let asks = |turn: &&u64| !is_shown && self.content.get(*turn).is_some_and(|it| it.is_question);
+        let ended = self.unasked.iter().filter(|turn| !self.turns.0.contains_key(turn));
+        ended.chain(self.unasked.iter().find(asks)).filter_map(|turn| {
             let reference = format!("turn-{turn}-{}", self.content.get(turn)?.since.as_micros());
             Some(Response {
                 turn: Some(*turn),
@@ -168,6 +186,9 @@ impl Issue {
 
     fn follow(&mut self, recorded: &Recorded<ConversationEvent>) -> Result<(), Skip> {
         let ended = self.turns.advance(recorded)?;
+        if let ConversationEvent::Call(event) = &recorded.event {
+            self.follow_call(recorded.offset, recorded.time, event);
+        }
         if matches!(&recorded.event, ConversationEvent::Message(message) if message.policy != Policy::Context)
         {
             self.last_turn = recorded.offset;
@@ -177,14 +198,19 @@ impl Issue {
         for (id, open) in &self.turns.0 {
             self.content.entry(*id).and_modify(|content| content.follow(&open.turn, recorded.time));
         }
-        let has_comment =
-            ended.iter().any(|(id, _)| self.owed.values().any(|owed| !owed.is_check && owed.turn == *id));
+        let has_comment = ended.iter().any(|(id, _)| self.has_comment(*id));
+        if let ConversationEvent::Replied(reply) = &recorded.event
+            && !has_comment
+        {
+            self.post(recorded.offset, Content::of_message(&Outgoing::of_person(reply), recorded.time));
+        }
+        let is_told = has_comment || matches!(recorded.event, ConversationEvent::Replied(_));
         for (index, (id, turn)) in ended.iter().enumerate() {
-            self.content
-                .entry(*id)
-                .and_modify(|content| *content = Content::of_ended_turn(turn, recorded.time));
+            self.content.entry(*id).and_modify(|content| {
+                *content = Content::of_ended_turn(turn, &recorded.event, recorded.time)
+            });
             // Nobody on GitHub waits for an unasked turn, and turns that end together share their outcome.
-            let is_news = index == 0 && !has_comment && turn.status != Status::Cancelled;
+            let is_news = index == 0 && !is_told && turn.status != Status::Cancelled;
             if !(is_news && (turn.status == Status::Failed || !turn.text.trim().is_empty()))
                 && self.unasked.remove(id)
             {
@@ -192,6 +218,46 @@ impl Issue {
             }
         }
         Ok(())
+    }
+
+    fn follow_call(&mut self, offset: u64, time: Timestamp, event: &CallEvent) {
+        match event {
+            CallEvent::Requested(call) if !matches!(call.origin, Origin::Guard { .. }) => {
+                self.calls.insert(offset, call.handling.show_result);
+            }
+            CallEvent::Settled(Settled { request, outcome, .. }) => {
+                if let (Some(shows_result), Outcome::Succeeded(result)) =
+                    (self.calls.remove(request), outcome)
+                    && (shows_result || result.for_user)
+                    && let Some(message) = Outgoing::of_result(result)
+                {
+                    self.post(offset, Content::of_message(&message, time));
+                }
+            }
+            // The answer's turn has a comment of its own, which gets all that is said from here on.
+            CallEvent::QuestionClosed(Closed { answer: Some(Answer { turn, .. }), .. })
+                if self.has_comment(*turn) =>
+            {
+                for owed in
+                    self.owed.values_mut().filter(|owed| !owed.is_check && owed.answered_question.is_none())
+                {
+                    let question = self.content.get(&owed.turn).filter(|content| content.is_question);
+                    owed.answered_question = question.map(|question| question.answered(time));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns whether a comment will show how this turn ends.
+    fn has_comment(&self, turn: u64) -> bool {
+        self.owed.values().any(|owed| !owed.is_check && owed.turn == turn && owed.answered_question.is_none())
+    }
+
+    /// Gives the event at `offset` a comment of its own.
+    fn post(&mut self, offset: u64, content: Content) {
+        self.unasked.insert(offset);
+        self.content.insert(offset, content);
     }
 
     fn open(&mut self, offset: u64, response: &Response, is_check: bool) -> Result<(), Skip> {

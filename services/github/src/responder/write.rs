@@ -92,7 +92,12 @@ impl Writer<'_> {
     pub fn text(&self, newer_head: Option<&str>, measure: fn(&str) -> usize) -> String {
         let response = &self.owed.response;
         let known = [self.name(), response.asker.as_deref().unwrap_or_default()];
-        let text = markdown::reply(&self.content.text, &known, measure);
+        let hint = match &response.asker {
+            _ if !self.content.is_question => String::new(),
+            Some(asker) => format!("\n\n@{asker}, your next comment here is the answer."),
+            None => format!("\n\nTo answer, mention @{} in a comment.", self.name()),
+        };
+        let text = markdown::reply(&(self.content.text.clone() + &hint), &known, measure);
         match response.reviewed.as_ref().zip(newer_head) {
             Some((old, new)) => {
                 format!("**Stale:** this review is of {old:.64}, and the head is now {new:.64}.\n\n{text}")

@@ -1,4 +1,4 @@
-//! With a request, the model is shown the issue, its new comments, the review thread and the diff.
+//! With a request, the model is shown the issue, its new comments, the remarks on the code and the diff.
 
 use std::collections::VecDeque;
 
@@ -24,6 +24,8 @@ const ATTEMPTS_BEFORE_SKIPPING: u32 = 4;
 pub(super) struct Context {
     /// The text is empty, or ends in a blank line.
     pub text: String,
+    /// If the request is a review, this holds that review's own remarks on the code.
+    pub marked: Option<String>,
     pub head: Option<String>,
     pub seen: ContextShown,
 }
@@ -43,8 +45,10 @@ impl Route<'_> {
         let (mut comments, after) = (Excerpt::default(), seen.comment);
         let take = |comment: Comment| {
             // Later comments go with a later request, and the model already knows its own.
-            let is_own = comment.author().eq_ignore_ascii_case(login) && comment.text().starts_with(MARKER);
-            if comment.id > after && remark.comment.is_none_or(|own| comment.id < own) && !is_own {
+            if comment.id > after
+                && remark.comment.is_none_or(|own| comment.id < own)
+                && !is_own(&comment, login)
+            {
                 comments.push(&comment);
             }
         };
@@ -65,9 +69,14 @@ impl Route<'_> {
                 seen.head = Some(head.clone());
             }
         }
+        let mut marked = None;
         if let Some(thread) = &remark.review_thread {
+            let line = thread.line.map(|line| format!(", line {line}")).unwrap_or_default();
             let hunk = fenced("diff", &beginning(&thread.hunk, limits::GITHUB_DIFF_BYTES));
-            parts.push(format!("The request is in a review thread on {}, at:\n{hunk}", json!(thread.path)));
+            parts.push(format!(
+                "The request is in a review thread on {}{line}, at:\n{hunk}",
+                json!(thread.path)
+            ));
             let mut earlier = Excerpt::default();
             let take = |comment: Comment| {
                 if comment.id < thread.comment {
@@ -77,13 +86,29 @@ impl Route<'_> {
             let listed = self.api.each_comment(address, Some(thread.root), take).await;
             self.or_note(listed, "review thread", &mut parts)?;
             parts.extend(earlier.under("Comments in that thread"));
+        } else if remark.topic.is_pull_request {
+            let (mut own, mut others) = (Excerpt::default(), Excerpt::default());
+            // A review's remarks get their ids when they are drafted, so they may be older than some that were seen.
+            let take = |comment: Comment| {
+                if remark.review.is_some() && comment.pull_request_review_id == remark.review {
+                    own.push(&comment);
+                } else if Some(comment.id) > seen.inline_remark && !is_own(&comment, login) {
+                    others.push(&comment);
+                }
+            };
+            let listed = self.api.each_inline_remark(address, take).await;
+            if self.or_note(listed, "remarks on the code", &mut parts)?.is_some() {
+                seen.inline_remark = seen.inline_remark.max(Some(own.last.max(others.last)));
+                parts.extend(others.under("Remarks on the code"));
+                marked = own.under("The review's remarks on the code");
+            }
         }
         let text = if parts.is_empty() {
             String::new()
         } else {
             format!("{OPENING}\n{}\n{CLOSING}\n\n", parts.join("\n\n"))
         };
-        Ok(Context { text, head, seen })
+        Ok(Context { text, marked, head, seen })
     }
 
     /// Leaves a note in place of a part that cannot be fetched. A rate limit or a drain is always waited out
@@ -108,6 +133,10 @@ impl Route<'_> {
         parts.push(format!("[The {what} could not be fetched ({code}).]"));
         Ok(None)
     }
+}
+
+fn is_own(comment: &Comment, login: &str) -> bool {
+    comment.author().eq_ignore_ascii_case(login) && comment.text().starts_with(MARKER)
 }
 
 fn introduction(Remark { topic, repository, text, .. }: &Remark) -> String {
@@ -139,7 +168,9 @@ struct Excerpt {
 impl Excerpt {
     fn push(&mut self, comment: &Comment) {
         let text = beginning(comment.text(), limits::GITHUB_THREAD_BYTES / 2);
-        let line = json!({"author": comment.author(), "text": text}).to_string();
+        let mut facts = comment.place();
+        facts.extend([("author".to_owned(), json!(comment.author())), ("text".to_owned(), json!(text))]);
+        let line = json!(facts).to_string();
         (self.bytes, self.last) = (self.bytes + line.len(), comment.id);
         self.lines.push_back(line);
         while self.bytes > limits::GITHUB_THREAD_BYTES

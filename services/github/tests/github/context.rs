@@ -92,7 +92,42 @@ fn context_that_github_fails_to_give_leaves_a_note_and_comes_with_the_next_reque
         world.ask(1).await;
 
         let heard = world.heard(1).await;
-        assert_eq!(heard[0].matches("could not be fetched").count(), 2);
+        assert_eq!(heard[0].matches("could not be fetched").count(), 3);
         assert!(heard[1].contains("It hangs.") && heard[1].contains("+first"));
+    });
+}
+
+#[test]
+fn a_review_brings_its_remarks_with_their_lines_and_other_peoples_come_once_as_context() {
+    simulate(async |sim| {
+        let world @ World { github, .. } = &World::new(sim).await;
+        github.set_head(1, "a1", "+first");
+        github.review(1, "rita", "", &[(3, "Why?")]);
+        world
+            .deliver(&github.review(
+                1,
+                "ann",
+                "@helper fix what I marked",
+                &[(7, "Rename it."), (9, "Typo.")],
+            ))
+            .await;
+        github.review(1, "rita", "", &[(5, "Slow.")]);
+        world.ask(1).await;
+
+        let line = |line, author, text| {
+            format!(
+                r#"{{"path":"src/main.rs","line":{line},"code":"+fn main() {{}}","author":"{author}","text":"{text}"}}"#
+            )
+        };
+        let heard = world.heard(1).await;
+        let request = "[End of the context.]\n\nann writes:\n@helper fix what I marked\n\nThe review's remarks on the code:";
+        let ending = [
+            line(3, "rita", "Why?"),
+            request.to_owned(),
+            line(7, "ann", "Rename it."),
+            line(9, "ann", "Typo."),
+        ];
+        assert!(heard[0].ends_with(&ending.join("\n")), "{}", heard[0]);
+        assert!(heard[1].contains(&line(5, "rita", "Slow.")) && heard[1].matches("src/main.rs").count() == 1);
     });
 }

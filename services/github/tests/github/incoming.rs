@@ -64,7 +64,7 @@ fn a_forged_or_malformed_webhook_is_refused_and_a_useless_one_is_not_stored() {
             assert!(matches!(refusal, Err(Refusal::Malformed(_))), "{body}");
         }
         world.store(&github.webhook("ping", "ann", json!({"zen": "Keep it simple"}))).await;
-        world.store(&github.say(1, "ann", "no mention")).await;
+        world.store(&github.say(1, "ci[bot]", "no mention")).await;
         world.store(&github.about(&github.comments()[0], "edited", "ann")).await;
         world.connect(github.connection(), json!({"allowed_repositories": ["acme/other"]})).await;
         world.deliver(&webhook).await;

@@ -4,6 +4,7 @@
 mod answers;
 mod apps;
 mod context;
+mod conversation;
 mod incoming;
 mod recovery;
 mod redelivery;

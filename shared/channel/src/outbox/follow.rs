@@ -174,7 +174,7 @@ fn subject_of(question: &Question) -> String {
     format!("question/{}", question.id)
 }
 
-fn of_person(Replied { text, files, name, .. }: &Replied) -> Outgoing {
+pub(super) fn of_person(Replied { text, files, name, .. }: &Replied) -> Outgoing {
     let name = name.as_deref().map(str::trim).filter(|name| !name.is_empty());
     let heading = name.map(|name| format!("**{}**:\n", markdown::escape(name))).unwrap_or_default();
     with_files(heading + text, files)
@@ -196,7 +196,7 @@ fn adds_text(event: &ConversationEvent) -> bool {
 }
 
 /// Returns the message for a turn that `event` has ended, and whether it is worth sending only to replace a draft.
-fn final_message(turn: &Turn, untold: &str, event: &ConversationEvent) -> (Outgoing, bool) {
+pub(super) fn final_message(turn: &Turn, untold: &str, event: &ConversationEvent) -> (Outgoing, bool) {
     let has_guards_text = matches!(
         event,
         ConversationEvent::Judged(TextJudged { ruling: Ruling::Blocked { text, .. }, .. }) if !text.trim().is_empty()

@@ -5,6 +5,7 @@ mod events;
 mod follow;
 mod outgoing;
 mod queue;
+mod wording;
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -13,6 +13,8 @@ pub struct Comment {
     pub number: u64,
     /// The first comment of its review thread, if it is in one.
     pub thread: Option<u64>,
+    /// The review that it is part of, and its line.
+    pub marked: Option<(u64, u64)>,
     pub author: String,
     pub body: String,
     /// The bodies that it had before, oldest first.
@@ -32,6 +34,10 @@ impl Comment {
             (json["path"], json["diff_hunk"]) = ("src/main.rs".into(), "@@ -1 +1 @@\n+fn main() {}".into());
             json["in_reply_to_id"] = Some(root).filter(|root| *root != self.id).into();
         }
+        if let Some((review, line)) = self.marked {
+            (json["pull_request_review_id"], json["side"]) = (review.into(), "RIGHT".into());
+            (json["line"], json["original_line"]) = (line.into(), line.into());
+        }
         json
     }
 
@@ -44,7 +50,8 @@ impl Comment {
 impl State {
     pub(super) fn comment(&mut self, number: u64, thread: Option<u64>, author: &str, body: &str) -> Comment {
         let (author, body) = (author.to_owned(), body.to_owned());
-        let comment = Comment { id: self.next_id(), number, thread, author, body, history: Vec::new() };
+        let comment =
+            Comment { id: self.next_id(), number, thread, marked: None, author, body, history: Vec::new() };
         self.comments.push(comment.clone());
         comment
     }

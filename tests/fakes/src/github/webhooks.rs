@@ -67,6 +67,20 @@ impl FakeGitHub {
         self.about(&comment, "created", login)
     }
 
+    /// Submits a review with a summary, and a remark on each of these lines. The webhook holds only the summary.
+    pub fn review(&self, number: u64, login: &str, summary: &str, remarks: &[(u64, &str)]) -> Webhook {
+        let mut state = self.hub.state.lock();
+        let id = state.next_id();
+        for (line, text) in remarks {
+            let root = state.last_id + 1;
+            state.comment(number, Some(root), login, text);
+            state.comments.last_mut().expect("one was just added").marked = Some((id, *line));
+        }
+        drop(state);
+        let fields = json!({"action": "submitted", "pull_request": self.issue(number), "review": {"id": id, "body": summary}});
+        self.webhook("pull_request_review", login, fields)
+    }
+
     pub fn delete(&self, comment: &Comment, login: &str) -> Webhook {
         self.hub.state.lock().comments.retain(|other| other.id != comment.id);
         self.about(comment, "deleted", login)

@@ -88,12 +88,14 @@ impl<'a> World<'a> {
     }
 
     async fn approve(&self, call: u64) {
+        self.approve_with(call, None).await;
+    }
+
+    async fn approve_with(&self, call: u64, arguments: Option<Value>) {
         let by = Decider { token: "admin".to_owned(), user: None };
+        let arguments = arguments.map(|arguments| Payload::new(&arguments).unwrap());
         self.sim
-            .append(
-                &self.chat(),
-                Decided { call, verdict: Verdict::Approve, by, comment: None, arguments: None },
-            )
+            .append(&self.chat(), Decided { call, verdict: Verdict::Approve, by, comment: None, arguments })
             .await;
     }
 
@@ -346,5 +348,24 @@ fn a_merged_branch_is_neither_undone_nor_offered_again() {
         world.git(&["branch", "-D", branch]);
         assert_eq!(world.call(offer(&["repo/a"])).await, "branch_merged");
         assert_eq!((world.git(&["branch"]), world.github.pull_requests().len()), ("* main".to_owned(), 1));
+    });
+}
+
+#[test]
+fn an_approvers_edits_decide_what_is_offered_and_which_files_must_not_have_changed() {
+    simulate(async |sim| {
+        let (world, _) = World::changed(sim).await;
+        let call = world.request_for_approval(offer(&["repo/a"])).await;
+        world.save(&world.chat(), &[("repo/b", Some((FileKind::File, "unseen")))]).await;
+        world.approve_with(call, Some(offer(&["repo"]))).await;
+        assert_eq!(world.results().await, ["files_changed"]);
+
+        let call = world.request_for_approval(offer(&["repo"])).await;
+        world
+            .approve_with(call, Some(json!({"paths": ["repo/a"], "branch": "edited", "title": "Only a"})))
+            .await;
+        let result = world.results().await.pop().unwrap();
+        assert!(result["branch"].as_str().unwrap().starts_with("everturn/edited-") && result["files"] == 1);
+        assert_eq!(world.added(&result), "Only a");
     });
 }
