@@ -123,7 +123,7 @@ class Case(unittest.TestCase):
 
 class Responses(Case):
     def test_agents_are_the_models(self):
-        self.assertEqual({model.id for model in client.models.list()}, {"default", "support", "a thinker"})
+        self.assertEqual({model.id for model in client.models.list()}, {"default", "support", "a thinker", "asker", "guarded"})
         self.assertEqual(client.models.retrieve("a thinker").id, "a thinker")
         self.assertEqual(self.refused(404, "model", responses.create, model="gpt-5", input="x").code, "agent_not_found")
 
@@ -404,6 +404,46 @@ class ChatCompletions(Case):
 def weather(city: str) -> str:
     """Tells the weather."""
     return f"sun in {city}"
+
+
+class Questions(Case):
+    def test_a_question_ends_a_response_and_the_next_one_answers_it(self):
+        events = list(responses.create(model="asker", input="ask Size?;Colour?", stream=True))
+        first = events[-1].response
+        self.assertEqual((first.status, first.output_text, text_of(events)), ("completed", "Size?", "Size?"))
+        second = responses.create(model="asker", input="M", previous_response_id=first.id)
+        third = responses.create(model="asker", input="red", previous_response_id=second.id)
+        self.assertEqual((second.output_text, third.output_text), ("Colour?", "M+red"))
+        self.assertEqual(responses.retrieve(first.id).output_text, "Size?")
+        self.refused(409, "previous_response_id", responses.create, model="asker", input="L", previous_response_id=first.id)
+
+    def test_a_client_that_resends_its_history_answers_in_the_same_conversation(self):
+        history, answers = [], []
+        for text in ["ask Town?;Day?", "Oslo", "Monday"]:
+            history.append(user(text))
+            request = {"model": "asker", "messages": history, "extra_headers": {"Idempotency-Key": f"resent {text}"}}
+            answers.append(completions.create(**request))
+            self.assertEqual(completions.create(**request).id, answers[-1].id)
+            history.append({"role": "assistant", "content": answers[-1].choices[0].message.content})
+        self.assertEqual([it["content"] for it in history[1::2]], ["Town?", "Day?", "Oslo+Monday"])
+        self.assertEqual(len({conversation_of(answer) for answer in answers}), 1)
+
+    def test_another_user_with_the_same_history_answers_nothing(self):
+        asked = completions.create(model="asker", messages=[user("ask Code?")], user="ann")
+        history = [user("ask Code?"), {"role": "assistant", "content": "Code?"}, user("say mine")]
+        other = completions.create(model="asker", messages=history, user="bob")
+        self.assertNotEqual(conversation_of(other), conversation_of(asked))
+        self.assertEqual(native(f"conversations/{conversation_of(asked)}")["status"], "waiting")
+
+    def test_a_question_that_is_not_stored_leaves_no_turn_waiting(self):
+        asked = responses.create(model="asker", input="ask Age?", store=False)
+        self.assertEqual(asked.output_text, "Age?")
+        self.assertEqual(native(f"conversations/{conversation_of(asked)}")["status"], "cancelled")
+
+    def test_a_guarded_reply_is_streamed_only_as_its_guard_rewrote_it(self):
+        self.assertEqual(text_of(responses.create(model="guarded", input="say secret", stream=True)), "Rewritten.")
+        chunks = completions.create(model="guarded", messages=[user("say secret")], stream=True)
+        self.assertEqual("".join(chunk.choices[0].delta.content or "" for chunk in chunks), "Rewritten.")
 
 
 class LangChain(Case):

@@ -7,8 +7,7 @@ use everturn_contracts::{
     calls::ApprovalStatus,
 };
 use reqwest::{Method, RequestBuilder};
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     client::{Client, Connection, segment},
@@ -27,8 +26,14 @@ pub struct Approvals {
 enum Action {
     /// List those that are pending (the default)
     List,
-    /// Let the call run, with exactly the arguments shown
-    Approve(Answer),
+    /// Let the call run, with exactly the arguments shown or with your own
+    Approve {
+        #[command(flatten)]
+        answer: Answer,
+        /// A JSON object that takes the place of all the call's arguments
+        #[arg(long, value_parser = |json: &str| Payload::from_json(json.to_owned()).map_err(|error| error.to_string()))]
+        arguments: Option<Payload>,
+    },
     /// Refuse the call
     Reject(Answer),
 }
@@ -42,6 +47,16 @@ struct Answer {
     /// The person who decides
     #[arg(long, env = "USER")]
     by: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Decision {
+    verdict: Verdict,
+    comment: Option<String>,
+    by: Option<String>,
+    /// They stay unparsed, so that no number is rounded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<Payload>,
 }
 
 #[derive(Deserialize)]
@@ -75,12 +90,13 @@ pub fn request(client: &Client, method: Method, id: &str) -> Result<RequestBuild
 impl Approvals {
     pub async fn run(self, json: bool) -> Result<()> {
         let client = self.connection.client()?;
-        let (verdict, Answer { id, comment, by }, done) = match self.action.unwrap_or(Action::List) {
+        let (verdict, Answer { id, comment, by }, arguments, done) = match self.action.unwrap_or(Action::List)
+        {
             Action::List => return list(&client, json).await,
-            Action::Approve(answer) => (Verdict::Approve, answer, "approved"),
-            Action::Reject(answer) => (Verdict::Reject, answer, "rejected"),
+            Action::Approve { answer, arguments } => (Verdict::Approve, answer, arguments, "approved"),
+            Action::Reject(answer) => (Verdict::Reject, answer, None, "rejected"),
         };
-        let decision = json!({"verdict": verdict, "comment": comment, "by": by});
+        let decision = Decision { verdict, comment, by, arguments };
         listing::confirm(&client, request(&client, Method::POST, &id)?.json(&decision), done, json).await
     }
 }

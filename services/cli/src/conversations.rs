@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     client::{Connection, segment},
     listing::{self, Column, cell},
+    transcript,
 };
 
 #[derive(clap::Args)]
@@ -72,6 +73,23 @@ enum Action {
         #[command(flatten)]
         trusted: Trusted,
     },
+    /// Print what its user, its agents and any person in their place have said
+    Transcript {
+        id: String,
+        /// Print only this many of the latest messages
+        #[arg(long)]
+        last: Option<usize>,
+    },
+    /// Answer in the agent's place. Pause it first to keep the agent from answering
+    Reply {
+        id: String,
+        text: String,
+        /// The name under which the user and the model are shown the reply
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Let another agent answer from the next turn on
+    HandOff { id: String, agent: String },
     /// Start no model call or tool call until it is resumed
     Pause { id: String },
     /// Go on after a pause, or after the step limit
@@ -83,7 +101,19 @@ enum Action {
 impl Conversations {
     pub async fn run(self, json: bool) -> Result<()> {
         let client = self.connection.client()?;
+        let mut body = None;
         let (method, id, route, done) = match &self.action {
+            Some(Action::Transcript { id, last }) => {
+                return transcript::print(&client, id, self.channel.as_deref(), *last, json).await;
+            }
+            Some(Action::Reply { id, text, name }) => {
+                body = Some(json!({"text": text, "name": name}));
+                (Method::POST, id, "replies", "replied")
+            }
+            Some(Action::HandOff { id, agent }) => {
+                body = Some(json!({"agent": agent}));
+                (Method::POST, id, "handoffs", "handed off")
+            }
             Some(Action::Set { id, trusted }) => {
                 ensure!(trusted.is_given(), "give --instructions or --timezone");
                 let request = client.request(Method::PUT, &format!("conversations/{}", segment(id)?));
@@ -118,7 +148,10 @@ impl Conversations {
                 return listing::print(&client, &path, self.limit, columns, json).await;
             }
         };
-        let request = client.request(method, &format!("conversations/{}/{route}", segment(id)?));
+        let mut request = client.request(method, &format!("conversations/{}/{route}", segment(id)?));
+        if let Some(body) = body {
+            request = request.json(&body);
+        }
         listing::confirm(&client, request.query(&[("channel", &self.channel)]), done, json).await
     }
 }
@@ -129,6 +162,8 @@ fn needs(conversation: &Value) -> String {
     };
     let needs = [
         ("approval", waits_for("approval")),
+        ("review", waits_for("review")),
+        ("answer", waits_for("question")),
         ("account", waits_for("account")),
         ("resume", waits_for("resume") || conversation["paused"] == true),
         ("worker", waits_for("worker")),

@@ -32,6 +32,7 @@ mod services;
 mod storage;
 mod stream;
 mod terminal;
+mod transcript;
 mod usage;
 
 use std::process::ExitCode;

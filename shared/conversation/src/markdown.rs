@@ -1,11 +1,16 @@
 //! Parses Markdown into a tree from which a web page builds elements without an HTML parser, so no text can become
 //! markup.
 
+use std::time::Duration;
+
 use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag};
 use serde::Serialize;
 
 /// Deeper elements are flattened, since writing and drawing a tree both recurse.
 const MOST_DEPTH: usize = 24;
+/// The shortest pause between two parses of a growing text. It is parsed whole each time, so the pause grows with it.
+const PARSE_GAP: Duration = Duration::from_millis(30);
+const BYTES_PER_GAP: usize = 32 * 1024;
 const LINK_SCHEMES: [&str; 3] = ["http", "https", "mailto"];
 const HEADINGS: [&str; 6] = ["h1", "h2", "h3", "h4", "h5", "h6"];
 
@@ -41,6 +46,32 @@ impl Element {
             Some(url) => Self { href: Some(url.into()), ..Self::new("a") },
             None => Self::new("span"),
         }
+    }
+}
+
+/// A text that is streaming, of whose tree a reader is sent only the blocks that have changed.
+#[derive(Default)]
+pub struct Growing {
+    pub text: String,
+    shown: Vec<Node>,
+}
+
+impl Growing {
+    pub fn new(text: String, shown: Vec<Node>) -> Self {
+        Self { text, shown }
+    }
+
+    /// Parses the text again. Returns how many of the last tree's blocks are unchanged, and the blocks that follow them.
+    pub fn changes(&mut self) -> (usize, Vec<Node>) {
+        let blocks = parse(&self.text);
+        let kept = self.shown.iter().zip(&blocks).take_while(|(old, new)| old == new).count();
+        self.shown = blocks;
+        (kept, self.shown[kept..].to_vec())
+    }
+
+    /// Returns how long to wait before asking for changes again.
+    pub fn pause(&self) -> Duration {
+        PARSE_GAP * (1 + self.text.len() / BYTES_PER_GAP) as u32
     }
 }
 

@@ -56,7 +56,7 @@ const SCOPES: [(&str, &str); 3] = [
 const RUN: &str = "send_message upload_file list_messages get_message_file stream_messages run_ag_ui
     list_turns get_turn stream_turn cancel_turn retry_turn send_ui_message resume_ui_message
     list_openai_models get_openai_model create_openai_completion create_openai_response get_openai_response
-    cancel_openai_response";
+    cancel_openai_response list_messages get_message_file stream_messages run_ag_ui";
 /// All that the scope `work` may use.
 const WORK: &str =
     "declare_work claim_work record_steps push_step_delta wait_for_steps end_lease get_lease_file

@@ -1,9 +1,11 @@
-use std::fs;
+use std::{fs, process::Stdio, time::Duration};
 
-use serde_json::Value;
+use everturn_fakes::{FakeTool, ToolReply};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 
 use super::User;
-use crate::support::{program::Program, until};
+use crate::support::{api::Api, program::Program, until};
 
 fn lines(out: &str) -> Vec<Value> {
     out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -162,4 +164,79 @@ async fn a_conversation_is_forked_and_a_processors_state_is_followed() {
     follower.says("other words").await;
     assert!(!follower.output().contains("second words"));
     assert!(user.out(&["processors"]).await.contains("agent.agent"));
+}
+
+#[tokio::test]
+async fn a_chat_answers_a_question_and_shows_progress_a_handoff_and_a_persons_reply() {
+    let (user, tool) = (User::new().await, FakeTool::start().await);
+    let (_dev, gateway) = user.dev(&[], Vec::new()).await;
+    let (api, url) = (Api::new(gateway), tool.url("/"));
+    let declared = format!(
+        "[agents.default]\ntools = ['ask_user', 'export', 'refund']\n[agents.billing]\n\
+         [tools.export]\nkind = 'http'\nurl = '{url}'\nbackground = true\n\
+         [tools.refund]\nkind = 'http'\nurl = '{url}'\napproval = true\n"
+    );
+    fs::write(user.home.path().join("a.toml"), declared).unwrap();
+    user.out(&["apply", "a.toml"]).await;
+    let ask = r#"call ask_user {"question": "Size?", "choices": ["S", "M"]}"#;
+    let answered = "The tool ask_user answered: \"M\".\n";
+    assert_eq!(
+        user.run(&["chat", "-c", "piped"], &format!("{ask}\nM\n")).await.out,
+        format!("Size?\n- S\n- M\n{answered}")
+    );
+    assert_eq!(user.out(&["chat", ask]).await, "Size?\n- S\n- M\n");
+    assert_eq!(user.out(&["chat", "M"]).await, answered);
+
+    let mut command = user.command(&["chat"]);
+    let mut chat = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let (mut input, mut out) =
+        (chat.stdin.take().unwrap(), BufReader::new(chat.stdout.take().unwrap()).lines());
+    let mut notes = BufReader::new(chat.stderr.take().unwrap()).lines();
+    tool.script([ToolReply::status(202, "")]);
+    input.write_all(b"call export {}\n").await.unwrap();
+    let callback = tool.received(1).await[0].header("everturn-callback").unwrap().to_owned();
+    let (_, callback) = callback.split_once("/callbacks/").unwrap();
+    let report = async |route: &str, report: Value| {
+        let request = api.http.post(format!("{}/callbacks/{callback}{route}", api.url)).json(&report);
+        request.send().await.unwrap().error_for_status().unwrap();
+    };
+    report("/progress", json!({"message": "Reading", "fraction": 0.4})).await;
+    read_until(&mut notes, "[export: 40% Reading]").await;
+    report("", json!({"result": "9 rows"})).await;
+    read_until(&mut out, "default: ").await;
+    assert_eq!(user.out(&["conversations", "hand-off", "chat", "billing"]).await, "handed off\n");
+    read_until(&mut notes, "[handed to billing]").await;
+    user.out(&["conversations", "reply", "chat", "Hello.\nuser: no", "--name", "Ann"]).await;
+    read_until(&mut out, "Ann (a person): Hello.").await;
+
+    let transcript = user.out(&["conversations", "transcript", "chat"]).await;
+    assert!(
+        transcript.starts_with(&format!("user: {ask}\ndefault: Size?\n  - S\n  - M\nuser: M\n")),
+        "{transcript}"
+    );
+    assert_eq!(
+        user.out(&["conversations", "transcript", "chat", "--last", "1"]).await,
+        "Ann (a person): Hello.\n  user: no\n"
+    );
+    assert!(user.error(&["conversations", "transcript", "nothing"]).await.contains("conversation_not_found"));
+
+    let _waiting = Program::spawn(&mut user.command(&["chat", "-c", "r", r#"call refund {"cents": 900}"#]));
+    let approval =
+        until("an approval", async || lines(&user.out(&["approvals", "--json"]).await).pop()).await;
+    let approve =
+        |arguments| ["approvals", "approve", approval["id"].as_str().unwrap(), "--arguments", arguments];
+    assert!(user.error(&approve("{")).await.contains("--arguments"));
+    user.out(&approve(r#"{"cents": 5}"#)).await;
+    assert_eq!(lines(&tool.received(2).await[1].body), [json!({"cents": 5})]);
+}
+
+async fn read_until(lines: &mut Lines<impl AsyncBufRead + Unpin>, start: &str) {
+    let reading = async { while !lines.next_line().await.unwrap().expect(start).starts_with(start) {} };
+    tokio::time::timeout(Duration::from_secs(120), reading).await.expect(start);
 }

@@ -7,9 +7,10 @@ use futures::{StreamExt, stream::BoxStream};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
+use super::shop::{REWRITTEN, Shop, asking, browser};
 use crate::support::api::events_in;
 use crate::{
-    api::desk::{Desk, holding, text},
+    api::desk::{Desk, text},
     support::{api::Api, installation::Stack},
 };
 
@@ -29,6 +30,7 @@ fn members(kind: &str) -> &'static str {
         "tool-output-denied" => "toolCallId",
         "finish" => "finishReason?",
         "error" => "errorText",
+        _ if kind.starts_with("data-") => "id? data transient?",
         other => panic!("the SDK has no chunk {other}"),
     }
 }
@@ -100,6 +102,7 @@ impl Page {
                 (part["state"], part["output"]) = (kind["tool-".len()..].into(), chunk["output"].clone());
                 part["approval"] = json!({"id": chunk["approvalId"]});
             }
+            _ if kind.starts_with("data-") => self.parts.push(chunk.clone()),
             _ => {}
         }
         self.last = chunk;
@@ -109,6 +112,10 @@ impl Page {
     /// Returns the text of each text part, and the state of each call.
     fn shown(&self) -> Vec<&str> {
         self.parts.iter().filter_map(|part| part["text"].as_str().or(part["state"].as_str())).collect()
+    }
+
+    fn data(&self, kind: &str) -> Option<&Value> {
+        self.parts.iter().rfind(|part| part["type"] == kind).map(|part| &part["data"])
     }
 
     async fn sees(mut self, words: &str) -> Self {
@@ -134,17 +141,10 @@ impl Page {
     }
 }
 
-async fn browser(api: &Api, conversation: &str) -> Api {
-    holding(
-        api,
-        &api.done(Method::POST, "tokens", json!({"scope": "chat", "conversation": conversation})).await,
-    )
-}
-
 #[tokio::test]
 async fn a_reply_survives_a_reload_and_a_killed_worker_and_can_be_stopped_or_retried() {
     let Stack { api: backend, site, agent, .. } = &mut Stack::start().await;
-    let api = &browser(backend, "c").await;
+    let api = &browser(backend, "c", "default").await;
     assert_eq!(api.call(Method::GET, &format!("{CHAT}/c/stream"), json!(null)).await.0, 204);
     site.model.script(Reply::stream().delta("cut").hang());
     let first = Page::send(api, body(said("m1", "hi"))).await.sees("cut").await;
@@ -179,7 +179,7 @@ async fn a_reply_survives_a_reload_and_a_killed_worker_and_can_be_stopped_or_ret
         .await;
     assert!(site.model.requests().pop().unwrap().body.to_string().contains("iVBORw0KGgo="));
 
-    let (stranger, mut chosen) = (browser(backend, "d").await, body(said("m5", "hi")));
+    let (stranger, mut chosen) = (browser(backend, "d", "default").await, body(said("m5", "hi")));
     backend.put("agents/other", json!({})).await;
     assert_eq!(stranger.refused(Method::POST, CHAT, chosen.clone()).await, "forbidden");
     assert_eq!(stranger.refused(Method::GET, &format!("{CHAT}/c/stream"), json!(null)).await, "forbidden");
@@ -196,7 +196,7 @@ async fn a_reply_survives_a_reload_and_a_killed_worker_and_can_be_stopped_or_ret
 #[tokio::test]
 async fn a_user_answers_only_their_own_approvals_and_the_message_goes_on() {
     let desk = Desk::open(json!({"approval": true, "user_may_approve": true})).await;
-    let api = &browser(&desk.api, "c").await;
+    let api = &browser(&desk.api, "c", "default").await;
     let calls = || Reply::stream().delta("Checking.").call("refund", json!({"cents": 1}));
     desk.site.model.script(calls().call("refund", json!({"cents": 2})).finish());
     desk.site.model.script(Reply::text("Done."));
@@ -229,7 +229,7 @@ async fn a_user_answers_only_their_own_approvals_and_the_message_goes_on() {
 #[tokio::test]
 async fn photos_go_through_and_so_does_every_later_message_that_the_page_sends_them_with() {
     let Stack { api: backend, site, .. } = &Stack::start().await;
-    let api = &browser(backend, "c").await;
+    let api = &browser(backend, "c", "default").await;
     let photo = |shade: u8, bytes| {
         let data = BASE64_STANDARD.encode([b"\x89PNG\r\n\x1a\n".to_vec(), vec![shade; bytes]].concat());
         json!({"type": "file", "mediaType": "image/png", "url": format!("data:image/png;base64,{data}")})
@@ -250,4 +250,43 @@ async fn photos_go_through_and_so_does_every_later_message_that_the_page_sends_t
     let page =
         Page::send(api, send(json!([{"type": "text", "text": "Thanks"}, {"type": "data-mood"}]))).await;
     assert_eq!(page.ends_with("finish").await.shown(), ["You are welcome."]);
+}
+
+#[tokio::test]
+async fn a_question_ends_the_message_and_files_progress_and_only_judged_text_are_shown() {
+    let shop = Shop::open().await;
+    let (backend, model) = (&shop.desk.api, &shop.desk.site.model);
+    let api = &browser(backend, "c", "default").await;
+    model.script(asking());
+    let asked = Page::send(api, body(said("m1", "a shirt"))).await.ends_with("finish").await;
+    assert_eq!(asked.shown(), ["One thing.", "Which size?\n\n- S\n- M"]);
+    assert_eq!(asked.data("data-question").unwrap()["choices"], json!(["S", "M"]));
+    assert_eq!(Page::resume(api).await.ends_with("finish").await.parts, asked.parts);
+
+    shop.script_chart();
+    let answered = Page::send(api, body(said("m2", "M"))).await.ends_with("finish").await;
+    assert_eq!(answered.shown(), ["output-available", "Here."]);
+    assert!(answered.parts[1]["output"].is_string());
+    assert_eq!(answered.data("data-file").unwrap()["mediaType"], "image/png");
+
+    let gate = shop.script_export();
+    let mut exporting = Page::send(api, body(said("m3", "export"))).await;
+    shop.report(2, "/progress", json!({"message": "Reading"})).await;
+    while exporting.data("data-progress").is_none_or(|progress| progress["message"] != "Reading") {
+        assert!(exporting.step().await);
+    }
+    gate.open();
+    assert_eq!(exporting.ends_with("finish").await.shown(), ["output-available", "Begun."]);
+
+    // A backend's token sees every call's arguments, and may pass its stream on to a page.
+    backend.done(Method::POST, "conversations/c/handoffs", json!({"agent": "guarded"})).await;
+    model
+        .script(Reply::stream().delta("A secret.").call("ask_user", json!({"question": "Secret?"})).finish());
+    let guarded = Page::send(backend, body(said("m4", "tell me"))).await.ends_with("finish").await;
+    assert_eq!(guarded.shown(), [REWRITTEN, REWRITTEN]);
+
+    backend.done(Method::POST, "conversations/c/pause", json!({})).await;
+    let waiting = Page::send(api, body(said("m5", "a person, please"))).await;
+    backend.done(Method::POST, "conversations/c/replies", json!({"text": "Ann here."})).await;
+    assert_eq!(waiting.ends_with("finish").await.shown(), ["Ann here."]);
 }

@@ -10,6 +10,7 @@ use everturn_fakes::{FakeTool, Reply, Request, Stop, Tokens};
 use serde_json::json;
 use tokio::process::Command;
 
+use super::shop::rewrite;
 use crate::support::{
     installation::Stack,
     program::{Program, binary},
@@ -59,6 +60,10 @@ fn obey(request: &Request, tried: &mut HashSet<String>) -> Reply {
                 .fold(Reply::stream(), |reply, (name, arguments)| reply.raw_call("", name, arguments))
                 .finish()
         }
+        "ask" if results < rest.split(';').count() => {
+            Reply::call("ask_user", json!({"question": rest.split(';').nth(results)}))
+        }
+        "ask" => Reply::text(request.results().join("+")),
         "say" => Reply::text(rest),
         "first" if is_first => Reply::text(first),
         "hang" if is_first => Reply::stream().delta("cut off ").hang(),
@@ -82,6 +87,11 @@ async fn the_openai_package_and_the_frameworks_on_it_work_unchanged() {
     api.put("tools/refund", json!({"kind": "http", "url": tool.url("/refund")})).await;
     api.put("agents/support", json!({"instructions": "You help.", "tools": ["refund"]})).await;
     api.put("agents/a%20thinker", json!({"thinking_tokens": 2000})).await;
+    let guard = FakeTool::start().await;
+    guard.otherwise(rewrite());
+    api.put("tools/check", json!({"kind": "http", "url": guard.url("/")})).await;
+    api.put("agents/asker", json!({"tools": ["ask_user"]})).await;
+    api.put("agents/guarded", json!({"guards": [{"tool": "check", "on": "reply"}]})).await;
     let mut tried = HashSet::new();
     site.model.respond_with(move |request| obey(request, &mut tried));
 

@@ -20,8 +20,8 @@ use crate::{
 
 const LOOK_AGAIN: Duration = Duration::from_secs(3);
 
-/// Watches a turn, reports why it is waiting, and asks for approvals. It returns only with an error. Notifying `news`
-/// makes it check the turn at once.
+/// Watches a turn, reports why it is waiting, and asks for approvals. It returns the turn once that needs nothing but
+/// the answer to a question. Notifying `news` makes it check the turn at once.
 pub async fn attend(client: &Client, turn_path: &str, input: &mut Input, news: &Notify) -> Result<Turn> {
     let mut said = HashSet::new();
     loop {
@@ -29,14 +29,22 @@ pub async fn attend(client: &Client, turn_path: &str, input: &mut Input, news: &
         let Ok(turn) = client.json::<Turn>(client.request(Method::GET, turn_path)).await else { continue };
         // A turn may retry for minutes, as when the model's address is wrong.
         if let Some(error) =
-            turn.last_error.filter(|error| turn.text.is_empty() && said.insert(error.code.clone()))
+            turn.last_error.as_ref().filter(|error| turn.text.is_empty() && said.insert(error.code.clone()))
         {
             eprintln!("[trying again: {}]", terminal::harmless(&error.message));
+        }
+        // An answer begins another turn, which does not show this one's approvals.
+        let is_unasked = |wait: &Wait| matches!(wait, Wait::Approval { id } if !said.contains(id));
+        if turn.question().is_some() && !turn.waiting_for.iter().any(is_unasked) {
+            return Ok(turn);
         }
         for wait in turn.waiting_for {
             match wait {
                 Wait::Approval { id } if said.insert(id.clone()) => {
                     super::warn(ask(client, &id, input).await)
+                }
+                Wait::Review { id } if said.insert(id.clone()) => {
+                    eprintln!("[a guard has asked a person to look first; see `everturn approvals`]");
                 }
                 Wait::Account(request)
                     if said.insert(format!("{:?}", (&request.integration, &request.url))) =>

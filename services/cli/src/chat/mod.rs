@@ -2,27 +2,29 @@
 
 mod attend;
 mod input;
+mod news;
 mod screen;
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, sync::Arc};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use everturn_base::{Host, check_id};
 use everturn_contracts::{
-    calls::CallStatus,
+    calls::{CallStatus, Progress},
     conversation::{Message, Principal},
+    question::ASK_USER,
     turns::{Status, Turn, Wait},
 };
 use futures::TryStreamExt;
 use reqwest::Method;
 use serde::Deserialize;
-use tokio::sync::Notify;
+use tokio::sync::{Mutex, Notify};
 
-use self::{attend::attend, input::Input, screen::Screen};
+use self::{attend::attend, input::Input, news::News, screen::Screen};
 use crate::{
     client::{Client, Connection, Page, Problem, segment},
     conversations::Trusted,
-    terminal,
+    terminal, transcript,
 };
 
 #[derive(clap::Args)]
@@ -57,6 +59,7 @@ struct Talk {
     agent: Option<String>,
     principal: Option<Principal>,
     json: bool,
+    news: Arc<Mutex<News>>,
 }
 
 impl Chat {
@@ -72,6 +75,7 @@ impl Chat {
             agent: self.agent,
             principal: self.user.map(|user| Principal { user, tenant: self.tenant }),
             json,
+            news: Arc::default(),
         };
         if self.trusted.is_given() {
             // A tenant's token binds a new conversation to its own stand-in, unless it names the user.
@@ -95,6 +99,10 @@ impl Chat {
                 listed => under_way.extend(listed?.items),
             }
         }
+        if !json {
+            let turns = under_way.iter().map(|turn| turn.id.clone()).collect();
+            *talk.news.lock().await = News::watch(&talk.client, &talk.path, talk.agent.clone(), turns).await;
+        }
         let input = &mut Input::new()?;
         let is_interactive = self.message.is_none() && std::io::stdin().is_terminal();
         if is_interactive {
@@ -103,7 +111,8 @@ impl Chat {
             eprintln!("Conversation {id}");
         }
         if let Some(message) = self.message {
-            if under_way.iter().flat_map(|turn| &turn.waiting_for).any(Wait::needs_person) {
+            let holds_it_up = |wait: &Wait| wait.needs_person() && !matches!(wait, Wait::Question(_));
+            if under_way.iter().flat_map(|turn| &turn.waiting_for).any(holds_it_up) {
                 eprintln!("[an earlier turn waits for a person; see `everturn approvals`]");
             }
             return verdict(&talk.say(message, input).await?);
@@ -112,7 +121,7 @@ impl Chat {
             warn(verdict(&talk.follow(&turn.id, input).await?));
         }
 
-        while let Some(line) = input.message().await? {
+        while let Some(line) = talk.next_line(input, is_interactive).await? {
             if !line.trim().is_empty() {
                 let answered = talk.say(line, input).await.and_then(|turn| verdict(&turn));
                 if is_interactive { warn(answered) } else { answered? }
@@ -137,6 +146,17 @@ fn warn(result: Result<()>) {
 }
 
 impl Talk {
+    /// Waits for the next message, and meanwhile prints what happens in the conversation.
+    async fn next_line(&self, input: &mut Input, is_interactive: bool) -> Result<Option<String>> {
+        // The line editor blocks this task, so the printing needs another.
+        let news = self.news.clone();
+        let printing =
+            self.host.spawn(async move { warn(news.lock().await.print_all(is_interactive).await) });
+        let line = input.message().await;
+        drop(printing);
+        line
+    }
+
     async fn say(&self, text: String, input: &mut Input) -> Result<Turn> {
         let (message, key) = (
             Message { agent: self.agent.clone(), principal: self.principal.clone(), ..Message::new(text) },
@@ -155,8 +175,11 @@ impl Talk {
         self.follow(&turn.id, input).await
     }
 
+    /// Prints a turn until it ends or asks a question.
     async fn follow(&self, turn: &str, input: &mut Input) -> Result<Turn> {
-        let (path, news) = (format!("{}/turns/{}", self.path, segment(turn)?), Notify::new());
+        let (path, waits) = (format!("{}/turns/{}", self.path, segment(turn)?), Notify::new());
+        let (news, screen) = (&mut *self.news.lock().await, &mut Screen::default());
+        news.leave_out(turn);
         let cancelling = async {
             tokio::signal::ctrl_c().await?;
             tokio::select! {
@@ -166,14 +189,27 @@ impl Talk {
             tokio::signal::ctrl_c().await?;
             bail!("interrupted")
         };
-        tokio::select! {
-            turn = self.print_reply(format!("{path}/stream"), &news) => turn,
+        let turn = tokio::select! {
+            turn = self.print_reply(format!("{path}/stream"), screen, news, &waits) => turn,
             stopped = cancelling => stopped,
-            failed = attend(&self.client, &path, input, &news) => failed,
+            asking = attend(&self.client, &path, input, &waits) => asking,
+        }?;
+        screen.end_line()?;
+        match turn.question() {
+            _ if self.json => terminal::json(&turn)?,
+            Some(question) => terminal::line(transcript::question_text(question))?,
+            None => news.print_until_end_of(&turn.id).await?,
         }
+        Ok(turn)
     }
 
-    async fn print_reply(&self, path: String, news: &Notify) -> Result<Turn> {
+    async fn print_reply(
+        &self,
+        path: String,
+        screen: &mut Screen,
+        news: &mut News,
+        waits: &Notify,
+    ) -> Result<Turn> {
         #[derive(Deserialize)]
         struct Data {
             #[serde(alias = "delta")]
@@ -183,9 +219,18 @@ impl Talk {
         struct Call {
             tool: String,
             status: CallStatus,
+            progress: Option<Progress>,
         }
-        let (mut events, mut screen) = (self.client.events(path), Screen::default());
-        while let Some(event) = events.try_next().await? {
+        let mut events = self.client.events(path);
+        loop {
+            let event = tokio::select! {
+                event = events.try_next() => event?.context("the reply's stream ended early")?,
+                Some(remark) = news.next() => {
+                    screen.end_line()?;
+                    remark.print()?;
+                    continue;
+                }
+            };
             match event.event.as_str() {
                 "text" | "reset" if !self.json => {
                     if event.event == "reset" {
@@ -195,10 +240,13 @@ impl Talk {
                     screen.show(false)?;
                 }
                 "tool" => {
-                    let Call { tool, status } = serde_json::from_str(&event.data)?;
+                    let Call { tool, status, progress } = serde_json::from_str(&event.data)?;
                     screen.end_line()?;
                     match status {
-                        CallStatus::Waiting => news.notify_one(),
+                        CallStatus::Waiting => waits.notify_one(),
+                        // The question speaks for itself, and progress comes with the conversation's news.
+                        CallStatus::Running | CallStatus::Succeeded if tool == ASK_USER => {}
+                        CallStatus::Running if progress.is_some() => {}
                         _ => eprintln!(
                             "[{}: {}]",
                             terminal::one_line(&tool),
@@ -208,9 +256,7 @@ impl Talk {
                 }
                 "done" => {
                     let turn: Turn = serde_json::from_str(&event.data)?;
-                    if self.json {
-                        terminal::json(&turn)?
-                    } else {
+                    if !self.json {
                         screen.show(true)?
                     }
                     for warning in &turn.warnings {
@@ -221,6 +267,5 @@ impl Talk {
                 _ => {}
             }
         }
-        bail!("the reply's stream ended early")
     }
 }

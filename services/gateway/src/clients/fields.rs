@@ -56,6 +56,11 @@ impl Fields {
         Self::at(self.name(member), self.take(member)?.unwrap_or_else(|| json!({})))
     }
 
+    /// Works like [`Fields::object`], for a member that may be any JSON value. Other values give an empty object.
+    pub fn object_or_nothing(&mut self, member: &str) -> Parsed<Self> {
+        Self::at(self.name(member), self.take(member)?.filter(Value::is_object).unwrap_or_else(|| json!({})))
+    }
+
     /// Takes a member that is an array of objects. An absent member gives an empty list.
     pub fn objects(&mut self, member: &str) -> Parsed<Vec<Self>> {
         let items = self.take::<Vec<Value>>(member)?.unwrap_or_default().into_iter().enumerate();

@@ -2,7 +2,7 @@
 //! attempt ends.
 //!
 //! Every reader sees the same attempts in the same order. Only the text of a dropped attempt may differ between
-//! readers.
+//! readers. Text is taken only from `OpenTurns`, which holds a guarded reply back until its verdict.
 
 use std::pin::pin;
 
@@ -12,7 +12,11 @@ use everturn_contracts::{
     conversation::ConversationEvent,
     limits,
     model::{AskedCall, Finish},
-    turns::{OpenTurn, OpenTurns, STEP_SEPARATOR, Status, Turn},
+    turns::{OpenTurn, OpenTurns, Status, Turn},
+};
+use everturn_conversation::{
+    calls::CallTracker,
+    output::{added_text, new_text},
 };
 use everturn_journal::{Frame, Stream, memory};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -31,8 +35,14 @@ pub(super) enum Piece {
     Cut(String),
     /// The current attempt has failed, and any text that it had is discarded.
     Dropped,
-    /// A call of the agent's has begun or changed.
-    Tool(Box<Call>),
+    /// The event at this offset has begun or changed a call of the agent's.
+    Tool(u64, Box<Call>),
+    /// The event at this offset has ended the turn's wait in the queue.
+    TakenUp(u64),
+    /// The turn, which this is a copy of, has begun to wait for the answer to a question.
+    Asked(Box<Turn>),
+    /// No question is open any more.
+    Answered,
     /// All the events that are stored so far have been read.
     CaughtUp(Status),
     /// The last piece.
@@ -43,6 +53,13 @@ pub(super) struct Ending {
     pub turn: Turn,
     /// The calls that the client must run itself.
     pub calls: Vec<AskedCall>,
+}
+
+impl Ending {
+    /// Returns whether the turn has not ended, but waits for the client to answer a question.
+    pub fn is_asking(&self) -> bool {
+        self.turn.question().is_some()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,7 +77,9 @@ struct Story {
     id: u64,
     position: u64,
     open: OpenTurns,
-    calls: Vec<Call>,
+    calls: CallTracker,
+    /// The calls that the last reply has left to the client. They count once that reply has ended the turn.
+    left_to_client: Vec<AskedCall>,
     /// The text that has been passed on from the attempt that is under way.
     shown: String,
 }
@@ -94,59 +113,84 @@ impl Story {
         }
         let Some(Ok(recorded)) = Recorded::decode(event) else { return Vec::new() };
         let (call, attempt) = (self.turn().and_then(|open| open.call), self.attempt());
-        let kept_bytes = self.turn().map_or(0, |open| open.turn.text.len());
+        let (kept_bytes, was_queued) =
+            self.turn().map_or((0, false), |open| (open.turn.text.len(), open.is_queued()));
+        let question = self.question().map(str::to_owned);
         let ended =
             self.open.advance(&recorded).unwrap_or_default().into_iter().find(|(id, _)| *id == self.id);
+        let ended = ended.map(|(_, turn)| turn);
+        let turn = ended.as_ref().or(self.turn().map(|open| &open.turn));
+        let added = turn.map_or("", |turn| added_text(&turn.text, kept_bytes)).to_owned();
         let outcome = match &recorded.event {
             ConversationEvent::Settled(settled) if call == Some(settled.request) => Some(&settled.outcome),
             _ => None,
         };
-        let mut pieces = match (outcome, &recorded.event, &ended) {
-            (Some(Outcome::Succeeded(reply)), ..) if reply.finish != Finish::Silent => {
-                self.conclude(&reply.text, Piece::Kept)
+        if let Some(Outcome::Succeeded(reply)) = outcome
+            && reply.finish == Finish::Calls
+        {
+            self.left_to_client.clone_from(&reply.calls);
+        }
+        let mut pieces = match (outcome, &recorded.event) {
+            (Some(Outcome::Succeeded(reply)), _) if reply.finish != Finish::Silent => {
+                self.conclude(&added, Piece::Kept)
             }
-            (Some(Outcome::Cancelled { output }), ..) if attempt.is_some() || !output.is_empty() => {
-                self.conclude(output, Piece::Cut(output.clone()))
+            (Some(Outcome::Cancelled { .. }), _) if attempt.is_some() || !added.is_empty() => {
+                self.conclude(&added, Piece::Cut(added.clone()))
             }
-            (_, ConversationEvent::External(_), Some((_, turn))) => {
-                self.conclude(&turn.text, Piece::Cut(turn.text.clone()))
+            (_, ConversationEvent::External(_)) if ended.is_some() => {
+                self.conclude(&added, Piece::Cut(added.clone()))
             }
-            (_, ConversationEvent::Work(_), _) => {
-                let turn = ended.as_ref().map(|(_, turn)| turn).or(self.turn().map(|open| &open.turn));
-                let added = turn.and_then(|turn| turn.text.get(kept_bytes..)).unwrap_or_default();
-                let added =
-                    added.strip_prefix(STEP_SEPARATOR).filter(|_| kept_bytes > 0).unwrap_or(added).to_owned();
-                self.follow_code(&added, attempt)
-            }
+            (
+                _,
+                ConversationEvent::Work(_) | ConversationEvent::Judged(_) | ConversationEvent::Replied(_),
+            ) => self.follow_text(&added, attempt),
             _ if attempt.is_none() || attempt == self.attempt() => Vec::new(),
-            (_, ConversationEvent::AttemptFailed(failed), _) if !failed.had_output => Vec::new(),
+            (_, ConversationEvent::AttemptFailed(failed)) if !failed.had_output => Vec::new(),
             _ => self.conclude("", Piece::Dropped),
         };
         if pace == Pace::Output {
-            let output = ended.as_ref().and_then(|(_, turn)| match (&turn.output, &recorded.event) {
-                (Some(output), _) => Some(output.json()),
-                // An agent's code may have given its JSON as text.
-                (None, ConversationEvent::Work(_)) if turn.status == Status::Succeeded => {
+            let output = ended.as_ref().and_then(|turn| match &turn.output {
+                Some(output) => Some(output.json()),
+                // An agent's code may have given its JSON as text, and a person's reply has no schema to pass.
+                None if turn.status == Status::Succeeded
+                    && outcome.is_none()
+                    && self.left_to_client.is_empty() =>
+                {
                     Some(turn.text.as_str())
                 }
-                (None, _) => None,
+                None => None,
             });
             pieces = output.map_or_else(Vec::new, |output| self.conclude(output, Piece::Kept));
         }
-        self.follow_calls(&recorded, &mut pieces);
-        if let Some((_, turn)) = ended {
-            let calls = match outcome {
-                // A turn that is cancelled may end with a reply that calls the agent's own tools.
-                Some(Outcome::Succeeded(reply)) if reply.finish == Finish::Calls => reply.calls.clone(),
-                _ => Vec::new(),
-            };
+        if was_queued && self.turn().is_some_and(|open| !open.is_queued()) {
+            pieces.push(Piece::TakenUp(event.offset));
+        }
+        let id = self.id.to_string();
+        let calls = self.calls.apply(&recorded, |call| call.turns.contains(&id));
+        pieces.extend(
+            calls.changed.into_iter().chain(calls.begun).map(|call| Piece::Tool(event.offset, call.into())),
+        );
+        if self.question() != question.as_deref() {
+            let asking = self.turn().filter(|open| open.turn.question().is_some());
+            pieces.push(asking.map_or(Piece::Answered, |open| Piece::Asked(open.turn.clone().into())));
+        }
+        if let Some(turn) = ended {
+            let mut calls = std::mem::take(&mut self.left_to_client);
+            // A guard may have blocked the reply that made them.
+            calls.retain(|_| turn.finish == Some(Finish::Calls));
             pieces.push(Piece::Ended(Box::new(Ending { turn, calls })));
         }
         pieces
     }
 
-    /// Passes on the text that an agent's code has added to the turn. It may differ from what the code streamed.
-    fn follow_code(&mut self, added: &str, attempt: Option<(u64, u32)>) -> Vec<Piece> {
+    /// Returns the id of the question that the turn waits on.
+    fn question(&self) -> Option<&str> {
+        Some(&self.turn()?.turn.question()?.id)
+    }
+
+    /// Passes on text that no model call has just given: that of an agent's code, of a reply that guards have judged, or
+    /// of a person. Code's text may differ from what it streamed.
+    fn follow_text(&mut self, added: &str, attempt: Option<(u64, u32)>) -> Vec<Piece> {
         let mut pieces = Vec::new();
         if attempt != self.attempt() && !added.starts_with(&self.shown) {
             pieces = self.conclude("", Piece::Dropped);
@@ -162,19 +206,9 @@ impl Story {
         texts(text.strip_prefix(&shown).unwrap_or_default()).chain([end]).collect()
     }
 
-    fn follow_calls(&mut self, event: &Recorded<ConversationEvent>, pieces: &mut Vec<Piece>) {
-        let begun = Call::begun_by(event).filter(|call| call.turns.contains(&self.id.to_string()));
-        let changed = self.calls.iter_mut().filter_map(|call| call.advance(event).then(|| call.clone()));
-        pieces.extend(changed.chain(begun.clone()).map(|call| Piece::Tool(Box::new(call))));
-        self.calls.extend(begun);
-        self.calls.retain(Call::is_open);
-    }
-
-    /// Returns the part of a frame's text that is new. Frames may repeat, and a lost one leaves a gap until the attempt
-    /// ends.
+    /// Returns the part of a frame's text that is new.
     fn take_frame<'a>(&mut self, frame: &'a Frame) -> &'a str {
-        let known = (self.shown.len() as u64).checked_sub(frame.at);
-        let new = known.and_then(|known| frame.text.get(known as usize..)).unwrap_or_default();
+        let new = new_text(frame, self.shown.len());
         self.shown.push_str(new);
         new
     }
@@ -232,13 +266,14 @@ pub(super) fn follow(
     }
 }
 
-/// Returns how a turn has ended, or `None` while it is open.
+/// Returns how a turn has ended or first asked a question, or `None` if it has done neither.
 pub(super) async fn ending(stream: &Stream, id: u64) -> Result<Option<Ending>> {
     stream.refresh().await?;
     let mut pieces = pin!(follow(stream.clone(), id, Pace::Output, 0));
     loop {
         match pieces.try_next().await? {
             Some(Piece::Ended(ending)) => return Ok(Some(*ending)),
+            Some(Piece::Asked(turn)) => return Ok(Some(Ending { turn: *turn, calls: Vec::new() })),
             Some(Piece::CaughtUp(_)) | None => return Ok(None),
             Some(_) => {}
         }
@@ -290,11 +325,12 @@ mod tests {
                 Piece::Text(text) => text,
                 Piece::Kept => "kept".to_owned(),
                 Piece::Dropped => "dropped".to_owned(),
+                Piece::TakenUp(_) => "begun".to_owned(),
                 _ => "other".to_owned(),
             }));
             story.take_frame(&Frame { at: 0, text: live.to_owned() });
         }
-        assert_eq!(told, ["e", "kept", "dropped", "Two", "kept", "End", "kept", "other"]);
+        assert_eq!(told, ["begun", "e", "kept", "dropped", "Two", "kept", "End", "kept", "other"]);
     }
 
     #[test]

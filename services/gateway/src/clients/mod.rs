@@ -1,7 +1,9 @@
 //! What chat clients speak to: the transcript, and the wire formats of other people's clients. `docs/guides/clients.md`
 //! says how each maps to conversations.
 
+mod ag_ui;
 mod ai_sdk;
+mod chat;
 mod fields;
 mod follow;
 mod openai;
@@ -37,12 +39,16 @@ pub(crate) fn routes() -> Routes {
         .with(
             Access::from(Level::Chat).for_run().for_tenants().for_traffic(),
             [
+                routes!(ag_ui::run),
                 routes!(ai_sdk::send),
-                routes!(ai_sdk::resume),
                 routes!(transcript::list),
                 routes!(transcript::file),
                 routes!(transcript::stream),
             ],
+        )
+        .with(
+            Access::from(Level::Chat).for_run().for_tenants_to_create().for_traffic(),
+            [routes!(ai_sdk::resume)],
         )
         .with(Access::from(Level::Operate).for_run().for_tenants().for_traffic(), openai)
 }

@@ -1,17 +1,20 @@
 //! A conversation's transcript: its pages, its files, and the stream of its changes.
 
+use std::{collections::BTreeMap, pin::pin};
+
 use axum::{
     Json,
     http::HeaderMap,
     response::{Response, sse::Event},
 };
 use everturn_base::Invalid;
+use everturn_contracts::limits;
 use everturn_conversation::{
-    markdown,
+    markdown::{self, Growing},
     transcript::{self, Item, Paging, Position, Role, Update},
 };
 use everturn_descriptor::api::{header, limit};
-use futures::{TryStreamExt, future::ready};
+use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
@@ -50,7 +53,8 @@ pub(crate) struct Listing {
 pub(crate) struct Following {
     /// A page's `position`, or `0` for the whole transcript. The default is the present.
     after: Option<String>,
-    /// Add the assistant's text as a Markdown tree.
+    /// Add the assistant's text as a Markdown tree. After a `delta`, the tree is its first `kept` blocks and the delta's
+    /// `markdown`.
     #[serde(default)]
     markdown: bool,
 }
@@ -156,17 +160,48 @@ pub(crate) async fn stream(
         None => following.after.as_deref().map(str::parse).transpose()?,
     };
     let (stream, reader) = (store.conversation(&at.project, &at.id)?, caller.clone());
-    let events = transcript::follow(&stream, after).err_into().try_filter_map(move |(position, update)| {
-        let event = |name| Event::default().id(position.to_string()).event(name);
-        ready(Ok(Some(match update {
-            Update::Message(item) if item.is_context && !sees_context(&reader) => return ready(Ok(None)),
-            Update::Message(item) => with_json(event("message"), &shown(&reader, *item, following.markdown)),
-            Update::Delta { id, text } => with_json(event("delta"), &json!({"id": id, "text": text})),
-            Update::Turn(turn) => with_json(event("turn"), &reader.shown(*turn)),
-            Update::Call(call) => with_json(event("call"), &reader.shown_call(*call)),
-            Update::Conversation(state) => with_json(event("conversation"), &state),
-            Update::Removed => return ready(Err(conversations::not_found())),
-        })))
-    });
+    let events = async_stream::try_stream! {
+        let mut batches = pin!(transcript::follow(&stream, after).ready_chunks(limits::PAGE_ITEMS_DEFAULT));
+        let mut trees = BTreeMap::<String, Growing>::new();
+        while let Some(batch) = batches.next().await {
+            let (mut updates, mut pause) = (batch.into_iter().peekable(), None);
+            while let Some(update) = updates.next() {
+                let (position, update) = update?;
+                let event = |name: &str| Event::default().id(position.to_string()).event(name);
+                match update {
+                    Update::Message(item) if item.is_context && !sees_context(&reader) => {}
+                    Update::Message(item) => {
+                        let item = shown(&reader, *item, following.markdown);
+                        yield with_json(event("message"), &item);
+                        trees.remove(&item.id);
+                        if let Some(tree) = item.markdown.filter(|_| item.is_open) {
+                            trees.insert(item.id, Growing::new(item.text, tree));
+                        }
+                    }
+                    Update::Delta { id, mut text } => {
+                        while let Some(Ok((_, Update::Delta { text: more, .. }))) = updates
+                            .next_if(|next| matches!(next, Ok((_, Update::Delta { id: other, .. })) if *other == id))
+                        {
+                            text.push_str(&more);
+                        }
+                        let mut delta = json!({"id": id, "text": text});
+                        if let Some(tree) = trees.get_mut(&id) {
+                            tree.text.push_str(&text);
+                            let (kept, blocks) = tree.changes();
+                            (delta["kept"], delta["markdown"], pause) = (kept.into(), json!(blocks), Some(tree.pause()));
+                        }
+                        yield with_json(event("delta"), &delta);
+                    }
+                    Update::Turn(turn) => yield with_json(event("turn"), &reader.shown(*turn)),
+                    Update::Call(call) => yield with_json(event("call"), &reader.shown_call(*call)),
+                    Update::Conversation(state) => yield with_json(event("conversation"), &state),
+                    Update::Removed => Err(conversations::not_found())?,
+                }
+            }
+            if let Some(pause) = pause {
+                tokio::time::sleep(pause).await;
+            }
+        }
+    };
     Ok(event_stream(caller, events))
 }

@@ -7,7 +7,6 @@ mod row;
 use std::{
     collections::{BTreeMap, VecDeque},
     pin::pin,
-    time::Duration,
 };
 
 use everturn_base::{Event, limits, system::Removed};
@@ -20,14 +19,8 @@ use futures::{
 
 use self::projection::Projection;
 pub use self::row::{Asked, Content, Judged, Overlay, PersonReply, Reply, Row, Run, Said, Verdict, Waited};
-use crate::{
-    markdown::{self, Node},
-    output::new_text,
-};
+use crate::{markdown::Growing, output::new_text};
 
-/// The shortest pause between two overlays. Live text is parsed whole each time, so the pause grows with its length.
-const OVERLAY_GAP: Duration = Duration::from_millis(30);
-const BYTES_PER_GAP: usize = 32 * 1024;
 /// A reader keeps the live text and its blocks, and parses the text again beside them.
 const OVERLAY_COPIES: usize = 4;
 
@@ -147,20 +140,18 @@ fn overlays_of(
     attempt: u32,
 ) -> impl futures::Stream<Item = Overlay> {
     async_stream::stream! {
-        let (mut text, mut shown) = (String::new(), Vec::<Node>::new());
+        let mut live = Growing::default();
         let mut frames = pin!(frames.ready_chunks(limits::PAGE_ITEMS));
         while let Some(frames) = frames.next().await {
-            let before = text.len();
+            let before = live.text.len();
             for frame in frames {
-                text.push_str(new_text(&frame, text.len()));
+                live.text.push_str(new_text(&frame, live.text.len()));
             }
-            if text.len() > before {
-                memory::keep(OVERLAY_COPIES * text.len()).await;
-                let blocks = markdown::parse(&text);
-                let kept = shown.iter().zip(&blocks).take_while(|(old, new)| old == new).count();
-                yield Overlay { offset, attempt, kept, markdown: blocks[kept..].to_vec() };
-                shown = blocks;
-                tokio::time::sleep(OVERLAY_GAP * (1 + text.len() / BYTES_PER_GAP) as u32).await;
+            if live.text.len() > before {
+                memory::keep(OVERLAY_COPIES * live.text.len()).await;
+                let (kept, markdown) = live.changes();
+                yield Overlay { offset, attempt, kept, markdown };
+                tokio::time::sleep(live.pause()).await;
             }
         }
     }

@@ -18,6 +18,7 @@ use everturn_contracts::{
     fork::LeftOut,
     guard::{Ruling, TextJudged},
     turns::{OpenTurns, Turn, TurnError, Wait},
+    upload::FileUploaded,
     work::{self, Release, Released, StepKind, WorkEvent},
 };
 use everturn_descriptor::Descriptor;
@@ -28,8 +29,15 @@ use crate::markdown;
 
 const EXCERPT_BYTES: usize = 200;
 /// The prefixes of the bookkeeping types that belong to no one domain. Descriptors name the others.
-const COMMON_BOOKKEEPING: [&str; 6] =
-    [Created::TYPE, DependentAdded::TYPE, ReferrerAdded::TYPE, LeftOut::TYPE, "channel/", "external/"];
+const COMMON_BOOKKEEPING: [&str; 7] = [
+    Created::TYPE,
+    DependentAdded::TYPE,
+    ReferrerAdded::TYPE,
+    LeftOut::TYPE,
+    FileUploaded::TYPE,
+    "channel/",
+    "external/",
+];
 
 /// Replies that grew too old to be posted to their channel.
 const POSTS_LAPSED: &str = "channel/posts-lapsed";

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
-use everturn_base::limits;
+use everturn_base::{Author, StoredEvent, limits};
 use everturn_contracts::overview::Overview;
 use everturn_conversation::{
     copying::{Fork, Forking, OpenWork},
@@ -222,6 +222,8 @@ async fn a_copy_that_ends_anywhere_leaves_no_turn_call_or_question_open() {
         let stream = holding(&Story::new(seed, 5)).await;
         let (mut work, mut folded) = (OpenWork::default(), Folded::<Overview>::default());
         for event in stream.read_page(0, 1000).await.unwrap() {
+            // Only a processor's requests count as work.
+            let event = StoredEvent { author: Author::Processor("agent".to_owned()), ..(*event).clone() };
             work.follow(stream.id(), &event);
             folded.apply(stream.id(), &event);
             let mut copy = folded.clone();

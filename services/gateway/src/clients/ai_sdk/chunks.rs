@@ -1,7 +1,8 @@
 //! A turn as the chunks of one UI message.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use everturn_base::StreamId;
 use everturn_contracts::{
     calls::{ApprovalStatus, Call, CallStatus},
     model::Finish,
@@ -9,10 +10,17 @@ use everturn_contracts::{
 };
 use serde_json::{Value, json};
 
-use crate::{clients::follow::Piece, http::caller::Caller};
+use crate::{
+    clients::{
+        chat::{Need, Waits, failure_of, files_of, input_of, is_only_a_question, question_text},
+        follow::Piece,
+    },
+    http::caller::Caller,
+};
 
 pub(super) struct Writer {
     caller: Caller,
+    conversation: StreamId,
     chunks: Vec<Value>,
     pub is_done: bool,
     /// The calls that the client's message already has, with all the text before them. Each is removed when the replay
@@ -21,7 +29,7 @@ pub(super) struct Writer {
     announced: BTreeSet<String>,
     /// The open calls that were announced as run by the provider.
     provided: BTreeSet<String>,
-    open_calls: BTreeMap<String, Call>,
+    waits: Waits,
     is_in_step: bool,
     /// The current step already has its text or its calls, so more text begins another step.
     is_step_whole: bool,
@@ -32,15 +40,16 @@ pub(super) struct Writer {
 
 impl Writer {
     /// Begins a UI message. If the client is continuing a message, `known` holds the calls that it already has.
-    pub fn new(caller: Caller, turn: u64, known: BTreeSet<String>) -> Self {
+    pub fn new(caller: Caller, conversation: StreamId, turn: u64, known: BTreeSet<String>) -> Self {
         Self {
             caller,
+            conversation,
             chunks: vec![json!({"type": "start", "messageId": turn.to_string()})],
             is_done: false,
             ahead: known.clone(),
             announced: known,
             provided: BTreeSet::new(),
-            open_calls: BTreeMap::new(),
+            waits: Waits::default(),
             is_in_step: false,
             is_step_whole: false,
             texts: 0,
@@ -55,10 +64,13 @@ impl Writer {
 
     pub fn write(&mut self, piece: Piece) {
         match piece {
-            Piece::Tool(call) => self.follow_call(self.caller.shown_call(*call)),
+            Piece::Tool(offset, call) => self.follow_call(offset, &self.caller.shown_call(*call)),
+            Piece::Asked(turn) => self.waits.question = turn.question().cloned(),
+            Piece::Answered => self.waits.question = None,
+            Piece::TakenUp(_) => {}
             Piece::CaughtUp(_) => {
                 self.ahead.clear();
-                self.ask_for_approvals();
+                self.ask();
             }
             Piece::Ended(ending) => self.end(self.caller.shown(ending.turn)),
             _ if !self.ahead.is_empty() => {}
@@ -119,13 +131,16 @@ impl Writer {
             self.emit("reset-step", json!({}));
             // Resetting the step may have removed a provider-run call from the client, and an update for a call that it
             // lacks is an error. So open calls are announced again.
-            self.announced.retain(|id| !self.open_calls.contains_key(id));
+            self.announced.retain(|id| !self.waits.calls.contains_key(id));
         }
     }
 
-    fn follow_call(&mut self, call: Call) {
+    fn follow_call(&mut self, offset: u64, call: &Call) {
         let id = call.id.as_str();
         self.ahead.remove(id);
+        if is_only_a_question(call) {
+            return;
+        }
         // A user's worker may ask for approval only after its call was announced, which must then be corrected.
         let is_corrected = call.approval.is_some() && self.provided.remove(id);
         if self.announced.insert(id.to_owned()) || is_corrected {
@@ -133,72 +148,76 @@ impl Writer {
                 self.begin_step();
             }
             self.is_step_whole = self.open_text.is_none();
-            let input =
-                call.arguments.decode::<Value>().ok().filter(|input| !input.is_null()).unwrap_or(json!({}));
             // `providerExecuted` keeps the client's `onToolCall` from running. But a client may not send verdicts for a
             // call that is marked with it.
             let is_provided = call.approval.is_none();
             self.provided.extend(is_provided.then(|| id.to_owned()));
-            let chunk = json!({"toolCallId": id, "toolName": call.tool, "input": input, "providerExecuted": is_provided});
+            let chunk = json!({"toolCallId": id, "toolName": call.tool, "input": input_of(call), "providerExecuted": is_provided});
             self.emit("tool-input-available", chunk);
         }
-        let is_denied =
-            call.approval.as_ref().is_some_and(|approval| approval.status == ApprovalStatus::Rejected);
-        match call.status {
-            CallStatus::Waiting | CallStatus::Running => {
-                if let Some(account) = &call.account {
-                    self.emit("data-account", json!({"id": id, "data": account, "transient": true}));
-                }
-                self.open_calls.insert(call.id.clone(), call);
-                return;
-            }
-            _ if is_denied => self.emit("tool-output-denied", json!({"toolCallId": id})),
-            CallStatus::Succeeded => {
-                let output =
-                    call.result.map(|text| serde_json::from_str(&text).unwrap_or(Value::String(text)));
-                self.emit("tool-output-available", json!({"toolCallId": id, "output": output}));
-            }
-            status => {
-                let usual = match status {
-                    CallStatus::Uncertain => "nobody knows whether the call took effect",
-                    CallStatus::Cancelled => "the call was cancelled",
-                    _ => "the call failed",
-                };
-                let error = call.error.as_ref().map_or(usual, |error| &error.message);
-                self.emit("tool-output-error", json!({"toolCallId": id, "errorText": error}));
-            }
+        if self.waits.follow(call) {
+            return self.follow_open_call(call);
         }
-        self.open_calls.remove(id);
         self.provided.remove(id);
+        if call.approval.as_ref().is_some_and(|approval| approval.status == ApprovalStatus::Rejected) {
+            self.emit("tool-output-denied", json!({"toolCallId": id}));
+        } else if call.status == CallStatus::Succeeded {
+            let output =
+                call.result.as_deref().map(|text| serde_json::from_str(text).unwrap_or(Value::from(text)));
+            self.emit("tool-output-available", json!({"toolCallId": id, "output": output}));
+            for (index, file) in files_of(&self.conversation, offset, call).into_iter().enumerate() {
+                self.emit("data-file", json!({"id": format!("{id}-{index}"), "data": file}));
+            }
+        } else {
+            self.emit("tool-output-error", json!({"toolCallId": id, "errorText": failure_of(call)}));
+        }
     }
 
-    /// Ends the stream with requests for approval, if every open call waits for one that this caller may give. A client
-    /// sends its verdicts only once its stream has ended and no other call of the step is open.
-    fn ask_for_approvals(&mut self) {
-        let request = |call: &Call| {
-            let approval =
-                call.approval.as_ref().filter(|approval| approval.status == ApprovalStatus::Pending)?;
-            let may_answer =
-                !self.caller.only_runs() && (approval.user_may_approve || self.caller.pin().is_none());
-            Some(json!({"approvalId": approval.id.as_ref().filter(|_| may_answer)?, "toolCallId": call.id}))
-        };
-        let requests: Option<Vec<_>> = self.open_calls.values().map(request).collect();
-        if let Some(requests) = requests.filter(|requests| !requests.is_empty()) {
-            requests.into_iter().for_each(|request| self.emit("tool-approval-request", request));
-            self.finish("finish", json!({"finishReason": "tool-calls"}));
+    fn follow_open_call(&mut self, call: &Call) {
+        if let Some(account) = &call.account {
+            self.emit("data-account", json!({"id": call.id, "data": account, "transient": true}));
+        }
+        if let Some(progress) = &call.progress {
+            self.emit("data-progress", json!({"id": call.id, "data": progress}));
+        } else if call.background && call.status == CallStatus::Running {
+            // The message may end before the call does, and a client sends no verdicts while any call lacks an output.
+            self.emit(
+                "tool-output-available",
+                json!({"toolCallId": call.id, "output": {"background": true}}),
+            );
+        }
+    }
+
+    /// Ends the stream if the turn needs verdicts or an answer.
+    fn ask(&mut self) {
+        match self.waits.need(&self.caller).filter(|_| self.open_text.is_none()) {
+            Some(Need::Verdicts(verdicts)) => {
+                for (approval, call) in verdicts {
+                    self.emit(
+                        "tool-approval-request",
+                        json!({"approvalId": approval, "toolCallId": call.id}),
+                    );
+                }
+                self.finish("finish", json!({"finishReason": "tool-calls"}));
+            }
+            Some(Need::Answer(question)) => {
+                self.add_text(&question_text(&question));
+                self.end_text();
+                self.emit("data-question", json!({"id": question.id, "data": question}));
+                self.finish("finish", json!({"finishReason": "stop"}));
+            }
+            None => {}
         }
     }
 
     fn end(&mut self, turn: Turn) {
-        for id in std::mem::take(&mut self.open_calls)
-            .into_keys()
-            .filter(|id| self.announced.contains(id))
-            .collect::<Vec<_>>()
-        {
-            self.emit(
-                "tool-output-error",
-                json!({"toolCallId": id, "errorText": "the turn ended before the call did"}),
-            );
+        for (id, call) in std::mem::take(&mut self.waits.calls) {
+            if self.announced.contains(&id) && (!call.background || turn.status == Status::Cancelled) {
+                self.emit(
+                    "tool-output-error",
+                    json!({"toolCallId": id, "errorText": "the turn ended before the call did"}),
+                );
+            }
         }
         let reason = match turn.finish {
             Some(Finish::Length) => "length",

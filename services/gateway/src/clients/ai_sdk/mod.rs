@@ -1,6 +1,5 @@
 //! The Vercel AI SDK's chat transport. A chat is a conversation, and an assistant's message is a turn.
 
-mod body;
 mod chunks;
 
 use std::{collections::BTreeSet, pin::pin};
@@ -10,50 +9,38 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use everturn_base::{Invalid, check_id};
-use everturn_contracts::{
-    approval::Verdict,
-    conversation::{Message, Policy, Principal},
-    limits,
-    turns::Status,
-};
+use everturn_base::Invalid;
+use everturn_contracts::{approval::Verdict, turns::Status};
 use everturn_conversation::output::Turns;
-use everturn_journal::{NewEvent, Stream};
+use everturn_journal::Stream;
 use futures::TryStreamExt;
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::IntoParams;
 
-use self::{body::ChatBody, chunks::Writer};
+use self::chunks::Writer;
 use super::{
-    PATIENCE, data, done,
+    PATIENCE,
+    chat::{AgentPath, Chat, ChatBody, Said, turn_to_resume},
+    data, done,
     fields::{Fields, Parsed},
     follow::{Pace, follow},
 };
 use crate::{
-    admission::AI_SDK_BACKEND_KEY,
-    calls::approvals::{self, ApprovalPath, Decision},
+    calls::approvals::Decision,
     conversations::{
         attachments::Upload,
-        messages::{self, Wait},
-        overview,
+        messages::Wait,
         turns::{self, TurnPath},
     },
     http::{
         caller::Caller,
-        input::{At, Query, check_size, offset_id},
-        problem::{Code, Problem, Result, forbidden},
+        input::{At, Query, offset_id},
+        problem::{Code, Problem, Result},
         sse::event_stream_ending_with,
-        store::{Store, gateway},
+        store::Store,
     },
 };
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
-pub(crate) struct AgentPath {
-    project: String,
-    agent: String,
-}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -74,16 +61,7 @@ enum Trigger {
     RegenerateMessage,
 }
 
-/// One request of a chat.
-struct Chat {
-    store: Store,
-    caller: Caller,
-    at: AgentPath,
-    stream: Stream,
-    principal: Option<Principal>,
-}
-
-fn content(message: &mut Fields) -> Parsed<(String, Vec<Upload>)> {
+fn said(mut message: Fields) -> Parsed<Said> {
     let (mut texts, mut uploads) = (Vec::<String>::new(), Vec::new());
     for mut part in message.objects("parts")? {
         match part.require::<String>("type")?.as_str() {
@@ -98,94 +76,56 @@ fn content(message: &mut Fields) -> Parsed<(String, Vec<Upload>)> {
             _ => return Err(part.invalid("type", "is not supported: a user's part is `text` or `file`")),
         }
     }
-    let text = texts.join("\n");
-    check_size(&message.name("parts"), Some(&text), limits::REQUEST_BYTES)?;
-    Ok((text, uploads))
+    Said::new(message, "parts", &texts, uploads)
 }
 
-impl Chat {
-    /// Sends a user's message, and returns its turn. The message's id is its idempotency key, so sending it again gives
-    /// the same turn.
-    async fn say(&self, mut said: Fields, policy: Policy) -> Result<u64> {
-        let (id, (text, uploads)) = (said.require::<String>("id")?, content(&mut said)?);
-        check_id(&said.name("id"), &id)?;
-        let incarnation = match self.caller.incarnation() {
-            Some(incarnation) => incarnation,
-            None => self.stream.head().await?.incarnation,
-        };
-        let uploads = Vec::from_iter(uploads.iter().map(|upload| upload.in_incarnation(incarnation)));
-        let files = uploads.iter().map(|upload| upload.file.clone()).collect();
-        let (agent, principal) = (Some(self.at.agent.clone()), self.principal.clone());
-        let message =
-            self.caller.restrict(Message { files, agent, policy, principal, ..Message::new(text) })?;
-        messages::check(&message)?;
-        // A browser's keys are kept apart from the backend's.
-        let prefix = if self.caller.pin().is_some() { "ai-sdk/chat/" } else { AI_SDK_BACKEND_KEY };
-        let event = NewEvent::new(gateway(), &message)?.with_key(format!("{prefix}{id}"));
-        let submitted =
-            messages::submit(&self.caller, &self.stream, &message, event, Some(incarnation), uploads).await;
-        submitted.map_err(|problem| match problem.code() {
-            Code::IDEMPOTENCY_CONFLICT => {
-                let detail =
-                    "a message that was sent cannot be edited; send a new one, or fork the conversation";
-                Problem::new(Code::IDEMPOTENCY_CONFLICT, detail).field(said.name("id"))
+/// Follows a failed turn's retries to one that is open, or else starts a new retry. `head` is the stream's last
+/// offset before this request.
+async fn regenerate(chat: &Chat, mut turn: u64, head: u64) -> Result<u64> {
+    while turn <= head {
+        match Turns(chat.stream.clone()).get(turn).await?.ok_or_else(turns::not_found)?.status {
+            Status::Failed => {}
+            status if status.is_open() => break,
+            _ => {
+                let detail = "only a reply that failed can be regenerated; send a new message, or fork";
+                return Err(Problem::new(Code::TURN_NOT_FAILED, detail).field("trigger"));
             }
-            _ => problem,
-        })
+        }
+        let (store, path) = (
+            Store(chat.store.0.clone(), None),
+            TurnPath::new(&chat.at.project, chat.stream.id().name(), turn),
+        );
+        let (_, Json(retry)) =
+            turns::retry(store, chat.caller.clone(), At(path), Query(Wait { wait: false })).await?;
+        turn = offset_id(&retry.id).ok_or_else(turns::not_found)?;
     }
+    Ok(turn)
+}
 
-    /// Follows a failed turn's retries to one that is open, or else starts a new retry. `head` is the stream's last
-    /// offset before this request.
-    async fn regenerate(&self, mut turn: u64, head: u64) -> Result<u64> {
-        while turn <= head {
-            match Turns(self.stream.clone()).get(turn).await?.ok_or_else(turns::not_found)?.status {
-                Status::Failed => {}
-                status if status.is_open() => break,
-                _ => {
-                    let detail = "only a reply that failed can be regenerated; send a new message, or fork";
-                    return Err(Problem::new(Code::TURN_NOT_FAILED, detail).field("trigger"));
-                }
-            }
-            let (store, path) = (
-                Store(self.store.0.clone(), None),
-                TurnPath::new(&self.at.project, self.stream.id().name(), turn),
-            );
-            let (_, Json(retry)) =
-                turns::retry(store, self.caller.clone(), At(path), Query(Wait { wait: false })).await?;
-            turn = offset_id(&retry.id).ok_or_else(turns::not_found)?;
+/// Records the verdicts in a reply that the client has sent back. Returns its turn, and the calls that it has.
+async fn decide(chat: &Chat, mut reply: Fields) -> Result<(u64, BTreeSet<String>)> {
+    let turn = offset_id(&reply.require::<String>("id")?).ok_or_else(turns::not_found)?;
+    let (mut known, mut has_verdict) = (BTreeSet::new(), false);
+    for mut part in reply.objects("parts")? {
+        known.extend(part.take::<String>("toolCallId")?);
+        if part.take::<String>("state")?.as_deref() != Some("approval-responded") {
+            continue;
         }
-        Ok(turn)
+        let mut answer = part.object("approval")?;
+        let verdict = if answer.require("approved")? { Verdict::Approve } else { Verdict::Reject };
+        let decision = Decision { verdict, comment: answer.take("reason")?, by: None, arguments: None };
+        chat.decide(answer.require("id")?, decision).await?;
+        has_verdict = true;
     }
-
-    /// Records the verdicts in a reply that the client has sent back. Returns its turn, and the calls that it has.
-    async fn decide(&self, mut reply: Fields) -> Result<(u64, BTreeSet<String>)> {
-        let turn = offset_id(&reply.require::<String>("id")?).ok_or_else(turns::not_found)?;
-        let (mut known, mut has_verdict) = (BTreeSet::new(), false);
-        for mut part in reply.objects("parts")? {
-            known.extend(part.take::<String>("toolCallId")?);
-            if part.take::<String>("state")?.as_deref() != Some("approval-responded") {
-                continue;
-            }
-            let mut answer = part.object("approval")?;
-            let path = ApprovalPath { project: self.at.project.clone(), approval: answer.require("id")? };
-            let verdict = if answer.require("approved")? { Verdict::Approve } else { Verdict::Reject };
-            let decision = Decision { verdict, comment: answer.take("reason")?, by: None, arguments: None };
-            match approvals::record(&self.store, &self.caller, &path, decision).await {
-                // If another verdict came first, the stream shows what became of the call.
-                Err(problem) if problem.code() != Code::APPROVAL_CLOSED => return Err(problem),
-                _ => has_verdict = true,
-            }
-        }
-        if has_verdict {
-            Ok((turn, known))
-        } else {
-            Err(Invalid::new("messages", "must end with a user's message, or a reply with a verdict").into())
-        }
+    if has_verdict {
+        Ok((turn, known))
+    } else {
+        Err(Invalid::new("messages", "must end with a user's message, or a reply with a verdict").into())
     }
 }
 
 fn reply(caller: Caller, stream: Stream, turn: u64, known: BTreeSet<String>) -> Response {
-    let mut writer = Writer::new(caller.clone(), turn, known);
+    let mut writer = Writer::new(caller.clone(), stream.id().clone(), turn, known);
     let events = async_stream::try_stream! {
         let mut pieces = pin!(follow(stream, turn, Pace::Live, 0));
         while !writer.is_done {
@@ -217,30 +157,20 @@ pub(crate) async fn send(
 ) -> Result<Response> {
     let mut body = Fields::of_body(&body)?;
     let id: String = body.require("id")?;
-    if caller.pinned_conversation().is_some_and(|own| own != id) {
-        return Err(forbidden("this token is for another conversation"));
-    }
+    let chat = Chat::new(store, caller, at, &id, &mut body)?;
     let trigger: Trigger = body.take("trigger")?.unwrap_or_default();
-    let policy = match body.take("policy")?.unwrap_or_default() {
-        policy @ (Policy::Queue | Policy::Interrupt) => policy,
-        _ => return Err(Invalid::new("policy", "must be `queue` or `interrupt`").into()),
-    };
     let mut last =
         body.objects("messages")?.pop().ok_or_else(|| Invalid::new("messages", "must not be empty"))?;
-    // Any other member is one that the page adds for a backend of its own.
-    let principal = body.take("principal")?;
-
-    let chat = Chat { stream: store.conversation(&at.project, &id)?, store, caller, at, principal };
     let answering = async {
         let role: String = last.require("role")?;
         chat.caller.enter_conversation(&chat.stream, role == "user").await?;
         let head = chat.stream.refresh().await?.offset;
         match (role.as_str(), trigger) {
-            ("user", Trigger::SubmitMessage) => Ok((chat.say(last, policy).await?, BTreeSet::new())),
+            ("user", Trigger::SubmitMessage) => Ok((chat.say(said(last)?).await?, BTreeSet::new())),
             ("user", Trigger::RegenerateMessage) => {
-                Ok((chat.regenerate(chat.say(last, policy).await?, head).await?, BTreeSet::new()))
+                Ok((regenerate(&chat, chat.say(said(last)?).await?, head).await?, BTreeSet::new()))
             }
-            ("assistant", _) => chat.decide(last).await,
+            ("assistant", _) => decide(&chat, last).await,
             _ => Err(last.invalid("role", "must be `user` or `assistant`").into()),
         }
     };
@@ -256,12 +186,11 @@ pub(crate) async fn send(
         (status = 200, description = "A UI message stream", content_type = "text/event-stream", body = String)))]
 pub(crate) async fn resume(store: Store, caller: Caller, At(at): At<ChatPath>) -> Result<Response> {
     let stream = store.conversation(&at.project, &at.id)?;
-    let folded = store.with_deadline(overview(&stream)).await?;
-    let open = &folded.state.turns.0;
-    // Later turns are queued behind it, so a page that followed one of them would never be asked for its verdict.
-    let waiting = open.iter().rfind(|(_, it)| it.turn.status == Status::Waiting);
-    Ok(match waiting.or(open.last_key_value()) {
-        Some((turn, _)) => reply(caller, stream, *turn, BTreeSet::new()),
+    // A page resumes its chat before the first message has made that the caller's.
+    let finding =
+        async { if caller.owns(&stream).await? { turn_to_resume(&stream).await } else { Ok(None) } };
+    Ok(match store.with_deadline(finding).await? {
+        Some(turn) => reply(caller, stream, turn, BTreeSet::new()),
         None => StatusCode::NO_CONTENT.into_response(),
     })
 }

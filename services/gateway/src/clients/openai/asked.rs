@@ -7,7 +7,7 @@ use futures::{StreamExt, stream::BoxStream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ids::TurnId, unstored};
+use super::{ids::TurnId, questions, unstored};
 use crate::{
     clients::follow::{Pace, Piece, follow},
     conversations::{self, turns},
@@ -88,6 +88,7 @@ impl Asked {
     /// Returns the turn's pieces from its start.
     pub fn pieces(&self, is_streamed: bool) -> BoxStream<'static, Result<Piece>> {
         let pieces = follow(self.stream.clone(), self.id.turn, self.pace(is_streamed), self.carried_bytes);
+        let pieces = questions::end_at_question(self, pieces);
         match self.reader {
             Reader::Ordinary => pieces.boxed(),
             reader => unstored::read_ahead(self.stream.clone(), pieces, reader == Reader::Last),

@@ -29,7 +29,7 @@ use crate::{
     },
     http::{
         caller::Caller,
-        problem::Result,
+        problem::{Code, Problem, Result},
         store::{Store, earlier_outcome, gateway},
     },
 };
@@ -87,13 +87,13 @@ impl Draft {
     }
 
     /// Writes the message after a turn. If another message follows that turn already, it writes to a fork. A message
-    /// with `store: false` always goes to a fork.
+    /// with `store: false` always goes to a fork. `is_answer` says that the turn's response ended with a question.
     pub async fn write_after(
         &self,
         store: &Store,
         caller: &Caller,
         stream: Stream,
-        turn: u64,
+        (turn, is_answer): (u64, bool),
         unused: String,
     ) -> Result<(Stream, Outcome)> {
         let in_place = async {
@@ -110,6 +110,12 @@ impl Draft {
         };
         if let Some(outcome) = store.in_time(PATIENCE, in_place).await? {
             return Ok((stream, outcome));
+        }
+        // A fork holds whole turns, so it cannot begin at a question.
+        if is_answer {
+            let detail =
+                "that response asked a question, which takes one answer, and none with `store: false`";
+            return Err(Problem::new(Code::QUESTION_CLOSED, detail).field("previous_response_id"));
         }
         // A message that will be refused must not leave a fork behind. A repeat finds its fork made already.
         let asking = async {
@@ -164,7 +170,7 @@ impl Draft {
 }
 
 /// Returns how far the stream was read, and the first message after an offset.
-async fn next_message(stream: &Stream, mut after: u64) -> Result<(u64, Option<Arc<StoredEvent>>)> {
+pub(super) async fn next_message(stream: &Stream, mut after: u64) -> Result<(u64, Option<Arc<StoredEvent>>)> {
     stream.refresh().await?;
     loop {
         let events = stream.read(after, limits::PAGE_ITEMS_DEFAULT).await?;

@@ -113,7 +113,7 @@ impl Narrator {
                 self.close(None, "incomplete");
             }
             Piece::Ended(ending) => self.end(ending),
-            Piece::Tool(_) | Piece::CaughtUp(_) => {}
+            Piece::Tool(..) | Piece::TakenUp(_) | Piece::Asked(_) | Piece::Answered | Piece::CaughtUp(_) => {}
         }
     }
 

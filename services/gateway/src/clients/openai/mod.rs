@@ -8,6 +8,7 @@ mod events;
 mod hints;
 mod ids;
 pub(super) mod models;
+mod questions;
 mod references;
 mod request;
 pub(super) mod responses;

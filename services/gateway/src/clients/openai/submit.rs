@@ -13,6 +13,7 @@ use super::{
     asked::{Asked, Reader, Record},
     draft::{Draft, Place},
     ids::TurnId,
+    questions,
     request::{Request, Thread},
     transcript::{self, Output, Transcript},
 };
@@ -64,8 +65,12 @@ pub(super) async fn submit(
         (None, _) => hex::encode(store.0.host().random::<12>()),
     };
     let key = key.map(|key| format!("openai/{key}"));
-    let thread =
-        store.in_time(PATIENCE, thread_of(store, caller, project, key.as_deref(), &mut request)).await?;
+    // Only a call asks questions, so the requests to other agents are spared the search for one.
+    let definition = &agent.definition;
+    let may_answer = !record.is_temporary
+        && (definition.worker || !definition.tools.is_empty() || !definition.handoffs.is_empty());
+    let thread = thread_of(store, caller, project, key.as_deref(), may_answer, &mut request);
+    let thread = store.in_time(PATIENCE, thread).await?;
     let (field, outputs) = (request.transcript.field, request.transcript.take_first_outputs());
 
     let (stream, outcome) = match thread {
@@ -83,8 +88,9 @@ pub(super) async fn submit(
                 Code::TURN_NOT_FOUND | Code::TURN_NOT_ENDED => problem.field("previous_response_id"),
                 _ => problem,
             };
-            Draft::new(request, results.map_err(blame)?, record, key)?
-                .write_after(store, caller, stream, previous.turn, unused)
+            let (results, is_answer) = results.map_err(blame)?;
+            Draft::new(request, results, record, key)?
+                .write_after(store, caller, stream, (previous.turn, is_answer), unused)
                 .await?
         }
         Thread::In(conversation) | Thread::ResentTo(conversation) => {
@@ -93,7 +99,7 @@ pub(super) async fn submit(
             if let Some(first) = outputs.first() {
                 let asker = TurnId::of_call(&first.call).filter(|id| id.conversation == conversation);
                 let asker = asker.ok_or_else(|| transcript::unasked(field, first))?;
-                results = store.with_deadline(results_for(&stream, &asker, field, outputs)).await?;
+                results = store.with_deadline(results_for(&stream, &asker, field, outputs)).await?.0;
                 place = Place::Answering(asker.turn, field);
             }
             let outcome = store
@@ -120,6 +126,7 @@ async fn thread_of(
     caller: &Caller,
     project: &str,
     key: Option<&str>,
+    may_answer: bool,
     request: &mut Request,
 ) -> Result<Thread> {
     match &request.thread {
@@ -133,10 +140,19 @@ async fn thread_of(
             caller.enter_conversation(&store.conversation(project, id)?, true).await?;
         }
     }
-    let (thread, transcript) = (std::mem::replace(&mut request.thread, Thread::Own), &mut request.transcript);
-    let Some((last, _)) = transcript.last_reply() else { return Ok(thread) };
+    let thread = std::mem::replace(&mut request.thread, Thread::Own);
+    let Some((last, _)) = request.transcript.last_reply() else { return Ok(thread) };
     let thread = match thread {
-        Thread::Own if let Some(asker) = unchanged_asker(store, caller, project, transcript).await? => {
+        Thread::Own
+            if let Some(asker) = unchanged_asker(store, caller, project, &request.transcript).await? =>
+        {
+            Thread::After(asker)
+        }
+        Thread::Own
+            if may_answer
+                && let Some(asker) =
+                    Box::pin(questions::asker(store, caller, project, key, request)).await? =>
+        {
             Thread::After(asker)
         }
         Thread::ResentTo(id) => {
@@ -147,7 +163,7 @@ async fn thread_of(
         }
         other => return Ok(other),
     };
-    transcript.items.drain(..=last);
+    request.transcript.items.drain(..=last);
     Ok(thread)
 }
 
@@ -201,12 +217,13 @@ async fn unchanged_asker(
     Ok(is_unchanged.then_some(asked.id))
 }
 
+/// Returns the results of the calls that a response has left to the client, and whether it asked a question instead.
 async fn results_for(
     stream: &Stream,
     asker: &TurnId,
     field: &str,
     outputs: Vec<Output>,
-) -> Result<Vec<String>> {
+) -> Result<(Vec<String>, bool)> {
     stream.refresh().await?;
     // A temporary conversation may still exist, but a stored response must not continue from it.
     if Asked::read(stream.clone(), asker.turn).await?.record.is_temporary {
@@ -214,6 +231,7 @@ async fn results_for(
     }
     let open =
         || Problem::new(Code::TURN_NOT_ENDED, "that response has not ended; wait for it, or cancel it");
-    let calls = ending(stream, asker.turn).await?.ok_or_else(open)?.calls;
-    Ok(transcript::results(field, (0..calls.len()).map(|index| asker.call(index)), outputs)?)
+    let ending = ending(stream, asker.turn).await?.ok_or_else(open)?;
+    let calls = (0..ending.calls.len()).map(|index| asker.call(index));
+    Ok((transcript::results(field, calls, outputs)?, ending.is_asking()))
 }

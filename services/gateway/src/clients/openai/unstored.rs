@@ -41,7 +41,7 @@ pub(super) fn read_ahead(
         while let Some(piece) = pieces.next().await {
             match &piece {
                 // A call may leave a schedule or an uncertain outcome behind, which the projects domain waits for.
-                Ok(Piece::Tool(_)) => {
+                Ok(Piece::Tool(..)) => {
                     removes = false;
                     continue;
                 }
