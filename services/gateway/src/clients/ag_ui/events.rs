@@ -60,9 +60,8 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(chat: &'a Chat, ids: Value, turn: u64, known: Known) -> Self {
+    pub fn new(chat: &'a Chat, ids: Value, followed: Followed, known: Known) -> Self {
         let (events, waits, messages) = Default::default();
-        let followed = Followed { turn, since: None };
         Self { chat, ids, followed, known, events, is_done: false, waits, messages, open_text: None }
     }
 
@@ -85,7 +84,7 @@ impl<'a> Writer<'a> {
                 self.end_text();
             }
             Piece::Tool(offset, call) => self.follow_call(offset, &self.chat.caller.shown_call(*call)),
-            Piece::TakenUp(offset) => self.followed.since = Some(offset),
+            Piece::TakenUp(offset) => self.followed.since = offset,
             Piece::Asked(turn) => self.waits.question = turn.question().cloned(),
             Piece::Answered => self.waits.question = None,
             Piece::CaughtUp(_) => self.interrupt(),

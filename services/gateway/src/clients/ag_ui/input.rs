@@ -125,6 +125,12 @@ async fn answer(chat: &Chat, turn: u64, question: &str, status: Status, mut entr
         .map_or_else(|| entry.require::<Value>("payload").map(|value| value.to_string()), Ok::<_, Invalid>)?;
     let (id, answers) = (format!("answer-{question}"), Some(question.to_owned()));
     let said = Said { id, field: entry.name("interruptId"), text, uploads: Vec::new(), answers };
-    // The page has no message for its answer, so it is sent all the messages.
-    Ok(Plan::Follow(chat.say(said).await?, Known::Unsure))
+    match chat.say(said).await {
+        Err(problem) if problem.code() == Code::IDEMPOTENCY_CONFLICT => {
+            let detail = "this question has another answer already";
+            Err(Problem::new(Code::QUESTION_CLOSED, detail).field(entry.name("interruptId")))
+        }
+        // The page has no message for its answer, so it is sent all the messages.
+        turn => Ok(Plan::Follow(turn?, Known::Unsure)),
+    }
 }

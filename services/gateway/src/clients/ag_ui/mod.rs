@@ -97,7 +97,8 @@ pub(crate) async fn run(
                 return;
             }
         };
-        let mut writer = Writer::new(&chat, ids, turn, known);
+        let since = chat.stream.head().await?.offset + 1;
+        let mut writer = Writer::new(&chat, ids, snapshot::Followed { turn, since }, known);
         let mut pieces = pin!(follow(chat.stream.clone(), turn, Pace::Live, 0));
         while !writer.is_done {
             let Some(piece) = pieces.try_next().await? else { break };

@@ -16,14 +16,14 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct Followed {
     pub turn: u64,
-    /// The offset at which the agent took it up.
-    pub since: Option<u64>,
+    /// The offset at which the agent took it up. Until the run has read that far, it is the first offset after the run's
+    /// start, because the transcript may be ahead of the run.
+    pub since: u64,
 }
 
 impl Followed {
     fn has(self, item: &Item) -> bool {
-        let is_since =
-            self.since.zip(item.id.parse::<u64>().ok()).is_some_and(|(since, offset)| offset >= since);
+        let is_since = item.id.parse::<u64>().is_ok_and(|offset| offset >= self.since);
         let is_own = item.turn.as_ref().is_some_and(|turn| turn.parse() == Ok(self.turn));
         item.role == Role::Assistant && (is_own || (is_since && item.person.is_none()))
     }
