@@ -10,8 +10,7 @@ use everturn_contracts::{
     work::TAKE_MESSAGES,
 };
 use everturn_descriptor::built_in;
-use everturn_tool_calls::{Toolbox, callable_name, finder};
-use serde_json::json;
+use everturn_tool_calls::{Toolbox, finder, handoffs};
 
 use crate::DOMAIN;
 
@@ -43,16 +42,11 @@ pub(crate) fn built_in_ref(name: &str) -> ToolRef {
     ToolRef { name: name.to_owned(), revision: built_in::REVISION, is_mounted: false }
 }
 
-/// Returns the name of the tool that hands a conversation to this agent.
-pub(crate) fn handoff_name(agent: &str) -> String {
-    callable_name(format!("{TOOL_PREFIX}{agent}"))
-}
-
 /// Gives a toolbox the tools for an agent's handoffs. A declaration under such a name may only change the settings, so
 /// that a handoff grants no other tool.
 pub(crate) fn add_handoffs(tools: &mut Toolbox, agent: &Agent) {
     for successor in &agent.handoffs {
-        let name = handoff_name(successor);
+        let name = handoffs::tool_name(successor);
         let declared = tools.0.extract_if(.., |(source, _)| source.name == name).last();
         let (source, mut tool) =
             declared.filter(|(_, tool)| tool.domain.as_deref() == Some(DOMAIN)).unwrap_or_else(|| {
@@ -61,11 +55,8 @@ pub(crate) fn add_handoffs(tools: &mut Toolbox, agent: &Agent) {
                     Tool { domain: Some(DOMAIN.to_owned()), ..Tool::of_kind(Kind::Function) },
                 )
             });
-        tool.description.get_or_insert_with(|| {
-            format!("Hands this conversation to the agent {successor:?}, who sees all of it and answers from then on.")
-        });
-        let reason = json!({"type": "string", "description": "What that agent should know"});
-        tool.parameters.get_or_insert_with(|| json!({"type": "object", "properties": {"reason": reason}}));
+        tool.description.get_or_insert_with(|| handoffs::description(successor));
+        tool.parameters.get_or_insert_with(handoffs::parameters);
         (tool.repeatable, tool.background) = (true, false);
         tools.0.push((source, tool));
     }

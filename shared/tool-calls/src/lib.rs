@@ -3,6 +3,7 @@
 mod admit;
 pub mod checkup;
 pub mod finder;
+pub mod handoffs;
 #[deny(missing_docs)]
 pub mod host;
 mod listings;

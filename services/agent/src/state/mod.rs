@@ -50,7 +50,6 @@ pub(crate) use self::{
 };
 use crate::{
     model::{ABORTED, REJECTED},
-    runtime_tools::handoff_name,
 };
 
 /// The code of a reply that failed its response schema.
@@ -172,7 +171,7 @@ impl Conversation {
         let named = agent.tools.iter().chain(self.mounts.tools.keys()).cloned();
         named
             .chain(sources.tool_sets())
-            .chain(agent.handoffs.iter().map(|agent| handoff_name(agent)))
+            .chain(agent.handoffs.iter().map(|agent| everturn_tool_calls::handoffs::tool_name(agent)))
             .collect()
     }
 

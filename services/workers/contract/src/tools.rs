@@ -1,9 +1,8 @@
 //! Describes the built-in tools that an agent's code can offer to its model.
 
-use everturn_contracts::{agent::Agent, handoff::TOOL_PREFIX, question::ASK_USER};
+use everturn_contracts::{agent::Agent, question::ASK_USER};
 use everturn_descriptor::built_in;
-use everturn_tool_calls::callable_name;
-use serde_json::json;
+use everturn_tool_calls::handoffs;
 
 use crate::protocol::{Granted, GrantedTool};
 
@@ -23,15 +22,12 @@ pub(crate) fn add_those_of(agent: &Agent, granted: &mut Granted) {
         granted.sources.tools.extend(of_sets(&[ASK_USER.to_owned()]));
     }
     for successor in &agent.handoffs {
-        let name = callable_name(format!("{TOOL_PREFIX}{successor}"));
-        let reason = json!({"type": "string", "description": "What that agent should know"});
+        let name = handoffs::tool_name(successor);
         granted.handoffs.insert(successor.clone(), name.clone());
         granted.sources.tools.push(GrantedTool {
             name,
-            description: format!(
-                "Hands this conversation to the agent {successor:?}, who sees all of it and answers from then on."
-            ),
-            parameters: json!({"type": "object", "properties": {"reason": reason}}),
+            description: handoffs::description(successor),
+            parameters: handoffs::parameters(),
         });
     }
 }

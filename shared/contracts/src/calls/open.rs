@@ -151,10 +151,14 @@ impl OpenCalls {
 
     /// Returns the open questions, oldest call first, each with its call's id and its own.
     pub fn questions(&self) -> impl Iterator<Item = (u64, u64, &question::Asked)> {
-        self.open.iter().filter_map(|(call, open)| match &open.gate {
+        let questions = self.open.iter().filter_map(|(call, open)| match &open.gate {
             Gate::Asking { id, asked } if !open.is_abandoned => Some((*call, *id, &**asked)),
             _ => None,
-        })
+        });
+        // A later call may have asked first, and its question is the one that the user was shown.
+        let mut questions: Vec<_> = questions.collect();
+        questions.sort_by_key(|(_, id, _)| *id);
+        questions.into_iter()
     }
 
     /// Returns the open calls that a script has made.

@@ -81,6 +81,8 @@ impl CallWaits {
                 .map(move |id| if is_review { Wait::Review { id } } else { Wait::Approval { id } })
         });
         let accounts = self.accounts.values().flatten().cloned().map(Wait::Account);
-        approvals.chain(self.questions.values().cloned().map(Wait::Question)).chain(accounts)
+        let mut questions: Vec<_> = self.questions.values().cloned().collect();
+        questions.sort_by_key(|question| question.id.parse::<u64>().ok());
+        approvals.chain(questions.into_iter().map(Wait::Question)).chain(accounts)
     }
 }
