@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests the SDKs against a real `everturn dev`. That is the program in EVERTURN_BIN, or else cargo's debug build.
 #
-#   scripts/test_sdks.sh               runs the Python tests, the scenarios of both SDKs and the TypeScript tests
+#   scripts/test_sdks.sh               runs the tests of both SDKs, their shared scenarios and the support example
 #   scripts/test_sdks.sh --lint        checks the types of the Python code
 #   scripts/test_sdks.sh ARGUMENT...   runs only pytest, such as with `sdks/python -k checkpointer`
 #
@@ -10,7 +10,7 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 venv=${XDG_CACHE_HOME:-$HOME/.cache}/everturn/sdks-python
-requirements=(sdks/python/requirements-test.txt sdks/scenarios/requirements.txt)
+requirements=(sdks/python/requirements-test.txt sdks/scenarios/requirements.txt examples/support/requirements.txt)
 
 wanted=$(cat <(pwd; python3 --version; date +%G-%V) sdks/python/pyproject.toml "${requirements[@]}" | cksum)
 if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
@@ -21,7 +21,7 @@ if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
 fi
 
 if [[ $* == --lint ]]; then
-    exec "$venv/bin/mypy" --strict --cache-dir "$venv/mypy" sdks/python/src sdks/scenarios/workers
+    exec "$venv/bin/mypy" --strict --cache-dir "$venv/mypy" sdks/python/src sdks/scenarios/workers examples/support/*.py
 fi
 
 if [[ -z ${EVERTURN_BIN:-} ]]; then
@@ -39,6 +39,7 @@ if (($#)); then
 fi
 status=0
 pytest --quiet sdks/python || status=1
+pytest --quiet examples/support || status=1
 PATH=$(scripts/test_typescript.sh --setup):$PATH
 pytest --quiet sdks/scenarios || status=1
 scripts/test_typescript.sh || status=1

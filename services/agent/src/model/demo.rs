@@ -12,6 +12,7 @@ const WORD_INTERVAL: Duration = Duration::from_millis(25);
 const EXCERPT_WORDS: usize = 12;
 const RESULT_WORDS: usize = 60;
 const BYTES_PER_WORD: usize = 10;
+const BACKGROUND_NOTE: &str = "[Runtime note] Your background call ";
 
 pub(super) async fn stream(prompt: &Prompt, listener: &mut dyn Listener) -> Completion {
     let is_summary = prompt.instructions.as_deref().is_some_and(|text| text.starts_with("Summarise"));
@@ -21,6 +22,9 @@ pub(super) async fn stream(prompt: &Prompt, listener: &mut dyn Listener) -> Comp
         _ if call.is_some() => String::new(),
         Some(Message::Assistant(said)) if !said.exchanges.is_empty() => {
             Vec::from_iter(said.exchanges.iter().map(report)).join(" ")
+        }
+        Some(Message::User { text, .. }) if let Some(ending) = text.strip_prefix(BACKGROUND_NOTE) => {
+            format!("The background call {}", excerpt(ending, RESULT_WORDS))
         }
         _ => introduction(prompt),
     };

@@ -30,6 +30,7 @@ pub(crate) struct Queue {
     addressee: Addressee,
     /// Whom messages went to before a handoff. Chat tokens and channels go on naming that agent.
     handed_from: Option<Addressee>,
+    has_received: bool,
     principal: Option<Principal>,
     /// The messages that apps are answering. Each becomes context, with its reply, when its turn ends.
     external: BTreeMap<u64, HistoryEntry>,
@@ -127,6 +128,10 @@ impl Queue {
 
     pub fn receive(&mut self, offset: u64, time: Timestamp, message: &Message) {
         let named = message.agent.clone().map(|agent| Addressee { agent, pinned: message.revision });
+        // After a handoff of an empty conversation, only the first message shows which agent it was taken from.
+        if !std::mem::replace(&mut self.has_received, true) && self.handed_from.is_some() && named.is_some() {
+            self.handed_from = named.clone().filter(|named| named.agent != self.addressee.agent);
+        }
         // A retry keeps a pin that its failed turn had inherited.
         let is_inherited = |named: &Addressee| {
             message.retry_of.is_some() && named.pinned.is_none() && named.agent == self.addressee.agent
