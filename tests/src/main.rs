@@ -14,6 +14,7 @@ mod data;
 mod devices;
 mod docs;
 mod email;
+mod evals;
 mod fleet;
 mod github;
 mod harness;

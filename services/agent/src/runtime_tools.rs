@@ -6,6 +6,7 @@ use everturn_contracts::{
     guard::REVIEW,
     handoff::TOOL_PREFIX,
     question::ASK_USER,
+    recording,
     tool::{Kind, Tool, ToolRef},
     work::TAKE_MESSAGES,
 };
@@ -21,11 +22,14 @@ pub(crate) enum RuntimeTool {
     Handoff,
     Review,
     TakeMessages,
+    /// Any tool, in a conversation whose tools are recorded.
+    Recorded,
 }
 
 impl RuntimeTool {
     pub fn of(target: &Target) -> Option<Self> {
         match target {
+            _ if recording::is_played_back(target) => Some(Self::Recorded),
             Target::Function { domain, tool } if domain == DOMAIN => match tool.name.as_str() {
                 ASK_USER => Some(Self::Ask),
                 REVIEW => Some(Self::Review),

@@ -9,6 +9,7 @@ pub static DESCRIPTORS: &[&Descriptor] = &[
     &everturn_agent_contract::DESCRIPTOR,
     &everturn_devices_contract::DESCRIPTOR,
     &everturn_email_contract::DESCRIPTOR,
+    &everturn_evals_contract::DESCRIPTOR,
     &everturn_github_contract::DESCRIPTOR,
     &everturn_projects_contract::DESCRIPTOR,
     &everturn_scheduler_contract::DESCRIPTOR,

@@ -58,6 +58,8 @@ domains! {
     Workspace(workspace) = everturn_workspace::run, WithoutKeyring<everturn_workspace::WorkspaceSettings>;
     /// The search domain
     Search(search) = everturn_search::run, WithoutKeyring<everturn_search::SearchSettings>;
+    /// The evals domain
+    Evals(evals) = everturn_evals::run, WithoutKeyring<everturn_evals::EvalsSettings>;
     /// The devices domain
     Devices(devices) = everturn_devices::run, WithKeyring<everturn_devices::DevicesSettings>;
     /// The email domain

@@ -13,7 +13,7 @@ use utoipa::{
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::{
-    accounts, audit, calls, clients, console, conversations, erasures, fleet, hooks,
+    accounts, audit, calls, clients, console, conversations, erasures, evals, fleet, hooks,
     http::{
         app::App,
         caller::Caller,
@@ -43,6 +43,7 @@ fn own_api() -> OpenApiRouter<App> {
         console::routes(),
         conversations::routes(),
         erasures::routes(),
+        evals::routes(),
         fleet::routes(),
         hooks::routes(),
         memories::routes(),

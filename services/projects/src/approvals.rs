@@ -56,6 +56,10 @@ impl Processor for Approvals {
 
     fn on_event(&self, state: &PendingCalls, recorded: &Recorded<HostEvent>, effects: &mut Effects<Self>) {
         let stream = effects.stream();
+        // Nobody is asked about an evaluation.
+        if everturn_contracts::recording::is_trial(stream) {
+            return;
+        }
         let (Ok(approvals), Ok(uncertain)) =
             (Inbox::Approvals.stream(stream.project()), Inbox::UncertainCalls.stream(stream.project()))
         else {

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use crate::{
     belongings::{User, erase_stream, vault_failure},
-    memories,
+    cases, memories,
     removal::until_done,
 };
 
@@ -77,6 +77,7 @@ impl Eraser {
             let user = User { store, project, principal, until, conversations: &found };
             report.schedules += user.erase_schedules().await?;
             report.tokens += user.erase_tokens().await?;
+            report.cases += cases::erase_of_user(store, (project, principal), &found, until).await?;
             erased += erase(store, &found).await?;
             user.erase_list().await?;
             gone = found;
@@ -100,6 +101,7 @@ impl Eraser {
 async fn erase_conversation(store: &Store, place: Place) -> Result<u64, Failure> {
     let erased = erase(store, &BTreeMap::from([(place.conversation.clone(), place.incarnation)])).await?;
     memories::erase_lines_of(store, &place).await?;
+    cases::erase_of_conversation(store, &place.conversation, place.incarnation).await?;
     Ok(erased)
 }
 

@@ -21,6 +21,9 @@ pub trait Event: Serialize + DeserializeOwned + JsonSchema + Clone + Send + Sync
 pub trait Definition: Event {
     /// The first segment of its streams' paths, such as `agents`.
     const KIND: &'static str;
+    /// The type under which its drafts are stored, if it has any. A draft has a revision's payload and number, but is never
+    /// the revision in force.
+    const DRAFT_TYPE: Option<&'static str> = None;
 }
 
 /// One event type, an enum made by [`events!`](crate::events!), or [`Nothing`].

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::limits;
-use everturn_base::{Definition, Invalid, event};
+use everturn_base::{Definition, Event, Invalid, event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -97,7 +97,13 @@ event!(Agent = "agent/revised");
 
 impl Definition for Agent {
     const KIND: &'static str = "agents";
+    const DRAFT_TYPE: Option<&'static str> = Some(Drafted::TYPE);
 }
+
+/// A revision of an agent that is not in force. It answers only a message that names it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Drafted(pub Agent);
+event!(Drafted = "agent/drafted");
 
 impl Agent {
     /// Checks every field except `response_schema`, because checking that needs a schema compiler.

@@ -15,12 +15,14 @@ use crate::{
     client::Client,
     context::ContextEvent,
     external::ExternalEvent,
+    feedback::Feedback,
     fork::Forked,
     guard::TextJudged,
     handoff::{HandedOff, Replied},
     model::{AskedCall, Finish, ModelName, Provenance, Usage},
     mounts::MountEvent,
     question::Question,
+    recording::{CheckDue, Recording},
     sources::Sources,
     task::TaskEvent,
     tool::ToolRef,
@@ -64,6 +66,9 @@ events! {
         HandedOff(HandedOff),
         Replied(Replied),
         Judged(TextJudged),
+        Feedback(Feedback),
+        Recording(Recording),
+        CheckDue(CheckDue),
         Call(CallEvent),
         Mount(MountEvent),
         Context(ContextEvent),
@@ -157,6 +162,11 @@ impl Principal {
     /// Returns the principal of the conversations that a tenant's token creates without naming a user.
     pub fn stand_in(tenant: &str, token: &str) -> Self {
         Self { tenant: Some(tenant.to_owned()), user: format!("{STAND_IN_PREFIX}{token}") }
+    }
+
+    /// Returns whom evaluations are charged to. They must not use up the budget of a tenant whose turns they repeat.
+    pub fn of_evaluations() -> Self {
+        Self { tenant: None, user: "(evaluations)".to_owned() }
     }
 
     /// Returns whether this stands for a token, and so for any number of people.

@@ -20,6 +20,9 @@ pub struct Forked {
     /// The instructions that replace those of the agent that was being addressed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instructions: Option<String>,
+    /// The fork was asked to use recorded tools. The recording comes just before this event.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub has_recorded_tools: bool,
 }
 event!(Forked = "conversation/forked");
 

@@ -64,6 +64,9 @@ pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// The most calls that one conversation may have running in the background.
 pub const BACKGROUND_CALLS: usize = 16;
 
+/// The most that the recorded calls of one case or one fork may hold, with their results.
+pub const RECORDING_BYTES: usize = 2 * MIB;
+
 /// The longest name of a tool. It is the lowest of the providers' own limits.
 pub const TOOL_NAME_BYTES: usize = 64;
 /// The most tools that one conversation may mount, and that one model request may offer.

@@ -44,6 +44,8 @@ pub struct Overview {
     pub sources: Sources,
     /// The agent that the conversation was last handed to.
     pub handed_to: Option<String>,
+    /// Its calls get recorded results, and reach no tool.
+    pub has_recorded_tools: bool,
     /// How the turn ended that ended last.
     pub last_status: Option<Status>,
     /// The model is no longer shown the whole history.
@@ -98,6 +100,7 @@ impl Overview {
             ConversationEvent::HandedOff(handoff) => {
                 (self.agent, self.handed_to) = (Some(handoff.agent.clone()), Some(handoff.agent.clone()))
             }
+            ConversationEvent::Recording(_) => self.has_recorded_tools = true,
             ConversationEvent::Trusted(trusted) => self.trusted = trusted.clone(),
             ConversationEvent::Requested(ModelCall { agent, sources, .. })
             | ConversationEvent::Work(WorkEvent::RunBegun(RunBegun { agent, sources, .. })) => {

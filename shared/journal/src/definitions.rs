@@ -13,18 +13,29 @@ pub struct Revision<D> {
     pub number: u64,
     pub time: Timestamp,
     pub definition: D,
+    pub is_draft: bool,
 }
 
 impl<D: Definition> Revision<D> {
     pub fn of(event: &StoredEvent) -> Option<Self> {
-        Some(Self { number: event.offset, time: event.time, definition: D::decode(event)?.ok()? })
+        Some(Self {
+            number: event.offset,
+            time: event.time,
+            definition: D::decode(event)?.ok()?,
+            is_draft: false,
+        })
+    }
+
+    pub fn of_draft(event: &StoredEvent) -> Option<Self> {
+        let definition = is_draft::<D>(event).then(|| event.payload.decode().ok())??;
+        Some(Self { number: event.offset, time: event.time, definition, is_draft: true })
     }
 
     /// Decodes a revision. The one before must never stand in for one that this build cannot read, since that
     /// would bring back what the newer one has forbidden.
     pub(crate) fn require(stream: &StreamId, event: &StoredEvent) -> Result<Self> {
         let unreadable = || format!("only a newer build can read revision {} of {stream}", event.offset);
-        Self::of(event).ok_or_else(|| Error::TooNew(unreadable()))
+        Self::of(event).or_else(|| Self::of_draft(event)).ok_or_else(|| Error::TooNew(unreadable()))
     }
 }
 
@@ -66,16 +77,21 @@ impl Stream {
         Ok(None)
     }
 
-    /// Returns any revision that there has been. Revisions never change, so a known one needs no fresh read.
+    /// Returns any revision or draft that there has been. Revisions never change, so a known one needs no fresh read.
     pub async fn revision<D: Definition>(&self, number: u64) -> Result<Option<Revision<D>>> {
         if self.head().await?.offset < number {
             self.refresh().await?;
         }
-        let event = self.event_at(number).await?.filter(|event| is_revision::<D>(event));
+        let event =
+            self.event_at(number).await?.filter(|event| is_revision::<D>(event) || is_draft::<D>(event));
         event.map(|event| Revision::require(self.id(), &event)).transpose()
     }
 }
 
 fn is_revision<D: Definition>(event: &StoredEvent) -> bool {
     event.event_type == D::TYPE && (D::PUBLIC || event.author != Author::Client)
+}
+
+fn is_draft<D: Definition>(event: &StoredEvent) -> bool {
+    D::DRAFT_TYPE == Some(&event.event_type) && event.author != Author::Client
 }

@@ -11,13 +11,14 @@ use everturn_contracts::{
     egress::{self, Action, Address, Egress},
     guard::Guard,
     mounts::Mounts,
+    recording::Recording,
     tool::{self, Kind, READ_RESULT, Tool},
     work,
 };
 use everturn_processor::{Fault, Includes, Lookup, Plan, Processor};
 use serde_json::Value;
 
-use crate::{Offer, Toolbox, finder::Finder, read_result, schema};
+use crate::{Offer, Toolbox, finder::Finder, playback::play_back, read_result, schema};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many names a caller is reminded of when it asks for an unknown tool.
@@ -36,6 +37,8 @@ pub struct Caller<'a> {
     pub guards: &'a [Guard],
     /// How many more calls may run in the background. With `None`, the caller waits for every result.
     pub background_room: Option<usize>,
+    /// The conversation's recording, if its calls must reach no tool.
+    pub recording: Option<&'a Recording>,
 }
 
 pub struct Asking<'a> {
@@ -90,6 +93,11 @@ where
             Ok(call)
         });
         match admitted {
+            Ok(call) if let Some(recording) = caller.recording => {
+                let is_read_only =
+                    caller.offer(asking.name).is_ok_and(|offer| offer.may_run_in_evaluation(settings));
+                plan.emit(play_back(call, is_read_only, recording))
+            }
             Ok(call) => plan.emit(call),
             Err(error) => {
                 let tool = asking.name[..asking.name.floor_char_boundary(limits::TOOL_NAME_BYTES)].to_owned();
@@ -127,6 +135,7 @@ pub fn readmit(
         task_steps: Ok(1),
         guards: &[],
         background_room: None,
+        recording: None,
     };
     let asking =
         Asking { origin: call.origin, name: &call.tool, arguments: Ok(written), is_repeating: false };
@@ -277,6 +286,7 @@ impl Caller<'_> {
 fn in_force(offer: &Offer, settings: Option<&Tool>) -> Tool {
     let mut tool = offer.tool.clone();
     tool.repeatable |= offer.is_read_only || offer.operation().is_some_and(|operation| operation.is_safe());
+    tool.repeatable |= tool.read_only || settings.is_some_and(|own| own.read_only);
     if let Some(own) = settings {
         tool.repeatable |= own.repeatable;
         // Whoever asks for an approval also says who may give it.

@@ -8,6 +8,7 @@ pub mod handoffs;
 pub mod host;
 mod listings;
 mod offers;
+mod playback;
 pub mod schema;
 pub mod server_report;
 mod suspension;
@@ -16,5 +17,6 @@ pub mod warnings;
 
 pub use admit::{Asking, Caller, readmit, request_calls};
 pub use offers::{Offer, callable_name, most_direct, read_result, served_name};
+pub use playback::acts_only_on_conversation;
 pub use suspension::is_suspended;
 pub use toolbox::Toolbox;

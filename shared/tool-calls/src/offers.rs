@@ -66,6 +66,12 @@ impl<'a> Offer<'a> {
         self.listed_operation.cloned().or_else(|| self.tool.operation())
     }
 
+    /// Returns whether its owner has marked it as read-only, here or in the `settings` of one function. A tool that acts as
+    /// the user never runs, because it could ask that user to connect an account.
+    pub fn may_run_in_evaluation(&self, settings: Option<&Tool>) -> bool {
+        (self.tool.read_only || settings.is_some_and(|own| own.read_only)) && self.tool.account.is_none()
+    }
+
     pub fn description(&self) -> &str {
         self.settings
             .and_then(|settings| settings.description.as_deref())

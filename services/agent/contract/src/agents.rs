@@ -4,7 +4,7 @@ use everturn_base::{Invalid, obligation::Fault};
 use everturn_contracts::{DEFAULT, agent::Agent};
 use everturn_descriptor::{
     api::{Code, Result},
-    resource::{About, Context, Declared, Revised},
+    resource::{About, Context, Declared, Operation, Revised},
 };
 use everturn_journal::{Journal, Stream};
 use everturn_tool_calls::{checkup::Checker, schema};
@@ -33,6 +33,10 @@ impl Declared for Agents {
             }
         }
         Ok(())
+    }
+
+    fn actions() -> Vec<Operation> {
+        crate::drafts::operations()
     }
 
     fn undeclared(name: &str) -> Option<Agent> {

@@ -4,6 +4,7 @@ use everturn_contracts::conversation;
 use everturn_descriptor::{Descriptor, Metric, register, resource::ResourceKind};
 
 mod agents;
+mod drafts;
 pub mod ledger;
 pub mod limits;
 pub mod memory;

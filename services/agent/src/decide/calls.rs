@@ -57,6 +57,7 @@ pub(super) fn as_caller(
         doubted: &doubted,
         task_steps: task_steps(state, steps),
         guards: &agent.guards,
+        recording: state.recording(),
         // Code, the agent that gave a task, and a client of a model API are all waiting for one whole answer.
         background_room: (run.code.is_none() && run.options.is_none() && state.tasks.own.is_none()).then(
             || {
@@ -169,7 +170,9 @@ fn is_needless(state: &Conversation, call: &OpenCall) -> bool {
     let has_no_turn = || !call.request.turns.iter().any(|turn| state.turns.0.contains_key(turn));
     match call.request.origin {
         _ if call.is_abandoned => is_answered_here(call) || call.gate == Gate::Guarded,
-        Origin::Guard { subject, .. } => !state.calls.open.contains_key(&subject) && has_no_turn(),
+        Origin::Guard { subject, .. } => {
+            !call.request.turns.is_empty() && !state.calls.open.contains_key(&subject) && has_no_turn()
+        }
         _ => false,
     }
 }

@@ -121,7 +121,7 @@ fn toolbox(state: &Conversation, run: &Run, agent: &Agent, plan: &mut Plan) -> O
     let mut tools = Toolbox::resolve(plan, &state.mounts, &names)?;
     add_handoffs(&mut tools, agent);
     // Servers are asked only now, because most turns of such an agent call none of the project's tools.
-    tools.is_listed(plan, &state.mounts, run.turns[0], true).then_some(tools)
+    tools.is_listed(plan, &state.mounts, run.turns[0], state.playback.is_none()).then_some(tools)
 }
 
 /// Returns a tool that hands a task to this agent, and has its name.

@@ -80,7 +80,9 @@ pub(super) fn judge_text(
     if !has_all_verdicts(state, &guards, case, &chain, facts, plan) {
         return None;
     }
-    if let (Some(note), None, true) = (&chain.asks, &chain.blocked, chain.answered <= guards.len()) {
+    if let (Some(note), None, true) =
+        (&chain.asks, &chain.blocked, chain.answered <= guards.len() && state.playback.is_none())
+    {
         plan.emit(ToolCall {
             turns: case.turns.to_vec(),
             origin: Origin::Guard { subject: case.subject, index: chain.answered },
@@ -167,6 +169,8 @@ fn pass(
         (Some(note), approval @ None) => *approval = Some(needed(note, plan)),
         (None, _) => {}
     }
+    // Nobody is asked about a call that has no effect.
+    passed.approval.take_if(|_| state.playback.is_some());
     Ok(passed)
 }
 
@@ -231,6 +235,7 @@ fn has_all_verdicts(
             task_steps: calls::task_steps(state, JUDGE_STEPS),
             guards: &[],
             background_room: None,
+            recording: state.recording(),
         };
         request_calls(
             plan,
@@ -242,7 +247,7 @@ fn has_all_verdicts(
 }
 
 /// A guard that lists its parameters is given only those, so a function of one `text` can be a guard.
-fn arguments_for(guard: Option<&Offer>, facts: Value) -> Value {
+pub(super) fn arguments_for(guard: Option<&Offer>, facts: Value) -> Value {
     let Some(guard) = guard else { return facts };
     if guard.tool.kind == Kind::Agent {
         return json!({"task": format!("{JUDGE_TASK}\n\n{facts}")});

@@ -5,6 +5,7 @@ mod code;
 mod external;
 mod guards;
 mod losses;
+mod playback;
 mod questions;
 mod recovery;
 mod runtime_calls;
@@ -121,7 +122,9 @@ impl Processor for AgentProcessor {
             guards::judge_calls(state, plan);
             questions::close(state, plan);
             runtime_calls::answer(state, plan);
+            playback::answer_calls(state, plan);
         }
+        playback::request_check(state, plan);
         let open_call = state.run.as_ref().and_then(|run| run.call);
         // A deferred call waits for the next model call, in which the provider runs it.
         for (hosted, _) in state.hosted.iter().filter(|(_, call)| call.is_deferred) {
@@ -149,9 +152,12 @@ impl Processor for AgentProcessor {
 
 /// Returns whether a compaction may start in the background. While the context is exhausted, only recovery
 /// changes the history. A client that has sent its own history will most likely do so again, in another
-/// conversation, so a summary would never be read.
+/// conversation, so a summary would never be read. Nor would that of an evaluation's trial.
 fn may_compact(state: &Conversation) -> bool {
-    state.context.latch.0.is_none() && !state.is_paused && !state.has_client_history
+    state.context.latch.0.is_none()
+        && !state.is_paused
+        && !state.has_client_history
+        && state.recording().is_none_or(|it| it.trial.is_none())
 }
 
 /// Returns whether it added an event to the plan.
@@ -291,7 +297,13 @@ fn choose_revision(plan: &mut Plan, Addressee { agent, pinned }: &Addressee) -> 
         (Lookup::Pending, _) => Lookup::Pending,
         (_, Some(0)) | (Lookup::Missing, None) if agent == DEFAULT => Lookup::Found(0),
         (Lookup::Found(latest), pinned) => Lookup::Found(pinned.unwrap_or(latest.number)),
-        (Lookup::Missing, _) => Lookup::Missing,
+        // A new agent may so far have only drafts.
+        (Lookup::Missing, Some(number)) => match plan.definition::<Agent>(agent, Some(number)) {
+            Lookup::Found(found) if found.is_draft => Lookup::Found(number),
+            Lookup::Pending => Lookup::Pending,
+            _ => Lookup::Missing,
+        },
+        (Lookup::Missing, None) => Lookup::Missing,
     }
 }
 

@@ -22,12 +22,14 @@ pub(super) fn answer(state: &Conversation, plan: &mut Plan) {
     let mut own = ready
         .filter_map(|(id, call)| Some((*id, call, RuntimeTool::of(&call.request.target)?)))
         .collect::<Vec<_>>();
+    own.retain(|(_, _, tool)| *tool != RuntimeTool::Recorded);
     // A question may be waiting for its review, or for another question's answer.
     own.sort_by_key(|(_, call, tool)| *tool == RuntimeTool::Ask && call.answered.is_empty());
     let Some((id, call, tool)) = own.into_iter().next() else { return };
     let run = state.run.as_ref().filter(|run| call.request.turns.contains(&run.turns[0]));
     let result = match (tool, run) {
         (RuntimeTool::Ask, _) => return questions::ask(state, id, call, plan),
+        (RuntimeTool::Recorded, _) => None,
         (RuntimeTool::Review, _) => Some(Ok(guards::verdict_of_review(call))),
         (_, None) => Some(Err(Fault::new("invalid_call", "this tool can only be called within a turn"))),
         (RuntimeTool::FindTools, Some(run)) => find_tools(state, run, call, plan),

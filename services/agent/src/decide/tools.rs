@@ -17,7 +17,7 @@ pub(super) fn resolve(state: &Conversation, agent: &Agent, turn: u64, plan: &mut
     let mut tools = Toolbox::resolve(plan, &state.mounts, &names)?;
     add_handoffs(&mut tools, agent);
     // Servers are asked again only before a turn's first request, so that all its requests list the same functions.
-    if !tools.is_listed(plan, &state.mounts, turn, state.run.is_none()) {
+    if !tools.is_listed(plan, &state.mounts, turn, state.run.is_none() && state.playback.is_none()) {
         return None;
     }
     // Calls look up their own settings, so only a request to the model needs the others.

@@ -6,8 +6,10 @@ use everturn_contracts::limits;
 use everturn_contracts::{
     DEFAULT,
     agent::Agent,
+    conversation::Principal,
     judgement::{Judged, Judgement, Question},
     model::Finish,
+    recording,
     usage::{Attribution, Spent},
 };
 use everturn_descriptor::suspension;
@@ -85,8 +87,11 @@ impl Performs<Judgement> for Judge {
             stall_timeout: Duration::from_secs(*deadline_seconds),
             ..Prompt::default()
         };
-        let meter =
-            Meter::start(attempt, Attribution { agent: Some(name.clone()), ..Attribution::default() });
+        let principal = recording::is_trial(attempt.stream()).then(Principal::of_evaluations);
+        let meter = Meter::start(
+            attempt,
+            Attribution { agent: Some(name.clone()), principal, ..Attribution::default() },
+        );
         let mut reply = TextCollector::keeping(limits::EXCERPT_BYTES);
         let completion = self.0.send(attempt, &meter, &prompt, &mut reply).await.map_err(without_text)?;
         let (attribution, usage) = (meter.put_in_result(), completion.usage.unwrap_or_default());

@@ -1,7 +1,7 @@
 //! Follows tool calls: their results, their questions, and those that end after their turn.
 
 use everturn_contracts::{
-    calls::{CallEvent, Gate, OpenCall, Origin, ToolCall, ToolResult},
+    calls::{CallEvent, Gate, OpenCall, Origin, Refused, ToolCall, ToolResult},
     conversation::Message,
     question::{Answer, Closed},
 };
@@ -21,6 +21,7 @@ impl Conversation {
             }
             _ => {}
         }
+        self.follow_playback(offset, event);
         let ended = self.calls.apply(offset, time, event);
         self.tasks.follow(&self.calls);
         self.verdicts.follow(offset, event, ended.as_ref(), &self.calls);
@@ -33,6 +34,19 @@ impl Conversation {
         }
         if !is_awaited && !matches!(call.request.origin, Origin::Guard { .. }) {
             self.tell_late_outcome(offset, settled, &call);
+        }
+    }
+
+    fn follow_playback(&mut self, offset: u64, event: &CallEvent) {
+        if let CallEvent::Requested(ToolCall { origin: Origin::Guard { subject, .. }, .. })
+        | CallEvent::Refused(Refused { origin: Origin::Guard { subject, .. }, .. }) = event
+        {
+            self.check.take_if(|(due, _)| due == subject);
+        }
+        match (&mut self.playback, event) {
+            (Some(playback), CallEvent::Requested(call)) => playback.begin(offset, call),
+            (Some(playback), CallEvent::Settled(settled)) => playback.end(settled.request),
+            _ => {}
         }
     }
 

@@ -22,10 +22,11 @@ use everturn_contracts::{
     agent::Agent,
     calls::OpenCalls,
     context::{ContextEvent, EXHAUSTED},
-    conversation::{ConversationEvent, HostedCall, Message, ModelCall, Policy, Reply},
+    conversation::{ConversationEvent, HostedCall, Message, ModelCall, Policy, Principal, Reply},
     model::{Finish, Usage},
     mounts::Mounts,
     privacy::Privacy,
+    recording::{CheckDue, Playback, Recording},
     sources::Sources,
     task::TaskEvent,
     trusted::TrustedContext,
@@ -84,6 +85,10 @@ pub struct Conversation {
     /// The messages that are to bring background calls' results, each with the offset at which its call ended.
     pub(crate) results: Vec<(u64, Message)>,
     pub(crate) verdicts: Verdicts,
+    /// It is set if the conversation's tools are recorded.
+    pub(crate) playback: Option<Playback>,
+    /// The check of a trial whose call has yet to be requested, with the offset at which it fell due.
+    pub(crate) check: Option<(u64, CheckDue)>,
     /// The number in the history of each message that is context and has not been judged, by its offset.
     unjudged: BTreeMap<u64, u64>,
     pub(crate) hosted: BTreeMap<u64, OpenHostedCall>,
@@ -160,6 +165,10 @@ impl Conversation {
         self.turns.0.get(run.turns.first()?)
     }
 
+    pub(crate) fn recording(&self) -> Option<&Recording> {
+        self.playback.as_ref().map(|playback| &*playback.recording)
+    }
+
     /// Returns what a turn of this agent may draw on here.
     pub(crate) fn sources_for(&self, conversation: &StreamId, agent: &Agent) -> Sources {
         let inherited = self.tasks.own.as_ref().map_or(&[][..], |own| &own.assigned.knowledge);
@@ -193,7 +202,8 @@ impl Conversation {
                     self.note(wording::of_late_results(&client.results));
                 }
                 self.results.retain(|(_, result)| result.result_of != message.result_of);
-                self.queue.receive(offset, time, message);
+                let asked_at = self.recording().and_then(|it| it.trial.as_ref()?.asked_at);
+                self.queue.receive(offset, asked_at.unwrap_or(time), message);
                 self.tasks.receive(offset);
                 if let Some(run) = &mut self.run {
                     run.note_message(message.policy);
@@ -213,6 +223,15 @@ impl Conversation {
                 }
             }
             ConversationEvent::Requested(call) => self.begin_call(offset, time, call),
+            ConversationEvent::Recording(recording) => {
+                self.playback = Some(Playback::new(recording));
+                self.variant.restrict(recording);
+                // A handoff in the case's past must not overrule the agent that is being tried.
+                if recording.trial.is_some() {
+                    self.queue.forget_handoff();
+                }
+            }
+            ConversationEvent::CheckDue(check) => self.check = Some((offset, check.clone())),
             ConversationEvent::Joined(joined) => self.join_run(&joined.turns),
             ConversationEvent::HandedOff(handoff) => self.hand_off(handoff),
             ConversationEvent::Started(_) => self.context.note_prompt(&self.history),
@@ -257,6 +276,7 @@ impl Conversation {
             ConversationEvent::AttemptFailed(_)
             | ConversationEvent::Direct(_)
             | ConversationEvent::External(_)
+            | ConversationEvent::Feedback(_)
             | ConversationEvent::Judged(_)
             | ConversationEvent::Refused(_)
             | ConversationEvent::Replied(_)
@@ -313,7 +333,9 @@ impl Conversation {
             run.begin_call(offset, self.calls.doubted().chain(self.tasks.doubted()));
             self.context.note_call(time, call);
             self.attribution.agent = Some(run.agent.clone());
-            self.attribution.principal.clone_from(&run.principal);
+            let is_trial = self.playback.as_ref().is_some_and(|it| it.recording.trial.is_some());
+            self.attribution.principal =
+                if is_trial { Some(Principal::of_evaluations()) } else { run.principal.clone() };
         }
     }
 

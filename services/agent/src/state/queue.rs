@@ -207,6 +207,10 @@ impl Queue {
         self.handed_from.take_if(|first| first.agent == agent);
     }
 
+    pub fn forget_handoff(&mut self) {
+        self.handed_from = None;
+    }
+
     /// Turns all that waits into context, which a person's reply follows.
     pub fn answer_all(&mut self, offset: u64, time: Timestamp, reply: [HistoryEntry; 2]) {
         for unanswered in self.unanswered.drain(..).rev() {

@@ -20,7 +20,7 @@ use crate::world::{Act, MINUTE, SECOND, World, call, operator, say, tool};
 
 impl<'a> World<'a> {
     pub fn fork_at(&self, turn: u64) -> Fork {
-        Fork { source: self.handle(), turn, model: None, instructions: None }
+        Fork { source: self.handle(), turn, model: None, instructions: None, has_recorded_tools: false }
     }
 
     pub fn handle(&self) -> Stream {

@@ -108,10 +108,13 @@ impl Subscription {
     }
 
     /// Judges from a commit's header whether the webhook may want any of its events. No webhook gets the events that
-    /// webhooks themselves record, because that would loop for ever.
+    /// webhooks themselves record, because that would loop for ever. Nor does any get those of evaluations' cases and trials,
+    /// which its receiver would take for real conversations.
     pub fn may_want(&self, commit: &Delivery) -> bool {
         let Some(Webhook { selection, .. }) = &self.webhook else { return false };
         commit.stream.kind() != webhook::KIND
+            && !everturn_contracts::recording::is_trial(&commit.stream)
+            && commit.stream.kind() != "cases"
             && selection.has_stream(&commit.stream.path())
             && commit.may_hold(|event_type| selection.has_type(event_type))
     }

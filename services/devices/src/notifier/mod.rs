@@ -54,6 +54,9 @@ impl Tools for Notifier {
         effects: &mut Effects<ToolHost<Self>>,
     ) {
         let conversation = effects.stream();
+        if everturn_contracts::recording::is_trial(conversation) {
+            return;
+        }
         for (kind, subject) in &state.just_withdrawn {
             let Ok(notification) = kind.stream(conversation, *subject) else { continue };
             effects.add_dependent(&notification);

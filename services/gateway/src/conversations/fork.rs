@@ -37,6 +37,9 @@ pub(crate) struct NewFork {
     pub model: Option<ModelName>,
     /// Instructions that replace the agent's.
     pub instructions: Option<String>,
+    /// No call of the fork reaches a tool. One that matches a later call of the source gets that one's result, and any other an error.
+    #[serde(default)]
+    pub recorded_tools: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -66,7 +69,7 @@ impl From<&Forked> for Origin {
 ///
 /// The time that it takes grows with the history, and it continues if the caller disconnects.
 pub(crate) async fn fork(source: &Stream, wanted: NewFork) -> Result<Stream> {
-    let NewFork { turn, conversation, model, instructions } = wanted;
+    let NewFork { turn, conversation, model, instructions, recorded_tools } = wanted;
     conversation.as_ref().map_or(Ok(()), |id| check_id("conversation", id))?;
     if let Some(model) = &model {
         everturn_agent_contract::check_model(source.journal(), source.id().project(), "model", model).await?;
@@ -78,7 +81,7 @@ pub(crate) async fn fork(source: &Stream, wanted: NewFork) -> Result<Stream> {
     {
         return Err(Invalid::new(field, "cannot be changed for an agent that a worker runs").into());
     }
-    let fork = Fork { source: source.clone(), turn, model, instructions };
+    let fork = Fork { source: source.clone(), turn, model, instructions, has_recorded_tools: recorded_tools };
     let (sender, made) = oneshot::channel();
     let placing = async move { drop(sender.send(place(fork, conversation).await)) };
     source.journal().host().spawn(everturn_journal::memory::inherit(placing)).detach();

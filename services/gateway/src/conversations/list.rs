@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use everturn_base::{Invalid, StreamId, Timestamp};
-use everturn_contracts::{conversation, turns::Status};
+use everturn_contracts::{conversation, recording, turns::Status};
 use everturn_descriptor::api::{Level, Page, limit};
 use everturn_journal::Stream;
 use everturn_search_contract::{Filter, List, check_query};
@@ -115,7 +115,9 @@ async fn of_project(
 
 /// Reads a conversation, if it passes every filter but that of its words.
 async fn read(stream: &Stream, List { filter, agent, status, .. }: &List) -> Result<Option<Conversation>> {
-    if filter.channel.is_some() && stream.id().channel() != filter.channel.as_deref() {
+    if recording::is_trial(stream.id())
+        || (filter.channel.is_some() && stream.id().channel() != filter.channel.as_deref())
+    {
         return Ok(None);
     }
     Ok(Conversation::read(stream).await?.filter(|found| {

@@ -162,6 +162,9 @@ pub(crate) struct Conversation {
     /// The conversation and the call that assigned this one, if it is another agent's task.
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<Parent>,
+    /// It is true if its calls get recorded results and reach no tool, and otherwise absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recorded_tools: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     forked_from: Option<fork::Origin>,
     /// The message or reply in which a search found its text.
@@ -213,6 +216,7 @@ impl Conversation {
             own_usage: state.spending.own,
             uncertain_calls: state.calls.uncertain.keys().map(u64::to_string).collect(),
             parent,
+            recorded_tools: state.has_recorded_tools.then_some(true),
             forked_from: state.fork.as_ref().map(Into::into),
             excerpt: None,
             active_at: last.time,

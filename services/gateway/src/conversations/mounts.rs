@@ -41,7 +41,7 @@ impl MountPath {
 
 async fn show(stream: &Stream, name: &str, (number, tool): &(u64, Tool)) -> Result<Revised<Tool>> {
     let time = stream.event_at(*number).await?.ok_or_else(not_found)?.time;
-    Ok(Revised::new(name, Revision { number: *number, time, definition: tool.clone() }))
+    Ok(Revised::new(name, Revision { number: *number, time, definition: tool.clone(), is_draft: false }))
 }
 
 /// List a conversation's own tools, by name

@@ -5,7 +5,7 @@ use axum::{
     http::{Method, Uri},
 };
 use everturn_base::{Invalid, StreamId};
-use everturn_contracts::conversation;
+use everturn_contracts::{conversation, recording};
 use everturn_descriptor::api::references::conversation_not_found;
 use utoipa::{IntoParams, openapi::path::Parameter};
 
@@ -39,7 +39,10 @@ pub(crate) async fn select(
     if !channels.is_empty() {
         return Err(Invalid::new(PARAMETER, "is given twice").into());
     }
-    everturn_descriptor::hooks::kind(&channel).map_err(|invalid| Invalid::new(PARAMETER, invalid.reason))?;
+    if channel != recording::CHANNEL {
+        everturn_descriptor::hooks::kind(&channel)
+            .map_err(|invalid| Invalid::new(PARAMETER, invalid.reason))?;
+    }
     // Only the channel's domain can create such a conversation, because only it knows the thread.
     if request.method() != Method::DELETE {
         let store = Store::of(app)?;

@@ -38,6 +38,9 @@ pub struct UserErased {
     /// How many lines of the user's memory were erased.
     #[serde(default)]
     pub memory_lines: usize,
+    /// How many cases of datasets were made from the user's conversations, and were erased.
+    #[serde(default)]
+    pub cases: usize,
     /// The principals that have the same user id under another tenant, or under none. They were not erased.
     pub same_user: Vec<Principal>,
 }

@@ -30,6 +30,7 @@ pub(super) fn request(state: &State, plan: &mut Plan<ToolHost<Calls>>) {
         task_steps: Ok(0),
         guards: &[],
         background_room: None,
+        recording: None,
     };
     let arguments = Value::from(script.arguments.clone()).to_string();
     let asking = Asking {

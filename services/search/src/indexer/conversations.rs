@@ -36,6 +36,10 @@ impl Conversations {
 
     /// Indexes commits, and adds each conversation that they remove to `removed`.
     pub async fn take(&mut self, commits: &[&Commit], removed: &mut BTreeSet<Key>) -> Result<()> {
+        // An evaluation repeats what users have said, and its replies were never theirs to read.
+        let commits = Vec::from_iter(
+            commits.iter().filter(|commit| !everturn_contracts::recording::is_trial(&commit.stream)),
+        );
         let streams = BTreeSet::from_iter(commits.iter().map(|commit| &commit.stream));
         let unknown =
             Vec::from_iter(streams.into_iter().filter(|id| !self.records.contains_key(id)).cloned());

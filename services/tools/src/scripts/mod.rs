@@ -133,6 +133,7 @@ fn request(state: &State, plan: &mut Plan<Scripts>, id: u64, script: &OpenCall, 
         task_steps: Err(Fault::new("tool_not_found", "a script cannot hand out tasks")),
         guards: &script.request.handling.inner_guards,
         background_room: None,
+        recording: None,
     };
     let calls = (run.calls.len() - wanted.calls.len()..).zip(&wanted.calls).map(|(index, call)| Asking {
         is_repeating: false,

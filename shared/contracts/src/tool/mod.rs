@@ -69,6 +69,9 @@ pub struct Tool {
     /// The tool is safe to call twice, so a call whose outcome is unknown is made again, with the same idempotency key.
     #[serde(default)]
     pub repeatable: bool,
+    /// The tool changes nothing, so an evaluation may be allowed to call it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub read_only: bool,
     /// Each call waits for a person's approval. The default is false, except for `open_pull_request`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<bool>,
@@ -189,6 +192,7 @@ impl Tool {
             description: None,
             parameters: None,
             repeatable: false,
+            read_only: false,
             approval: None,
             approval_when: None,
             background: false,
@@ -273,6 +277,12 @@ impl Tool {
             ("domain", self.domain.is_some(), kind == Function, kind == Function),
             ("parameters", self.parameters.is_some(), has_own_parameters, false),
             ("job_timeout_seconds", self.job_timeout_seconds.is_some(), kind == Http, false),
+            (
+                "read_only",
+                self.read_only,
+                !matches!(kind, Fetch | Agent) && self.capabilities.is_empty() && !self.is_server(),
+                false,
+            ),
             ("repeatable", self.repeatable, !matches!(kind, Script | Agent), false),
         ];
         fields.into_iter().try_for_each(|(field, is_given, is_allowed, is_required)| match is_given {

@@ -5,7 +5,11 @@ use serde_json::Value;
 /// Returns the blobs that an event refers to. They are recognised by their JSON shape, so that blobs in the events of a
 /// user's own processor are found too.
 pub fn blobs_in(event: &StoredEvent) -> Vec<Blob> {
-    let (mut blobs, mut values) = (Vec::new(), Vec::from_iter(event.payload.decode::<Value>().ok()));
+    event.payload.decode().map(blobs_among).unwrap_or_default()
+}
+
+pub fn blobs_among(json: Value) -> Vec<Blob> {
+    let (mut blobs, mut values) = (Vec::new(), vec![json]);
     while let Some(value) = values.pop() {
         match value {
             Value::Object(_) if let Ok(blob) = Blob::deserialize(&value) => blobs.push(blob),

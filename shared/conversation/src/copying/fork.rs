@@ -1,13 +1,14 @@
 //! Makes a fork. It is written as an import, so the new stream accepts no other events until the fork's last one is
 //! written, and a second try continues where the first one stopped.
 
-use everturn_base::{EventSet, Hop, StoredEvent};
-use everturn_contracts::{conversation::PrincipalSet, fork::Forked, model::ModelName};
-use everturn_journal::{Error, Result, Stream};
+use everturn_base::{Author, Event, EventSet, Hop, StoredEvent};
+use everturn_contracts::{conversation::PrincipalSet, fork::Forked, model::ModelName, recording::Recording};
+use everturn_journal::{Error, NewEvent, Result, Stream};
 
 use crate::copying::{
     Importer, blobs_in,
     past::{AUTHOR, Closing, Lacking, Past, own_event, placed},
+    recorded::Recorder,
 };
 
 #[derive(Clone)]
@@ -17,6 +18,8 @@ pub struct Fork {
     pub turn: u64,
     pub model: Option<ModelName>,
     pub instructions: Option<String>,
+    /// The fork's calls get the results that the source's later calls got, and reach no tool.
+    pub has_recorded_tools: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,9 +74,16 @@ impl Fork {
     }
 
     async fn copy(&self, past: &Past, target: &Stream) -> Result<Forking> {
-        let Some(Closing { events: closing, added }) = past.closing().await? else {
+        let Some(Closing { events: closing, mut added }) = past.closing().await? else {
             return Ok(Forking::NoSuchTurn);
         };
+        if self.has_recorded_tools {
+            let recording = Recording {
+                calls: Recorder::calls_after(&self.source, past.end).await?,
+                ..Recording::default()
+            };
+            added.push(NewEvent::new(Author::Service(AUTHOR.to_owned()), &recording)?);
+        }
         let Some(last) = self.source.event_at(past.end).await? else { return Ok(Forking::NoSuchTurn) };
         let closed = past.end + closing.len() as u64;
         let shortest = closed + added.len() as u64 + 1;
@@ -94,7 +104,7 @@ impl Fork {
                     event.chain = vec![self.mark()];
                 }
                 after = event.offset;
-                self.copy_blobs(&event, &mut importer).await?;
+                importer.copy_blobs(&self.source, blobs_in(&event)).await?;
                 importer.push(event).await?;
             }
         }
@@ -117,19 +127,14 @@ impl Fork {
         let now = target.journal().host().now();
         let place = |offset| StoredEvent { offset, time: now, ..(*last).clone() };
         for (offset, event) in (end - added.len() as u64..).zip(added) {
-            importer.push(placed(event.event_type, event.payload, &place(offset))).await?;
+            let event = placed(event.event_type, event.payload, &place(offset));
+            if event.event_type == Recording::TYPE {
+                importer.copy_blobs(&self.source, blobs_in(&event)).await?;
+            }
+            importer.push(event).await?;
         }
         importer.push(own_event(&self.forked(), &place(end))?).await?;
         Ok(if importer.flush().await? > copied { Forking::Made } else { Forking::Exists })
-    }
-
-    async fn copy_blobs(&self, event: &StoredEvent, importer: &mut Importer) -> Result<()> {
-        for blob in blobs_in(event) {
-            if let Some(bytes) = self.source.blob(&blob).await? {
-                importer.put_blob(bytes.into()).await?;
-            }
-        }
-        Ok(())
     }
 
     /// Returns the mark that is put on the fork's first event, by which an interrupted fork is recognised.
@@ -144,6 +149,7 @@ impl Fork {
             turn: self.turn,
             model: self.model.clone(),
             instructions: self.instructions.clone(),
+            has_recorded_tools: self.has_recorded_tools,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Gathers copied events into large commits, and their blobs into batches.
 
 use everturn_base::{
-    Event, StoredEvent,
+    Blob, Event, StoredEvent,
     limits::{self, KIB, MIB},
     system::Removed,
 };
@@ -62,6 +62,16 @@ impl Importer {
         self.blobs.push(bytes);
         if self.blob_bytes >= BLOB_BYTES {
             self.store_blobs().await?;
+        }
+        Ok(())
+    }
+
+    /// Takes blobs of another stream. One that is gone is left out.
+    pub async fn copy_blobs(&mut self, source: &Stream, blobs: Vec<Blob>) -> Result<()> {
+        for blob in blobs {
+            if let Some(bytes) = source.blob(&blob).await? {
+                self.put_blob(bytes.into()).await?;
+            }
         }
         Ok(())
     }

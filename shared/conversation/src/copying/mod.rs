@@ -7,8 +7,10 @@ mod closing;
 mod fork;
 mod importer;
 mod past;
+mod recorded;
 
-pub use blobs::blobs_in;
+pub use blobs::{blobs_among, blobs_in};
 pub use closing::OpenWork;
 pub use fork::{Fork, Forking};
 pub use importer::Importer;
+pub use recorded::{RecordedTurn, Unrecorded, copy_import};

@@ -14,7 +14,7 @@ use everturn_contracts::{
     work::WorkEvent,
 };
 use everturn_descriptor::{Descriptor, fork::ForkRule};
-use everturn_journal::{Error, NewEvent, Result, Stream};
+use everturn_journal::{Error, Folded, NewEvent, Result, Stream};
 
 use crate::copying::OpenWork;
 
@@ -49,18 +49,27 @@ pub(crate) enum Lacking {
 }
 
 impl Past {
-    pub async fn until(source: &Stream, turn: u64) -> Result<std::result::Result<Self, Lacking>> {
-        source.refresh().await?;
-        let now = source.view::<Overview>("overview").await?;
-        let mut past = Self {
+    /// Selects the events up to `end`, without the message `first` and those after it.
+    pub fn before(source: &Stream, now: &Folded<Overview>, first: u64, end: u64) -> Self {
+        Self {
             source: source.clone(),
             incarnation: now.incarnation,
-            end: turn.saturating_sub(1),
-            turn,
+            end,
+            turn: first.saturating_sub(1),
             later: BTreeSet::new(),
             mounts: now.state.mounts.tools.values().map(|(revision, _)| *revision).collect(),
             principal: now.state.principal.clone(),
-        };
+        }
+    }
+
+    pub fn source(&self) -> &Stream {
+        &self.source
+    }
+
+    pub async fn until(source: &Stream, turn: u64) -> Result<std::result::Result<Self, Lacking>> {
+        source.refresh().await?;
+        let now = source.view::<Overview>("overview").await?;
+        let mut past = Self { turn, ..Self::before(source, &now, turn, turn.saturating_sub(1)) };
         let mut open = OpenTurns::default();
         loop {
             let events = source.read(past.end, limits::PAGE_ITEMS_DEFAULT).await?;
@@ -147,7 +156,11 @@ impl Past {
                 event.offset <= self.turn || self.later.contains(&event.offset)
             }
             Some(Ok(ConversationEvent::Mount(MountEvent::Mounted(_)))) => self.mounts.contains(&event.offset),
-            Some(Ok(ConversationEvent::Paused(_) | ConversationEvent::Task(TaskEvent::Assigned(_)))) => false,
+            Some(Ok(
+                ConversationEvent::Paused(_)
+                | ConversationEvent::Feedback(_)
+                | ConversationEvent::Task(TaskEvent::Assigned(_)),
+            )) => false,
             Some(_) => true,
             None => {
                 let event_type = event.event_type.as_str();

@@ -52,6 +52,9 @@ common_codes! {
     CONNECTION_NOT_FOUND = "connection_not_found", NOT_FOUND;
     NOTIFICATION_NOT_FOUND = "notification_not_found", NOT_FOUND;
     APPROVAL_NOT_FOUND = "approval_not_found", NOT_FOUND;
+    DATASET_NOT_FOUND = "dataset_not_found", NOT_FOUND;
+    CASE_NOT_FOUND = "case_not_found", NOT_FOUND;
+    EVALUATION_NOT_FOUND = "evaluation_not_found", NOT_FOUND;
     CALL_NOT_FOUND = "call_not_found", NOT_FOUND;
     UPLOAD_NOT_FOUND = "upload_not_found", NOT_FOUND;
     PROCESSOR_NOT_FOUND = "processor_not_found", NOT_FOUND;

@@ -24,18 +24,21 @@ pub async fn check_agent(journal: &Journal, project: &str, name: &str, revision:
     }
     check_id("name", name)?;
     let checking = async {
+        let named = match revision {
+            Some(number) => journal.definition::<Agent>(project, name)?.revision::<Agent>(number).await?,
+            None => None,
+        };
         // Every message is checked, so the cache is asked first. Only a miss is confirmed with the broker, because the
-        // agent may have been declared a moment ago.
+        // agent may have been declared a moment ago. A new agent may so far have only drafts.
         if name != DEFAULT
+            && !named.as_ref().is_some_and(|named| named.is_draft)
             && journal.cached_definition::<Agent>(project, name).await?.is_none()
             && in_force::<Agent>(journal, project, name).await?.is_none()
         {
             let detail = format!("there is no agent named {name}");
             return Err(Problem::new(Code::AGENT_NOT_FOUND, detail).field("agent"));
         }
-        if let Some(number) = revision
-            && journal.definition::<Agent>(project, name)?.revision::<Agent>(number).await?.is_none()
-        {
+        if let (Some(number), None) = (revision, named) {
             let detail = format!("the agent {name} has no revision {number}");
             return Err(Problem::new(Code::AGENT_NOT_FOUND, detail).field("revision"));
         }

@@ -100,7 +100,7 @@ pub struct Revised<D> {
 
 impl<D> Revised<D> {
     /// Shows a stored revision.
-    pub fn new(name: &str, Revision { number, time, definition }: Revision<D>) -> Self {
+    pub fn new(name: &str, Revision { number, time, definition, .. }: Revision<D>) -> Self {
         Self { name: name.to_owned(), revision: number, created_at: Some(time), definition }
     }
 

@@ -139,17 +139,13 @@ impl Operation {
     }
 
     /// Works like `answers`, but takes the schema's name, because all instances of a generic type report the same one.
-    pub(super) fn answers_as<T: ToSchema>(
-        mut self,
-        name: &str,
-        status: StatusCode,
-        description: &str,
-    ) -> Self {
+    pub fn answers_as<T: ToSchema>(mut self, name: &str, status: StatusCode, description: &str) -> Self {
         let schema = self.component::<T>(name);
         self.respond_with(status, description, schema)
     }
 
-    pub(super) fn answers_page_as<T: ToSchema>(mut self, name: &str) -> Self {
+    /// Works like `answers_page`, but takes the name of the items' schema.
+    pub fn answers_page_as<T: ToSchema>(mut self, name: &str) -> Self {
         let (item, mut page) = (self.component::<T>(name), Page::<String>::schema());
         if let RefOr::T(Schema::Object(page)) = &mut page {
             page.properties.insert("items".to_owned(), Array::new(item).into());
