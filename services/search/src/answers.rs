@@ -98,11 +98,11 @@ impl Answers<'_> {
     async fn list(
         &self,
         project: &str,
-        List { filter, agent, status, words, before, limit }: List,
+        List { filter, agent, status, feedback, words, before, limit }: List,
     ) -> Result<Listing> {
         ensure!(self.freshness.catch_up().await, "the indexer is behind the journal");
         let mut selector = selector(project, vec![Tag::Conversation.key(project)], &filter);
-        let tags = [agent.as_deref().map(Tag::Agent), status.map(Tag::Status)];
+        let tags = [agent.as_deref().map(Tag::Agent), status.map(Tag::Status), feedback.map(Tag::Feedback)];
         selector.groups.extend(tags.iter().flatten().map(|tag| vec![tag.key(project)]));
         let mut passages = BTreeMap::new();
         if let Some(words) = words {

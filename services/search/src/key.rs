@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use everturn_contracts::{conversation::Principal, turns::Status};
+use everturn_contracts::{conversation::Principal, feedback::Sentiment, turns::Status};
 use everturn_sdk::StreamId;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -34,6 +34,7 @@ pub(crate) enum Tag<'a> {
     Channel(&'a str),
     Agent(&'a str),
     Status(Status),
+    Feedback(Sentiment),
     /// It is a passage of a conversation that is this principal's alone.
     Owner(&'a Principal),
 }

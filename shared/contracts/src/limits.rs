@@ -122,3 +122,6 @@ pub const STATE_TIME: Duration = Duration::from_secs(30);
 
 /// How much of a prompt, a reply, or a tool's arguments or result is recorded in a span, when spans may hold content.
 pub const SPAN_CONTENT_BYTES: usize = 64 * 1024;
+
+/// The most ratings that are given in one conversation, including those that were replaced.
+pub const RATINGS: usize = 1000;

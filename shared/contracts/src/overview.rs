@@ -7,6 +7,7 @@ use crate::{
     calls::{CallEvent, OpenCalls, Target},
     context::{ContextEvent, Latch},
     conversation::{ConversationEvent, ModelCall, Principal},
+    feedback::Ratings,
     fork::Forked,
     mounts::Mounts,
     privacy::Privacy,
@@ -46,6 +47,7 @@ pub struct Overview {
     pub handed_to: Option<String>,
     /// Its calls get recorded results, and reach no tool.
     pub has_recorded_tools: bool,
+    pub ratings: Ratings,
     /// How the turn ended that ended last.
     pub last_status: Option<Status>,
     /// The model is no longer shown the whole history.
@@ -53,7 +55,7 @@ pub struct Overview {
 }
 
 impl Reducer for Overview {
-    const VERSION: u32 = 4;
+    const VERSION: u32 = 5;
 
     type Consumes = ConversationEvent;
 
@@ -100,6 +102,7 @@ impl Overview {
             ConversationEvent::HandedOff(handoff) => {
                 (self.agent, self.handed_to) = (Some(handoff.agent.clone()), Some(handoff.agent.clone()))
             }
+            ConversationEvent::Feedback(feedback) => self.ratings.apply(recorded.offset, feedback),
             ConversationEvent::Recording(_) => self.has_recorded_tools = true,
             ConversationEvent::Trusted(trusted) => self.trusted = trusted.clone(),
             ConversationEvent::Requested(ModelCall { agent, sources, .. })

@@ -32,4 +32,4 @@ mod tokens;
 mod trusted_context;
 mod turns;
 mod uploads;
-mod user_tokens;
+pub mod user_tokens;

@@ -14,7 +14,7 @@ const WITHOUT_TOKEN: &str =
 /// What each scope adds to the one before. Whatever is not named is for the root token alone.
 const SCOPES: [(&str, &str); 3] = [
     ("chat", "send_ui_message resume_ui_message send_message list_turns get_turn stream_turn cancel_turn retry_turn list_approvals get_approval decide_approval
-     upload_file get_own_token list_messages get_message_file stream_messages run_ag_ui"),
+     give_feedback take_back_feedback list_feedback upload_file get_own_token list_messages get_message_file stream_messages run_ag_ui"),
     (
         "operate",
         "list_conversations get_conversation put_conversation remove_conversation pause_conversation
@@ -34,13 +34,16 @@ const SCOPES: [(&str, &str); 3] = [
          get_retention list_schedules get_schedule list_firings trigger_schedule
          list_conversation_files read_conversation_file write_conversation_file edit_conversation_file
          delete_conversation_file get_mount_table get_sandbox patch_sandbox destroy_sandbox
-         search get_folder_index
+         search get_folder_index list_agent_drafts
+         list_datasets get_dataset import_cases delete_dataset add_case list_cases get_case change_case delete_case
+         start_evaluation list_evaluations get_evaluation cancel_evaluation delete_evaluation list_evaluation_results
          list_folders get_folder list_folder_files list_folder_skills read_folder_file list_repositories get_repository sync_repository
          list_agent_revisions list_tools get_tool list_tool_revisions list_connections get_connection open_thread redeliver",
     ),
     (
         "admin",
-        "put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
+        "add_agent_draft promote_agent_draft
+         put_agent delete_agent roll_back_agent put_tool delete_tool roll_back_tool put_mount delete_mount
          list_webhooks get_webhook put_webhook delete_webhook resume_webhook
          report_step_progress get_lease_message_file
          declare_work claim_work record_steps push_step_delta wait_for_steps end_lease get_lease_file
@@ -53,7 +56,8 @@ const SCOPES: [(&str, &str); 3] = [
 ];
 
 /// All that the scope `run` may use.
-const RUN: &str = "send_message upload_file list_messages get_message_file stream_messages run_ag_ui
+const RUN: &str = "give_feedback take_back_feedback list_feedback
+    send_message upload_file list_messages get_message_file stream_messages run_ag_ui
     list_turns get_turn stream_turn cancel_turn retry_turn send_ui_message resume_ui_message
     list_openai_models get_openai_model create_openai_completion create_openai_response get_openai_response
     cancel_openai_response list_messages get_message_file stream_messages run_ag_ui";

@@ -1,6 +1,7 @@
 //! Datasets, drafts and evaluation runs, through the API and real services.
 
 mod datasets;
+mod feedback;
 mod runs;
 
 use everturn_fakes::Reply;

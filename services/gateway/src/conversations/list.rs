@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use everturn_base::{Invalid, StreamId, Timestamp};
-use everturn_contracts::{conversation, recording, turns::Status};
+use everturn_contracts::{conversation, feedback::Sentiment, recording, turns::Status};
 use everturn_descriptor::api::{Level, Page, limit};
 use everturn_journal::Stream;
 use everturn_search_contract::{Filter, List, check_query};
@@ -40,6 +40,8 @@ pub(crate) struct Asked {
     agent: Option<String>,
     #[param(inline)]
     status: Option<Status>,
+    #[param(inline)]
+    feedback: Option<Sentiment>,
     /// Lists only those whose last activity was at this time or later. It is an RFC 3339 time, or a date in UTC.
     since: Option<String>,
     /// Lists only those whose last activity was before this time.
@@ -77,9 +79,9 @@ pub(crate) async fn list(
         caller.require(Level::Operate)?;
         return Ok(of_project(store, caller, at, asked).await?.into_response());
     };
-    let Asked { channel, search, user: named, tenant, agent, status, since, until, cursor, limit: most } =
+    let Asked { channel, search, user: named, tenant, agent, status, feedback, since, until, cursor, limit: most } =
         asked;
-    if status.is_some() || [channel, search, named, tenant, agent, since, until].iter().any(Option::is_some) {
+    if status.is_some() || feedback.is_some() || [channel, search, named, tenant, agent, since, until].iter().any(Option::is_some) {
         return Err(forbidden("a chat token's list takes only `limit` and `cursor`"));
     }
     Ok(Json(own::page(&store, &at.project, user, cursor.as_deref(), limit(most)?).await?).into_response())
@@ -91,16 +93,17 @@ async fn of_project(
     at: ProjectPath,
     asked: Asked,
 ) -> Result<Json<Page<Conversation>>> {
-    let Asked { channel, search, user, tenant, agent, status, since, until, cursor, .. } = asked;
+    let Asked { channel, search, user, tenant, agent, status, feedback, since, until, cursor, .. } = asked;
     let (since, until) = (time_of("since", since)?, time_of("until", until)?);
     let filter = Filter { user, tenant: caller.own_tenant("tenant", tenant)?, channel, since, until };
     let words = search.filter(|words| !words.trim().is_empty());
     words.as_ref().map_or(Ok(()), |words| check_query("search", words))?;
     let before = cursor.as_ref().and_then(|cursor| cursor.strip_prefix(INDEX_CURSOR)?.parse().ok());
-    let wanted = List { filter, agent, status, words, before, limit: limit(asked.limit)? };
+    let wanted = List { filter, agent, status, feedback, words, before, limit: limit(asked.limit)? };
     let is_filtered = wanted.filter != Filter::default()
         || wanted.agent.is_some()
         || status.is_some()
+        || feedback.is_some()
         || wanted.words.is_some();
     if before.is_some() || (is_filtered && cursor.is_none()) {
         match from_index(&store, &at.project, &wanted).await {
@@ -114,7 +117,7 @@ async fn of_project(
 }
 
 /// Reads a conversation, if it passes every filter but that of its words.
-async fn read(stream: &Stream, List { filter, agent, status, .. }: &List) -> Result<Option<Conversation>> {
+async fn read(stream: &Stream, List { filter, agent, status, feedback, .. }: &List) -> Result<Option<Conversation>> {
     if recording::is_trial(stream.id())
         || (filter.channel.is_some() && stream.id().channel() != filter.channel.as_deref())
     {
@@ -124,6 +127,7 @@ async fn read(stream: &Stream, List { filter, agent, status, .. }: &List) -> Res
         is_of(found.principal.as_ref(), filter.user.as_deref(), filter.tenant.as_deref())
             && (agent.is_none() || found.agent == *agent)
             && (status.is_none() || found.status == *status)
+            && (feedback.is_none() || found.feedback == *feedback)
             && filter.since.is_none_or(|since| found.active_at >= since)
             && filter.until.is_none_or(|until| found.active_at < until)
     }))

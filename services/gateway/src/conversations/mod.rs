@@ -5,6 +5,7 @@ mod binding;
 mod chat_token;
 mod controls;
 pub(crate) mod external;
+mod feedback;
 pub(crate) mod fork;
 mod handoffs;
 pub(crate) mod list;
@@ -22,6 +23,7 @@ use axum::{Json, http::StatusCode};
 use everturn_base::{Invalid, StreamId, Timestamp, check_id};
 use everturn_contracts::{
     conversation::{Created, Principal, Titled},
+    feedback::Sentiment,
     model::Usage,
     overview::Overview,
     trusted::TrustedContext,
@@ -58,6 +60,7 @@ pub(crate) fn routes() -> Routes {
                 routes!(turns::stream),
                 routes!(turns::cancel),
                 routes!(turns::retry),
+                routes!(feedback::give, feedback::list, feedback::take_back),
             ],
         )
         .with(operate.for_tenants_to_create().for_traffic(), [routes!(put)])
@@ -146,6 +149,9 @@ pub(crate) struct Conversation {
     /// The status of its oldest open turn, or else of the turn that ended last.
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Status>,
+    /// It is absent if no turn is rated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    feedback: Option<Sentiment>,
     /// What its open turns are waiting for.
     waiting_for: Vec<Wait>,
     paused: bool,
@@ -209,6 +215,7 @@ impl Conversation {
             timezone: state.trusted.timezone.clone(),
             agent: state.agent.clone(),
             status: state.status(),
+            feedback: state.ratings.sentiment(),
             waiting_for: state.waiting_for(),
             paused: state.is_paused,
             context_exhausted: state.latch.0.is_some().then_some(true),

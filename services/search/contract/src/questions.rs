@@ -1,7 +1,7 @@
 //! What other services ask the search domain, and what it answers. None of this is stored in the journal.
 
 use everturn_base::{Invalid, StreamId, Timestamp};
-use everturn_contracts::{conversation::Principal, turns::Status};
+use everturn_contracts::{conversation::Principal, feedback::Sentiment, turns::Status};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -94,6 +94,7 @@ pub struct List {
     pub filter: Filter,
     pub agent: Option<String>,
     pub status: Option<Status>,
+    pub feedback: Option<Sentiment>,
     /// Only conversations with a passage, or with names, that hold all these words are listed.
     pub words: Option<String>,
     /// The `next` of the page before.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{engine::Lost, index::Index, key::Key, passages};
 
 /// Changes whenever documents or records change their form.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Progress {
