@@ -29,6 +29,9 @@ pub struct Fork {
     /// In place of the agent's instructions
     #[arg(long)]
     instructions: Option<String>,
+    /// Give its calls the results that the source got, so that none reaches a tool
+    #[arg(long)]
+    recorded_tools: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -50,7 +53,7 @@ impl Fork {
                 cursor = Some(page.next.with_context(|| format!("{} has no turn that succeeded", self.id))?);
             }
         }
-        let wanted = json!({"turn": turn, "conversation": self.name, "model": self.model, "instructions": self.instructions});
+        let wanted = json!({"turn": turn, "conversation": self.name, "model": self.model, "instructions": self.instructions, "recorded_tools": self.recorded_tools});
         let fork: Value = client.json(request(Method::POST, "fork").json(&wanted)).await?;
         if json { terminal::json(&fork) } else { terminal::line(cell(&fork["id"])) }
     }

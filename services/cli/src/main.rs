@@ -13,6 +13,7 @@ mod conversations;
 mod data;
 mod dev;
 mod doctor;
+mod evals;
 mod events;
 mod files;
 mod fleet;
@@ -58,6 +59,12 @@ enum Command {
     Chat(chat::Chat),
     /// Declare agents, tools, secrets and more from a TOML file
     Apply(apply::Apply),
+    /// Try an agent, or a draft of it, on a dataset, with no effects
+    Eval(Box<evals::Eval>),
+    /// List datasets, and add cases to them from turns or from a file
+    Datasets(evals::Datasets),
+    /// Put a draft of an agent in force
+    Promote(evals::Promote),
     /// List what waits for a person's approval, and answer it
     Approvals(approvals::Approvals),
     /// List the tool calls whose outcome is uncertain, and record what happened
@@ -153,6 +160,9 @@ fn main() -> ExitCode {
         Command::Dev(dev) => dev.main(json),
         Command::Chat(chat) => run(chat.run(json)),
         Command::Apply(apply) => run(apply.run(json)),
+        Command::Eval(eval) => run(eval.run(json)),
+        Command::Datasets(datasets) => run(datasets.run(json)),
+        Command::Promote(promote) => run(promote.run(json)),
         Command::Approvals(approvals) => run(approvals.run(json)),
         Command::Calls(calls) => run(calls.run(json)),
         Command::Schedule(schedule) => run(schedule.run(json)),

@@ -11,7 +11,8 @@ fn every_command_has_help_that_shows_no_secret() {
         serve workers,serve workspace,files list,files put,files mount,files index,search,memory edit,conversations set,\
         serve devices,devices enrol,webhooks resume,notifications,\
         backup,restore,erase,stream export,stream import,bench,bench turns,bench failover,bench cold,bench growth,completions,\
-        erasures export,erasures apply,keys,keys abandon,doctor,tokens resume,kubernetes-secret,fork,processors,state,events";
+        erasures export,erasures apply,keys,keys abandon,doctor,tokens resume,kubernetes-secret,fork,processors,state,events,\
+        serve evals,eval,datasets add,datasets import,promote,bench evals";
     let secrets = [
         "EVERTURN_TOKEN",
         "EVERTURN_NATS_URL",

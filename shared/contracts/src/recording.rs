@@ -14,8 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calls::{Origin, Target, ToolCall, ToolResult},
-    conversation, is_false,
+    calls::{CallEvent, Origin, Target, ToolCall, ToolResult},
+    conversation::{self, Principal}, is_false,
     question::ASK_USER,
     tool::ToolRef,
 };
@@ -126,21 +126,35 @@ impl Playback {
         matches.iter().find(|index| !self.used.contains(index)).or(matches.last()).copied()
     }
 
-    /// Notes that the call at this offset has been requested.
-    pub fn begin(&mut self, id: u64, call: &ToolCall) {
-        if let Some(index) = self.next_match(&call.tool, &call.arguments) {
-            self.used.insert(index);
-            self.chosen.insert(id, index);
+    /// Folds the event at this offset.
+    pub fn follow(&mut self, offset: u64, event: &CallEvent) {
+        match event {
+            CallEvent::Requested(call) if let Some(index) = self.next_match(&call.tool, &call.arguments) => {
+                self.used.insert(index);
+                self.chosen.insert(offset, index);
+            }
+            CallEvent::Settled(settled) => {
+                self.chosen.remove(&settled.request);
+            }
+            _ => {}
         }
     }
 
-    pub fn end(&mut self, id: u64) {
-        self.chosen.remove(&id);
+    /// Returns whom the conversation's tokens are charged to in its principal's place, if it is a trial.
+    pub fn payer(&self) -> Option<Principal> {
+        self.recording.trial.as_ref().map(|_| Principal::of_evaluations())
     }
 
-    /// Returns the recorded call that answers an open call.
-    pub fn recorded(&self, id: u64) -> Option<&RecordedCall> {
+    fn recorded(&self, id: u64) -> Option<&RecordedCall> {
         self.recording.calls.get(*self.chosen.get(&id)?)
+    }
+
+    /// Returns what an open call returns to an agent's code, if that is not the text of its result.
+    pub fn value(&self, id: u64, call: &ToolCall) -> Option<Payload> {
+        match self.recorded(id) {
+            Some(recorded) => recorded.value.clone(),
+            None => Payload::from_json(self.recording.stubs.get(&call.tool)?.clone()).ok(),
+        }
     }
 
     /// Returns the outcome of an open call. It is never uncertain, because that would call for a person.

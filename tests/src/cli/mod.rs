@@ -2,6 +2,7 @@
 
 mod commands;
 mod dev;
+mod evals;
 mod handbook_example;
 mod search;
 mod support_example;

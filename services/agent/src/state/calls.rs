@@ -43,10 +43,8 @@ impl Conversation {
         {
             self.check.take_if(|(due, _)| due == subject);
         }
-        match (&mut self.playback, event) {
-            (Some(playback), CallEvent::Requested(call)) => playback.begin(offset, call),
-            (Some(playback), CallEvent::Settled(settled)) => playback.end(settled.request),
-            _ => {}
+        if let Some(playback) = &mut self.playback {
+            playback.follow(offset, event);
         }
     }
 

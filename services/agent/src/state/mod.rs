@@ -22,7 +22,7 @@ use everturn_contracts::{
     agent::Agent,
     calls::OpenCalls,
     context::{ContextEvent, EXHAUSTED},
-    conversation::{ConversationEvent, HostedCall, Message, ModelCall, Policy, Principal, Reply},
+    conversation::{ConversationEvent, HostedCall, Message, ModelCall, Policy, Reply},
     model::{Finish, Usage},
     mounts::Mounts,
     privacy::Privacy,
@@ -333,9 +333,7 @@ impl Conversation {
             run.begin_call(offset, self.calls.doubted().chain(self.tasks.doubted()));
             self.context.note_call(time, call);
             self.attribution.agent = Some(run.agent.clone());
-            let is_trial = self.playback.as_ref().is_some_and(|it| it.recording.trial.is_some());
-            self.attribution.principal =
-                if is_trial { Some(Principal::of_evaluations()) } else { run.principal.clone() };
+            self.attribution.principal = self.playback.as_ref().and_then(Playback::payer).or_else(|| run.principal.clone());
         }
     }
 

@@ -22,7 +22,7 @@ pub type Declared = BTreeMap<String, BTreeMap<String, Value>>;
 #[derive(Debug, PartialEq)]
 pub struct Mistake {
     line: usize,
-    message: String,
+    pub message: String,
 }
 
 impl fmt::Display for Mistake {

@@ -36,6 +36,24 @@ pub struct Apply {
     connection: Connection,
 }
 
+/// Returns one agent's declaration from a file. The file is either one for `apply`, or holds only that agent's fields.
+pub fn agent_in(path: &std::path::Path, name: &str) -> Result<Value> {
+    let place = path.display();
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {place}"))?;
+    let text = everturn_base::text::decode(&bytes, "").map_err(|cause| anyhow::anyhow!("{place} {cause}"))?;
+    let table = text.parse::<toml::Table>().with_context(|| format!("{place} is not TOML"))?;
+    // The rest of the file is left out, so that its secrets need not be set.
+    let agent = match table.get("agents") {
+        Some(agents) => agents.get(name).with_context(|| format!("{place} has no [agents.{name}]"))?.clone(),
+        None => table.into(),
+    };
+    let alone = toml::to_string(&BTreeMap::from([("agents", BTreeMap::from([(name, agent)]))]))?;
+    match file::parse(&alone, &Section::linked(), &included::directory_of(path), |name| std::env::var(name).ok()) {
+        Ok(mut declared) => declared.remove("agents").and_then(|mut agents| agents.remove(name)).context("the file declares no agent"),
+        Err(mistakes) => bail!("{}", Vec::from_iter(mistakes.iter().map(|mistake| format!("{place}: {}", mistake.message))).join("\n")),
+    }
+}
+
 impl Apply {
     pub async fn run(self, json: bool) -> Result<()> {
         let (sections, mut wanted) = self.read().await?;

@@ -5,6 +5,7 @@ mod backup;
 mod bare;
 mod cold;
 mod containers;
+mod evals;
 mod failover;
 mod fork;
 mod growth;
@@ -76,6 +77,8 @@ enum Benchmark {
     Fork(fork::Size),
     /// Searches, filtered lists and a rebuild of the index, as passages pile up
     Search(search::Size),
+    /// An evaluation beside as many plain turns, and the latency of live turns meanwhile
+    Evals(evals::Size),
 }
 
 impl Bench {
@@ -126,6 +129,7 @@ impl Benchmark {
             Self::Memory(_) | Self::Backup(_) | Self::Restore(_) | Self::Search(_) => {
                 unreachable!("it starts installations of its own")
             }
+            Self::Evals(size) => evals::measure(stack, size, report).await,
             Self::Fork(size) => fork::measure(stack, size, report).await,
             Self::Turns(size) => turns::measure(stack, size, report).await,
             Self::Streaming(size) => streaming::measure(stack, size, report).await,
@@ -155,6 +159,7 @@ impl Benchmark {
             Self::Failover(_) => "failover",
             Self::Backup(_) => "backup",
             Self::Restore(_) => "restore",
+            Self::Evals(_) => "evals",
             Self::Fork(_) => "fork",
             Self::Search(_) => "search",
         }

@@ -205,7 +205,7 @@ impl WrittenCase {
                     tool,
                     arguments,
                     outcome: Outcome::Succeeded(text.into()),
-                    value: None,
+                    value: Payload::new(result).ok().filter(|_| !result.is_string()),
                 });
             } else {
                 case.stubs.insert(tool, text);

@@ -63,8 +63,8 @@ impl PriceCache {
 
 /// Returns the reason to call no model: a budget is used up, or the turn's model has a cost that no budget can count.
 pub(super) async fn over_budget(journal: &Journal, project: &str, holder: &Holder) -> Result<Option<Fault>> {
-    let tenant = holder.principal().and_then(|principal| principal.tenant.as_deref());
-    let budgets = Budgets::of(journal, project, tenant).await?;
+    let tenant = holder.payer().and_then(|principal| principal.tenant);
+    let budgets = Budgets::of(journal, project, tenant.as_deref()).await?;
     if let Some(reason) = holder.unpriced_model().and_then(|model| budgets.refusal_of_unpriced(model)) {
         return Ok(Some(Fault::new(MODEL_NOT_PRICED, reason)));
     }

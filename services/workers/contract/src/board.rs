@@ -12,6 +12,7 @@ use everturn_contracts::{
     question::{self, ASK_USER},
     task,
     usage::Spent,
+    recording::{Playback, Recording},
     work::{DOMAIN, Released, RunBegun, StepBegun, StepFinished, StepKind, TAKE_MESSAGES, WorkEvent},
 };
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,7 @@ events! {
         Resumed(Resumed),
         Spent(Spent),
         Forked(Forked),
+        Recording(Recording),
         TaskFinished(task::Finished),
     }
 }
@@ -61,6 +63,8 @@ pub struct Board {
     /// The cancelled runs that no worker holds, and whose end has yet to be written.
     pub(crate) given_up: BTreeSet<u64>,
     pub(crate) is_paused: bool,
+    /// It is set if the conversation's tools are recorded, so that no function of the code may run.
+    pub(crate) playback: Option<Playback>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,7 +117,7 @@ pub(crate) fn step_of(origin: Origin) -> Option<u64> {
 }
 
 impl Reducer for Board {
-    const VERSION: u32 = 2;
+    const VERSION: u32 = 3;
 
     type Consumes = BoardEvent;
 
@@ -150,9 +154,11 @@ impl Reducer for Board {
             }
             // Nothing that was copied is work, but a call that was uncertain may still have happened.
             BoardEvent::Forked(_) => {
-                let Self { doubts, failed, .. } = std::mem::take(self);
-                *self = Self { doubts, failed, ..Self::default() };
+                let Self { doubts, failed, playback, .. } = std::mem::take(self);
+                *self = Self { doubts, failed, playback, ..Self::default() };
             }
+            // A recording follows a copy too, and no step after it can repeat an effect.
+            BoardEvent::Recording(recording) => *self = Self { playback: Some(Playback::new(recording)), ..Self::default() },
         }
         for (_, work) in self.work.iter_mut().filter(|(id, _)| parked.contains(id)) {
             work.since = time;
@@ -165,6 +171,11 @@ impl Reducer for Board {
 }
 
 impl Board {
+    /// Returns whom a run's tokens are charged to.
+    pub(crate) fn payer(&self, run: &Run) -> Option<everturn_contracts::conversation::Principal> {
+        self.playback.as_ref().and_then(Playback::payer).or_else(|| run.principal.clone())
+    }
+
     pub(crate) fn run(&self, id: u64) -> Option<&Run> {
         self.work.get(&id)?.run.as_ref()
     }
@@ -306,6 +317,9 @@ impl Board {
         self.note_edit(id, event);
         if let (CallEvent::QuestionClosed(closed), Some(step)) = (event, step) {
             self.note_answer(offset, step, closed);
+        }
+        if let Some(playback) = &mut self.playback {
+            playback.follow(offset, event);
         }
         let ended = self.calls.apply(offset, time, event);
         match event {

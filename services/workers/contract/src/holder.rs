@@ -89,8 +89,8 @@ impl Holder {
     }
 
     /// Returns whom the turn is for.
-    pub fn principal(&self) -> Option<&Principal> {
-        self.board.run_held_by(&self.id).ok()?.1.principal.as_ref()
+    pub fn payer(&self) -> Option<Principal> {
+        self.board.payer(self.board.run_held_by(&self.id).ok()?.1)
     }
 
     /// Returns a model that the turn has used, and whose cost is not known.

@@ -145,7 +145,7 @@ impl Draft {
         let Some((agent, run)) = runs.find(|(_, run)| run.steps.contains_key(&step)) else { return Ok(()) };
         let attribution = Attribution {
             agent: Some(agent.clone()),
-            principal: run.principal.clone(),
+            principal: self.board.payer(run),
             ..Attribution::default()
         };
         self.add(&Spent { request: step, attempt: ATTEMPT, model, usage, attribution, discarded_reply: None })

@@ -114,13 +114,15 @@ impl Draft {
         let arguments = begin.arguments().unwrap_or_default();
         let is_for_everturn = matches!(kind, StepKind::Call | StepKind::Agent);
         let is_timed = matches!(kind, StepKind::Sleep | StepKind::Signal);
+        // With recorded tools nothing can happen meanwhile, so a sleep is over at once, and no signal comes.
+        let length = if self.board.playback.is_some() { Some(Duration::ZERO) } else { begin.length() };
         let step = self.add(&StepBegun {
             run: id,
             key,
             kind,
             name: name.clone(),
             arguments: is_for_everturn.then(|| arguments.clone()),
-            until: begin.length().filter(|_| is_timed).map(|length| self.now + length),
+            until: length.filter(|_| is_timed).map(|length| self.now + length),
         })?;
         let Some(run) = self.board.run(id) else { return Ok(step) };
         let is_function = matches!(kind, StepKind::Step | StepKind::Tool);
@@ -153,13 +155,29 @@ impl Draft {
                 doubted: Vec::new(),
                 handling: Handling { guards, ..Handling::default() },
             };
-            self.add(&call)?;
+            if self.board.playback.is_some() {
+                self.play_back(step, call)?;
+            } else {
+                self.add(&call)?;
+            }
         } else if kind == StepKind::Model
             && let Some(fault) = conditions.over_budget.clone().or_else(|| out_of_tokens(run, conditions))
         {
             self.conclude(step, Outcome::Failed(fault), None)?;
         }
         Ok(step)
+    }
+
+    /// Answers a function from the recording, in the commit that requests it, so that no worker is ever told to run it.
+    fn play_back(&mut self, step: u64, call: ToolCall) -> Result<()> {
+        let call = ToolCall { repeatable: true, approval: None, handling: Handling::default(), ..call };
+        let id = self.add(&call)?;
+        let board = self.board.clone();
+        let Some((playback, open)) = board.playback.as_ref().zip(board.calls.open.get(&id)) else { return Ok(()) };
+        if let Some(value) = playback.value(id, &call) {
+            self.conclude(step, Outcome::Succeeded(value), None)?;
+        }
+        self.add_written(settlement(id, open, playback.outcome(id, &call))).map(drop)
     }
 
     /// A model may repeat an uncertain call in other words, so its choice is doubted by the tool's name. Code says
