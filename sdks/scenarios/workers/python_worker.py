@@ -181,7 +181,7 @@ async def follow(turn: everturn.Turn, orders: list[dict[str, Any]]) -> list[Any]
 
 app = everturn.App(slots=int(os.environ["SCENARIO_SLOTS"]))
 app.tool(approval=lambda cents: cents > 5000)(act)
-app.tool(name="look", repeatable=True)(act)
+app.tool(name="look", repeatable=True, read_only=True)(act)
 large = {"properties": {"cents": {"minimum": 100}}, "required": ["cents"]}
 app.tool(name="export", background=True, show_result=True, approval_when=large)(act)
 

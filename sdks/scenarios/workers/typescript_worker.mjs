@@ -126,7 +126,7 @@ const app = new App({ slots: Number(slots) });
 const properties = { name: { type: "string" }, does: { type: "string" }, cents: { type: "integer" } };
 const parameters = { type: "object", properties, required: ["name"] };
 app.tool("act", { description: "Records an effect.", parameters, approval: ({ cents }) => cents > 5000 }, act);
-app.tool("look", { description: "Records an effect.", parameters, repeatable: true }, act);
+app.tool("look", { description: "Records an effect.", parameters, repeatable: true, readOnly: true }, act);
 const approvalWhen = { properties: { cents: { minimum: 100 } }, required: ["cents"] };
 app.tool("export", { parameters, background: true, showResult: true, approvalWhen }, act);
 app.guard("screen", ({ on, text, arguments: args }) => {

@@ -4,6 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use everturn_fakes::{FakeModel, FakeTool, Reply};
 use reqwest::Method;
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 use crate::support::{
     api::{Api, answer},
@@ -18,7 +19,7 @@ const DOMAINS: [&str; 3] = ["agent", "tools", "projects"];
 pub struct Desk {
     pub api: Api,
     pub tool: FakeTool,
-    _programs: Vec<Program>,
+    programs: Vec<Program>,
     pub site: Installation,
 }
 
@@ -60,21 +61,30 @@ impl Api {
     }
 }
 
+/// Returns the command of a service that can seal values.
+pub fn keyed(site: &Installation, service: &str) -> Command {
+    let mut command = site.command(&format!("everturn-{service}"));
+    command.env("EVERTURN_SECRET_KEY", BASE64_STANDARD.encode([7; 32]));
+    command
+}
+
 impl Desk {
+    /// Kills the agent domain, and starts it again.
+    pub async fn crash_agent(&mut self) {
+        self.programs[0].kill().await;
+        self.programs[0] = Program::spawn(&mut keyed(&self.site, DOMAINS[0]));
+    }
+
     pub async fn start() -> Self {
         let site = Installation { brokers: Brokers::single().await, model: FakeModel::start().await };
-        let keyed = |name: &str| {
-            let mut command = site.command(&format!("everturn-{name}"));
-            command.env("EVERTURN_SECRET_KEY", BASE64_STANDARD.encode([7; 32]));
-            command
-        };
+        let keyed = |name| keyed(&site, name);
         let mut programs = Vec::from(DOMAINS.map(|domain| Program::spawn(&mut keyed(domain))));
         let (gateway, api) = Installation::serve(&mut keyed("gateway")).await;
         programs.push(gateway);
         for domain in DOMAINS {
             api.owned_by(domain, 1).await;
         }
-        Self { api, tool: FakeTool::start().await, _programs: programs, site }
+        Self { api, tool: FakeTool::start().await, programs, site }
     }
 
     /// Starts a desk whose agent has the tool `refund`, with these settings.

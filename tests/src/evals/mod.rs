@@ -1,5 +1,6 @@
 //! Datasets, drafts and evaluation runs, through the API and real services.
 
+mod crashes;
 mod datasets;
 mod feedback;
 mod runs;
@@ -16,13 +17,13 @@ use crate::{
 /// A desk with the evals domain, whose model refunds the number in a message and then says what it was told.
 pub struct Lab {
     pub desk: Desk,
-    _evals: Program,
+    evals: Program,
 }
 
 impl Lab {
     pub async fn start(refund: Value) -> Self {
         let desk = Desk::open(refund).await;
-        let _evals = Program::spawn(&mut desk.site.command("everturn-evals"));
+        let evals = Program::spawn(&mut desk.site.command("everturn-evals"));
         desk.site.model.respond_with(|request| {
             let (asked, is_generous) =
                 (request.last_user_text(), format!("{request:?}").contains("Be generous."));
@@ -38,7 +39,7 @@ impl Lab {
                 (None, None) => Reply::text(format!("You said: {asked}")),
             }
         });
-        Self { desk, _evals }
+        Self { desk, evals }
     }
 
     pub async fn post(&self, path: &str, body: Value) -> Value {

@@ -75,6 +75,7 @@ class App:
         approval_when: dict[str, Any] | None = None,
         background: bool = False,
         show_result: bool = False,
+        read_only: bool = False,
         repeatable: bool = False,
         user_may_approve: bool = False,
         approval_expiry_seconds: int | None = None,
@@ -92,6 +93,7 @@ class App:
         approval_when: dict[str, Any] | None = None,
         background: bool = False,
         show_result: bool = False,
+        read_only: bool = False,
         repeatable: bool = False,
         user_may_approve: bool = False,
         approval_expiry_seconds: int | None = None,
@@ -102,11 +104,13 @@ class App:
         `approval` may be a function, which takes any of the tool's parameters by name. `approval_when` is a JSON
         Schema of the arguments that need approval. With `background`, a model's turn goes on while the function runs,
         and the result starts another. With `show_result`, the conversation's user is shown the result.
+        `read_only` says that the function changes nothing, so that an evaluation may run it.
         """
         options = {
             "approval_when": approval_when,
             "background": background,
             "show_result": show_result,
+            "read_only": read_only,
             "user_may_approve": user_may_approve,
             "approval_expiry_seconds": approval_expiry_seconds,
             "timeout_seconds": timeout_seconds,

@@ -34,6 +34,7 @@ import { scope } from "./scope.js";
  * @property {object} [approvalWhen] A JSON Schema of the arguments that need approval.
  * @property {boolean} [background] A model's turn goes on while the function runs, and the result starts another.
  * @property {boolean} [showResult] The conversation's user is shown the result.
+ * @property {boolean} [readOnly] The function changes nothing, so an evaluation may run it.
  * @property {boolean} [repeatable] A call is safe to run again if it was cut off.
  * @property {boolean} [userMayApprove]
  * @property {number} [approvalExpirySeconds]
@@ -48,6 +49,7 @@ const OPTIONS = {
   approvalWhen: "object",
   background: "boolean",
   showResult: "boolean",
+  readOnly: "boolean",
   repeatable: "boolean",
   userMayApprove: "boolean",
   approvalExpirySeconds: "number",
@@ -86,6 +88,7 @@ export class Tool {
       approval_when: options.approvalWhen,
       background: options.background,
       show_result: options.showResult,
+      read_only: options.readOnly,
       repeatable,
       user_may_approve: options.userMayApprove,
       approval_expiry_seconds: options.approvalExpirySeconds,

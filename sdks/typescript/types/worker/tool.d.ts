@@ -22,6 +22,7 @@ export class Tool<T> {
         approval_when: object | undefined;
         background: boolean | undefined;
         show_result: boolean | undefined;
+        read_only: boolean | undefined;
         repeatable: boolean | undefined;
         user_may_approve: boolean | undefined;
         approval_expiry_seconds: number | undefined;
@@ -88,6 +89,10 @@ export type ToolOptions<T> = {
      * The conversation's user is shown the result.
      */
     showResult?: boolean | undefined;
+    /**
+     * The function changes nothing, so an evaluation may run it.
+     */
+    readOnly?: boolean | undefined;
     /**
      * A call is safe to run again if it was cut off.
      */

@@ -26,6 +26,7 @@ mod many_tools;
 mod memory;
 mod model;
 mod neighbours;
+mod playback;
 mod policies;
 mod progress;
 mod questions;
