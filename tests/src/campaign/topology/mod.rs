@@ -34,11 +34,20 @@ pub enum Service {
     Slack,
     Workers,
     Search,
+    Evals,
 }
 
 impl Service {
-    pub const ALL: [Self; 7] =
-        [Self::Gateway, Self::Agent, Self::Tools, Self::Projects, Self::Slack, Self::Workers, Self::Search];
+    pub const ALL: [Self; 8] = [
+        Self::Gateway,
+        Self::Agent,
+        Self::Tools,
+        Self::Projects,
+        Self::Slack,
+        Self::Workers,
+        Self::Search,
+        Self::Evals,
+    ];
 
     pub fn program(self) -> &'static str {
         match self {
@@ -49,6 +58,7 @@ impl Service {
             Self::Slack => "everturn-slack",
             Self::Workers => "everturn-workers",
             Self::Search => "everturn-search",
+            Self::Evals => "everturn-evals",
         }
     }
 }
