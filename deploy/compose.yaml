@@ -131,6 +131,13 @@ services:
       EVERTURN_EMBEDDINGS_MODEL:
       EVERTURN_EMBEDDINGS_API_KEY:
 
+  evals:
+    <<: *domain
+    image: everturn-evals:${EVERTURN_TAG:-0.1.0}
+    build: {<<: *build, args: {PROGRAM: everturn-evals}}
+    environment:
+      <<: *settings
+
   workspace:
     <<: *domain
     image: everturn-workspace:${EVERTURN_TAG:-0.1.0}

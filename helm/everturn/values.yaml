@@ -52,6 +52,10 @@ search:
   resources:
     requests: {memory: 256Mi, ephemeral-storage: 1Gi}
 
+evals:
+  enabled: true
+  image: {name: everturn-evals}
+
 workspace:
   enabled: true
   image: {name: everturn-workspace}

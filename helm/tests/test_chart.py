@@ -248,6 +248,10 @@ class Credentials(unittest.TestCase):
         for password in ["NATS_ROUTE_PASSWORD", "NATS_SYSTEM_PASSWORD"]:
             self.assertEqual(EVERYTHING.readers(password), {"nats"})
 
+    def test_the_evals_domain_gets_only_the_brokers(self) -> None:
+        secrets = {name for name, value in DEFAULT.env("evals").items() if isinstance(value, dict) and "secretKeyRef" in value}
+        self.assertEqual(secrets, {"EVERTURN_NATS_TOKEN", "EVERTURN_JOURNAL_EXISTS_IN"})
+
     def test_one_that_is_no_longer_given_is_not_read_from_an_older_charts_secret(self) -> None:
         for name in ["OPENAI_API_KEY", "EVERTURN_TOKEN_PREVIOUS", "EVERTURN_SECRET_KEY_PREVIOUS"]:
             self.assertEqual(DEFAULT.readers(name), set())
@@ -380,6 +384,10 @@ class Monitoring(unittest.TestCase):
         rules = [{"record": f"q{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(queries)]
         self.assertTrue(rules)
         run("promtool", "check", "rules", stdin=json.dumps({"groups": [{"name": "panels", "rules": rules}]}))
+
+    def test_each_panel_has_an_id_of_its_own(self) -> None:
+        ids = [panel["id"] for panel in json.loads((CHART / "files/dashboard.json").read_text())["panels"]]
+        self.assertCountEqual(ids, set(ids))
 
 
 class Compose(unittest.TestCase):

@@ -8,11 +8,12 @@ from vendors import answer_to
 
 RELEASE = "synced"
 SECRET = f"{RELEASE}-credentials"
+UNUSED_DOMAINS = [*OPTIONAL_DOMAINS, "evals", "scheduler", "search", "workers", "workspace"]
 VALUES: Values = {
     "fullnameOverride": RELEASE,
     "nats": {"replicas": 1},
     "gateway": {"replicas": 1},
-    **{domain: {"enabled": False} for domain in [*OPTIONAL_DOMAINS, "scheduler", "search", "workers", "workspace"]},
+    **{domain: {"enabled": False} for domain in UNUSED_DOMAINS},
 }
 
 

@@ -8,7 +8,7 @@ fn every_command_has_help_that_shows_no_secret() {
     let commands = "dev,chat,apply,conversations,stream read,stream tail,stream append,fleet,verify,serve gateway,serve agent,serve tools,\
         serve projects,serve email,serve github,redeliver,serve slack,serve telegram,approvals approve,calls resolve,secrets set,tokens issue,projects create,conversations pause,\
         serve scheduler,schedule next,schedule trigger,bench schedules,\
-        serve workers,serve workspace,files list,files put,files mount,files index,search,memory edit,conversations set,\
+        serve workers,serve evals,serve workspace,files list,files put,files mount,files index,search,memory edit,conversations set,\
         serve devices,devices enrol,webhooks resume,notifications,\
         backup,restore,erase,stream export,stream import,bench,bench turns,bench failover,bench cold,bench growth,completions,\
         erasures export,erasures apply,keys,keys abandon,doctor,tokens resume,kubernetes-secret,fork,processors,state,events,\

@@ -49,7 +49,12 @@ async fn every_metric_that_the_chart_names_is_exported_before_any_turn_and_is_do
     let search = crate::support::until("the search domain to start", async || {
         Some(scrape(&searcher).await).filter(|page| page.contains("everturn_search_ready 1"))
     });
+    let evaluator = stack.another("evals");
+    let evals = crate::support::until("the evals domain to start", async || {
+        Some(scrape(&evaluator).await).filter(|page| page.contains("everturn_trials_total{"))
+    });
     let page = gateway.await + &scrape(&stack.agent).await + &devices.await + &dispatch.await + &search.await;
+    let page = page + &evals.await;
     let series: String = page.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
     let exported = metric_names(&series);
 
