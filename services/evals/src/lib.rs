@@ -23,5 +23,8 @@ pub fn domain() -> Domain {
 }
 
 pub async fn run(process: &Process, _: EvalsSettings, worker: &WorkerOptions) -> anyhow::Result<()> {
+    for outcome in ["passed", "other"] {
+        metrics::counter!("everturn_trials_total", "outcome" => outcome).increment(0);
+    }
     worker.run(process, domain()).await
 }

@@ -112,6 +112,7 @@ fn recording_of(plan: &Plan, source: &StreamId, case: &Case, most_tokens: u64) -
         run_read_only: plan.run_read_only,
         trial: Some(recording::Trial {
             case: source.clone(),
+            source: case.source.as_ref().map(|it| (it.conversation.clone(), it.incarnation)),
             asked_at: case.source.as_ref().map(|it| it.asked_at),
             most_tokens,
         }),

@@ -9,6 +9,7 @@ use everturn_contracts::{
 use everturn_evals_contract::{
     case::{self, Case},
     dataset::{self, CaseRemoved, Dataset},
+    run,
 };
 use everturn_sdk::{Batch, Failure, Store, StreamId, Timestamp, events, retry_while_unavailable};
 
@@ -25,17 +26,16 @@ pub(crate) async fn erase_of_user(
     conversations: &BTreeMap<StreamId, u64>,
     until: Timestamp,
 ) -> Result<usize, Failure> {
+    let is_source = |id: &StreamId, incarnation| conversations.get(id) == Some(&incarnation);
     let is_theirs = |event: &InCase| match event {
         InCase::Case(case) => {
-            let is_source = |source: &case::Source| {
-                conversations.get(&source.conversation).is_some_and(|it| source.incarnation == *it)
-            };
-            case.principals().any(|named| named == principal) || case.source.as_ref().is_some_and(is_source)
+            case.principals().any(|named| named == principal)
+                || case.source.as_ref().is_some_and(|it| is_source(&it.conversation, it.incarnation))
         }
         InCase::Set(set) => set.principal == *principal,
         InCase::Message(message) => message.principal.as_ref() == Some(principal),
     };
-    erase(store, project, store.search_until(project, case::KIND, until, is_theirs).await?).await
+    erase(store, project, store.search_until(project, case::KIND, until, is_theirs).await?, is_source).await
 }
 
 /// Erases the cases that were made from a conversation, in this incarnation or an earlier one.
@@ -44,19 +44,22 @@ pub(crate) async fn erase_of_conversation(
     id: &StreamId,
     incarnation: u64,
 ) -> Result<(), Failure> {
-    let is_its = |case: &Case| {
-        case.source.as_ref().is_some_and(|it| it.conversation == *id && it.incarnation <= incarnation)
-    };
-    erase(store, id.project(), store.search(id.project(), case::KIND, is_its).await?).await.map(drop)
+    let is_source = |source: &StreamId, its_incarnation| source == id && its_incarnation <= incarnation;
+    let is_its = |case: &Case| case.source.as_ref().is_some_and(|it| is_source(&it.conversation, it.incarnation));
+    erase(store, id.project(), store.search(id.project(), case::KIND, is_its).await?, is_source).await.map(drop)
 }
 
-/// Only the cases lead to their trials, so the trials go first. A run removes any that it makes meanwhile.
-async fn erase(store: &Store, project: &str, cases: BTreeMap<StreamId, u64>) -> Result<usize, Failure> {
-    if cases.is_empty() {
+/// Only a written case leads to its trials, so the trials go first. A run removes any that it makes meanwhile.
+async fn erase(store: &Store, project: &str, cases: BTreeMap<StreamId, u64>, is_source: impl Fn(&StreamId, u64) -> bool + Sync) -> Result<usize, Failure> {
+    // A project that has no run has no trials, and is spared the search through its conversations.
+    if cases.is_empty() && store.search(project, run::KIND, |_: &run::Plan| true).await?.is_empty() {
         return Ok(0);
     }
-    let is_trial =
-        |recording: &Recording| recording.trial.as_ref().is_some_and(|trial| cases.contains_key(&trial.case));
+    let is_trial = |recording: &Recording| {
+        recording.trial.as_ref().is_some_and(|trial| {
+            cases.contains_key(&trial.case) || trial.source.as_ref().is_some_and(|(id, incarnation)| is_source(id, *incarnation))
+        })
+    };
     for (id, incarnation) in store.search(project, conversation::KIND, is_trial).await? {
         erase_stream(&store.open_incarnation(&id, incarnation)).await?;
     }

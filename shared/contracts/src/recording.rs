@@ -62,6 +62,10 @@ event!(Recording = "conversation/tools-recorded");
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trial {
     pub case: StreamId,
+    /// The conversation that the case was made from, with its incarnation. An erasure finds the trial by this, even if the
+    /// case has been deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<(StreamId, u64)>,
     /// When the message was first sent. The model is told this time, so that "next Friday" means what it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asked_at: Option<Timestamp>,

@@ -46,10 +46,10 @@ struct Progress {
 }
 
 fn report_user(conversations: u64, user: &UserErased) -> Result<()> {
-    let UserErased { accounts, schedules, tokens, devices, memory_lines, same_user } = user;
+    let UserErased { accounts, schedules, tokens, devices, memory_lines, cases, same_user } = user;
     terminal::line(format!("Done. Conversations erased: {conversations}."))?;
     terminal::line(format!(
-        "Accounts: {accounts}. Schedules: {schedules}. Chat tokens: {tokens}. Devices: {devices}. Lines of memory: {memory_lines}."
+        "Accounts: {accounts}. Schedules: {schedules}. Chat tokens: {tokens}. Devices: {devices}. Lines of memory: {memory_lines}. Cases of datasets: {cases}."
     ))?;
     same_user.iter().try_for_each(|other| {
         let place =

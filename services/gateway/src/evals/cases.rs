@@ -19,6 +19,7 @@ use everturn_evals_contract::{
     expect::Expect,
 };
 use everturn_journal::Stream;
+use everturn_projects_contract::erasure_record::record_stream;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -268,6 +269,7 @@ pub(crate) async fn delete(store: Store, At(at): At<CasePath>) -> Result<StatusC
     if let Some(id) = offset_id(&at.case).filter(|id| folded.state.cases.contains_key(id)) {
         store
             .with_deadline(async {
+                record_stream(&store.0.stream(&dataset::case_stream(stream.id(), folded.incarnation, id)?)).await?;
                 Ok(dataset::remove_case(&stream, folded.incarnation, id, GATEWAY).await?)
             })
             .await?;

@@ -10,6 +10,7 @@ use everturn_evals_contract::{
     lines,
 };
 use everturn_journal::{Folded, Stream};
+use everturn_projects_contract::erasure_record::record_stream;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -97,6 +98,7 @@ pub(crate) async fn import(store: Store, At(at): At<NamePath>, request: Request)
     params(NamePath), responses((status = 204, description = "It is gone")))]
 pub(crate) async fn delete(store: Store, At(at): At<NamePath>) -> Result<StatusCode> {
     let stream = open(&store, &at.project, &at.name)?;
+    store.with_deadline(async { Ok(record_stream(&stream).await?) }).await?;
     // The dataset is all that leads to its cases, so it goes last, and only if it has gained none meanwhile.
     loop {
         let Folded { offset, incarnation, state } =
@@ -105,6 +107,7 @@ pub(crate) async fn delete(store: Store, At(at): At<NamePath>) -> Result<StatusC
             let (store, stream) = (&store, &stream);
             store.with_deadline(async move {
                 let case = store.0.stream(&dataset::case_stream(stream.id(), incarnation, id)?);
+                record_stream(&case).await?;
                 case.remove(GATEWAY, None).await?;
                 case.release().await;
                 Ok::<_, Problem>(())
