@@ -45,19 +45,28 @@ pub(crate) async fn erase_of_conversation(
     incarnation: u64,
 ) -> Result<(), Failure> {
     let is_source = |source: &StreamId, its_incarnation| source == id && its_incarnation <= incarnation;
-    let is_its = |case: &Case| case.source.as_ref().is_some_and(|it| is_source(&it.conversation, it.incarnation));
-    erase(store, id.project(), store.search(id.project(), case::KIND, is_its).await?, is_source).await.map(drop)
+    let is_its =
+        |case: &Case| case.source.as_ref().is_some_and(|it| is_source(&it.conversation, it.incarnation));
+    erase(store, id.project(), store.search(id.project(), case::KIND, is_its).await?, is_source)
+        .await
+        .map(drop)
 }
 
 /// Only a written case leads to its trials, so the trials go first. A run removes any that it makes meanwhile.
-async fn erase(store: &Store, project: &str, cases: BTreeMap<StreamId, u64>, is_source: impl Fn(&StreamId, u64) -> bool + Sync) -> Result<usize, Failure> {
+async fn erase(
+    store: &Store,
+    project: &str,
+    cases: BTreeMap<StreamId, u64>,
+    is_source: impl Fn(&StreamId, u64) -> bool + Sync,
+) -> Result<usize, Failure> {
     // A project that has no run has no trials, and is spared the search through its conversations.
     if cases.is_empty() && store.search(project, run::KIND, |_: &run::Plan| true).await?.is_empty() {
         return Ok(0);
     }
     let is_trial = |recording: &Recording| {
         recording.trial.as_ref().is_some_and(|trial| {
-            cases.contains_key(&trial.case) || trial.source.as_ref().is_some_and(|(id, incarnation)| is_source(id, *incarnation))
+            cases.contains_key(&trial.case)
+                || trial.source.as_ref().is_some_and(|(id, incarnation)| is_source(id, *incarnation))
         })
     };
     for (id, incarnation) in store.search(project, conversation::KIND, is_trial).await? {

@@ -58,7 +58,9 @@ impl Ratings {
 
     /// Returns the offsets of a turn's ratings, oldest first.
     pub fn of_turn(&self, turn: u64) -> Vec<u64> {
-        let mut offsets = Vec::from_iter(self.by_turn.get(&turn).into_iter().flat_map(BTreeMap::values).map(|rating| rating.offset));
+        let mut offsets = Vec::from_iter(
+            self.by_turn.get(&turn).into_iter().flat_map(BTreeMap::values).map(|rating| rating.offset),
+        );
         offsets.sort_unstable();
         offsets
     }
@@ -69,7 +71,8 @@ impl Ratings {
     }
 
     pub fn sentiment(&self) -> Option<Sentiment> {
-        let is_negative = self.by_turn.values().flat_map(BTreeMap::values).map(|rating| rating.is_negative).max()?;
+        let is_negative =
+            self.by_turn.values().flat_map(BTreeMap::values).map(|rating| rating.is_negative).max()?;
         Some(if is_negative { Sentiment::Negative } else { Sentiment::Positive })
     }
 }

@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     calls::{CallEvent, Origin, Target, ToolCall, ToolResult},
-    conversation::{self, Principal}, is_false,
+    conversation::{self, Principal},
+    is_false,
     question::ASK_USER,
     tool::ToolRef,
 };

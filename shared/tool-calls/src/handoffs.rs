@@ -10,7 +10,9 @@ pub fn tool_name(successor: &str) -> String {
 }
 
 pub fn description(successor: &str) -> String {
-    format!("Hands this conversation to the agent {successor:?}, who sees all of it and answers from then on.")
+    format!(
+        "Hands this conversation to the agent {successor:?}, who sees all of it and answers from then on."
+    )
 }
 
 pub fn parameters() -> Value {

@@ -10,7 +10,8 @@ use crate::{
 async fn each_person_has_one_rating_of_a_turn_and_lists_find_the_bad_ones() {
     let site = Searchable::start().await;
     let api = site.api();
-    let (ann, bob) = (token_for(api, &json!({"user": "ann"})).await, token_for(api, &json!({"user": "bob"})).await);
+    let (ann, bob) =
+        (token_for(api, &json!({"user": "ann"})).await, token_for(api, &json!({"user": "bob"})).await);
     let turn = ann.ask("rated", json!({"text": "Hello"})).await;
     bob.ask("unrated", json!({"text": "Hello"})).await;
     let path = &format!("conversations/rated/turns/{}/feedback", text(&turn["id"]));

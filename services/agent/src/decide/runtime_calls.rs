@@ -70,7 +70,11 @@ fn hand_off(state: &Conversation, run: &Run, call: &OpenCall, plan: &mut Plan) -
         )));
     }
     let agent = definition_of(state, &run.turns, &run.agent, run.revision, plan)?;
-    let Some(successor) = agent.handoffs.iter().find(|name| everturn_tool_calls::handoffs::tool_name(name) == call.request.tool) else {
+    let Some(successor) = agent
+        .handoffs
+        .iter()
+        .find(|name| everturn_tool_calls::handoffs::tool_name(name) == call.request.tool)
+    else {
         return Some(Err(Fault::new("tool_not_found", "that agent is not among this one's `handoffs`")));
     };
     match choose_revision(plan, &Addressee { agent: successor.clone(), pinned: None }) {

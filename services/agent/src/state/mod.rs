@@ -49,9 +49,7 @@ pub(crate) use self::{
     verdicts::{Chain, Verdicts},
     wording::{of_changed_tools, of_handoff, with_file_names},
 };
-use crate::{
-    model::{ABORTED, REJECTED},
-};
+use crate::model::{ABORTED, REJECTED};
 
 /// The code of a reply that failed its response schema.
 pub(crate) const REPLY_INVALID: &str = "reply_invalid";
@@ -333,7 +331,8 @@ impl Conversation {
             run.begin_call(offset, self.calls.doubted().chain(self.tasks.doubted()));
             self.context.note_call(time, call);
             self.attribution.agent = Some(run.agent.clone());
-            self.attribution.principal = self.playback.as_ref().and_then(Playback::payer).or_else(|| run.principal.clone());
+            self.attribution.principal =
+                self.playback.as_ref().and_then(Playback::payer).or_else(|| run.principal.clone());
         }
     }
 

@@ -77,7 +77,8 @@ fn a_handoff_ends_when_a_message_names_a_third_agent_or_a_person_hands_back() {
 fn a_handoff_before_the_first_message_holds() {
     simulate(async |sim| {
         let world = desk(sim).await;
-        let early = HandedOff { agent: "billing".to_owned(), turns: Vec::new(), revision: 0, by: Some(operator()) };
+        let early =
+            HandedOff { agent: "billing".to_owned(), turns: Vec::new(), revision: 0, by: Some(operator()) };
         sim.append(&world.stream, early).await;
         for (named, answering) in [("triage", "billing"), ("triage", "billing"), ("default", "default")] {
             assert_eq!(world.ask(to(named, "hello")).await.agent.as_deref(), Some(answering));

@@ -1,3 +1,4 @@
+use everturn_base::{Payload, obligation::Outcome};
 use everturn_contracts::{
     agent::Agent,
     calls::ToolCall,
@@ -7,20 +8,19 @@ use everturn_contracts::{
     tool::{Kind, Tool},
     turns::Status,
 };
-use everturn_base::{Payload, obligation::Outcome};
 use everturn_sdk::testkit::crash_at_every_step;
 
 use crate::world::{Act, MINUTE, World, harmless, tool};
 
 const CALLS: [(&str, &str); 7] = [
-            ("pay", r#"{"to": "ann", "cents": 5}"#),
-            ("pay", r#"{"to": "ann", "cents": 6}"#),
-            ("asking", "{}"),
-            ("export", "{}"),
-            ("look", "{}"),
-            ("helper", r#"{"task": "pay"}"#),
-            ("remember", r#"{"text": "Ann is owed."}"#),
-        ];
+    ("pay", r#"{"to": "ann", "cents": 5}"#),
+    ("pay", r#"{"to": "ann", "cents": 6}"#),
+    ("asking", "{}"),
+    ("export", "{}"),
+    ("look", "{}"),
+    ("helper", r#"{"task": "pay"}"#),
+    ("remember", r#"{"text": "Ann is owed."}"#),
+];
 
 #[test]
 fn no_call_of_any_kind_reaches_its_host_wherever_the_worker_crashes() {
@@ -48,7 +48,10 @@ fn no_call_of_any_kind_reaches_its_host_wherever_the_worker_crashes() {
 
         assert_eq!((turn.status, world.performed()), (Status::Succeeded, 0));
         let requested = sim.events::<ToolCall>(&world.stream).await;
-        assert_eq!(requested.iter().filter(|call| recording::is_played_back(&call.event.target)).count(), CALLS.len());
+        assert_eq!(
+            requested.iter().filter(|call| recording::is_played_back(&call.event.target)).count(),
+            CALLS.len()
+        );
         let prompt = world.last_prompt();
         assert_eq!(prompt[1], "pay -> Paid");
         assert!(prompt[2..].iter().all(|line| line.contains(recording::NOT_RECORDED)), "{prompt:?}");

@@ -48,9 +48,17 @@ pub fn agent_in(path: &std::path::Path, name: &str) -> Result<Value> {
         None => table.into(),
     };
     let alone = toml::to_string(&BTreeMap::from([("agents", BTreeMap::from([(name, agent)]))]))?;
-    match file::parse(&alone, &Section::linked(), &included::directory_of(path), |name| std::env::var(name).ok()) {
-        Ok(mut declared) => declared.remove("agents").and_then(|mut agents| agents.remove(name)).context("the file declares no agent"),
-        Err(mistakes) => bail!("{}", Vec::from_iter(mistakes.iter().map(|mistake| format!("{place}: {}", mistake.message))).join("\n")),
+    match file::parse(&alone, &Section::linked(), &included::directory_of(path), |name| {
+        std::env::var(name).ok()
+    }) {
+        Ok(mut declared) => declared
+            .remove("agents")
+            .and_then(|mut agents| agents.remove(name))
+            .context("the file declares no agent"),
+        Err(mistakes) => bail!(
+            "{}",
+            Vec::from_iter(mistakes.iter().map(|mistake| format!("{place}: {}", mistake.message))).join("\n")
+        ),
     }
 }
 

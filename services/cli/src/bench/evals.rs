@@ -26,9 +26,18 @@ pub async fn measure(stack: &Stack, size: &Size, report: &mut Report) -> Result<
     let client = &stack.client;
     for &count in &size.cases {
         report.step("importing the cases");
-        let line = |number| json!({"input": format!("{number:0>200}"), "expect": {"not_contains": "sorry"}}).to_string() + "\n";
+        let line = |number| {
+            json!({"input": format!("{number:0>200}"), "expect": {"not_contains": "sorry"}}).to_string()
+                + "\n"
+        };
         let (dataset, began) = (format!("bench-{count}"), Instant::now());
-        client.send(client.request(Method::POST, &format!("datasets/{dataset}/import")).body(String::from_iter((0..count).map(line)))).await?;
+        client
+            .send(
+                client
+                    .request(Method::POST, &format!("datasets/{dataset}/import"))
+                    .body(String::from_iter((0..count).map(line))),
+            )
+            .await?;
         let importing = began.elapsed();
 
         report.step("taking plain turns");

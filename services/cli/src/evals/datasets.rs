@@ -67,9 +67,13 @@ struct Add {
     rubric: Option<String>,
 }
 
-const DATASETS: [Column; 3] =
-    [("DATASET", |it| cell(&it["name"])), ("CASES", |it| cell(&it["cases"])), ("CHANGED", |it| cell(&it["changed_at"]))];
-const CASES: [Column; 3] = [("CASE", |it| cell(&it["id"])), ("INPUT", super::report::label), ("EXPECT", |it| cell(&it["expect"]))];
+const DATASETS: [Column; 3] = [
+    ("DATASET", |it| cell(&it["name"])),
+    ("CASES", |it| cell(&it["cases"])),
+    ("CHANGED", |it| cell(&it["changed_at"])),
+];
+const CASES: [Column; 3] =
+    [("CASE", |it| cell(&it["id"])), ("INPUT", super::report::label), ("EXPECT", |it| cell(&it["expect"]))];
 
 fn path(dataset: &str) -> Result<String> {
     Ok(format!("datasets/{}", segment(dataset)?))
@@ -80,14 +84,24 @@ impl Datasets {
         let client = self.connection.client()?;
         match self.command.unwrap_or(Command::List) {
             Command::List => listing::print(&client, "datasets", usize::MAX, DATASETS, json).await,
-            Command::Cases { dataset } => listing::print(&client, &format!("{}/cases", path(&dataset)?), usize::MAX, CASES, json).await,
+            Command::Cases { dataset } => {
+                listing::print(&client, &format!("{}/cases", path(&dataset)?), usize::MAX, CASES, json).await
+            }
             Command::Add(add) => add.run(&client, json).await,
             Command::Import { dataset, file } => {
                 let imported = import(&client, &dataset, &file).await?;
-                if json { terminal::json(&imported) } else { terminal::line(format!("The dataset has {} cases.", imported["cases"])) }
+                if json {
+                    terminal::json(&imported)
+                } else {
+                    terminal::line(format!("The dataset has {} cases.", imported["cases"]))
+                }
             }
             Command::Delete { dataset, case } => {
-                let path = format!("{}{}", path(&dataset)?, case.map(|case| format!("/cases/{case}")).unwrap_or_default());
+                let path = format!(
+                    "{}{}",
+                    path(&dataset)?,
+                    case.map(|case| format!("/cases/{case}")).unwrap_or_default()
+                );
                 listing::confirm(&client, client.request(Method::DELETE, &path), "Deleted.", json).await
             }
         }
@@ -97,17 +111,25 @@ impl Datasets {
 impl Add {
     async fn run(self, client: &Client, json: bool) -> Result<()> {
         let given = |texts: Vec<String>| Some(texts).filter(|texts| !texts.is_empty());
-        let expect = json!({"contains": given(self.contains), "calls": given(self.calls), "rubric": self.rubric});
+        let expect =
+            json!({"contains": given(self.contains), "calls": given(self.calls), "rubric": self.rubric});
         let wanted = json!({"conversation": self.conversation, "channel": self.channel, "turn": self.turn, "name": self.name, "expect": expect});
-        let case: Value = client.json(client.request(Method::POST, &format!("{}/cases", path(&self.dataset)?)).json(&wanted)).await?;
-        if json { terminal::json(&case) } else { terminal::line(format!("Added as case {}.", cell(&case["id"]))) }
+        let case: Value = client
+            .json(client.request(Method::POST, &format!("{}/cases", path(&self.dataset)?)).json(&wanted))
+            .await?;
+        if json {
+            terminal::json(&case)
+        } else {
+            terminal::line(format!("Added as case {}.", cell(&case["id"])))
+        }
     }
 }
 
 /// Checks the whole file before it sends any of it, because a large one takes several requests.
 async fn import(client: &Client, dataset: &str, file: &Path) -> Result<Value> {
     let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let cases = lines::parse(&bytes).map_err(|invalid| anyhow!("nothing was added: {}: {invalid}", file.display()))?;
+    let cases = lines::parse(&bytes)
+        .map_err(|invalid| anyhow!("nothing was added: {}: {invalid}", file.display()))?;
     let mut parts = vec![String::new()];
     for case in &cases {
         let line = serde_json::to_string(case)? + "\n";

@@ -29,6 +29,10 @@ impl Promote {
         let client = self.connection.client()?;
         let request = client.request(Method::POST, &format!("agents/{}/promote", segment(&self.agent)?));
         let agent: Value = client.json(request.json(&json!({"revision": self.revision}))).await?;
-        if json { terminal::json(&agent) } else { terminal::line(format!("The draft is in force, as revision {}.", agent["revision"])) }
+        if json {
+            terminal::json(&agent)
+        } else {
+            terminal::line(format!("The draft is in force, as revision {}.", agent["revision"]))
+        }
     }
 }

@@ -23,7 +23,9 @@ pub(super) fn label(case: &Value) -> String {
 
 /// Returns why a case failed, with one line for each check of its first trial that failed.
 pub(super) fn failures(result: &Value) -> Vec<String> {
-    let Some(trial) = items(&result["trials"]).find(|trial| trial["outcome"] == "failed") else { return Vec::new() };
+    let Some(trial) = items(&result["trials"]).find(|trial| trial["outcome"] == "failed") else {
+        return Vec::new();
+    };
     let line = |check: &Value| {
         let judged = if check["model_judged"] == true { " (model-judged)" } else { "" };
         format!("{}{judged}: {}", cell(&check["name"]), cell(&check["detail"]))
@@ -43,7 +45,9 @@ fn passes(trials: &Value) -> String {
 }
 
 fn summary(name: &str, of: &Value) -> Vec<String> {
-    let percent = |share: &Value| share.as_f64().map_or_else(|| "-".to_owned(), |share| format!("{:.0}%", 100.0 * share));
+    let percent = |share: &Value| {
+        share.as_f64().map_or_else(|| "-".to_owned(), |share| format!("{:.0}%", 100.0 * share))
+    };
     let (usage, interval) = (&of["usage"], &of["pass_rate_interval"]);
     let tokens: u64 = ["input_tokens", "output_tokens"].iter().filter_map(|kind| usage[kind].as_u64()).sum();
     vec![
@@ -62,7 +66,8 @@ fn summary(name: &str, of: &Value) -> Vec<String> {
 pub(super) fn print(run: &Value, results: &[Value]) -> Result<()> {
     let mut rows = vec![["CASE", "INPUT", "RESULT", "BASELINE", "DIVERGENCES"].map(str::to_owned).to_vec()];
     for result in results.iter().filter(|result| results.len() <= LISTED_CASES || result["passed"] == false) {
-        let divergences: u64 = items(&result["trials"]).filter_map(|trial| trial["divergences"].as_u64()).sum();
+        let divergences: u64 =
+            items(&result["trials"]).filter_map(|trial| trial["divergences"].as_u64()).sum();
         let [tried, before] = ["trials", "baseline_trials"].map(|trials| passes(&result[trials]));
         rows.push(vec![cell(&result["id"]), label(&result["case"]), tried, before, divergences.to_string()]);
     }
@@ -71,9 +76,16 @@ pub(super) fn print(run: &Value, results: &[Value]) -> Result<()> {
         terminal::line("")?;
     }
     for result in results.iter().filter(|result| result["passed"] == false) {
-        terminal::line(format!("Case {} failed:\n  {}\n", cell(&result["id"]), failures(result).join("\n  ")))?;
+        terminal::line(format!(
+            "Case {} failed:\n  {}\n",
+            cell(&result["id"]),
+            failures(result).join("\n  ")
+        ))?;
     }
-    let headings = ["", "REVISION", "PASS RATE", "95% INTERVAL", "DIVERGENCES", "TOKENS", "COST", "P50 MS", "P95 MS"];
-    let sides = [("tried", "candidate"), ("in force", "baseline")].into_iter().filter_map(|(name, side)| Some(summary(name, run.get(side)?)));
+    let headings =
+        ["", "REVISION", "PASS RATE", "95% INTERVAL", "DIVERGENCES", "TOKENS", "COST", "P50 MS", "P95 MS"];
+    let sides = [("tried", "candidate"), ("in force", "baseline")]
+        .into_iter()
+        .filter_map(|(name, side)| Some(summary(name, run.get(side)?)));
     terminal::table(&Vec::from_iter([headings.map(str::to_owned).to_vec()].into_iter().chain(sides)))
 }

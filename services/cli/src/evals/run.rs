@@ -86,7 +86,8 @@ impl Eval {
         };
         client.each(&format!("{path}/results"), None, usize::MAX, keep).await?;
         if let Some(file) = &self.junit {
-            std::fs::write(file, junit::document(&run, &results)).with_context(|| format!("cannot write {}", file.display()))?;
+            std::fs::write(file, junit::document(&run, &results))
+                .with_context(|| format!("cannot write {}", file.display()))?;
         }
         if json {
             let mut whole = run.clone();
@@ -101,9 +102,11 @@ impl Eval {
             Some("cancelled") => bail!("the run was cancelled"),
             _ if *failed != 0 => bail!("{failed} of {tried} cases failed"),
             _ if *tried == 0 => bail!("no case was tried, because all have been removed"),
-            _ if self.file.is_some() && !json => {
-                terminal::line(format!("\nTo put the draft in force: everturn promote {} {}", cell(&run["agent"]), run["candidate"]["revision"]))
-            }
+            _ if self.file.is_some() && !json => terminal::line(format!(
+                "\nTo put the draft in force: everturn promote {} {}",
+                cell(&run["agent"]),
+                run["candidate"]["revision"]
+            )),
             _ => Ok(()),
         }
     }
@@ -134,14 +137,16 @@ impl Eval {
         // The first request is sent once, so that a gateway which is not there is reported at once.
         client.send(client.request(Method::GET, &format!("datasets/{}", segment(&self.dataset)?))).await?;
         let key = hex::encode(Host::system().random::<16>());
-        let request = || client.request(Method::POST, "evaluations").header("Idempotency-Key", &key).json(&wanted);
+        let request =
+            || client.request(Method::POST, "evaluations").header("Idempotency-Key", &key).json(&wanted);
         Ok(client.persist(request).await?.json().await?)
     }
 }
 
 /// Shows a run's progress, and returns the run once it has ended.
 async fn follow(client: &Client, path: &str) -> Result<Value> {
-    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} trials {elapsed:.dim}")?);
+    let bar = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template("{bar:30} {pos} of {len} trials {elapsed:.dim}")?);
     let mut told_at = Instant::now();
     loop {
         let run: Value = client.persist(|| client.request(Method::GET, path)).await?.json().await?;
@@ -153,7 +158,11 @@ async fn follow(client: &Client, path: &str) -> Result<Value> {
         bar.set_length(all);
         bar.set_position(ended);
         if told_at.elapsed() > QUIET && (bar.is_hidden() || ended == 0) {
-            let hint = if ended == 0 { "; if none does, check with `everturn doctor` that the domain evals runs" } else { "" };
+            let hint = if ended == 0 {
+                "; if none does, check with `everturn doctor` that the domain evals runs"
+            } else {
+                ""
+            };
             bar.suspend(|| eprintln!("{ended} of {all} trials have ended{hint}"));
             told_at = Instant::now();
         }

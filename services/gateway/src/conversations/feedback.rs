@@ -2,7 +2,9 @@
 
 use axum::{Json, http::StatusCode};
 use everturn_base::{Recorded, Timestamp, check_id};
-use everturn_contracts::{approval::Decider, conversation::ConversationEvent, feedback::Feedback, limits::RATINGS};
+use everturn_contracts::{
+    approval::Decider, conversation::ConversationEvent, feedback::Feedback, limits::RATINGS,
+};
 use everturn_conversation::output::Turns;
 use everturn_descriptor::api::Page;
 use everturn_journal::{Append, Folded, NewEvent, Outcome, Stream};
@@ -49,9 +51,10 @@ pub(crate) struct Rating {
 async fn read(stream: &Stream, offset: u64) -> Result<Rating> {
     let event = stream.event_at(offset).await?.ok_or_else(not_found)?;
     match Recorded::decode(&event) {
-        Some(Ok(Recorded { event: ConversationEvent::Feedback(Feedback { score: Some(score), comment, by, .. }), .. })) => {
-            Ok(Rating { score, comment, by, created_at: event.time })
-        }
+        Some(Ok(Recorded {
+            event: ConversationEvent::Feedback(Feedback { score: Some(score), comment, by, .. }),
+            ..
+        })) => Ok(Rating { score, comment, by, created_at: event.time }),
         _ => Err(not_found()),
     }
 }
@@ -82,15 +85,22 @@ async fn record(stream: &Stream, feedback: Feedback) -> Result<Option<Rating>> {
             Some(offset) => Some(read(stream, offset).await?),
             None => None,
         };
-        if standing.as_ref().map(|rating| (rating.score, &rating.comment)) == feedback.score.map(|score| (score, &feedback.comment)) {
+        if standing.as_ref().map(|rating| (rating.score, &rating.comment))
+            == feedback.score.map(|score| (score, &feedback.comment))
+        {
             return Ok(standing);
         }
         if feedback.score.is_some() && state.ratings.given >= RATINGS {
-            return Err(Problem::new(Code::QUOTA_EXCEEDED, format!("a conversation takes {RATINGS} ratings at most")));
+            return Err(Problem::new(
+                Code::QUOTA_EXCEEDED,
+                format!("a conversation takes {RATINGS} ratings at most"),
+            ));
         }
         let event = NewEvent::new(gateway(), &feedback)?;
         let bytes = event.payload.json().len();
-        let _read_again: Outcome = append_work(stream, Append { expect_offset: Some(offset), ..Append::of([event]) }, bytes, Ok(())).await?;
+        let _read_again: Outcome =
+            append_work(stream, Append { expect_offset: Some(offset), ..Append::of([event]) }, bytes, Ok(()))
+                .await?;
     }
 }
 
@@ -99,7 +109,12 @@ async fn record(stream: &Stream, feedback: Feedback) -> Result<Option<Rating>> {
 /// It replaces the same person's earlier rating of that turn.
 #[utoipa::path(post, path = "/v1/projects/{project}/conversations/{id}/turns/{turn}/feedback", operation_id = "give_feedback",
     params(TurnPath), request_body = NewRating, responses((status = 200, description = "The rating", body = Rating)))]
-pub(crate) async fn give(store: Store, caller: Caller, At(at): At<TurnPath>, body: Body) -> Result<Json<Rating>> {
+pub(crate) async fn give(
+    store: Store,
+    caller: Caller,
+    At(at): At<TurnPath>,
+    body: Body,
+) -> Result<Json<Rating>> {
     let ((stream, turn), NewRating { score, comment, user }) = (at.locate(&store)?, body.parse()?);
     let giving = async {
         let by = rater(&caller, &stream, turn, user).await?;
@@ -111,7 +126,12 @@ pub(crate) async fn give(store: Store, caller: Caller, At(at): At<TurnPath>, bod
 /// Take back a rating of a turn
 #[utoipa::path(delete, path = "/v1/projects/{project}/conversations/{id}/turns/{turn}/feedback", operation_id = "take_back_feedback",
     params(TurnPath, Rater), responses((status = 204, description = "The rating is gone, or never was")))]
-pub(crate) async fn take_back(store: Store, caller: Caller, At(at): At<TurnPath>, Query(Rater { user }): Query<Rater>) -> Result<StatusCode> {
+pub(crate) async fn take_back(
+    store: Store,
+    caller: Caller,
+    At(at): At<TurnPath>,
+    Query(Rater { user }): Query<Rater>,
+) -> Result<StatusCode> {
     let (stream, turn) = at.locate(&store)?;
     let taking = async {
         let by = rater(&caller, &stream, turn, user).await?;

@@ -79,9 +79,23 @@ pub(crate) async fn list(
         caller.require(Level::Operate)?;
         return Ok(of_project(store, caller, at, asked).await?.into_response());
     };
-    let Asked { channel, search, user: named, tenant, agent, status, feedback, since, until, cursor, limit: most } =
-        asked;
-    if status.is_some() || feedback.is_some() || [channel, search, named, tenant, agent, since, until].iter().any(Option::is_some) {
+    let Asked {
+        channel,
+        search,
+        user: named,
+        tenant,
+        agent,
+        status,
+        feedback,
+        since,
+        until,
+        cursor,
+        limit: most,
+    } = asked;
+    if status.is_some()
+        || feedback.is_some()
+        || [channel, search, named, tenant, agent, since, until].iter().any(Option::is_some)
+    {
         return Err(forbidden("a chat token's list takes only `limit` and `cursor`"));
     }
     Ok(Json(own::page(&store, &at.project, user, cursor.as_deref(), limit(most)?).await?).into_response())
@@ -117,7 +131,10 @@ async fn of_project(
 }
 
 /// Reads a conversation, if it passes every filter but that of its words.
-async fn read(stream: &Stream, List { filter, agent, status, feedback, .. }: &List) -> Result<Option<Conversation>> {
+async fn read(
+    stream: &Stream,
+    List { filter, agent, status, feedback, .. }: &List,
+) -> Result<Option<Conversation>> {
     if recording::is_trial(stream.id())
         || (filter.channel.is_some() && stream.id().channel() != filter.channel.as_deref())
     {

@@ -269,7 +269,8 @@ pub(crate) async fn delete(store: Store, At(at): At<CasePath>) -> Result<StatusC
     if let Some(id) = offset_id(&at.case).filter(|id| folded.state.cases.contains_key(id)) {
         store
             .with_deadline(async {
-                record_stream(&store.0.stream(&dataset::case_stream(stream.id(), folded.incarnation, id)?)).await?;
+                record_stream(&store.0.stream(&dataset::case_stream(stream.id(), folded.incarnation, id)?))
+                    .await?;
                 Ok(dataset::remove_case(&stream, folded.incarnation, id, GATEWAY).await?)
             })
             .await?;

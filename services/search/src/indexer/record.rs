@@ -175,13 +175,19 @@ impl Record {
             self.overview.title = None;
         }
         let (agent, status) = (self.overview.agent.as_deref(), self.overview.status());
-        let tags = self.tags([Some(Tag::Conversation), agent.map(Tag::Agent), status.map(Tag::Status), self.overview.ratings.sentiment().map(Tag::Feedback)]);
+        let tags = self.tags([
+            Some(Tag::Conversation),
+            agent.map(Tag::Agent),
+            status.map(Tag::Status),
+            self.overview.ratings.sentiment().map(Tag::Feedback),
+        ]);
         let user = self.binding.within(&self.stream).principal().map(|principal| principal.user.clone());
         let names = [Some(self.stream.name()), self.overview.title.as_deref(), user.as_deref()];
         let names = Vec::from_iter(names.into_iter().flatten()).join("\n");
         // The other parts can be large, and neither a tag nor a passage depends on them.
         let Overview { title, privacy, task, agent, last_status, turns, ratings, .. } = self.overview;
-        self.overview = Overview { title, privacy, task, agent, last_status, turns, ratings, ..Overview::default() };
+        self.overview =
+            Overview { title, privacy, task, agent, last_status, turns, ratings, ..Overview::default() };
         Draft::record(&self.stream, &tags, self.active_at, names, &self)
     }
 }

@@ -10,9 +10,9 @@ use everturn_contracts::{
     fork::Forked,
     model::{ModelName, Usage},
     question::{self, ASK_USER},
+    recording::{Playback, Recording},
     task,
     usage::Spent,
-    recording::{Playback, Recording},
     work::{DOMAIN, Released, RunBegun, StepBegun, StepFinished, StepKind, TAKE_MESSAGES, WorkEvent},
 };
 use serde::{Deserialize, Serialize};
@@ -158,7 +158,9 @@ impl Reducer for Board {
                 *self = Self { doubts, failed, playback, ..Self::default() };
             }
             // A recording follows a copy too, and no step after it can repeat an effect.
-            BoardEvent::Recording(recording) => *self = Self { playback: Some(Playback::new(recording)), ..Self::default() },
+            BoardEvent::Recording(recording) => {
+                *self = Self { playback: Some(Playback::new(recording)), ..Self::default() }
+            }
         }
         for (_, work) in self.work.iter_mut().filter(|(id, _)| parked.contains(id)) {
             work.since = time;

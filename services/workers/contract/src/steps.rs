@@ -173,7 +173,9 @@ impl Draft {
         let call = ToolCall { repeatable: true, approval: None, handling: Handling::default(), ..call };
         let id = self.add(&call)?;
         let board = self.board.clone();
-        let Some((playback, open)) = board.playback.as_ref().zip(board.calls.open.get(&id)) else { return Ok(()) };
+        let Some((playback, open)) = board.playback.as_ref().zip(board.calls.open.get(&id)) else {
+            return Ok(());
+        };
         if let Some(value) = playback.value(id, &call) {
             self.conclude(step, Outcome::Succeeded(value), None)?;
         }

@@ -35,7 +35,8 @@ impl Document {
         if root.get("swagger").is_some() {
             Err("is Swagger 2.0; convert it to OpenAPI 3".to_owned())
         } else if !root.is_object() {
-            Err("is neither a whole URL nor an OpenAPI document; in `apply`, a file is { file = \"PATH\" }".to_owned())
+            Err("is neither a whole URL nor an OpenAPI document; in `apply`, a file is { file = \"PATH\" }"
+                .to_owned())
         } else if root["openapi"].is_null() {
             Err("has no field `openapi`, so it is not an OpenAPI document".to_owned())
         } else if !matches!(Vec::from_iter(version.split('.').take(2))[..], ["3"] | ["3", "0" | "1"]) {
@@ -63,7 +64,10 @@ impl Document {
             ));
         };
         if pointer.len() > limits::OPERATION_PATH_BYTES {
-            return Err(format!("the $ref {reference:.200} is longer than {} bytes", limits::OPERATION_PATH_BYTES));
+            return Err(format!(
+                "the $ref {reference:.200} is longer than {} bytes",
+                limits::OPERATION_PATH_BYTES
+            ));
         }
         let pointer = percent_encoding::percent_decode_str(pointer).decode_utf8_lossy();
         self.0.pointer(&pointer).ok_or_else(|| format!("the $ref {reference:.200} names nothing"))
