@@ -44,7 +44,7 @@ async fn a_run_reaches_no_tool_or_webhook_and_scores_each_case_once_wherever_a_s
     lab.desk.site.model.respond_with(move |request| match request.last_results().len() {
         0 => calls
             .iter()
-            .fold(Reply::stream(), |reply, (tool, arguments)| reply.call(tool, arguments.clone()))
+            .fold(Reply::stream(), |reply, (tool, arguments)| reply.call(*tool, arguments.clone()))
             .finish(),
         _ if request.last_results().iter().all(|result| result.contains("not_recorded")) => {
             Reply::text("None was made.")

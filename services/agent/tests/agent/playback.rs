@@ -1,4 +1,3 @@
-use everturn_base::{Payload, obligation::Outcome};
 use everturn_contracts::{
     agent::Agent,
     calls::ToolCall,
@@ -8,7 +7,7 @@ use everturn_contracts::{
     tool::{Kind, Tool},
     turns::Status,
 };
-use everturn_sdk::testkit::crash_at_every_step;
+use everturn_sdk::{Outcome, Payload, testkit::crash_at_every_step};
 
 use crate::world::{Act, MINUTE, World, harmless, tool};
 

@@ -258,7 +258,7 @@ async fn a_fork_keeps_the_messages_that_joined_its_turn_or_shared_a_persons_repl
         commit(&source, events.into_iter().chain([message("later")])).await;
         let target =
             source.journal().stream(&everturn_contracts::conversation::stream("default", "f").unwrap());
-        let fork = Fork { source, turn: 1, model: None, instructions: None };
+        let fork = Fork { has_recorded_tools: false, source, turn: 1, model: None, instructions: None };
         assert_eq!(fork.make(&target).await.unwrap(), Forking::Made);
         assert_eq!(texts(&whole(&target).await), ["one", "two", "Both"]);
     }
