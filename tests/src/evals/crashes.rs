@@ -21,7 +21,7 @@ async fn a_run_reaches_no_tool_or_webhook_and_scores_each_case_once_wherever_a_s
     let _others = ["devices", "scheduler", "workspace"]
         .map(|domain| Program::spawn(&mut keyed(&lab.desk.site, domain)));
     let api = lab.desk.api.clone();
-    let script = json!({"kind": "script", "source": "return tools.refund({})", "tools": ["refund"]});
+    let script = json!({"kind": "script", "source": "return tools.refund({})", "capabilities": ["refund"]});
     api.put("tools/twice", script).await;
     api.put("tools/helper", json!({"kind": "agent", "agent": "default"})).await;
     api.put(

@@ -17,7 +17,7 @@ async fn a_file_as_people_save_it_works_and_a_bad_line_is_refused_with_its_numbe
     for (bad, cause) in [
         (r#"{"input": "x""#, "is not JSON"),
         (r#"{"input": "x", "expect": {"contain": "y"}}"#, "expect.contain"),
-        (r#"{"input": " "}"#, "input must not be blank"),
+        (r#"{"input": " "}"#, "input: must not be blank"),
         (r#"{"input": "x", "expect": {"matches": "("}}"#, "regular expression"),
         (good, "the same case as line 1"),
     ] {

@@ -17,7 +17,8 @@ const PHOTO_BYTES: usize = 100_000;
 async fn send_photo(world: &World<'_>, conversation: usize) -> (StreamId, Blob) {
     let stream = world.sim.stream(&format!("conversations/{conversation}"));
     world.sim.append(&stream, Created {}).await;
-    let blob = world.sim.journal().stream(&stream).put_blob(&vec![7; PHOTO_BYTES].into()).await.unwrap();
+    let photo = [&b"\xFF\xD8\xFF\xE0"[..], &vec![7; PHOTO_BYTES]].concat();
+    let blob = world.sim.journal().stream(&stream).put_blob(&photo.into()).await.unwrap();
     let file = File { name: "photo.jpg".to_owned(), media_type: "image/jpeg".to_owned(), blob: blob.clone() };
     world.sim.append(&stream, Message { files: vec![file], ..Message::new("What is this?") }).await;
     (stream, blob)

@@ -49,7 +49,7 @@ fn silence_is_deliberate_and_an_empty_reply_is_not() {
 fn a_messages_files_reach_the_model_and_a_missing_one_leaves_a_note() {
     simulate(async |sim| {
         let world = World::new(sim).await;
-        let blob = sim.journal().stream(&world.stream).put_blob(&"pixels".into()).await.unwrap();
+        let blob = sim.journal().stream(&world.stream).put_blob(&"GIF8 pixels".into()).await.unwrap();
         let missing = everturn_sdk::Blob { digest: "00".to_owned(), ..blob.clone() };
         let file =
             |name: &str, blob| File { name: name.to_owned(), media_type: "image/png".to_owned(), blob };
@@ -61,6 +61,9 @@ fn a_messages_files_reach_the_model_and_a_missing_one_leaves_a_note() {
         else {
             panic!()
         };
-        assert_eq!((files.len(), &files[0].bytes[..], text.contains("dog.png")), (1, &b"pixels"[..], true));
+        assert_eq!(
+            (files.len(), &files[0].bytes[..], text.contains("dog.png")),
+            (1, &b"GIF8 pixels"[..], true)
+        );
     });
 }

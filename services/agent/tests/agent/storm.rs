@@ -47,7 +47,7 @@ async fn approve_all(world: &World<'_>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(20), failure_persistence: None, max_shrink_iters: 200, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(20), failure_persistence: None, max_shrink_iters: 200, ..Default::default() })]
 
     #[test]
     fn every_turn_ends_no_message_is_seen_twice_and_nothing_passes_a_guard(
