@@ -1,4 +1,4 @@
-use everturn_fakes::ToolReply;
+use everturn_fakes::{Gate, ToolReply};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -142,6 +142,24 @@ async fn each_kind_of_check_can_pass_and_can_fail() {
     assert!(
         results[13].to_string().contains("must be marked `read_only`") && lab.desk.tool.requests().is_empty()
     );
+}
+
+#[tokio::test]
+async fn a_case_holds_the_result_of_a_call_that_ended_after_its_turn() {
+    let lab = Lab::start(json!({"background": true})).await;
+    let (api, tool) = (&lab.desk.api, &lab.desk.tool);
+    let gate = Gate::default();
+    tool.otherwise(ToolReply::ok("Paid").after(&gate));
+    let turn = api.ask("c", json!({"text": "refund 5"})).await;
+    gate.open();
+    until("the call", async || {
+        (api.each("conversations/c/calls", "status").await[0] == "succeeded").then_some(())
+    })
+    .await;
+    let expect = json!({"contains": "Paid", "no_divergence": true});
+    lab.post(CASES, json!({"conversation": "c", "turn": turn["id"], "expect": expect})).await;
+    let (_, results) = lab.evaluate(json!({})).await;
+    assert_eq!(failed_checks(&results[0]), [""; 0]);
 }
 
 #[tokio::test]

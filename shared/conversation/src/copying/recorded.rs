@@ -78,17 +78,23 @@ impl Recorder {
     }
 
     /// Returns the calls of a conversation that were requested after an offset, as many as a recording holds.
-    pub async fn calls_after(source: &Stream, mut position: u64) -> Result<Vec<RecordedCall>> {
+    pub async fn calls_after(source: &Stream, position: u64) -> Result<Vec<RecordedCall>> {
         let mut recorder = Self::default();
-        while !recorder.is_full() {
+        recorder.read_on(source, position, true).await?;
+        Ok(recorder.into_calls())
+    }
+
+    /// Folds the events after an offset. If it takes no new calls, it stops once the open ones have ended.
+    async fn read_on(&mut self, source: &Stream, mut position: u64, takes_new: bool) -> Result<()> {
+        while !self.is_full() && (takes_new || !self.open.is_empty()) {
             let events = source.read(position, limits::PAGE_ITEMS).await?;
             let Some(last) = events.last() else { break };
             position = last.offset;
             for recorded in events.iter().filter_map(|event| Recorded::decode(event)?.ok()) {
-                recorder.follow(recorded.offset, &recorded.event, |_| true);
+                self.follow(recorded.offset, &recorded.event, |_| takes_new);
             }
         }
-        Ok(recorder.into_calls())
+        Ok(())
     }
 }
 
@@ -168,6 +174,8 @@ impl RecordedTurn {
         if matches!(root.message.policy, Policy::Context | Policy::External) {
             return Ok(Err(Unrecorded::NotAnAgents));
         }
+        // A background call ends after its turn.
+        recorder.read_on(source, end, false).await?;
         if recorder.is_full() {
             return Ok(Err(Unrecorded::TooLarge));
         }
