@@ -77,6 +77,8 @@ struct WorkerTool {
     show_result: bool,
     #[serde(default)]
     user_may_approve: bool,
+    #[serde(default)]
+    read_only: bool,
     approval_expiry_seconds: Option<u32>,
     timeout_seconds: Option<u32>,
 }
@@ -125,6 +127,7 @@ impl WorkerTool {
             background: self.background,
             show_result: self.show_result,
             user_may_approve: self.user_may_approve,
+            read_only: self.read_only,
             approval_expiry_seconds: self.approval_expiry_seconds,
             timeout_seconds: self.timeout_seconds,
             ..Tool::of_kind(Kind::Worker)
