@@ -29,9 +29,10 @@ def test_a_trial_gets_the_recorded_results_of_steps_and_runs_none(world: World) 
 
 def test_a_read_only_function_runs_in_a_trial_only_if_the_run_allows_it(world: World) -> None:
     world.start()
-    orders = [{"call": tool, "arguments": {"name": tool}} for tool in ["look", "act"]]
-    world.api("POST", "/datasets/d/cases", {"input": json.dumps(orders)})
-    evaluate(world)
+    world.api("PUT", "/agents/declared", {"tools": ["look", "act"]})
+    for tool in ["look", "act"]:
+        world.api("POST", "/datasets/d/cases", {"input": f"call {tool} {json.dumps({'name': tool})}"})
+    evaluate(world, agent="declared")
     assert world.counts("look", "act") == [0, 0]
-    evaluate(world, run_read_only=True)
+    evaluate(world, agent="declared", run_read_only=True)
     assert world.counts("look", "act") == [1, 0]

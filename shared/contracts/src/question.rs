@@ -22,7 +22,6 @@ pub struct Question {
     pub choices: Vec<String>,
     /// A JSON Schema for the answer, from which a client can draw a form.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Object>)]
     pub schema: Option<Value>,
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: Timestamp,

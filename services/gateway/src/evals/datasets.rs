@@ -78,7 +78,7 @@ pub(crate) async fn get(store: Store, At(at): At<NamePath>) -> Result<Json<Shown
 ///
 /// If a line is no case, nothing is added, and the error has its number. Sending the same file again changes nothing.
 #[utoipa::path(post, path = "/v1/projects/{project}/datasets/{name}/import", operation_id = "import_cases",
-    params(NamePath), request_body(content = String, content_type = "application/jsonl"),
+    params(NamePath), request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, description = "The dataset", body = Shown)))]
 pub(crate) async fn import(store: Store, At(at): At<NamePath>, request: Request) -> Result<Json<Shown>> {
     let stream = open(&store, &at.project, &at.name)?;
