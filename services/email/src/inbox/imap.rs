@@ -41,7 +41,6 @@ pub(super) struct Numbering {
 pub(super) struct ListedMail {
     pub uid: u32,
     pub arrived_at: Timestamp,
-    pub bytes: usize,
 }
 
 impl Mailbox {
@@ -83,19 +82,25 @@ impl Mailbox {
         Err(broken("FETCH", "the server gave no UID"))
     }
 
-    /// Lists the mail from this UID on, in order.
+    /// Lists the mail from this UID on, in order. It asks for no sizes, because Dovecot reads a mail to learn its size, and
+    /// ends the whole listing at one that it cannot read.
     pub async fn list(&mut self, from: u32) -> Result<Vec<ListedMail>, Failure> {
         while self.session.unsolicited_responses.try_recv().is_ok() {}
-        let found = self.uid_fetch(format!("{from}:*"), "(UID INTERNALDATE RFC822.SIZE)").await?;
+        let found = self.uid_fetch(format!("{from}:*"), "(UID INTERNALDATE)").await?;
         let entry = |found: &Fetch| {
             // `*` is the last mail, even if that is before `from`.
             let uid = found.uid.filter(|uid| *uid >= from)?;
             let arrived_at = Timestamp::from_micros(found.internal_date()?.timestamp_micros());
-            Some(ListedMail { uid, arrived_at, bytes: found.size? as usize })
+            Some(ListedMail { uid, arrived_at })
         };
         let mut entries: Vec<_> = found.iter().filter_map(entry).collect();
         entries.sort_by_key(|entry| entry.uid);
         Ok(entries)
+    }
+
+    pub async fn size(&mut self, uid: u32) -> Result<Option<usize>, Failure> {
+        let found = self.uid_fetch(uid.to_string(), "(UID RFC822.SIZE)").await?;
+        Ok(found.iter().find_map(|found| found.size).map(|bytes| bytes as usize))
     }
 
     /// Returns `None` if the server refuses the mail, or no longer has it.

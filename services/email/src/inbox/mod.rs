@@ -133,10 +133,12 @@ impl<'a> Session<'a> {
                 self.cursor.next_uid = entry.uid.saturating_add(1);
                 continue;
             }
+            let size = fetch::size(&mut self.mailbox, self.account, entry.uid).await?;
             // A mail is in memory as the server sent it, as a delivery and as a blob.
-            let bytes = 3 * entry.bytes.min(everturn_email_contract::limits::MAIL_BYTES) as u64;
+            let bytes =
+                3 * size.unwrap_or(usize::MAX).min(everturn_email_contract::limits::MAIL_BYTES) as u64;
             let _memory = store.host().budget().reserve(&connected.project, bytes).await;
-            match fetch::fetch(&mut self.mailbox, self.account, entry, &listed[index + 1..]).await? {
+            match fetch::fetch(&mut self.mailbox, self.account, entry, size, &listed[index + 1..]).await? {
                 Fetched::Mail(raw) => {
                     everturn_channel::store_delivery(store, connected, &delivery(raw.into())).await?
                 }

@@ -110,7 +110,9 @@ fn fetch(state: &State, request: &str, visible: usize) -> Result<Vec<Vec<u8>>, R
         }
         match state.refusals.get(&index) {
             Some(refusal) if items.contains("[]") => return Err(*refusal),
-            Some(Refusal::Everything) if items.contains("[HEADER]") => return Err(Refusal::Everything),
+            Some(Refusal::Everything) if items.contains("[HEADER]") || items.contains("SIZE") => {
+                return Err(Refusal::Everything);
+            }
             _ => {}
         }
         let start = format!("* {} FETCH (UID {uid}", index + 1);
