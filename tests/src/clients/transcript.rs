@@ -149,7 +149,9 @@ async fn the_stream_brings_live_text_progress_and_late_results_and_no_text_befor
         .await;
     backend.ask("f", json!({"text": "and?"})).await;
     assert_eq!(backend.each("conversations/f/turns", "status").await, ["succeeded"; 3]);
-    assert_eq!(backend.each("conversations/f/calls", "status").await, ["uncertain"]);
+    // The turn may have ended before its background call started, or after that.
+    let statuses = backend.each("conversations/f/calls", "status").await;
+    assert!(statuses == ["uncertain"] || statuses == ["cancelled"], "{statuses:?}");
 
     model.script(Reply::text("It is ready."));
     shop.report(1, "", json!({"result": "9 rows"})).await;

@@ -32,6 +32,7 @@ impl Lab {
                 _ if asked.contains("\"rubric\"") => {
                     Reply::text(json!({"reason": "I read it.", "pass": asked.contains("Paid")}).to_string())
                 }
+                _ if asked.contains("Your background call") => Reply::text("It has ended."),
                 (Some(result), _) => Reply::text(format!("Told: {result}")),
                 (None, Some(cents)) => {
                     Reply::call("refund", json!({"cents": cents * if is_generous { 2 } else { 1 }}))
